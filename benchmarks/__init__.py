@@ -1,0 +1,1 @@
+"""Speed measurements, and reproductions of published figures."""

@@ -1,0 +1,46 @@
+"""Federated learning when the clients' data differ.
+
+The names below are the whole public API. They load on first use, so that importing this package
+does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unskew.core.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from unskew.api.public import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "Comparison",
+    "Each",
+    "FedAvg",
+    "Federation",
+    "Fit",
+    "InputError",
+    "Method",
+    "Params",
+    "RunResult",
+    "Site",
+    "Step",
+    "Update",
+    "Weights",
+    "__version__",
+    "average",
+    "compare",
+    "record",
+    "resume",
+    "run",
+    "task",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'unskew' has no attribute '{name}'")
+    return getattr(import_module("unskew.api.public"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

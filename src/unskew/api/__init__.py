@@ -1,0 +1,1 @@
+"""The Python API. The commands call nothing else."""

@@ -1,0 +1,18 @@
+"""Where the names in `unskew.__all__` come from."""
+
+# ruff: noqa: F401
+
+from unskew.api.results import Comparison, RunResult
+from unskew.api.training import compare, resume, run
+from unskew.core.errors import InputError
+from unskew.core.params import Params
+from unskew.core.tree import record
+from unskew.core.weights import Update, Weights
+from unskew.federation.averaging import average
+from unskew.federation.engine import Each
+from unskew.federation.method import Method
+from unskew.federation.server import Federation
+from unskew.federation.site import Site, task
+from unskew.methods.fedavg import FedAvg
+from unskew.training.requests import Fit
+from unskew.training.step import Step

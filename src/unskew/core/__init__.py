@@ -1,0 +1,1 @@
+"""Trees, their codec, keyed random streams, storage and errors."""

@@ -1,0 +1,110 @@
+"""Trees to bytes and back, without pickle: a safetensors file whose `tree` entry is JSON."""
+
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from unskew.core.errors import InputError
+from unskew.core.params import Params, layout_of
+from unskew.core.tree import FIELDS, RECORDS, Tree, not_plain, record_name
+
+FORMAT = 1
+
+
+class CodecError(InputError):
+    """The bytes are not a tree that this version can read."""
+
+
+def encode(tree: Tree) -> bytes:
+    tensors: dict[str, Tensor] = {}
+
+    def keep(tensor: Tensor) -> str:
+        name = str(len(tensors))
+        # A copy, because safetensors refuses tensors that share memory.
+        tensors[name] = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        return name
+
+    def describe(node: Tree) -> Any:
+        kind = type(node)
+        if isinstance(node, np.generic):
+            return describe(node.item())
+        if node is None or isinstance(node, bool | int | float | str):
+            return node
+        if isinstance(node, Tensor):
+            return ["tensor", keep(node)]
+        if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
+            return ["array", keep(torch.from_numpy(node.copy()))]
+        if kind is bytes:
+            return ["bytes", keep(_as_tensor(node))]
+        if kind is Params:
+            return ["params", keep(node.flat), node.layout.names, node.layout.shapes]
+        if kind in FIELDS:
+            fields = {name: describe(getattr(node, name)) for name in FIELDS[kind]}
+            return ["record", record_name(kind), fields]
+        if isinstance(node, dict):
+            return ["dict", [[describe(key), describe(value)] for key, value in node.items()]]
+        if kind is list or kind is tuple:
+            return [kind.__name__, [describe(item) for item in node]]
+        raise not_plain(node)
+
+    header = json.dumps({"format": FORMAT, "root": describe(tree)}, separators=(",", ":"))
+    return safetensors.torch.save({**tensors, "tree": _as_tensor(header.encode())})
+
+
+def decode(blob: bytes, device: torch.device | str = "cpu") -> Tree:
+    """The tree in `blob`, with its tensors on `device`. Only @record classes are ever built."""
+    try:
+        tensors = safetensors.torch.load(blob)
+        header = json.loads(tensors["tree"].numpy().tobytes())
+        if header["format"] != FORMAT:
+            raise CodecError(
+                f"Saved data has format {header['format']}. Upgrade unskew to read it."
+            )
+        return _rebuild(header["root"], tensors, device)
+    except (CodecError, MemoryError):
+        raise
+    except Exception as error:
+        raise CodecError(f"Saved or received data is damaged ({error!r}).") from error
+
+
+def _rebuild(node: Any, tensors: dict[str, Tensor], device: torch.device | str) -> Tree:
+    def child(value: Any) -> Tree:
+        return _rebuild(value, tensors, device)
+
+    def tensor(name: str) -> Tensor:
+        # A copy restores torch's own alignment, on which the last bit of some sums depends.
+        return tensors[name].to(device, copy=True)
+
+    match node:
+        case None | bool() | int() | float() | str():
+            return node
+        case ["tensor", name]:
+            return tensor(name)
+        case ["array", name]:
+            return tensors[name].numpy()
+        case ["bytes", name]:
+            return tensors[name].numpy().tobytes()
+        case ["params", name, names, shapes]:
+            layout = layout_of(tuple(names), tuple(map(tuple, shapes)))
+            if tensors[name].shape[-1] != layout.size:
+                raise ValueError("a vector does not fit its shapes")
+            return Params(tensor(name), layout)
+        case ["record", name, fields]:
+            if name not in RECORDS:
+                raise CodecError(f"The data holds a '{name}', which no loaded method defines.")
+            return RECORDS[name](**{key: child(value) for key, value in fields.items()})
+        case ["dict", pairs]:
+            return {child(key): child(value) for key, value in pairs}
+        case ["list", items]:
+            return [child(item) for item in items]
+        case ["tuple", items]:
+            return tuple(child(item) for item in items)
+    raise ValueError("unknown kind of node")
+
+
+def _as_tensor(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, dtype=np.uint8).copy())

@@ -1,0 +1,62 @@
+"""Reading users' text files, and writing ours so that a crash never leaves half of one."""
+
+import codecs
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from unskew.core.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomic(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def existing_file(path: Path | str, role: str) -> Path:
+    file = Path(path)
+    if not file.is_file():
+        problem = "is a folder, not a file" if file.is_dir() else "does not exist"
+        raise InputError(f"The {role} {file} {problem}. Check the path.")
+    return file
+
+
+def read_text(path: Path | str, role: str) -> str:
+    """A user's text file, with any byte-order mark honoured and line ends made plain."""
+    raw = existing_file(path, role).read_bytes()
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"Line {line} of the {role} {path} is not UTF-8. Save it as such."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path | str, role: str) -> Any:
+    try:
+        return json.loads(read_text(path, role))
+    except json.JSONDecodeError as error:
+        raise InputError(f"The {role} {path} is not valid JSON: {error}. Correct it.") from None
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

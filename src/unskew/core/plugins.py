@@ -1,0 +1,85 @@
+"""Loading a user's own code, named as `FILE.py:NAME` or `module:NAME`."""
+
+import importlib
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from unskew.core.errors import InputError, unknown
+from unskew.core.files import existing_file
+
+_LIBRARY_FOLDERS = (
+    str(Path(__file__).parents[1]),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    "<",
+)
+_loaded: dict[str, tuple[Path, bytes, ModuleType]] = {}
+
+
+def is_reference(text: str) -> bool:
+    return ":" in text or text.endswith(".py")
+
+
+def file_of(reference: str) -> Path | None:
+    source = reference.rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
+
+
+def load(reference: str, role: str) -> Any:
+    source, _, name = reference.rpartition(":")
+    if not source or not name.isidentifier():
+        raise InputError(f"Say which {role} in '{reference}' to use, as in my_file.py:NAME.")
+    path = file_of(reference)
+    try:
+        module = _run_file(existing_file(path, f"{role} file")) if path else _import(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Loading {source} failed: {explain(error)}. Correct it.") from error
+    if not hasattr(module, name):
+        own = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise unknown(f"{role} in {source}:", name, own)
+    return getattr(module, name)
+
+
+def place_of(error: BaseException) -> str | None:
+    """The deepest line of the user's own code that an exception passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
+    return f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else None
+
+
+def explain(error: BaseException) -> str:
+    """An exception in one line."""
+    text, place = f"{type(error).__name__}: {' '.join(str(error).split())}", place_of(error)
+    return text.rstrip(".") + (f" ({place})" if place else "")
+
+
+def _import(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _run_file(path: Path) -> ModuleType:
+    # The name is stored with the file's records, so it must not depend on where the file lies.
+    name = f"unskew_plugin_{path.stem}"
+    path, source = path.resolve(), path.read_bytes()
+    if name in _loaded and _loaded[name][:2] == (path, source):
+        return _loaded[name][2]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    _make_importable(path.parent)
+    exec(compile(source, path, "exec"), vars(module))
+    _loaded[name] = (path, source, module)
+    return module
+
+
+def _make_importable(folder: Path) -> None:
+    """Let the user's file import its neighbours, without shadowing installed packages."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,45 @@
+"""A model's whole state, and the change a site made to it."""
+
+from torch import Tensor
+
+from unskew.core.params import Params
+from unskew.core.tree import record
+
+Buffers = dict[str, Tensor]
+
+
+@record
+class Update:
+    """How the parameters moved, and where the buffers ended.
+
+    Buffers are values, never differences, so that no correction can turn a variance negative.
+    """
+
+    params: Params
+    buffers: Buffers
+
+    def with_params(self, params: Params) -> "Update":
+        return Update(params, self.buffers)
+
+
+@record
+class Weights:
+    """Trainable parameters and buffers. Frozen parameters stay in the module and never travel."""
+
+    params: Params
+    buffers: Buffers
+
+    def with_params(self, params: Params) -> "Weights":
+        return Weights(params, self.buffers)
+
+    def __sub__(self, start: "Weights") -> Update:
+        return Update(self.params - start.params, self.buffers)
+
+    def __add__(self, update: Update) -> "Weights":
+        return Weights(self.params + update.params, update.buffers)
+
+    def is_finite(self) -> bool:
+        # A sum is finite only if every term is. Buffers may hold infinities on purpose, as masks.
+        return bool(self.params.flat.sum().isfinite()) and not any(
+            bool(buffer.isnan().any()) for buffer in self.buffers.values()
+        )

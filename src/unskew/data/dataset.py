@@ -1,0 +1,165 @@
+"""A labelled data set in memory, before it is divided among sites."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from unskew.core.errors import InputError, unknown
+
+ARRAY_NAMES = ("x", "y", "client", "domain", "x_test", "y_test", "client_test", "domain_test")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs, with each row's class, site and domain as numbers from 0."""
+
+    x: np.ndarray
+    y: np.ndarray
+    site: np.ndarray | None = None
+    domain: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    train: Rows
+    test: Rows | None
+    classes: list[str]
+    sites: list[str]
+    augmentation: str = "crop"
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.train.x.shape[1:]
+
+    @property
+    def is_images(self) -> bool:
+        return len(self.input_shape) == 3
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever any row does, so that a resumed run can refuse other data."""
+        digest = hashlib.sha256(repr((self.classes, self.sites)).encode())
+        for rows in filter(None, (self.train, self.test)):
+            for array in (rows.x, rows.y, rows.site, rows.domain):
+                if array is not None:
+                    digest.update(repr((array.shape, array.dtype.str)).encode())
+                    digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def from_arrays(given: Mapping[str, Any], name: str) -> Dataset:
+    """Check arrays named as in an `.npz` file, and number their classes, sites and domains."""
+    arrays = {key: np.asarray(value) for key, value in given.items() if value is not None}
+    _check_names(arrays, name)
+    _check_lengths(arrays, name)
+    classes, y, y_test = _number_classes(arrays, name)
+    sites, site, site_test = _number(arrays.get("client"), arrays.get("client_test"))
+    if site is not None and len(np.unique(site)) < len(sites):
+        stray = sites[np.setdiff1d(np.arange(len(sites)), site)[0]]
+        raise InputError(f"In {name}, site '{stray}' has only test rows. Add or remove its rows.")
+    _, domain, domain_test = _number(arrays.get("domain"), arrays.get("domain_test"))
+    train = Rows(_inputs(arrays["x"], "x", name), y, site, domain)
+    if y_test is None:
+        return Dataset(name, train, None, classes, sites)
+    test = Rows(_inputs(arrays["x_test"], "x_test", name), y_test, site_test, domain_test)
+    if (test.x.shape[1:], test.x.dtype.kind) != (train.x.shape[1:], train.x.dtype.kind):
+        raise InputError(
+            f"In {name}, x has {train.x.dtype} rows of shape {train.x.shape[1:]} but x_test has "
+            f"{test.x.dtype} rows of shape {test.x.shape[1:]}. Prepare both in the same way."
+        )
+    return Dataset(name, train, test, classes, sites)
+
+
+def _check_names(arrays: Mapping[str, np.ndarray], name: str) -> None:
+    for key in arrays:
+        if key not in ARRAY_NAMES:
+            raise unknown(f"array in {name}:", key, ARRAY_NAMES)
+    needed = {"x", "y"}
+    for key in arrays:
+        if key.endswith("_test"):
+            needed |= {"x_test", "y_test", key.removesuffix("_test")}
+    if missing := sorted(needed - set(arrays)):
+        raise InputError(f"{name} lacks the array '{missing[0]}'. Add it.")
+
+
+def _check_lengths(arrays: dict[str, np.ndarray], name: str) -> None:
+    for key, array in arrays.items():
+        if array.ndim == 0 or array.size == 0:
+            raise InputError(f"In {name}, '{key}' is empty. Give it one entry for each row.")
+    for key, array in arrays.items():
+        inputs = "x_test" if key.endswith("_test") else "x"
+        if key == inputs:
+            continue
+        if array.size != len(array) or len(array) != len(arrays[inputs]):
+            raise InputError(
+                f"In {name}, '{key}' has shape {array.shape} but '{inputs}' has "
+                f"{len(arrays[inputs]):,} rows. Give one value for each row (not one-hot)."
+            )
+        arrays[key] = array.reshape(-1)
+        if (blank := np.flatnonzero([v is None or v != v for v in arrays[key].tolist()])).size:
+            raise InputError(f"In {name}, '{key}' is missing at index {blank[0]}. Fill it in.")
+
+
+def _inputs(x: np.ndarray, key: str, name: str) -> np.ndarray:
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"In {name}, '{key}' holds {x.dtype} values. Convert them to numbers.")
+    if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
+        row = np.flatnonzero(~finite.reshape(len(x), -1).all(1))[0]
+        raise InputError(f"In {name}, '{key}' is NaN or infinite at index {row}. Fill it in.")
+    if x.dtype == np.uint8 and x.ndim == 3:
+        return x[:, None]
+    if x.dtype == np.uint8 and x.ndim == 4:
+        channels_last = x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3, 4)
+        return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if channels_last else x
+    x = x.astype(x.dtype.newbyteorder("=") if x.dtype.kind == "f" else np.int64, copy=False)
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _number_classes(
+    arrays: Mapping[str, np.ndarray], name: str
+) -> tuple[list[str], np.ndarray, np.ndarray | None]:
+    y, y_test = arrays["y"], arrays.get("y_test")
+    if y.dtype.kind == "f" and (y % 1 != 0).any():
+        raise InputError(
+            f"In {name}, the label is continuous (such as {y[y % 1 != 0][0]:g}), and unskew trains "
+            "classifiers. Cut it into classes first."
+        )
+    classes, codes, test_codes = _number(y, y_test)
+    assert codes is not None
+    if len(classes) < 2:
+        raise InputError(f"In {name}, every row has the label '{classes[0]}'. Give two or more.")
+    if y.dtype.kind in "iuf" and classes[0] == "0" and all(map(str.isdecimal, classes)):
+        values = np.array(classes, dtype=np.int64)
+        if values[-1] < 2 * len(values):  # labels are class numbers already, with a few absent
+            names = [str(value) for value in range(values[-1] + 1)]
+            return names, values[codes], None if test_codes is None else values[test_codes]
+    return classes, codes, test_codes
+
+
+def _number(
+    train: np.ndarray | None, test: np.ndarray | None
+) -> tuple[list[str], np.ndarray | None, np.ndarray | None]:
+    """The distinct values in sorted order, and each row's place among them."""
+    if train is None:
+        return [], None, None
+    parts = [_comparable(part) for part in (train, test) if part is not None]
+    values, codes = np.unique(np.concatenate(parts), return_inverse=True)
+    return (
+        list(map(str, values)),
+        codes[: len(train)],
+        None if test is None else codes[len(train) :],
+    )
+
+
+def _comparable(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f" and (values % 1 == 0).all():
+        return values.astype(np.int64)
+    return values.astype(str) if values.dtype.kind in "OS" else values

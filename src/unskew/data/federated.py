@@ -1,0 +1,89 @@
+"""A data set divided among sites, as resident tensors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.data.partitions.counts import tabulate
+
+Part = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some rows of `x` and `y`, by site: site i has `rows[starts[i]:starts[i + 1]]`."""
+
+    x: Tensor
+    y: Tensor
+    rows: np.ndarray
+    starts: np.ndarray
+
+    def of(self, site: int) -> np.ndarray:
+        return self.rows[self.starts[site] : self.starts[site + 1]]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """The site of each entry of `rows`."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """`y` on the host."""
+        return self.y.cpu().numpy()
+
+    def to(self, device: torch.device) -> "Split":
+        narrow = device.type == "mps" and self.x.dtype == torch.float64  # MPS has no doubles
+        return replace(
+            self, x=(self.x.float() if narrow else self.x).to(device), y=self.y.to(device)
+        )
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Stored values are divided by `divisor`, then standardised by channel or column, if asked."""
+
+    divisor: float = 1
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Federated:
+    names: list[str]
+    classes: list[str]
+    train: Split
+    validation: Split
+    test: Split
+    scaling: Scaling
+    noise: Tensor | None  # the deviation for each row of `train.x`, redrawn at every read
+    test_origin: str
+    notes: list[str]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.train.x.shape[1:])
+
+    def part(self, name: Part) -> Split:
+        return {"train": self.train, "validation": self.validation, "test": self.test}[name]
+
+    def label_counts(self) -> np.ndarray:
+        """Training rows by site and class."""
+        labels = self.train.labels[self.train.rows]
+        return tabulate(self.train.owner, labels, len(self.names), len(self.classes))
+
+    def to(self, device: torch.device) -> "Federated":
+        return replace(
+            self,
+            train=self.train.to(device),
+            validation=self.validation.to(device),
+            test=self.test.to(device),
+            noise=None if self.noise is None else self.noise.to(device),
+        )

@@ -1,0 +1,76 @@
+"""Finding the device and the cores, and process-wide settings that last only while training."""
+
+import ctypes
+import math
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from unskew.core.errors import InputError
+
+# glibc's mallopt: (setting, value while training, value afterwards). The values afterwards are
+# those that its own adaptive thresholds end at in a process that has handled large tensors.
+MALLOC_SETTINGS = (
+    (-1, 2**30, 64 * 2**20),  # M_TRIM_THRESHOLD
+    (-2, 64 * 2**20, 128 * 2**10),  # M_TOP_PAD
+    (-3, 32 * 2**20, 32 * 2**20),  # M_MMAP_THRESHOLD, at its maximum
+)
+
+
+def pick_device(name: str) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if name == "auto":
+        return next((kind for kind, found in present.items() if found), "cpu")
+    if not present.get(name, True):
+        raise InputError(f"PyTorch finds no {name} device here. Use --device cpu or auto.")
+    return name
+
+
+def usable_cores() -> int:
+    """PyTorch's own count, capped by a container's quota."""
+    cores = torch.get_num_threads()
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Set how many threads one operation of the calling thread may use."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def exact_floats() -> Iterator[None]:
+    """cuDNN would otherwise round to TF32, and pick kernels whose results do not repeat."""
+    if not torch.cuda.is_available():
+        yield
+        return
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@contextmanager
+def freed_memory_kept() -> Iterator[None]:
+    """Stop glibc from handing memory back after each step, only to fault it in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for setting, value, _ in MALLOC_SETTINGS:
+        libc.mallopt(setting, value)
+    try:
+        yield
+    finally:
+        for setting, _, value in MALLOC_SETTINGS:
+            libc.mallopt(setting, value)
+        libc.malloc_trim(0)

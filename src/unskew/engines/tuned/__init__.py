@@ -1,0 +1,1 @@
+"""The default engine: every core, stacked clients and faster kernels."""

@@ -1,0 +1,123 @@
+"""The default engine."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+
+from torch import Tensor
+
+from unskew.core.params import Params
+from unskew.core.tree import Tree
+from unskew.data.federated import Split
+from unskew.engines.hardware import exact_floats, freed_memory_kept, threads
+from unskew.engines.jobs import Job, Order, Outcome, SingleJob
+from unskew.engines.journal import Entry
+from unskew.engines.simulator import Piece, Simulator
+from unskew.engines.tuned.planning import alike, balanced, shape_for
+from unskew.engines.tuned.runner import TunedRunner
+from unskew.engines.tuned.stack import StackJob
+from unskew.engines.tuned.trial import PLAIN, STACKED, TRIAL_ROWS, fastest_path
+from unskew.engines.tuned.workers import Workers
+from unskew.training.requests import Fit
+from unskew.training.runner import Runner
+from unskew.training.step import Step
+
+WAVE_BYTES = 2**30
+COPIES_PER_SITE = 8  # weights, moments, the update, and a method's own vectors
+MOST_SITES_AT_ONCE = 1024
+
+
+class TunedEngine(Simulator):
+    """Messages pass by reference, and a cohort's fits run together."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # One thread here: after a parallel operation OpenMP's others spin on the workers' cores.
+        with threads(1), exact_floats(), freed_memory_kept(), closing(self._workers):
+            yield
+
+    def deliver(self, message: Tree) -> Tree:
+        return message
+
+    @cached_property
+    def sites_at_once(self) -> int:  # type: ignore[override]
+        fitting = WAVE_BYTES // (COPIES_PER_SITE * self.setting.initial.params.flat.nbytes)
+        return max(min(fitting, MOST_SITES_AT_ONCE), self._workers.most_threads)
+
+    def train(self, orders: list[Order]) -> dict[int, Outcome]:
+        shared: list[Entry] = []
+        alone: list[Entry] = []
+        for group in alike(orders):
+            path = self._path(group[0])
+            (alone if path == PLAIN else shared).extend(
+                map(self.journal.enter, self._jobs(group, path))
+            )
+        self._workers.run(shared, lambda entry: entry.job.remaining, self.journal.run_slice)
+        for entry in alone:
+            with threads(self._workers.cores):
+                while entry.job.remaining:
+                    self.journal.run_slice(entry, self.plain_runner())
+        return {site: end for entry in shared + alone for site, end in entry.job.outcomes().items()}
+
+    def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
+        logits: dict[int, Tensor] = {}
+
+        def score(number: int, runner: Runner) -> None:
+            self.journal.check_stop()
+            weights, rows = pieces[number]
+            runner.begin_step([0])
+            logits[number] = runner.predict(weights, self.feeder.plain(split, rows))
+
+        numbers = range(len(pieces))
+        if self._scoring_path == PLAIN:
+            with threads(self._workers.cores):
+                for number in numbers:
+                    score(number, self.plain_runner())
+        else:
+            self._workers.run(numbers, lambda number: number not in logits, score)
+        return [logits[number] for number in numbers]
+
+    @cached_property
+    def _workers(self) -> Workers:
+        model, cores = self.simulation.model, self.simulation.workers
+        return Workers(
+            cores,
+            cores if self.device.type == "cpu" else 1,
+            lambda: TunedRunner(model.replica(), self.device, self.simulation.precision),
+        )
+
+    def _jobs(self, group: list[Order], path: str) -> list[Job]:
+        shape = shape_for(self.setting, group[0].training.batch_size, self.device)
+        if path != STACKED:
+            return [SingleJob(order, self.feeder) for order in group]
+        stacks = self._workers.most_threads
+        if shape.overhead_bound:
+            stacks = min(stacks, -(-len(group) // shape.width))
+        return [
+            StackJob(pile, self.feeder, shape.width, shape.overhead_bound)
+            if len(pile) > 1
+            else SingleJob(pile[0], self.feeder)
+            for pile in balanced(group, stacks)
+        ]
+
+    def _path(self, order: Order) -> str:
+        rule = order.fit.rule
+        name = getattr(rule, "__qualname__", type(rule).__qualname__)
+        if name not in self.plans:
+            stackable = shape_for(self.setting, order.training.batch_size, self.device).width > 1
+            self.plans[name] = self._try(order, stackable)
+        return self.plans[name]
+
+    @cached_property
+    def _scoring_path(self) -> str:
+        def scoring(step: Step) -> Params:
+            step.carry = step.predict(step.start)
+            return step.params.zeros()
+
+        rows = self.data.train.rows[:TRIAL_ROWS]
+        order = Order(0, Fit(self.setting.initial, scoring), self.setting.training, [rows], 0)
+        return self._try(order, stackable=False)
+
+    def _try(self, order: Order, stackable: bool) -> str:
+        tuned = self._workers.runner()
+        return fastest_path(order, self.feeder, self.plain_runner(), tuned, stackable)

@@ -1,0 +1,159 @@
+"""Faster forms of a few operations, swapped in while any module's own forward runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unskew.engines.tuned.lanes import Lanes
+from unskew.training.runner import KeyedDropout
+
+LARGE_PRODUCT = 2**22  # multiplications, above which oneDNN repays its overhead
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class Kernels(KeyedDropout):
+    """For one client: channels-last convolutions, pooling before ReLU, and oneDNN's products."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        super().__init__(seeds)
+        self._last_relu: tuple[Tensor, Tensor, int] | None = None
+        self.replacements |= {
+            F.linear: self.linear,
+            F.conv2d: self.conv2d,
+            F.relu: self._relu,
+            torch.relu: self._relu,
+            F.max_pool2d: self._relu_last,
+            Tensor.view: _view,
+        }
+
+    def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if (
+            HAS_ONEDNN
+            and input.numel() * len(weight) >= LARGE_PRODUCT
+            and input.is_cpu
+            and weight.ndim == 2
+            and input.dtype == weight.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            rows = input.reshape(-1, input.shape[-1]).contiguous()
+            return _OneDnnLinear.apply(rows, weight, bias).view(*input.shape[:-1], -1)
+        return F.linear(input, weight, bias)
+
+    def conv2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return F.conv2d(_packed(input[None]) if input.ndim == 4 else input, *args, **kwargs)
+
+    def max_pool2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return F.max_pool2d(input, *args, **kwargs)
+
+    def version(self, tensor: Tensor) -> int:
+        return tensor._version
+
+    def _relu(self, input: Tensor, inplace: bool = False) -> Tensor:
+        output = F.relu(input, inplace)
+        if input.ndim == 4 and not inplace:
+            self._last_relu = (input, output, self.version(input) + self.version(output))
+        return output
+
+    def _relu_last(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """ReLU and max-pooling commute, and ReLU's backward pass is cheaper after the pooling."""
+        if self._last_relu is not None:
+            before, after, version = self._last_relu
+            if input is after and version == self.version(before) + self.version(after):
+                return self.max_pool2d(before, *args, **kwargs).relu()
+        return self.max_pool2d(input, *args, **kwargs)
+
+
+class StackKernels(Kernels):
+    """For clients under `vmap`: their channels lie side by side, as one grouped convolution."""
+
+    def __init__(self, seeds: Sequence[int], lanes: Lanes) -> None:
+        super().__init__(seeds)
+        self._lanes = lanes
+
+    def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        lanes = self._lanes
+        if input.ndim != 2 or weight.ndim != 2 or not lanes.differ(weight):
+            return F.linear(input, weight, bias)
+        # In this order the weight's gradient comes out in the weight's own layout.
+        weights, columns = lanes.stacked(weight), lanes.stacked(input).mT
+        if bias is None:
+            return lanes.each(torch.bmm(weights, columns).mT)
+        return lanes.each(torch.baddbmm(lanes.stacked(bias).unsqueeze(2), weights, columns).mT)
+
+    def conv2d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        lanes = self._lanes
+        if input.ndim != 4:
+            return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+        images, filters = _packed(lanes.stacked(input)), lanes.stacked(weight).flatten(0, 1)
+        shifts = None if bias is None else lanes.stacked(bias).flatten()
+        groups *= lanes.count
+        return self._unpacked(F.conv2d(images, filters, shifts, stride, padding, dilation, groups))
+
+    def max_pool2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if input.ndim != 4:
+            return F.max_pool2d(input, *args, **kwargs)
+        return self._unpacked(F.max_pool2d(_packed(self._lanes.stacked(input)), *args, **kwargs))
+
+    def mask(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
+        with self._lanes.outside():
+            masks = self.masks(like, shape, keep)
+        return self._lanes.each(masks)
+
+    def version(self, tensor: Tensor) -> int:
+        return self._lanes.stacked(tensor)._version
+
+    def _unpacked(self, images: Tensor) -> Tensor:
+        return self._lanes.each(images.unflatten(1, (self._lanes.count, -1)).transpose(0, 1))
+
+
+def _packed(stacked: Tensor) -> Tensor:
+    """(lanes, batch, channels, h, w) as channels-last (batch, lanes × channels, h, w).
+
+    It costs nothing on the output of the layer before.
+    """
+    lanes, batch, channels, height, width = stacked.shape
+    pixels = stacked.permute(1, 3, 4, 0, 2).contiguous().view(-1)
+    return pixels.view(batch, height, width, lanes * channels).permute(0, 3, 1, 2)
+
+
+def _view(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """A module may assume the usual memory order, which the kernels here have changed."""
+    try:
+        return tensor.view(*args, **kwargs)
+    except RuntimeError:
+        return tensor.contiguous().view(*args, **kwargs)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """On AMD processors oneDNN multiplies twice as fast as the BLAS behind `torch.mm`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _times_transposed(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), grad = ctx.saved_tensors, grads[0].contiguous()
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _times_transposed(grad, weight.t()) if for_x else None,
+            _times_transposed(grad.t(), x.t()) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+        )
+
+
+def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")

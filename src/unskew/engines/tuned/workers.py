@@ -1,0 +1,76 @@
+"""Threads that share out work. PyTorch releases the interpreter lock inside each operation."""
+
+import heapq
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import torch
+
+from unskew.engines.hardware import threads
+from unskew.training.runner import Runner
+
+T = TypeVar("T")
+
+
+class Workers:
+    def __init__(self, cores: int, most_threads: int, new_runner: Callable[[], Runner]) -> None:
+        self.cores = cores
+        self.most_threads = most_threads
+        self._new_runner = new_runner
+        self._runners: list[Runner] = []
+        self._pool = ThreadPoolExecutor(most_threads, "unskew")
+
+    def runner(self, number: int = 0) -> Runner:
+        while len(self._runners) <= number:
+            self._runners.append(self._new_runner())
+        return self._runners[number]
+
+    def run(
+        self, items: Sequence[T], left: Callable[[T], int], advance: Callable[[T, Runner], None]
+    ) -> None:
+        """Advance each item until nothing is `left` of it.
+
+        The item with most left goes next, on whichever thread is free, so all end together.
+        """
+        count = min(len(items), self.most_threads)
+        waiting = [(-left(item), number) for number, item in enumerate(items) if left(item)]
+        heapq.heapify(waiting)
+        lock, failed = threading.Lock(), threading.Event()
+
+        def work(runner: Runner) -> None:
+            while not failed.is_set():
+                with lock:
+                    if not waiting:
+                        return
+                    _, number = heapq.heappop(waiting)
+                advance(items[number], runner)
+                if left(items[number]):
+                    with lock:
+                        heapq.heappush(waiting, (-left(items[number]), number))
+
+        def work_in_thread(runner: Runner) -> None:
+            torch.get_num_threads()  # a thread's first call would undo the setting below
+            torch.set_num_threads(self.cores // count)
+            try:
+                work(runner)
+            except BaseException:
+                failed.set()
+                raise
+
+        if count <= 1:
+            with threads(self.cores):
+                work(self.runner())
+            return
+        runners = [self.runner(number) for number in range(count)]
+        futures = [self._pool.submit(work_in_thread, runner) for runner in runners]
+        try:
+            for future in futures:
+                future.result()
+        finally:
+            failed.set()
+            wait(futures)
+
+    def close(self) -> None:
+        self._pool.shutdown()

@@ -1,0 +1,1 @@
+"""What a method sees: the server's view, a site's view, and the base class."""

@@ -1,0 +1,37 @@
+"""Combining replies, one at a time and in site order, so that memory and bits stay fixed."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unskew.core.tree import Tree, map_tensors
+
+
+def average(
+    replies: Mapping[int, Tree],
+    shares: Mapping[int, float] | None = None,
+    part: Callable[[Any], Tree] = lambda reply: reply,
+) -> Any:
+    """The weighted mean of each reply's tensors; by default the plain mean.
+
+    Whole-number tensors, such as BatchNorm's counter, keep their type and take the largest value.
+    """
+    shares = shares or dict.fromkeys(replies, 1 / len(replies))
+    total, seen = None, 0.0
+    for site, reply in replies.items():
+        seen += shares[site]
+        if total is None:
+            total = map_tensors(Tensor.clone, part(reply))
+        elif shares[site]:
+            map_tensors(partial(_blend, shares[site] / seen), total, part(reply))
+    return total
+
+
+def _blend(share: float, mean: Tensor, value: Tensor) -> None:
+    if not mean.is_floating_point():
+        torch.maximum(mean, value, out=mean)
+    elif not torch.equal(mean, value):  # a constant buffer may hold infinities
+        mean.lerp_(value, share)

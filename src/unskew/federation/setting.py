@@ -1,0 +1,26 @@
+"""The facts of a run that the server and the sites share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from unskew.core.weights import Weights
+from unskew.models.net import Architecture
+from unskew.training.options import Training
+
+
+@dataclass(frozen=True)
+class Setting:
+    names: Sequence[str]
+    sizes: Sequence[int]
+    initial: Weights
+    architecture: Architecture
+    training: Training
+    rounds: int
+    per_round: int
+    lr_decay: float = 1
+    weighting: str = "samples"
+    seed: int = 0
+    schedule: Sequence[Sequence[int]] | None = None
+
+    def training_in(self, round_index: int) -> Training:
+        return replace(self.training, lr=self.training.lr * self.lr_decay ** max(round_index, 0))

@@ -1,0 +1,1 @@
+"""The federated methods, one to a file."""

@@ -1,0 +1,37 @@
+from pydantic import Field, NonNegativeFloat
+
+from unskew.core.params import Params
+from unskew.core.tree import record
+from unskew.core.weights import Weights
+from unskew.federation.server import Federation
+from unskew.methods.fedavg import FedAvg
+from unskew.training.step import Step
+
+
+@record
+class FedAcgState:
+    model: Weights
+    momentum: Params
+
+
+class FedACG(FedAvg):
+    """Sites start from a look-ahead along the server's momentum, and are held near it."""
+
+    paper = "Kim, Kim and Han, 2024, arXiv:2201.03172"
+
+    beta: NonNegativeFloat = 0.001
+    """The loss gains beta·‖w − w⁰‖²."""
+    server_momentum: float = Field(0.85, ge=0, lt=1)
+    """How much of its last move the server keeps."""
+
+    def start(self, fed: Federation) -> FedAcgState:
+        return FedAcgState(fed.initial, fed.initial.params.zeros())
+
+    def round(self, state: FedAcgState, fed: Federation) -> FedAcgState:
+        coasting = self.server_momentum * state.momentum
+        look_ahead = state.model.with_params(state.model.params + coasting)
+        mean = self.mean_update(look_ahead, fed)
+        return FedAcgState(look_ahead + mean, coasting + mean.params)
+
+    def direction(self, step: Step) -> Params:
+        return step.gradient().add(step.params - step.start.params, 2 * self.beta)

@@ -1,0 +1,29 @@
+import torch
+from pydantic import NonNegativeFloat
+
+from unskew.core.params import Params
+from unskew.core.weights import Update, Weights
+from unskew.federation.site import Site, Work, task
+from unskew.methods.fedavg import FedAvg
+from unskew.training.losses import cross_entropy
+from unskew.training.requests import Fit
+from unskew.training.step import Step
+
+
+class FedLC(FedAvg):
+    """FedAvg with logits calibrated by the site's own class counts: zₖ − tau·nₖ^(−1/4)."""
+
+    paper = "Zhang et al., 2022, arXiv:2209.00189"
+
+    tau: NonNegativeFloat = 0.1
+    """Strength of the calibration."""
+
+    @task
+    def train(self, site: Site, model: Weights) -> Work[Update]:
+        counts = torch.from_numpy(site.label_counts()).to(model.params.flat)
+        margins = torch.where(counts > 0, self.tau * counts**-0.25, torch.inf)
+        end = yield Fit(model, self.direction, given=margins)
+        return end.weights - model
+
+    def direction(self, step: Step) -> Params:
+        return step.gradient(lambda out: cross_entropy(out.logits - step.given, step.y))

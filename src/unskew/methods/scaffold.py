@@ -1,0 +1,53 @@
+from unskew.core.params import Params
+from unskew.core.tree import record
+from unskew.core.weights import Update, Weights
+from unskew.federation.averaging import average
+from unskew.federation.method import Method
+from unskew.federation.server import Federation
+from unskew.federation.site import Site, Work, task
+from unskew.training.requests import Fit
+from unskew.training.step import Step
+
+
+@record
+class ScaffoldState:
+    model: Weights
+    control: Params
+
+
+class Scaffold(Method):
+    """Control variates cancel each site's drift: a step descends g − cᵢ + c."""
+
+    paper = "Karimireddy et al., 2020, arXiv:1910.06378"
+    weightings = ("uniform",)
+
+    def start(self, fed: Federation) -> ScaffoldState:
+        return ScaffoldState(fed.initial, fed.initial.params.zeros())
+
+    def round(self, state: ScaffoldState, fed: Federation) -> ScaffoldState:
+        replies = fed.ask(self.train, fed.cohort(), state.model, state.control)
+        update, change = average(replies)
+        control = state.control.add(change, len(replies) / len(fed.sites))
+        return ScaffoldState(state.model + update, control)
+
+    @task
+    def train(self, site: Site, model: Weights, control: Params) -> Work[tuple[Update, Params]]:
+        mine = site.state.get("control") or control.zeros()
+        if site.training.optimizer == "sgd":
+            end = yield Fit(model, self.corrected, given=control - mine)
+            update = end.weights - model
+            change = (-control).add(update.params, -1 / site.training.reach(end.steps))
+        else:  # Adam's move does not reveal the mean gradient, so it is summed on the way
+            end = yield Fit(model, self.corrected_and_summed, control - mine, control.zeros())
+            update = end.weights - model
+            change = end.carry / end.steps - mine
+        site.state["control"] = mine + change
+        return update, change
+
+    def corrected(self, step: Step) -> Params:
+        return step.gradient() + step.given
+
+    def corrected_and_summed(self, step: Step) -> Params:
+        gradient = step.gradient()
+        step.carry = step.carry + gradient
+        return gradient + step.given

@@ -1,0 +1,64 @@
+"""What federated methods are measured against."""
+
+from dataclasses import replace
+
+from pydantic import PositiveInt
+
+from unskew.core.weights import Weights
+from unskew.federation.method import Method
+from unskew.federation.server import Federation
+from unskew.federation.site import Site, Work, task
+from unskew.methods.fedavg import FedAvg
+from unskew.training.requests import Fit
+
+
+class Local(Method):
+    """Every site trains alone in every round, whatever the participation, and nothing is sent."""
+
+    personal = True
+    federated = False
+
+    def start(self, fed: Federation) -> None:
+        return None
+
+    def round(self, state: None, fed: Federation) -> None:
+        fed.ask(self.train, fed.sites)
+
+    @task
+    def train(self, site: Site) -> Work[None]:
+        end = yield Fit(site.model)
+        site.model = end.weights
+
+
+class Pooled(Method):
+    """Ordinary training on all the sites' rows together. Simulation only."""
+
+    federated = False
+
+    def round(self, model: Weights, fed: Federation) -> Weights:
+        return fed.ask_pool(self.train, model)
+
+    @task
+    def train(self, pool: Site, model: Weights) -> Work[Weights]:
+        end = yield Fit(model, moments=pool.state.get("moments"))
+        pool.state["moments"] = end.moments
+        return end.weights
+
+
+class FineTune(FedAvg):
+    """FedAvg, after which every site tunes its own copy."""
+
+    paper = ""
+    personal = True
+
+    tune_epochs: PositiveInt = 1
+    """Passes over a site's rows after the last round."""
+
+    def finish(self, model: Weights, fed: Federation) -> Weights:
+        fed.ask(self.tune, fed.sites, model)
+        return model
+
+    @task
+    def tune(self, site: Site, model: Weights) -> Work[None]:
+        end = yield Fit(model, training=replace(site.training, epochs=self.tune_epochs, steps=None))
+        site.model = end.weights

@@ -1,0 +1,1 @@
+"""The built-in architectures, and the wrapper that makes any module a pure function."""

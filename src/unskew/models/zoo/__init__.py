@@ -1,0 +1,1 @@
+"""The papers' architectures. Each is a function of (input_shape, num_classes), like a user's."""

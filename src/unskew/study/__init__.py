@@ -1,0 +1,1 @@
+"""Configs, the run loop, checkpoints and comparisons."""

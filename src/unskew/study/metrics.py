@@ -1,0 +1,34 @@
+"""`metrics.jsonl`: a line for each round."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+NAME = "metrics.jsonl"
+
+
+class MetricsLog:
+    """Opens at the length that the checkpoint recorded, dropping the rounds to be replayed."""
+
+    def __init__(self, folder: Path, length: int) -> None:
+        self._file = (folder / NAME).open("ab")
+        self._file.truncate(min(length, self._file.tell()))
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        self._file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+        self._file.flush()
+
+    def synced_length(self) -> int:
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    path = folder / NAME
+    whole_lines = path.read_text().split("\n")[:-1] if path.is_file() else []
+    return [json.loads(line) for line in whole_lines]

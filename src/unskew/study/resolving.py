@@ -1,0 +1,133 @@
+"""From the options that a user gave to the complete config of each run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unskew.core.errors import InputError, listed, unknown
+from unskew.data.images import STEPS
+from unskew.data.partitions.deal import default_clients
+from unskew.data.partitions.spec import parse
+from unskew.engines.hardware import pick_device, usable_cores
+from unskew.methods.catalogue import configure
+from unskew.study.config import PER_METHOD, CompareConfig, RunConfig
+from unskew.study.inputs import Inputs, label_of
+
+VALIDATION_FRACTION = 0.2
+
+
+def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
+    """Fill in each open option from the method, the data and the machine."""
+    kind, label = inputs.method(config.method), label_of(config.method)
+    params = params_by_method(config.param, [config.method], inputs)[config.method]
+    own = {key: params.pop(key) for key in PER_METHOD if key in params.keys() - kind.model_fields}
+    defaults = {"weighting": kind.weightings[0], **kind.defaults}
+    if inputs.schedule is not None:
+        defaults["rounds"] = len(inputs.schedule)
+    values: dict[str, Any] = {}
+    for layer in (defaults, config.given(), own):
+        if "epochs" in layer:
+            values.pop("steps", None)
+        values |= {key: value for key, value in layer.items() if value is not None}
+    config = RunConfig.of(values)
+    if config.weighting not in kind.weightings:
+        raise InputError(
+            f"{label} is defined for {kind.weightings[0]} weighting only. Drop --weighting."
+        )
+    dataset = inputs.dataset
+    spec = parse(config.partition or ("natural" if dataset.sites else "dirichlet:0.5"))
+    clients = config.clients or default_clients(dataset, spec)
+    _check_participation(config, clients, inputs.schedule)
+    validation = config.validation_fraction
+    if validation == 0 and kind.needs_validation:
+        raise InputError(f"{label} needs validation rows. Raise --validation-fraction above 0.")
+    resolved = {
+        "param": configure(kind, label, params).model_dump(mode="json", exclude_none=True),
+        "partition": str(spec),
+        "clients": clients,
+        "per_round": config.per_round or (None if inputs.schedule else clients),
+        "validation_fraction": validation or VALIDATION_FRACTION * kind.needs_validation,
+        "model": inputs.model_name,
+        "lr": config.lr or (0.01 if config.optimizer == "sgd" else 0.001),
+        "augmentation": _augmentation(config, inputs),
+        "device": pick_device(config.device),
+        "workers": config.workers or usable_cores(),
+    }
+    return RunConfig.of(config.model_dump() | resolved)
+
+
+def resolve_comparison(config: CompareConfig, inputs: Inputs) -> list[RunConfig]:
+    """Every run, ordered so that those on one split are neighbours."""
+    partitions = [str(parse(text)) for text in config.partition]
+    labels = [label_of(name).lower() for name in config.methods]
+    for option, items in (("methods", labels), ("partition", partitions), ("seeds", config.seeds)):
+        if repeated := [item for place, item in enumerate(items) if item in items[:place]]:
+            raise InputError(f"--{option} has {repeated[0]} twice. Give each once.")
+    kinds = {name: inputs.method(name) for name in config.methods}
+    params = params_by_method(config.param, config.methods, inputs)
+    shared = {k: v for k, v in config.given().items() if k not in ("methods", "seeds")}
+    if any(kind.needs_validation for kind in kinds.values()):  # then all train on the same rows
+        shared.setdefault("validation_fraction", VALIDATION_FRACTION)
+    runs = []
+    for partition in partitions or [None]:
+        for seed in config.seeds:
+            for name, kind in kinds.items():
+                own = {"method": name, "param": params[name], "partition": partition, "seed": seed}
+                if config.weighting not in kind.weightings:
+                    own["weighting"] = None
+                runs.append(resolve_run(RunConfig.of(shared | own), inputs))
+    return runs
+
+
+def params_by_method(
+    params: Mapping[str, Any], methods: Sequence[str], inputs: Inputs
+) -> dict[str, dict[str, Any]]:
+    """Route `mu` and `fedprox.mu` to the method that they belong to."""
+    by_label = {label_of(name).lower(): name for name in methods}
+    routed: dict[str, dict[str, Any]] = {name: {} for name in methods}
+    for key, value in params.items():
+        label, _, field = key.rpartition(".")
+        field = field.replace("-", "_")
+        if label and label_of(label).lower() not in by_label:
+            raise unknown(f"method in --param {key}:", label, by_label)
+        owners = [by_label[label_of(label).lower()]] if label else list(methods)
+        if len(owners) > 1:
+            owners = [name for name in owners if field in inputs.method(name).model_fields]
+        if len(owners) != 1:
+            example = label_of((owners or methods)[0])
+            which = f"fits {listed(map(label_of, owners))}" if owners else "fits no method here"
+            raise InputError(f"--param {key} {which}. Name the method, as in {example}.{key}.")
+        routed[owners[0]][field] = value
+    return routed
+
+
+def _check_participation(config: RunConfig, clients: int, schedule: list[list[int]] | None) -> None:
+    if config.per_round and config.per_round > clients:
+        raise InputError(f"--per-round {config.per_round} exceeds the {clients} clients. Lower it.")
+    if schedule is None:
+        return
+    if len(schedule) < config.rounds:
+        raise InputError(
+            f"The schedule has {len(schedule)} rounds, not {config.rounds}. Lower --rounds or "
+            "extend it."
+        )
+    if (highest := max(map(max, schedule))) >= clients:
+        raise InputError(
+            f"The schedule names client {highest}, and the clients are 0 to {clients - 1}. Correct "
+            "it or raise --clients."
+        )
+
+
+def _augmentation(config: RunConfig, inputs: Inputs) -> list[str]:
+    if not config.augment:
+        if config.augmentation and "augment" not in config.model_fields_set:
+            raise InputError("--augmentation chooses the steps of --augment. Add --augment.")
+        return []
+    if not inputs.dataset.is_images:
+        raise InputError(
+            f"--augment is for images, and these rows have shape {inputs.dataset.input_shape}. "
+            "Drop it, or give (channels, height, width) inputs."
+        )
+    for step in config.augmentation:
+        if step not in STEPS:
+            raise unknown("augmentation", step, STEPS)
+    return config.augmentation or inputs.dataset.augmentation.split(",")

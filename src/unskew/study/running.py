@@ -1,0 +1,167 @@
+"""One run in its folder, from claiming it to the final files."""
+
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+
+import safetensors.torch
+
+from unskew.core.errors import Interrupted, listed
+from unskew.core.files import write_atomic, write_json
+from unskew.core.stopping import StopRequest
+from unskew.core.streams import globals_restored
+from unskew.core.weights import Weights
+from unskew.engines.simulator import Simulator
+from unskew.study import folders
+from unskew.study.config_file import write_config
+from unskew.study.inputs import label_of
+from unskew.study.loop import Loop, Position
+from unskew.study.progress import Progress
+from unskew.study.staging import Staged
+from unskew.study.summary import CostSummary, RunSummary, ScoreSummary, SiteSummary
+
+MODEL_FORMAT = 1
+
+Publish = Callable[[Path], None]
+
+
+def earlier_run(staged: Staged, folder: Path) -> RunSummary | None:
+    """What `folder` holds of this run. Any other work in it is refused."""
+    earlier = folders.earlier_work(folder, "run")
+    if earlier is None or not folders.has_progress(folder):
+        return None
+    folders.check_same_run(folder, earlier, staged.config.model_dump(), staged.fingerprints)
+    return earlier
+
+
+def execute(
+    staged: Staged, folder: Path, progress: Progress, stop: StopRequest, publish: Publish
+) -> RunSummary:
+    """Train, or go on training, unless the run has ended already. `publish` writes the report."""
+    earlier_run(staged, folder)  # before the lock file, so that a refused folder is left untouched
+    with folders.claimed(folder):
+        summary = earlier_run(staged, folder)
+        if summary is None or summary.status == "interrupted":
+            summary = _train(staged, folder, summary, progress, stop)
+        shutil.rmtree(folder / "checkpoint", ignore_errors=True)
+        if not (folder / "report.html").exists():
+            publish(folder)
+        return summary
+
+
+def title_of(summary: RunSummary) -> str:
+    return f"{summary.method}, {summary.partition}, seed {summary.seed}"
+
+
+def _train(
+    staged: Staged, folder: Path, earlier: RunSummary | None, progress: Progress, stop: StopRequest
+) -> RunSummary:
+    summary = _blank_summary(staged)
+    _prepare_checkpoint(folder / "checkpoint", earlier, summary)
+    write_json(folder / "summary.json", summary.model_dump())
+    write_config(folder / "config.toml", summary.config)
+    for note in summary.notes:
+        progress.say(note)
+    engine = staged.engine(folder / "checkpoint", stop)
+    loop = Loop(staged, engine, folder, progress)
+    with closing(engine.store), globals_restored(engine.device), engine.running():
+        try:
+            loop.train(title_of(summary))
+            _conclude(summary, staged, engine, loop.position, folder)
+        except KeyboardInterrupt:
+            summary.status = "interrupted"
+            _record_position(summary, engine, loop.position, folder)
+            raise Interrupted from None
+    _record_position(summary, engine, loop.position, folder)
+    return summary
+
+
+def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: RunSummary) -> None:
+    if earlier is None:
+        shutil.rmtree(checkpoint, ignore_errors=True)
+    elif any(earlier.config[key] != summary.config[key] for key in folders.HARDWARE):
+        summary.notes.append("Resumed on other hardware, so its last digits may not repeat.")
+        for snapshot in checkpoint.glob("*.job"):  # jobs are formed by the number of workers
+            snapshot.unlink()
+    checkpoint.mkdir(exist_ok=True)
+
+
+def _blank_summary(staged: Staged) -> RunSummary:
+    config, data = staged.config, staged.data
+    sites = zip(data.names, data.label_counts().tolist(), data.test.sizes.tolist(), strict=True)
+    return RunSummary(
+        method=label_of(config.method),
+        partition=config.partition or "",
+        seed=config.seed,
+        notes=list(staged.notes),
+        classes=data.classes,
+        sites=[
+            SiteSummary(name=name, n_train=sum(counts), n_test=tests, label_counts=counts)
+            for name, counts, tests in sites
+        ],
+        inputs={"shape": data.input_shape, **asdict(data.scaling)},
+        config=config.model_dump(),
+        fingerprints=staged.fingerprints,
+    )
+
+
+def _record_position(
+    summary: RunSummary, engine: Simulator, position: Position, folder: Path
+) -> None:
+    summary.rounds_done, summary.resumed_from = position.rounds, position.resumed_from
+    summary.seconds, summary.divergence = position.seconds, position.divergence
+    summary.cost, summary.plans = CostSummary(**asdict(engine.cost)), engine.plans
+    write_json(folder / "summary.json", summary.model_dump())
+
+
+def _conclude(
+    summary: RunSummary, staged: Staged, engine: Simulator, position: Position, folder: Path
+) -> None:
+    """Score and save the final models, or the last good ones."""
+    method = staged.method
+    never_started = position.state is None and not method.personal
+    model = staged.model.initial if never_started else method.global_model(position.state)
+    _score(summary, staged, engine, model)
+    if model is not None:
+        _save_model(folder / "model.safetensors", model, staged, summary)
+    if method.personal:
+        (folder / "sites").mkdir(exist_ok=True)
+        for index, name in enumerate(folders.file_names(staged.data.names)):
+            summary.sites[index].model_file = file = f"sites/{name}.safetensors"
+            own = engine.personal_models.get(index, model or staged.model.initial)
+            _save_model(folder / file, own, staged, summary)
+    summary.status = "finished" if position.divergence is None else "diverged"
+
+
+def _score(summary: RunSummary, staged: Staged, engine: Simulator, model: Weights | None) -> None:
+    personal = staged.method.personal
+    scored = "personal" if personal else "global"
+    test = engine.evaluate(model, personal, "test", full=True)
+    summary.test = ScoreSummary(
+        **asdict(test.overall), model=scored, origin=staged.data.test_origin
+    )
+    if len(staged.data.validation.rows):
+        scores = engine.evaluate(model, personal, "validation", full=True).overall
+        origin = "rows held out at each site"
+        summary.validation = ScoreSummary(**asdict(scores), model=scored, origin=origin)
+    for site, scores in zip(summary.sites, test.sites, strict=True):
+        site.accuracy, site.auc = scores.accuracy, scores.auc
+        site.balanced_accuracy = scores.balanced_accuracy
+    accuracies = [site.accuracy for site in summary.sites if site.accuracy is not None]
+    summary.mean_site_accuracy, summary.worst_site_accuracy = fmean(accuracies), min(accuracies)
+    one_class = [s.name for s in summary.sites if s.auc is None and s.balanced_accuracy is not None]
+    if one_class:
+        summary.notes.append(
+            f"AUC is undefined where the test rows have one class: {listed(one_class)}."
+        )
+
+
+def _save_model(path: Path, weights: Weights, staged: Staged, summary: RunSummary) -> None:
+    about = {"format": MODEL_FORMAT, "classes": summary.classes, "inputs": summary.inputs}
+    # One key, because safetensors orders several at random, and equal runs should be equal files.
+    metadata = {"unskew": json.dumps(about)}
+    write_atomic(path, safetensors.torch.save(staged.model.net.state_dict(weights), metadata))

@@ -1,0 +1,1 @@
+"""One client's mathematics: batches, rules, optimisers and scores."""

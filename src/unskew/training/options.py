@@ -1,0 +1,23 @@
+"""How a client trains."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Training:
+    """`steps`, where given, replaces `epochs`. Momentum is for SGD; `beta1` is Adam's."""
+
+    epochs: int = 1
+    steps: int | None = None
+    batch_size: int = 32
+    optimizer: str = "sgd"
+    lr: float = 0.01
+    momentum: float = 0
+    weight_decay: float = 0
+    beta1: float = 0.9
+    eps: float = 1e-8
+
+    def reach(self, steps: int) -> float:
+        """How far a constant unit gradient carries the weights in `steps` steps of SGD."""
+        gamma = self.momentum
+        return self.lr * (steps - gamma * (1 - gamma**steps) / (1 - gamma)) / (1 - gamma)

@@ -1,0 +1,37 @@
+"""What a task yields to have work done on its site's rows, and what it gets back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unskew.core.tree import Tree
+from unskew.core.weights import Weights
+from unskew.training.optimisers import Moments
+from unskew.training.options import Training
+from unskew.training.step import Rule, supervised
+
+
+@dataclass
+class Fit:
+    """Train from `start`, stepping against the directions that `rule` gives.
+
+    Sites are stacked when they name the same rule, so pass a method or a function rather than a
+    closure, and put what differs between sites in `given`. By default a fit follows the round's
+    training options, uses all the site's training rows and starts its optimiser afresh.
+    """
+
+    start: Weights
+    rule: Rule = supervised
+    given: Tree = None
+    carry: Tree = None
+    training: Training | None = None
+    rows: np.ndarray | None = None
+    moments: Moments | None = None
+
+
+@dataclass
+class Fitted:
+    weights: Weights
+    steps: int
+    carry: Tree
+    moments: Moments

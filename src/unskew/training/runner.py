@@ -1,0 +1,101 @@
+"""Running a net forward and backward, in the plain way."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from unskew.core.params import Params
+from unskew.core.streams import seed_for, seed_globals, torch_stream
+from unskew.core.weights import Buffers, Weights
+from unskew.models.net import Net
+from unskew.training.optimisers import Moments, descend
+from unskew.training.options import Training
+
+
+class KeyedDropout(TorchFunctionMode):
+    """Draws dropout masks from the step's own stream, whatever thread or stack runs the step."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        super().__init__()
+        self._seeds = seeds
+        self._generators: list[torch.Generator] = []
+        self.replacements: dict[Any, Callable[..., Any]] = {
+            F.dropout: self._dropout,
+            F.dropout2d: self._dropout2d,
+        }
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.replacements.get(func, func)(*args, **(kwargs or {}))
+
+    def masks(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
+        """One mask for each seed, along a leading axis."""
+        if not self._generators:
+            self._generators = [torch_stream(seed, like.device) for seed in self._seeds]
+        masks = torch.empty(len(self._seeds), *shape, device=like.device)
+        for mask, generator in zip(masks, self._generators, strict=True):
+            mask.bernoulli_(keep, generator=generator)
+        return masks.div_(keep).to(like.dtype)
+
+    def mask(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
+        return self.masks(like, shape, keep)[0]
+
+    def _dropout(self, x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+        return self._drop(x, x.shape, p if training else 0, inplace)
+
+    def _dropout2d(self, x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+        return self._drop(x, (*x.shape[:2], *[1] * (x.ndim - 2)), p if training else 0, inplace)
+
+    def _drop(self, x: Tensor, shape: Sequence[int], p: float, inplace: bool) -> Tensor:
+        if p == 0:
+            return x
+        mask = self.mask(x, shape, 1 - p) if p < 1 else 0
+        return x.mul_(mask) if inplace else x * mask
+
+
+class Runner:
+    """One thread's net. Other randomness than dropout comes from seeded global generators."""
+
+    def __init__(self, net: Net, device: torch.device, precision: str = "fp32") -> None:
+        self.net = net
+        self.device = device
+        self.precision = precision
+        self.seeds: Sequence[int] = (0,)
+
+    def begin_step(self, seeds: Sequence[int]) -> None:
+        self.seeds = seeds
+        seed_globals(seed_for(seeds[0], "rule"), self.device)
+
+    def mode(self) -> TorchFunctionMode:
+        """The context of one forward pass. Every pass of a step draws the same numbers."""
+        seed_globals(seed_for(self.seeds[0], "model"), self.device)
+        return KeyedDropout(self.seeds)
+
+    def forward(
+        self, parameters: Sequence[Tensor], buffers: Buffers, x: Tensor, training: bool
+    ) -> tuple[Tensor, Buffers]:
+        mixed = self.precision == "bf16"
+        with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
+            logits, buffers = self.net(parameters, buffers, x, training, self.mode())
+        return logits.float() if mixed else logits, buffers
+
+    def predict(self, weights: Weights, x: Tensor) -> Tensor:
+        params = weights.params
+        with torch.no_grad():
+            return self.forward(params.layout.views(params.flat), weights.buffers, x, False)[0]
+
+    def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:
+        """The gradient of `loss`, which gets the parameters both flat and as tensors."""
+        leaf = at.flat.detach().requires_grad_()
+        with torch.enable_grad():
+            value = loss(at.like(leaf), at.layout.views(leaf))
+        return at.like(torch.autograd.grad(value, leaf)[0])
+
+    def descend(
+        self, training: Training, params: Tensor, direction: Tensor, moments: Moments
+    ) -> None:
+        descend(training, params, direction, moments)

@@ -1,0 +1,62 @@
+"""Scoring predictions. A score that is undefined is None, never NaN."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Balanced accuracy and AUC (one class against the rest) average over the classes present."""
+
+    rows: int
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    overall: Scores
+    sites: list[Scores]
+
+
+def quick_scores(logits: Tensor, y: np.ndarray) -> Scores:
+    """Accuracy and loss alone, for every round."""
+    if not len(y):
+        return Scores(0)
+    truth = torch.from_numpy(y)
+    loss = float(torch.nn.functional.cross_entropy(logits, truth))
+    right = int(((logits.argmax(1) == truth) & ~logits.isnan().any(1)).sum())
+    return Scores(len(y), right / len(y), loss=loss if math.isfinite(loss) else None)
+
+
+def full_scores(logits: Tensor, y: np.ndarray) -> Scores:
+    quick = quick_scores(logits, y)
+    if quick.loss is None:
+        return quick
+    log_p = logits.double().log_softmax(1).numpy()
+    present = np.unique(y)
+    right = log_p.argmax(1) == y
+    balanced = float(np.mean([right[y == label].mean() for label in present]))
+    if len(present) < 2:
+        auc = None
+    elif log_p.shape[1] == 2:
+        auc = _auc(log_p[:, 1] - log_p[:, 0], y == 1)
+    else:
+        auc = float(np.mean([_auc(log_p[:, label], y == label) for label in present]))
+    return Scores(quick.rows, quick.accuracy, balanced, auc, quick.loss)
+
+
+def _auc(score: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive row outscores a negative one, with ties as halves.
+
+    scikit-learn's takes a millisecond a call, too long for thousands of sites and classes.
+    """
+    negatives, positives = np.sort(score[~positive]), score[positive]
+    beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(beaten.mean() / (2 * len(negatives)))

@@ -1,0 +1,28 @@
+from itertools import count
+
+import pytest
+from hypothesis import settings
+
+import unskew
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "report: the test needs the real report.html")
+
+
+@pytest.fixture(autouse=True)
+def _skip_drawing(request, monkeypatch):
+    """Drawing a report takes longer than most tests' training."""
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("unskew.report.pages._sections", lambda runs: [])
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`unskew.run`, quietly and into a new folder each time."""
+    folders = (tmp_path / f"run{number}" for number in count())
+    defaults = {"quiet": True, "workers": 1}
+    return lambda **options: unskew.run(**{"out": next(folders), **defaults, **options})
