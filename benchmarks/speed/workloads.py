@@ -26,7 +26,9 @@ class Workload:
 
     def schedule(self) -> list[list[int]]:
         rng = stream("schedule")
-        draws = (rng.choice(self.clients, self.per_round, replace=False) for _ in range(self.rounds))
+        draws = (
+            rng.choice(self.clients, self.per_round, replace=False) for _ in range(self.rounds)
+        )
         return [sorted(draw.tolist()) for draw in draws]
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -92,7 +92,7 @@ def payload_bytes(tree: Tree) -> int:
     raise not_plain(tree)
 
 
-def outline(tree: Tree) -> Hashable:
+def outline(tree: Tree) -> Any:
     """All of `tree` but its tensors' values. Trees with one outline can be stacked."""
     kind = type(tree)
     if tree is None:

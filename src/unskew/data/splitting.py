@@ -58,7 +58,7 @@ def divide(dataset: Dataset, how: Division) -> Federated:
     rng = stream(how.seed, "validation")
     kept, held = hold_out(kept, owner, pool.y, how.validation_fraction, rng)
     kept = kept[np.argsort(owner[kept], kind="stable")]
-    x = torch.from_numpy(np.require(pool.x, requirements="CW"))
+    x = torch.from_numpy(np.require(pool.x, requirements=["C", "W"]))
     train = Split(x, torch.from_numpy(pool.y), kept, _starts(owner[kept], how.clients))
     noise = how.spec.noise
     return Federated(

@@ -16,6 +16,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
@@ -45,7 +46,7 @@ PER_METHOD = (
 
 
 def option(default: Any, group: str, placeholder: str, about: str, **limits: Any) -> Any:
-    extra = {"group": group, "placeholder": placeholder}
+    extra: dict[str, Any] = {"group": group, "placeholder": placeholder}
     return Field(default, description=about, json_schema_extra=extra, **limits)
 
 
@@ -65,7 +66,7 @@ def _flat_params(value: Any) -> Any:
         if not all(key and equals for key, equals, _ in pairs):
             raise ValueError("write it as KEY=VALUE")
         return {key.strip(): text.strip() for key, _, text in pairs}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, item in value.items():
         inner = item if isinstance(item, Mapping) else {None: item}
         flat |= {key if name is None else f"{key}.{name}": v for name, v in inner.items()}
@@ -186,6 +187,16 @@ class Options(BaseModel):
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("it is not a switch")
+        return value
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

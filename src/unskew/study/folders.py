@@ -63,7 +63,8 @@ def has_progress(folder: Path) -> bool:
     summary = read_summary(folder)
     metrics = folder / "metrics.jsonl"
     ended = summary is not None and summary.status != "interrupted"
-    return ended or (metrics.is_file() and metrics.stat().st_size > 0)
+    has_rounds = metrics.is_file() and metrics.stat().st_size > 0
+    return ended or has_rounds or any(folder.glob("checkpoint/*"))
 
 
 def check_same_run(

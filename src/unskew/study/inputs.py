@@ -76,7 +76,8 @@ class Inputs:
         if path is None:
             return None
         rounds = read_json(path, "schedule")
-        for number, cohort in enumerate(rounds if isinstance(rounds, list) and rounds else [0], 1):
+        cohorts: list[Any] = rounds if isinstance(rounds, list) and rounds else [None]
+        for number, cohort in enumerate(cohorts, 1):
             whole = isinstance(cohort, list) and all(type(c) is int and c >= 0 for c in cohort)
             if not (whole and cohort and len(set(cohort)) == len(cohort)):
                 raise InputError(

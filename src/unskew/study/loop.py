@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.core.errors import Diverged, Interrupted
-from unskew.core.tree import Tree
+from unskew.core.tree import Tree, payload_bytes
 from unskew.engines.simulator import Simulator
 from unskew.federation.server import Federation
 from unskew.study.checkpoints import Checkpoints
@@ -53,6 +53,7 @@ class Loop:
                 if saved is None:
                     self._engine.begin_round(-1)
                     position.state = self._method.start(self._fed)
+                    payload_bytes(position.state)  # refuse now what no checkpoint could hold
                 self._rounds(log)
             except Diverged as error:
                 position.divergence = Divergence(

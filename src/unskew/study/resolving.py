@@ -68,7 +68,7 @@ def resolve_comparison(config: CompareConfig, inputs: Inputs) -> list[RunConfig]
     if any(kind.needs_validation for kind in kinds.values()):  # then all train on the same rows
         shared.setdefault("validation_fraction", VALIDATION_FRACTION)
     runs = []
-    for partition in partitions or [None]:
+    for partition in partitions or [""]:
         for seed in config.seeds:
             for name, kind in kinds.items():
                 own = {"method": name, "param": params[name], "partition": partition, "seed": seed}

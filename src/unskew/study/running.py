@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 import safetensors.torch
 
@@ -81,9 +82,7 @@ def _train(
 
 
 def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: RunSummary) -> None:
-    if earlier is None:
-        shutil.rmtree(checkpoint, ignore_errors=True)
-    elif any(earlier.config[key] != summary.config[key] for key in folders.HARDWARE):
+    if earlier and any(earlier.config[key] != summary.config[key] for key in folders.HARDWARE):
         summary.notes.append("Resumed on other hardware, so its last digits may not repeat.")
         for snapshot in checkpoint.glob("*.job"):  # jobs are formed by the number of workers
             snapshot.unlink()
@@ -139,7 +138,7 @@ def _conclude(
 
 def _score(summary: RunSummary, staged: Staged, engine: Simulator, model: Weights | None) -> None:
     personal = staged.method.personal
-    scored = "personal" if personal else "global"
+    scored: Literal["global", "personal"] = "personal" if personal else "global"
     test = engine.evaluate(model, personal, "test", full=True)
     summary.test = ScoreSummary(
         **asdict(test.overall), model=scored, origin=staged.data.test_origin

@@ -35,7 +35,7 @@ def top_up(counts: np.ndarray, minimum: int, own_cells_only: bool) -> int:
     """
     sizes = counts.sum(0)
     moved = 0
-    for client in np.flatnonzero(sizes < minimum):
+    for client in np.flatnonzero(sizes < minimum).tolist():
         while sizes[client] < minimum:
             gift = _best_gift(counts, sizes - minimum, client, own_cells_only)
             if gift is None:

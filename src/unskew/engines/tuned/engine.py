@@ -13,7 +13,7 @@ from unskew.engines.hardware import exact_floats, freed_memory_kept, threads
 from unskew.engines.jobs import Job, Order, Outcome, SingleJob
 from unskew.engines.journal import Entry
 from unskew.engines.simulator import Piece, Simulator
-from unskew.engines.tuned.planning import alike, balanced, shape_for
+from unskew.engines.tuned.planning import alike, balanced, shape_for, worth_splitting
 from unskew.engines.tuned.runner import TunedRunner
 from unskew.engines.tuned.stack import StackJob
 from unskew.engines.tuned.trial import PLAIN, STACKED, TRIAL_ROWS, fastest_path
@@ -40,7 +40,7 @@ class TunedEngine(Simulator):
         return message
 
     @cached_property
-    def sites_at_once(self) -> int:  # type: ignore[override]
+    def sites_at_once(self) -> int:
         fitting = WAVE_BYTES // (COPIES_PER_SITE * self.setting.initial.params.flat.nbytes)
         return max(min(fitting, MOST_SITES_AT_ONCE), self._workers.most_threads)
 
@@ -52,7 +52,9 @@ class TunedEngine(Simulator):
             (alone if path == PLAIN else shared).extend(
                 map(self.journal.enter, self._jobs(group, path))
             )
-        self._workers.run(shared, lambda entry: entry.job.remaining, self.journal.run_slice)
+        rows = sum(len(order.batches[0]) for order in orders)
+        split = worth_splitting(self.setting, rows)
+        self._workers.run(shared, lambda entry: entry.job.remaining, self.journal.run_slice, split)
         for entry in alone:
             with threads(self._workers.cores):
                 while entry.job.remaining:
@@ -74,7 +76,8 @@ class TunedEngine(Simulator):
                 for number in numbers:
                     score(number, self.plain_runner())
         else:
-            self._workers.run(numbers, lambda number: number not in logits, score)
+            split_operations = worth_splitting(self.setting, sum(len(rows) for _, rows in pieces))
+            self._workers.run(numbers, lambda number: number not in logits, score, split_operations)
         return [logits[number] for number in numbers]
 
     @cached_property
@@ -94,7 +97,7 @@ class TunedEngine(Simulator):
         if shape.overhead_bound:
             stacks = min(stacks, -(-len(group) // shape.width))
         return [
-            StackJob(pile, self.feeder, shape.width, shape.overhead_bound)
+            StackJob(pile, self.feeder, shape.width, gather_tails=shape.overhead_bound)
             if len(pile) > 1
             else SingleJob(pile[0], self.feeder)
             for pile in balanced(group, stacks)

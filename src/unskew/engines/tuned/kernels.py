@@ -72,6 +72,7 @@ class StackKernels(Kernels):
     def __init__(self, seeds: Sequence[int], lanes: Lanes) -> None:
         super().__init__(seeds)
         self._lanes = lanes
+        self.replacements[F.group_norm] = self.group_norm
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         lanes = self._lanes
@@ -105,6 +106,16 @@ class StackKernels(Kernels):
         if input.ndim != 4:
             return F.max_pool2d(input, *args, **kwargs)
         return self._unpacked(F.max_pool2d(_packed(self._lanes.stacked(input)), *args, **kwargs))
+
+    def group_norm(
+        self, input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        lanes = self._lanes
+        side_by_side = lanes.stacked(input).transpose(0, 1).flatten(1, 2).contiguous()
+        scale, shift = (None if t is None else lanes.stacked(t).flatten() for t in (weight, bias))
+        with lanes.outside():
+            normed = F.group_norm(side_by_side, groups * lanes.count, scale, shift, eps)
+        return self._unpacked(normed)
 
     def mask(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
         with self._lanes.outside():

@@ -40,6 +40,11 @@ def shape_for(setting: Setting, batch_size: int, device: torch.device) -> Shape:
     return Shape(max(min(4 * CPU_STACK_VALUES // values, PACKED_CLIENTS), 1), False)
 
 
+def worth_splitting(setting: Setting, rows: int) -> bool:
+    """Whether operations on this many rows are large enough to share among spare cores."""
+    return rows * setting.architecture.products_per_row > 2 * TINY_STEP
+
+
 def alike(orders: list[Order]) -> list[list[Order]]:
     """The groups of orders that could share a stack."""
     groups: dict[Hashable, list[Order]] = defaultdict(list)

@@ -23,13 +23,23 @@ class StackJob:
     """Orders with one rule and one set of options. A freed lane takes the next order.
 
     With `gather_tails`, short last batches wait until they can share a step with others.
+    Unless `strict`, a step that cannot be stacked runs lane by lane.
     """
 
-    def __init__(self, orders: list[Order], feeder: Feeder, width: int, gather_tails: bool) -> None:
+    def __init__(
+        self,
+        orders: list[Order],
+        feeder: Feeder,
+        width: int,
+        *,
+        gather_tails: bool = False,
+        strict: bool = False,
+    ) -> None:
         self._orders = orders
         self._feeder = feeder
         self._width = width
         self._gather_tails = gather_tails
+        self._strict = strict
         self._rule, self._training = orders[0].fit.rule, orders[0].training
         self._tallies = [[0, 0, 0] for _ in orders]  # as in Tally
         self._done: dict[int, Trainee] = {}
@@ -90,10 +100,19 @@ class StackJob:
         self.remaining -= len(numbers)
 
     def _consult(self, inputs: Tree, seeds: list[int], runner: Runner) -> Advice:
-        if len(seeds) == 1:
-            runner.begin_step(seeds)
-            advice = self._consult_lane(map_tensors(lambda t: t[0], inputs), runner)
-            return map_tensors(lambda t: t[None], advice)
+        if len(seeds) > 1:
+            try:
+                return self._consult_together(inputs, seeds, runner)
+            except RuntimeError:  # on this batch the rule took a branch that vmap cannot follow
+                if self._strict:
+                    raise
+        advice = []
+        for lane, seed in zip(unstack(inputs), seeds, strict=True):
+            runner.begin_step([seed])
+            advice.append(self._consult_lane(lane, runner))
+        return stack(advice)
+
+    def _consult_together(self, inputs: Tree, seeds: list[int], runner: Runner) -> Advice:
         form: list[Advice] = []
 
         def one_lane(*tensors: Tensor) -> tuple[Tensor, ...]:

@@ -48,7 +48,7 @@ def fastest_path(
         return PLAIN
     if stackable:
         neighbour = replace(order, site=order.site + 1, seed=order.seed + 2)
-        if agrees(StackJob([neighbour, order], feeder, width=2, gather_tails=False)):
+        if agrees(StackJob([neighbour, order], feeder, width=2, strict=True)):
             return STACKED
     return THREADED
 

@@ -28,13 +28,18 @@ class Workers:
         return self._runners[number]
 
     def run(
-        self, items: Sequence[T], left: Callable[[T], int], advance: Callable[[T, Runner], None]
+        self,
+        items: Sequence[T],
+        left: Callable[[T], int],
+        advance: Callable[[T, Runner], None],
+        split_operations: bool,
     ) -> None:
         """Advance each item until nothing is `left` of it.
 
         The item with most left goes next, on whichever thread is free, so all end together.
         """
         count = min(len(items), self.most_threads)
+        cores_each = self.cores // max(count, 1) if split_operations else 1
         waiting = [(-left(item), number) for number, item in enumerate(items) if left(item)]
         heapq.heapify(waiting)
         lock, failed = threading.Lock(), threading.Event()
@@ -52,7 +57,7 @@ class Workers:
 
         def work_in_thread(runner: Runner) -> None:
             torch.get_num_threads()  # a thread's first call would undo the setting below
-            torch.set_num_threads(self.cores // count)
+            torch.set_num_threads(cores_each)
             try:
                 work(runner)
             except BaseException:
@@ -60,7 +65,7 @@ class Workers:
                 raise
 
         if count <= 1:
-            with threads(self.cores):
+            with threads(cores_each):
                 work(self.runner())
             return
         runners = [self.runner(number) for number in range(count)]

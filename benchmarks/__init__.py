@@ -1,1 +1,0 @@
-"""Speed measurements, and reproductions of published figures."""

@@ -1,0 +1,90 @@
+"""What every registered method must do on every engine."""
+
+import pytest
+import torch
+
+from tests import nets
+from tests.helpers import ENGINES, all_weights, assert_same_weights, clients
+from unskew.methods.catalogue import METHODS
+
+# Unequal clients, several batches an epoch, a one-row tail (17) and a one-row client.
+SIZES = [17, 40, 5, 23, 1, 30]
+OPTIONS = {"rounds": 3, "epochs": 2, "batch_size": 8, "per_round": 4, "weight_decay": 1e-3}
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def tokens():
+    data = clients(SIZES, shape=(5,))
+    return data | {key: (data[key] * 2 + 6).clip(0, 11).astype(int) for key in ("x", "x_test")}
+
+
+def in_double(factory):
+    return lambda shape, classes: factory(shape, classes).double()
+
+
+@every_method
+def test_engines_agree(method, run):
+    # In doubles, so that the tolerance can be far below any mistake.
+    options = {"method": method, "data": clients(SIZES), "model": in_double(nets.batch_norm_net)}
+    reference, *others = (run(**options, **OPTIONS, **engine) for engine in ENGINES.values())
+    assert reference.status == "finished"
+    for other in others:
+        assert_same_weights(other, reference, 1e-9)
+        assert other.cost == reference.cost
+        assert other.test.accuracy == reference.test.accuracy
+        assert "plain" not in other.summary.plans.values()
+        losses = [[line["train_loss"] for line in result.metrics] for result in (other, reference)]
+        assert losses[0] == pytest.approx(losses[1])
+
+
+@every_method
+def test_the_same_seed_gives_the_same_bits(method, run):
+    options = {"method": method, "data": clients(SIZES), "model": nets.batch_norm_net, **OPTIONS}
+    for engine in (ENGINES["serial"], ENGINES["auto-threads"]):
+        first = run(**options, **engine, augment=True)
+        torch.rand(3)  # the host program's own draws must not matter
+        assert_same_weights(run(**options, **engine, augment=True), first)
+    with pytest.raises(AssertionError):
+        assert_same_weights(run(**options, **engine, augment=True, seed=1), first, 1e-3)
+
+
+@every_method
+def test_awkward_models_train_and_frozen_weights_stay(method, run):
+    def factory(shape, classes):
+        torch.manual_seed(5)
+        return nets.awkward_net(shape, classes).double()
+
+    start = factory((5,), 4).state_dict()
+    options = {"method": method, "data": tokens(), "model": factory, **OPTIONS}
+    serial, tuned = (run(**options, **ENGINES[engine]) for engine in ("serial", "auto"))
+    assert_same_weights(tuned, serial, 1e-9)
+    weights = tuned.state_dict("1")
+    for name in ("frozen.weight", "frozen.bias", "mask"):
+        assert torch.equal(weights[name], start[name])
+    for name in ("embed.weight", "first.weight", "head.weight"):
+        assert not torch.allclose(weights[name], start[name], atol=1e-6, rtol=0)
+    assert torch.equal(weights["first.weight"], weights["twin.weight"])
+    nets.awkward_net((5,), 4).load_state_dict(weights)
+
+
+@every_method
+def test_buffers_stay_sound(method, run):
+    result = run(method=method, data=clients(SIZES), model=nets.batch_norm_net, **OPTIONS, lr=0.05)
+    for name, tensor in all_weights(result).items():
+        if name.endswith("running_var"):
+            assert (tensor > 0).all()
+        if name.endswith("num_batches_tracked"):
+            assert (tensor.dtype, tensor.shape) == (torch.int64, ())
+    assert result.state_dict("1")["1.running_mean"].abs().max() > 0
+
+
+@every_method
+def test_test_labels_steer_nothing(method, run):
+    data = clients(SIZES)
+    altered = data | {"y_test": (data["y_test"] + 1) % 4}
+    options = {"method": method, "model": nets.vector_net, **OPTIONS, "lr": 0.05}
+    honest, misled = run(data=data, **options), run(data=altered, **options)
+    assert_same_weights(misled, honest)
+    assert misled.summary.collaboration == honest.summary.collaboration
+    assert misled.test.loss != honest.test.loss

@@ -1,0 +1,80 @@
+"""A run killed with SIGKILL and resumed equals the unbroken one, bit for bit."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import unskew
+from tests import nets
+from tests.contract.test_contract import OPTIONS, SIZES, every_method
+from tests.helpers import ENGINES, assert_same_weights, clients
+from unskew.training.step import Step
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has torch")
+both_engines = pytest.mark.parametrize("engine", ["serial", "auto-threads"])
+
+
+@pytest.fixture(scope="module")
+def kill():
+    script = Path(__file__).with_name("crasher.py")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, script], **pipes) as crasher:
+
+        def run_until_killed(options, out, moment, call):
+            case = {"options": options | {"out": str(out)}, "moment": moment, "call": call}
+            print(json.dumps(case), file=crasher.stdin, flush=True)
+            assert int(crasher.stdout.readline()) == -signal.SIGKILL
+            assert json.loads((out / "summary.json").read_text())["status"] == "interrupted"
+
+        yield run_until_killed
+
+
+@pytest.fixture
+def options(tmp_path):
+    np.savez(tmp_path / "data.npz", **clients(SIZES))
+    own = {"data": str(tmp_path / "data.npz"), "model": f"{nets.__file__}:batch_norm_net"}
+    return OPTIONS | own | {"rounds": 5, "augment": True, "lr_decay": 0.9}
+
+
+def assert_unbroken(resumed, unbroken):
+    assert_same_weights(resumed, unbroken)
+    assert resumed.cost == unbroken.cost
+    timeless = [[line | {"seconds": 0} for line in r.metrics] for r in (resumed, unbroken)]
+    assert timeless[0] == timeless[1]
+
+
+@both_engines
+@every_method
+def test_killed_between_checkpoints(method, engine, options, kill, run, tmp_path):
+    options |= {"method": method, "checkpoint_every": 2, **ENGINES[engine]}
+    kill(options, tmp_path / "broken", "after a round", 3)
+    resumed = unskew.resume(tmp_path / "broken", quiet=True)
+    assert resumed.summary.resumed_from == 2
+    assert_unbroken(resumed, run(**options))
+
+
+@pytest.mark.parametrize("call", [1, 6, 7, 10, 13])
+def test_killed_while_writing_a_checkpoint(call, options, kill, run, tmp_path):
+    options |= {"method": "scaffold", "checkpoint_every": 1, **ENGINES["auto"]}
+    kill(options, tmp_path / "broken", "while writing", call)
+    resumed = unskew.resume(tmp_path / "broken", quiet=True)
+    assert resumed.summary.resumed_from == (call - 1) // 5  # four sites and the server a round
+    assert_unbroken(resumed, run(**options))
+
+
+@both_engines
+@pytest.mark.parametrize("method", ["scaffold", "pooled"])
+def test_a_long_round_resumes_midway(method, engine, options, kill, run, tmp_path, monkeypatch):
+    options |= {"method": method, "rounds": 1, "epochs": 4, **ENGINES[engine]}
+    kill(options, tmp_path / "broken", "in a fit", 12)
+    steps, gradient = [], Step.gradient
+    monkeypatch.setattr(Step, "gradient", lambda step: steps.append(1) or gradient(step))
+    resumed = unskew.resume(tmp_path / "broken", quiet=True)
+    redone = len(steps)
+    assert_unbroken(resumed, run(**options))
+    assert len(steps) - redone >= redone + 12

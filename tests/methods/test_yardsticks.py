@@ -1,0 +1,63 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests import nets
+from tests.helpers import assert_same_weights, clients
+from unskew import InputError
+
+DATA = clients([30, 12, 21])
+
+
+def seeded_net(*_):
+    torch.manual_seed(1)
+    return nets.vector_net((1, 8, 8), 4)
+
+
+def trained_by_torch(rows, optimiser, steps, net=None):
+    net = net or seeded_net()
+    optimiser = optimiser(net.parameters())
+    for _ in range(steps):
+        optimiser.zero_grad()
+        F.cross_entropy(
+            net(torch.tensor(DATA["x"][rows])), torch.tensor(DATA["y"][rows])
+        ).backward()
+        optimiser.step()
+    return dict(net.state_dict())
+
+
+FULL_BATCH = {"data": DATA, "model": seeded_net, "batch_size": 99, "lr": 0.05}
+
+
+def test_pooled_is_ordinary_training_with_one_optimiser(run):
+    result = run(**FULL_BATCH, method="pooled", rounds=3, epochs=2)
+    expected = trained_by_torch(slice(None), lambda p: torch.optim.SGD(p, 0.05, 0.9), 6)
+    torch.testing.assert_close(result.state_dict(), expected)
+
+
+def test_one_step_of_fedavg_by_samples_is_pooled_gradient_descent(run):
+    options = FULL_BATCH | {"rounds": 4, "momentum": 0}
+    assert_same_weights(run(**options), run(**options, method="pooled"), 1e-6)
+
+
+def test_local_trains_every_site_alone_and_sends_nothing(run):
+    result = run(**FULL_BATCH, method="local", rounds=3, momentum=0, per_round=1)
+    for site in range(3):
+        expected = trained_by_torch(DATA["client"] == site, lambda p: torch.optim.SGD(p, 0.05), 3)
+        torch.testing.assert_close(result.state_dict(str(site)), expected)
+    assert list(result.cost.model_dump().values()) == [0, 0, 0, 3 * 63]
+    with pytest.raises(InputError, match="no global model"):
+        result.state_dict()
+
+
+def test_finetune_tunes_fedavgs_model_at_each_site(run):
+    shared = run(**FULL_BATCH, rounds=2).state_dict()
+    result = run(**FULL_BATCH, rounds=2, method="finetune", param={"tune_epochs": 3})
+    torch.testing.assert_close(result.state_dict(), shared)
+    net = seeded_net()
+    net.load_state_dict(shared)
+    expected = trained_by_torch(
+        DATA["client"] == 1, lambda p: torch.optim.SGD(p, 0.05, 0.9), 3, net
+    )
+    torch.testing.assert_close(result.state_dict("1"), expected)
+    assert result.test.model == "personal"
