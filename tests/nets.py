@@ -1,5 +1,7 @@
 """Models written as users write them."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -21,19 +23,23 @@ def vector_net(input_shape, num_classes):
     return VectorNet(num_classes)
 
 
-def batch_norm_net(input_shape, num_classes):
+def batch_norm_net(input_shape, num_classes, norms=(nn.BatchNorm2d, nn.BatchNorm1d)):
     return nn.Sequential(
         nn.Conv2d(input_shape[0], 3, 3, bias=False),
-        nn.BatchNorm2d(3),
+        norms[0](3),
         nn.ReLU(),
         nn.MaxPool2d(2),
         nn.Flatten(),
         nn.Linear(27, 10, bias=False),
-        nn.BatchNorm1d(10),
+        norms[1](10),
         nn.Tanh(),
         nn.Dropout(0.2),
         nn.Linear(10, num_classes),
     )
+
+
+def layer_norm_net(input_shape, num_classes):
+    return batch_norm_net(input_shape, num_classes, (partial(nn.GroupNorm, 1), nn.LayerNorm))
 
 
 class AwkwardNet(nn.Module):

@@ -19,6 +19,12 @@ def tokens():
     return data | {key: (data[key] * 2 + 6).clip(0, 11).astype(int) for key in ("x", "x_test")}
 
 
+def normed_net(method):
+    """BatchNorm, except where a step has one row."""
+    lone_rows = METHODS[method].fixed.get("batch_size") == 1
+    return nets.layer_norm_net if lone_rows else nets.batch_norm_net
+
+
 def in_double(factory):
     return lambda shape, classes: factory(shape, classes).double()
 
@@ -26,7 +32,7 @@ def in_double(factory):
 @every_method
 def test_engines_agree(method, run):
     # In doubles, so that the tolerance can be far below any mistake.
-    options = {"method": method, "data": clients(SIZES), "model": in_double(nets.batch_norm_net)}
+    options = {"method": method, "data": clients(SIZES), "model": in_double(normed_net(method))}
     reference, *others = (run(**options, **OPTIONS, **engine) for engine in ENGINES.values())
     assert reference.status == "finished"
     for other in others:
@@ -40,7 +46,7 @@ def test_engines_agree(method, run):
 
 @every_method
 def test_the_same_seed_gives_the_same_bits(method, run):
-    options = {"method": method, "data": clients(SIZES), "model": nets.batch_norm_net, **OPTIONS}
+    options = {"method": method, "data": clients(SIZES), "model": normed_net(method), **OPTIONS}
     for engine in (ENGINES["serial"], ENGINES["auto-threads"]):
         first = run(**options, **engine, augment=True)
         torch.rand(3)  # the host program's own draws must not matter
@@ -68,9 +74,9 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
     nets.awkward_net((5,), 4).load_state_dict(weights)
 
 
-@every_method
+@pytest.mark.parametrize("method", [m for m in METHODS if normed_net(m) is nets.batch_norm_net])
 def test_buffers_stay_sound(method, run):
-    result = run(method=method, data=clients(SIZES), model=nets.batch_norm_net, **OPTIONS, lr=0.05)
+    result = run(method=method, data=clients(SIZES), model=normed_net(method), **OPTIONS, lr=0.05)
     for name, tensor in all_weights(result).items():
         if name.endswith("running_var"):
             assert (tensor > 0).all()

@@ -117,7 +117,7 @@ def test_buffers_are_averaged_and_never_corrected(method, weighting, mean, engin
         ({"method": "gcfed", "param": "gc_target_layer=head"}, "'head' is in no.*fc2.weight"),
         ({"method": "feddyn", "param": "alpha=0"}, "'alpha' cannot be '0'.*greater than 0"),
         ({"method": "fedprox", "param": "muu=1"}, "Did you mean 'mu'"),
-        ({"method": "scaffold", "weighting": "samples"}, "uniform weighting only"),
+        ({"method": "scaffold", "param": "weighting=samples"}, "weighting=uniform only"),
         ({"method": "feddecorr", "param": "features=fc9_input"}, "fc2_input"),
     ],
 )

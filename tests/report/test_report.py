@@ -5,8 +5,8 @@ import pytest
 
 import unskew
 from tests.helpers import clients
+from unskew.core.amounts import amount
 from unskew.report.spreadsheet import csv_text
-from unskew.report.tables import amount
 
 HOSTILE = ["<script>x</script>", "$\\frac$ & co", "東京"]
 

@@ -24,7 +24,7 @@ def _methods() -> list[Entry]:
             "about": _first_line(kind),
             "params": {key: field.default for key, field in kind.model_fields.items()},
             "help": {key: field.description for key, field in kind.model_fields.items()},
-            "defaults": {"weighting": kind.weightings[0], **kind.defaults},
+            "defaults": {**kind.defaults, **kind.fixed},
             "paper": kind.paper,
         }
         for name, kind in METHODS.items()

@@ -17,7 +17,7 @@ from unskew.study.config_file import read_config
 from unskew.study.folders import differences
 from unskew.study.inputs import Inputs
 from unskew.study.progress import Progress
-from unskew.study.resolving import resolve_comparison, resolve_run
+from unskew.study.resolving import departures, resolve_comparison, resolve_run
 from unskew.study.running import execute
 from unskew.study.staging import Stage
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
@@ -69,6 +69,8 @@ def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) 
     inputs = Inputs(config, objects)
     staged = Stage(inputs).prepare(resolve_run(config, inputs))
     progress = Progress(quiet)
+    for note in departures(config, [staged.config]):
+        progress.say(note)
     with _stoppable(out) as stop, progress.shown():
         return RunResult(out, execute(staged, out, progress, stop, publish))
 

@@ -38,11 +38,15 @@ def usable_cores() -> int:
     return cores
 
 
-@contextmanager
-def threads(count: int) -> Iterator[None]:
+def set_threads(count: int) -> None:
     """Set how many threads one operation of the calling thread may use."""
+    if torch.get_num_threads() != count:  # setting it empties oneDNN's cache of kernels
+        torch.set_num_threads(count)
+
+
+@contextmanager
+def threads_restored() -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
     try:
         yield
     finally:

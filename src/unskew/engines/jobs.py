@@ -1,5 +1,6 @@
 """A fit in progress. Its state is plain data, so it can change threads and be saved midway."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from unskew.core.weights import Weights
 from unskew.training.feed import Feeder
 from unskew.training.optimisers import Moments, fresh_moments
 from unskew.training.options import Training
-from unskew.training.requests import Fit
+from unskew.training.requests import Fit, JointGradient
 from unskew.training.runner import Runner
 from unskew.training.step import Rule, Step
 
@@ -25,7 +26,15 @@ class Order:
     site: int
     fit: Fit
     training: Training
-    batches: list[np.ndarray]
+    batches: Sequence[np.ndarray]
+    seed: int
+
+
+@dataclass
+class Share:
+    """A site's part in a joint gradient."""
+
+    request: JointGradient
     seed: int
 
 

@@ -37,17 +37,17 @@ class Journal:
         self._stop = stop
         self._saved = set(folder.glob("*.job")) if folder else set()
         self._saving_seconds = 0.0
-        self.begin_round(-1)
+        self.begin_stretch(-1, 0)
 
-    def begin_round(self, index: int) -> None:
-        self._round = index
+    def begin_stretch(self, round_index: int, part: int) -> None:
+        self._stretch = [round_index, part]
         self._jobs = 0
         self._began = time.monotonic()
 
     def enter(self, job: Job) -> Entry:
         """Number `job`, and bring it up to its snapshot if it has one."""
         self._jobs += 1
-        path = self._folder and self._folder / f"{self._round}_{self._jobs}.job"
+        path = self._folder and self._folder / "{}_{}_{}.job".format(*self._stretch, self._jobs)
         if path is not None and path in self._saved:
             job.restore(decode(path.read_bytes(), self._device))
         return Entry(job, path)
@@ -73,8 +73,9 @@ class Journal:
         if self._stop.overdue:
             raise Interrupted
 
-    def forget_finished_rounds(self) -> None:
-        """Drop the snapshots that a checkpoint of this round has made needless."""
-        for path in [p for p in self._saved if int(p.stem.partition("_")[0]) <= self._round]:
-            self._saved.remove(path)
-            path.unlink()
+    def forget_earlier(self) -> None:
+        """Drop the snapshots that a checkpoint at the start of this stretch has made needless."""
+        for path in list(self._saved):
+            if [int(number) for number in path.stem.split("_")[:2]] < self._stretch:
+                self._saved.remove(path)
+                path.unlink()

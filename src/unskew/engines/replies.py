@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from unskew.core import store
-from unskew.core.tree import Tree
+from unskew.core.tree import Tree, payload_bytes
 
 
 class Replies(Mapping[int, Tree]):
     def __init__(self, device: torch.device) -> None:
         self._held: dict[int, Tree] = {}
-        self._bytes = 0
+        self.bytes = 0
         self._overflow = store.Store(None, device, budget=0)
 
-    def add(self, site: int, reply: Tree, size: int) -> None:
-        self._bytes += size
-        if self._bytes > store.MEMORY_BUDGET:
+    def add(self, site: int, reply: Tree) -> None:
+        self.bytes += payload_bytes(reply)
+        if self.bytes > store.MEMORY_BUDGET:
             self._overflow[str(site)], reply = reply, self._overflow
         self._held[site] = reply
 

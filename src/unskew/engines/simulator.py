@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,20 @@ from unskew.core.errors import Diverged, InputError
 from unskew.core.stopping import StopRequest
 from unskew.core.store import Shelf, Store
 from unskew.core.streams import globals_restored, seed_for, seed_globals
-from unskew.core.tree import Tree, payload_bytes, tensors_of
-from unskew.core.weights import Weights
+from unskew.core.tree import Tree, payload_bytes, record, tensors_of
+from unskew.core.weights import Update, Weights
 from unskew.data.federated import Federated, Part, Split
-from unskew.engines.jobs import Order, Outcome, Tally, Trainee
-from unskew.engines.journal import Journal
+from unskew.engines.jobs import Order, Outcome, Share, Tally, Trainee
+from unskew.engines.journal import Entry, Journal
 from unskew.engines.replies import Replies
-from unskew.federation.engine import Cost, Each
+from unskew.federation.cost import Cost
+from unskew.federation.engine import Each
 from unskew.federation.setting import Setting
 from unskew.federation.site import POOL, Host, Site, Task
 from unskew.models.model import Model
 from unskew.training.batches import plan_batches
 from unskew.training.feed import Feeder
-from unskew.training.requests import Fit, Fitted
+from unskew.training.requests import Fit, Fitted, JointGradient
 from unskew.training.runner import Runner
 from unskew.training.scores import Evaluation, full_scores, quick_scores
 
@@ -51,6 +52,20 @@ class Simulation:
     workers: int = 1
     folder: Path | None = None  # for the store and the journal
     stop: StopRequest = field(default_factory=StopRequest)
+    announce: Callable[[str], None] = lambda text: None
+
+
+@record
+class EngineState:
+    """All that an engine remembers between two stretches of a run, besides its store."""
+
+    round: int
+    part: int
+    loss_sum: float
+    loss_rows: int
+    cost: dict[str, int]
+    plans: dict[str, str]
+    notes: list[str]
 
 
 class Simulator(ABC):
@@ -66,10 +81,12 @@ class Simulator(ABC):
         self.journal = Journal(simulation.folder, device, simulation.stop)
         self.cost = Cost()
         self.plans: dict[str, str] = {}  # how each rule is run, which a resumed run must repeat
+        self.notes: list[str] = []
         self.personal_models = Shelf(self.store, "site model")
         states = Shelf(self.store, "site state")
-        self.host = Host(data, setting, states, self.personal_models, setting.training)
-        self._fits: Counter[int] = Counter()
+        self.host = Host(data, self.feeder, setting, states, self.personal_models, setting.training)
+        self._part = 0
+        self._requests: Counter[int] = Counter()
         self._loss_sum, self._loss_rows = 0.0, 0
 
     @abstractmethod
@@ -88,6 +105,10 @@ class Simulator(ABC):
     def train(self, orders: list[Order]) -> dict[int, Outcome]: ...
 
     @abstractmethod
+    def joint_gradients(self, shares: list[Share]) -> list[tuple[Update, float]]:
+        """Each site's part of the gradient and of the loss. It counts any exchanges it needs."""
+
+    @abstractmethod
     def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
         """The logits of each piece's weights on its rows."""
 
@@ -96,54 +117,82 @@ class Simulator(ABC):
         return self.host.round
 
     @property
+    def budget_spent(self) -> float:
+        return self.setting.budget.share(self.cost)
+
+    @property
     def train_loss(self) -> float | None:
         """The mean cross-entropy of all the rows trained on in this round."""
         return self._loss_sum / self._loss_rows if self._loss_rows else None
 
-    def begin_round(self, index: int) -> None:
-        self.host.round, self.host.training = index, self.setting.training_in(index)
-        self._fits.clear()
+    def begin_round(self, index: int, part: int = 0) -> None:
+        self.host.begin_round(index)
         self._loss_sum, self._loss_rows = 0.0, 0
-        self.journal.begin_round(index)
+        self._part = part - 1
+        self.begin_part()
+
+    def begin_part(self) -> None:
+        """Start a stretch of the round that a resumed run could start from too."""
+        self._part += 1
+        self._requests.clear()
+        self.journal.begin_stretch(self.round, self._part)
         # So that a user's method repeats even if it draws from a global generator.
-        seed_globals(seed_for(self.setting.seed, "round", index), self.device)
+        seed_globals(seed_for(self.setting.seed, "round", self.round, self._part), self.device)
+
+    def snapshot(self) -> EngineState:
+        losses = self._loss_sum, self._loss_rows
+        return EngineState(
+            self.round, self._part, *losses, asdict(self.cost), self.plans, self.notes
+        )
+
+    def restore(self, saved: EngineState) -> None:
+        self.begin_round(saved.round, saved.part)
+        self._loss_sum, self._loss_rows = saved.loss_sum, saved.loss_rows
+        self.cost, self.plans, self.notes = Cost(**saved.cost), saved.plans, saved.notes
 
     def shelf(self, name: str) -> Shelf:
         return Shelf(self.store, f"server {name}")
 
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self.simulation.announce(text)
+
     def plain_runner(self) -> Runner:
         return Runner(self.simulation.model.net, self.device, self.simulation.precision)
+
+    def run_plainly(self, entry: Entry) -> None:
+        with globals_restored(self.device):
+            while entry.job.remaining:
+                self.journal.run_slice(entry, self.plain_runner())
 
     def ask(
         self, task: Task, sites: Sequence[int], arguments: Sequence[Tree]
     ) -> Mapping[int, Tree]:
-        replies, sent = Replies(self.device), Cost()
-        shared = [argument for argument in arguments if not isinstance(argument, Each)]
-        versions = [tensor._version for tensor in tensors_of(shared)]
-        shared_bytes = payload_bytes(shared)
-        for first in range(0, len(sites), self.sites_at_once):
+        replies, down = Replies(self.device), 0
+        own = {place: a.value_for for place, a in enumerate(arguments) if isinstance(a, Each)}
+        shared = [argument for place, argument in enumerate(arguments) if place not in own]
+        watched = {tensor: tensor._version for tensor in tensors_of(shared)}
+        at_once = max(len(sites), 1) if getattr(task, "is_joint", False) else self.sites_at_once
+        for first in range(0, len(sites), at_once):
             self.journal.check_stop()
-            wave = [Site(index, self.host) for index in sites[first : first + self.sites_at_once]]
+            wave = [Site(index, self.host) for index in sites[first : first + at_once]]
             work = {}
             for site in wave:
                 message = list(arguments)
-                for place, argument in enumerate(arguments):
-                    if isinstance(argument, Each):
-                        message[place] = argument.value_for(site.index)
-                        sent.bytes_down += payload_bytes(message[place])
-                sent.bytes_down += shared_bytes
+                for place, value_for in own.items():
+                    message[place] = value_for(site.index)
+                    down += payload_bytes(message[place])
                 work[site.index] = task(site, *self.deliver(message))
-            self._complete(work)
+            self._complete(task, work)
             for site in wave:
                 site.close()
-                size = payload_bytes(work[site.index])
-                sent.bytes_up += size
-                replies.add(site.index, self.deliver(work[site.index]), size)
-        if versions != [tensor._version for tensor in tensors_of(shared)]:
+                replies.add(site.index, self.deliver(work[site.index]))
+        if any(tensor._version != version for tensor, version in watched.items()):
             raise InputError(f"{task.__qualname__} changed an argument in place. Clone it first.")
-        if list(sites) != [POOL] and sent != Cost():
-            self.cost.bytes_down += sent.bytes_down
-            self.cost.bytes_up += sent.bytes_up
+        down += payload_bytes(shared) * len(sites)
+        if (down or replies.bytes) and sites[0] != POOL:
+            self.cost.bytes_down += down
+            self.cost.bytes_up += replies.bytes
             self.cost.round_trips += 1
         return replies
 
@@ -173,48 +222,56 @@ class Simulator(ABC):
         with globals_restored(self.device):
             return self.predict(split, batches)
 
-    def _complete(self, work: dict[int, Any]) -> None:
+    def _complete(self, task: Task, work: dict[int, Any]) -> None:
         """Serve the requests of the tasks in `work`, until each is replaced by its reply."""
-        answers: dict[int, Fitted | None] = {
-            site: None for site, task in work.items() if isinstance(task, Generator)
-        }
-        while orders := list(self._next_orders(work, answers)):
-            with globals_restored(self.device):
-                outcomes = self.train(orders)
-            answers = {order.site: self._accept(order, *outcomes[order.site]) for order in orders}
+        answers: dict[int, Any] = {s: None for s, w in work.items() if isinstance(w, Generator)}
+        kind = JointGradient if getattr(task, "is_joint", False) else Fit
+        while requests := dict(_next_requests(work, answers)):
+            if strays := [r for r in requests.values() if not isinstance(r, kind)]:
+                raise InputError(
+                    f"{task.__qualname__} yielded a {type(strays[0]).__name__}. A task yields a Fit, "
+                    "a joint task a JointGradient, and either returns its reply."
+                )
+            answers = self._fit(requests) if kind is Fit else self._join(requests)
 
-    def _next_orders(self, work: dict[int, Any], answers: Mapping[int, Any]) -> Iterator[Order]:
-        for site, answer in answers.items():
-            try:
-                request = work[site].send(answer)
-            except StopIteration as done:
-                work[site] = done.value
-            else:
-                yield self._order(site, request)
+    def _seed(self, site: int) -> int:
+        self._requests[site] += 1
+        return seed_for(
+            self.setting.seed, "fit", self.round, self._part, site, self._requests[site]
+        )
+
+    def _fit(self, fits: dict[int, Fit]) -> dict[int, Fitted]:
+        outcomes = self.train([self._order(site, fit) for site, fit in fits.items()])
+        return {site: self._accept(site, *outcomes[site]) for site in fits}
 
     def _order(self, site: int, fit: Fit) -> Order:
-        if not isinstance(fit, Fit):
-            raise InputError(f"A task yielded a {type(fit).__name__}. Yield a Fit, or return it.")
-        self._fits[site] += 1
-        seed = seed_for(self.setting.seed, "fit", self.round, site, self._fits[site])
-        training = fit.training or self.host.training
-        rows = Site(site, self.host).rows if fit.rows is None else fit.rows
-        rng = np.random.Generator(np.random.PCG64(seed))
-        batches = plan_batches(rows, training, rng, self.setting.architecture.has_batch_norm)
+        seed, training, batches = self._seed(site), fit.training or self.host.training, fit.batches
+        if batches is None:
+            rng = np.random.Generator(np.random.PCG64(seed))
+            has_batch_norm = bool(self.setting.architecture.batch_norms)
+            batches = plan_batches(Site(site, self.host).rows, training, rng, has_batch_norm)
         return Order(site, fit, training, batches, seed)
 
-    def _accept(self, order: Order, trainee: Trainee, tally: Tally) -> Fitted:
+    def _accept(self, site: int, trainee: Trainee, tally: Tally) -> Fitted:
         self.cost.gradient_samples += tally.gradient_samples
-        self.note_loss(float(trainee.loss_sum), tally.rows, order.site)
+        self._note_loss(float(trainee.loss_sum), tally.rows, site)
         if not trainee.weights.is_finite():
-            raise Diverged("the weights are no longer finite", Site(order.site, self.host).name)
+            raise Diverged("the weights are no longer finite", Site(site, self.host).name)
         return Fitted(trainee.weights, tally.steps, trainee.carry, trainee.moments)
 
-    def note_loss(self, total: float, rows: int, site: int) -> None:
+    def _join(self, requests: dict[int, JointGradient]) -> dict[int, Update]:
+        parts = self.joint_gradients([Share(r, self._seed(site)) for site, r in requests.items()])
+        rows = sum(len(request.rows) for request in requests.values())
+        self.cost.gradient_samples += rows
+        self._note_loss(sum(loss for _, loss in parts), rows, None)
+        return {site: part for site, (part, _) in zip(requests, parts, strict=True)}
+
+    def _note_loss(self, total: float, rows: int, site: int | None) -> None:
         if not total <= rows * self._loss_limit:
             loss = total / rows
             state = f"rose to {loss:.3g}" if math.isfinite(loss) else "is no longer finite"
-            raise Diverged(f"the training loss {state}", Site(site, self.host).name)
+            name = None if site is None else Site(site, self.host).name
+            raise Diverged(f"the training loss {state}", name)
         self._loss_sum += total
         self._loss_rows += rows
 
@@ -223,6 +280,17 @@ class Simulator(ABC):
         """A blown-up net can end with dead units and finite weights, so its loss is watched too."""
         train = self.data.train
         rows = train.rows[:: max(len(train.rows) // SAMPLE_ROWS, 1)]
-        logits = torch.cat(self._logits(train, [(self.setting.initial, rows)])).cpu()
-        loss = quick_scores(logits, train.labels[rows]).loss
+        with globals_restored(self.device):
+            logits = self.plain_runner().predict(
+                self.setting.initial, self.feeder.plain(train, rows)
+            )
+        loss = quick_scores(logits.cpu(), train.labels[rows]).loss
         return EXPLODED * max(loss or 0, math.log(len(self.data.classes)), 1)
+
+
+def _next_requests(work: dict[int, Any], answers: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
+    for site, answer in answers.items():
+        try:
+            yield site, work[site].send(answer)
+        except StopIteration as done:
+            work[site] = done.value

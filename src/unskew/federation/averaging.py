@@ -15,18 +15,18 @@ def average(
     shares: Mapping[int, float] | None = None,
     part: Callable[[Any], Tree] = lambda reply: reply,
 ) -> Any:
-    """The weighted mean of each reply's tensors; by default the plain mean.
+    """The mean of the replies' tensors, weighted over the sites in `shares` or else plain.
 
     Whole-number tensors, such as BatchNorm's counter, keep their type and take the largest value.
     """
     shares = shares or dict.fromkeys(replies, 1 / len(replies))
     total, seen = None, 0.0
-    for site, reply in replies.items():
-        seen += shares[site]
+    for site, share in shares.items():
+        seen += share
         if total is None:
-            total = map_tensors(Tensor.clone, part(reply))
-        elif shares[site]:
-            map_tensors(partial(_blend, shares[site] / seen), total, part(reply))
+            total = map_tensors(Tensor.clone, part(replies[site]))
+        elif share:
+            map_tensors(partial(_blend, share / seen), total, part(replies[site]))
     return total
 
 

@@ -16,21 +16,16 @@ class Each:
     value_for: Callable[[int], Tree]
 
 
-@dataclass
-class Cost:
-    """Bytes are those of the values sent. A round trip is one ask, however many sites it reaches."""
-
-    bytes_up: int = 0
-    bytes_down: int = 0
-    round_trips: int = 0
-    gradient_samples: int = 0
-
-
 class Engine(Protocol):
     setting: Setting
 
     @property
     def round(self) -> int: ...
+
+    @property
+    def budget_spent(self) -> float: ...
+
+    def note(self, text: str) -> None: ...
 
     def ask(
         self, task: Task, sites: Sequence[int], arguments: Sequence[Tree]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -9,6 +10,14 @@ from pydantic import BaseModel, ConfigDict
 from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
+
+
+@dataclass(frozen=True)
+class Partway:
+    """A point at which the run may be saved or stopped. Given `state`, the call continues from it."""
+
+    state: Any
+    done: float  # the share of the round, for the progress bar
 
 
 class Method(BaseModel):
@@ -23,7 +32,7 @@ class Method(BaseModel):
 
     paper: ClassVar[str] = ""
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
-    weightings: ClassVar[tuple[str, ...]] = ("samples", "uniform")
+    fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
     federated: ClassVar[bool] = True  # False for the yardsticks that exchange nothing
     needs_validation: ClassVar[bool] = False
@@ -35,9 +44,16 @@ class Method(BaseModel):
         """The state before the first round."""
         return fed.initial
 
+    def prepare(self, state: Any, fed: Federation, /) -> Any:
+        """Any long set-up between `start` and the first round. It may yield, as `round` may."""
+        return state
+
     @abstractmethod
     def round(self, state: Any, fed: Federation, /) -> Any:
-        """The state after one more round. It may ask the sites any number of times."""
+        """The state after one more round. It may ask the sites any number of times.
+
+        A long round may be a generator that yields `Partway` points and returns the state.
+        """
 
     def finish(self, state: Any, fed: Federation, /) -> Any:
         """Any work that follows the last round."""

@@ -1,6 +1,7 @@
 """What a method's server half sees. No data can be reached from here but through `ask`."""
 
 from collections.abc import Iterable, Mapping, MutableMapping
+from functools import cached_property
 
 import numpy as np
 
@@ -26,13 +27,22 @@ class Federation:
 
     @property
     def round(self) -> int:
-        """The round under way, from 0. It is -1 during `start`."""
+        """The round under way, from 0. It is -1 during `start` and `prepare`."""
         return self._engine.round
 
     @property
     def training(self) -> Training:
         """The training options, with this round's learning rate."""
         return self._setting.training_in(self.round)
+
+    @property
+    def budget_spent(self) -> float:
+        """The share of the run's budget that is used up; 0 if it has none."""
+        return self._engine.budget_spent
+
+    def note(self, text: str) -> None:
+        """Tell the user something now, and keep it in the summary."""
+        self._engine.note(text)
 
     def cohort(self) -> list[int]:
         """This round's sites. They follow from the seed and the round, whatever the method."""
@@ -59,6 +69,14 @@ class Federation:
         weights = {site: self.sizes[site] if self.weighting == "samples" else 1 for site in sites}
         total = sum(weights.values())
         return {site: weight / total for site, weight in weights.items()}
+
+    def share_of_all(self, site: int) -> float:
+        """A site's weight in the objective of the whole federation."""
+        return self._all_shares[site]
+
+    @cached_property
+    def _all_shares(self) -> dict[int, float]:
+        return self.shares(self.sites)
 
     def shelf(self, name: str) -> MutableMapping[int, Tree]:
         """One value a site, kept at the server. It spills to disk and joins the checkpoints."""

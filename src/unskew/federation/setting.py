@@ -1,11 +1,14 @@
 """The facts of a run that the server and the sites share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from unskew.core.weights import Weights
+from unskew.federation.cost import Budget
 from unskew.models.net import Architecture
 from unskew.training.options import Training
+
+UNLIMITED = 10**9  # rounds, when only a budget ends the run
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Setting:
     weighting: str = "samples"
     seed: int = 0
     schedule: Sequence[Sequence[int]] | None = None
+
+    budget: Budget = field(default_factory=Budget)
 
     def training_in(self, round_index: int) -> Training:
         return replace(self.training, lr=self.training.lr * self.lr_decay ** max(round_index, 0))

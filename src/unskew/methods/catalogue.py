@@ -9,6 +9,10 @@ from pydantic import ValidationError
 from unskew.core import plugins
 from unskew.core.errors import InputError, invalid, unknown
 from unskew.federation.method import Method
+from unskew.methods.anchored.bvr_lsgd import BvrLSgd
+from unskew.methods.anchored.fedamd import FedAMD
+from unskew.methods.anchored.fedpage import FedPAGE
+from unskew.methods.anchored.minibatch_sgd import MinibatchSGD
 from unskew.methods.fedacg import FedACG
 from unskew.methods.fedavg import FedAvg
 from unskew.methods.feddecorr import FedDecorr
@@ -20,6 +24,8 @@ from unskew.methods.fedsol import FedSOL
 from unskew.methods.fedvarp import FedVARP
 from unskew.methods.gcfed import GCFed, GlobalGC, LocalGC
 from unskew.methods.scaffold import Scaffold
+from unskew.methods.stratify.batch import Stratify
+from unskew.methods.stratify.single import StratifySingle
 from unskew.methods.yardsticks import FineTune, Local, Pooled
 
 METHODS: dict[str, type[Method]] = {
@@ -39,6 +45,12 @@ METHODS: dict[str, type[Method]] = {
     "localgc": LocalGC,
     "globalgc": GlobalGC,
     "gcfed": GCFed,
+    "stratify": Stratify,
+    "stratify-single": StratifySingle,
+    "fedamd": FedAMD,
+    "fedpage": FedPAGE,
+    "bvr-lsgd": BvrLSgd,
+    "minibatch-sgd": MinibatchSGD,
 }
 
 

@@ -21,7 +21,7 @@ class FedDyn(Method):
     """A regulariser that each site keeps adjusting: the loss gains (alpha/2)·‖w − w⁰‖² − ⟨qᵢ, w⟩."""
 
     paper = "Acar et al., 2021, arXiv:2111.04263"
-    weightings = ("uniform",)
+    fixed = {"weighting": "uniform"}
 
     alpha: PositiveFloat = 0.1
     """Strength of the regulariser."""

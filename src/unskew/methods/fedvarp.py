@@ -16,7 +16,7 @@ class FedVARP(FedAvg):
     """The server remembers every site's latest update, to stand in for those that are absent."""
 
     paper = "Jhunjhunwala et al., 2022, arXiv:2207.14130"
-    weightings = ("uniform",)
+    fixed = {"weighting": "uniform"}
 
     def start(self, fed: Federation) -> FedVarpState:
         return FedVarpState(fed.initial, fed.initial.params.zeros())

@@ -19,7 +19,7 @@ class Scaffold(Method):
     """Control variates cancel each site's drift: a step descends g − cᵢ + c."""
 
     paper = "Karimireddy et al., 2020, arXiv:1910.06378"
-    weightings = ("uniform",)
+    fixed = {"weighting": "uniform"}
 
     def start(self, fed: Federation) -> ScaffoldState:
         return ScaffoldState(fed.initial, fed.initial.params.zeros())

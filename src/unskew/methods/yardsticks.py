@@ -36,11 +36,13 @@ class Pooled(Method):
     federated = False
 
     def round(self, model: Weights, fed: Federation) -> Weights:
-        return fed.ask_pool(self.train, model)
+        return fed.ask_pool(self.train, model, fed.per_round)
 
     @task
-    def train(self, pool: Site, model: Weights) -> Work[Weights]:
-        end = yield Fit(model, moments=pool.state.get("moments"))
+    def train(self, pool: Site, model: Weights, cohort_size: int) -> Work[Weights]:
+        steps = pool.training.steps and pool.training.steps * cohort_size  # the cohort's work
+        training = replace(pool.training, steps=steps)
+        end = yield Fit(model, training=training, moments=pool.state.get("moments"))
         pool.state["moments"] = end.moments
         return end.weights
 

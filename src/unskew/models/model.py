@@ -11,7 +11,8 @@ from unskew.core.errors import InputError, listed
 from unskew.core.plugins import explain
 from unskew.core.streams import globals_restored, seed_for, seed_globals
 from unskew.models.catalogue import Factory
-from unskew.models.net import Architecture, Net, batch_norms
+from unskew.models.inspection import inspect_module
+from unskew.models.net import Net
 
 CPU = torch.device("cpu")
 
@@ -45,7 +46,7 @@ class Model:
                 module = self._make()
             embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules())
             self.input_dtype = torch.int64 if whole_numbers and embeds else _dtype(module)
-            self.architecture = _try_out(module.cpu(), sample(self.input_dtype), classes)
+            self.architecture = inspect_module(module.cpu(), sample(self.input_dtype), classes)
         if init is not None:
             _load(module, init)
         self.net = Net(module.to(device), self.architecture)
@@ -93,52 +94,6 @@ def _dtype(module: nn.Module) -> torch.dtype:
             "--precision bf16 gives mixed precision."
         )
     return dtypes.pop()
-
-
-def _try_out(module: nn.Module, x: Tensor, classes: int) -> Architecture:
-    calls: list[tuple[nn.Module, int]] = []
-
-    def note(layer: nn.Module, _: object, output: object) -> None:
-        calls.append((layer, output.numel() // len(x) if isinstance(output, Tensor) else 0))
-
-    hooks = [layer.register_forward_hook(note) for layer in module.modules()]
-    try:
-        with torch.no_grad():
-            logits = module.eval()(x)
-    except Exception as error:
-        raise InputError(
-            f"The model failed on a {x.dtype} batch of shape {tuple(x.shape)}: {explain(error)}. "
-            "Size it from input_shape."
-        ) from error
-    for hook in hooks:
-        hook.remove()
-    if not isinstance(logits, Tensor) or logits.shape != (len(x), classes):
-        got = (
-            f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
-        )
-        raise InputError(
-            f"The model returned {got} for {len(x)} rows. Return one logit for each of the "
-            f"{classes} classes: shape {(len(x), classes)}."
-        )
-    return _describe(module, calls, classes)
-
-
-def _describe(module: nn.Module, calls: list[tuple[nn.Module, int]], classes: int) -> Architecture:
-    names = {layer: name for name, layer in module.named_modules()}
-    linear = [layer for layer, _ in calls if isinstance(layer, nn.Linear)]
-    last = {id(p) for p in linear[-1].parameters() if p.requires_grad} if linear else set()
-    convolutions = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-    widths = [layer.out_channels for layer, _ in calls if isinstance(layer, convolutions)]
-    weighted = (nn.Linear, *convolutions)
-    return Architecture(
-        classes=classes,
-        linear_layers=tuple(names[layer] for layer in linear),
-        classifier=tuple(name for name, p in module.named_parameters() if id(p) in last),
-        has_batch_norm=bool(batch_norms(module)),
-        widest_convolution=max(widths, default=0),
-        products_per_row=sum(n * m.weight[0].numel() for m, n in calls if isinstance(m, weighted)),
-        activations_per_row=sum(n for layer, n in calls if not list(layer.children())),
-    )
 
 
 def _load(module: nn.Module, init: Mapping[str, Tensor]) -> None:

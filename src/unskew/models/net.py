@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from unskew.core.params import Params
 from unskew.core.weights import Buffers, Weights
 
+Phase = Literal["train", "lone row", "eval"]
 Slot = tuple[dict[str, Any], str]
 
 
@@ -21,7 +22,7 @@ class Architecture:
     classes: int
     linear_layers: tuple[str, ...]  # in the order in which they run
     classifier: tuple[str, ...]  # the trainable tensors of the last linear layer
-    has_batch_norm: bool
+    batch_norms: tuple[tuple[int, bool], ...]  # each call's channels; whether gradients cross it
     widest_convolution: int  # in channels; 0 without any
     products_per_row: int
     activations_per_row: int
@@ -41,7 +42,7 @@ class Net:
         self._parameter_slots = _slots(module, "_parameters", trainable)
         self._buffer_slots = dict(zip(buffers, _slots(module, "_buffers", buffers), strict=True))
         self._parameter_names = list(trainable)
-        self._mode: tuple[bool, bool] | None = None
+        self._phase: Phase | None = None
 
     def own_weights(self) -> Weights:
         parameters, buffers = self._own
@@ -53,12 +54,12 @@ class Net:
         parameters: Sequence[Tensor],
         buffers: Buffers,
         x: Tensor,
-        training: bool,
+        phase: Phase,
         context: AbstractContextManager[Any],
     ) -> tuple[Tensor, Buffers]:
         """The logits, and the buffers afterwards. The caller's buffers are left alone."""
-        self._set_mode(training, lone_row=training and len(x) == 1)
-        if training:
+        self._set_phase(phase)
+        if phase != "eval":
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         self._bind(parameters, buffers)
         try:
@@ -97,17 +98,15 @@ class Net:
             for table, key in slots:
                 table[key] = buffers[name]
 
-    def _set_mode(self, training: bool, lone_row: bool) -> None:
-        if self._mode != (training, lone_row):
-            self._mode = (training, lone_row)
-            self.module.train(training)
-            if lone_row:  # one row has no batch statistics, so it uses the running ones
-                for layer in batch_norms(self.module):
+    def _set_phase(self, phase: Phase) -> None:
+        if self._phase == phase:
+            return
+        self._phase = phase
+        self.module.train(phase != "eval")
+        if phase == "lone row":  # it has no batch statistics, so it uses the running ones
+            for layer in self.module.modules():
+                if isinstance(layer, _BatchNorm):
                     layer.eval()
-
-
-def batch_norms(module: nn.Module) -> list[_BatchNorm]:
-    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
 
 
 def _slots(module: nn.Module, table: str, tensors: Mapping[str, Tensor]) -> list[list[Slot]]:

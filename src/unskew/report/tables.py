@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
+from unskew.core.amounts import amount
 from unskew.study.summary import RunSummary
 
 MISSING = "–"
@@ -32,15 +33,6 @@ class Table:
 
 def percent(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1%}"
-
-
-def amount(value: float, unit: str = "") -> str:
-    """Three digits and a decimal prefix, such as 1.25 MB."""
-    for prefix in ("", "k", "M", "G", "T"):
-        if value < 999.5 or prefix == "T":
-            break
-        value /= 1000
-    return f"{value:.3g} {prefix}{unit}".rstrip()
 
 
 def by_partition(runs: Sequence[RunSummary]) -> dict[str, list[RunSummary]]:

@@ -1,11 +1,9 @@
 """When to checkpoint, and what a checkpoint holds besides the sites' state."""
 
 import time
-from dataclasses import asdict
 
+from unskew.core.store import Store
 from unskew.core.tree import Tree, record
-from unskew.engines.simulator import Simulator
-from unskew.federation.engine import Cost
 from unskew.study.config_file import check_format
 
 FORMAT = 1
@@ -16,43 +14,43 @@ USUAL_WORK_PER_SAVE, LEAST_WORK_PER_SAVE = 100, 25
 
 @record
 class Checkpoint:
-    """The server's side after `rounds` rounds. It is committed together with the sites' state."""
+    """The server's side after `rounds` whole rounds. It is committed with the sites' state."""
 
     rounds: int
     state: Tree
+    engine: Tree
     seconds: float
     metrics_bytes: int
-    cost: dict[str, int]
-    plans: dict[str, str]
+    dearest_stretch: float
     format: int = FORMAT
 
 
 class Checkpoints:
-    def __init__(self, engine: Simulator, every: int | None) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, every: int | None) -> None:
+        self._store = store
         self._every = every
         self._saved_at = time.monotonic()
         self._wait = SHORTEST_SECONDS
 
     def restore(self) -> Checkpoint | None:
-        found: Checkpoint | None = self._engine.store.get(KEY)
+        found: Checkpoint | None = self._store.get(KEY)
         if found is not None:
             check_format(found.format, FORMAT, "The checkpoint")
-            self._engine.cost = Cost(**found.cost)
-            self._engine.plans.update(found.plans)
         return found
 
-    def is_due(self, rounds: int) -> bool:
-        if self._every is not None:
-            return rounds % self._every == 0
-        return time.monotonic() - self._saved_at >= self._wait
+    def is_due(self, rounds_ended: int | None = None) -> bool:
+        """At the end of a round or, without `rounds_ended`, partway through one."""
+        waited = time.monotonic() - self._saved_at
+        if self._every is None:
+            return waited >= self._wait
+        if rounds_ended is None:
+            return waited >= max(self._wait, LONGEST_SECONDS)
+        return rounds_ended % self._every == 0
 
-    def save(self, rounds: int, state: Tree, seconds: float, metrics_bytes: int) -> None:
-        engine, began = self._engine, time.monotonic()
-        cost = asdict(engine.cost)
-        engine.store[KEY] = Checkpoint(rounds, state, seconds, metrics_bytes, cost, engine.plans)
-        engine.store.commit()
-        engine.journal.forget_finished_rounds()
+    def save(self, checkpoint: Checkpoint) -> None:
+        began = time.monotonic()
+        self._store[KEY] = checkpoint
+        self._store.commit()
         self._saved_at = time.monotonic()
         self._wait = wait_after(self._saved_at - began)
 

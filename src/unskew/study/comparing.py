@@ -11,6 +11,7 @@ from unskew.study.config import CompareConfig, RunConfig
 from unskew.study.config_file import write_config
 from unskew.study.inputs import Inputs, label_of
 from unskew.study.progress import Progress
+from unskew.study.resolving import departures
 from unskew.study.running import Publish, earlier_run, execute, title_of
 from unskew.study.staging import Stage
 from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary
@@ -28,12 +29,7 @@ def plan(config: CompareConfig, runs: Sequence[RunConfig]) -> ComparisonSummary:
         )
         for name, run in zip(folders.file_names(names), runs, strict=True)
     ]
-    uniform = dict.fromkeys(label_of(r.method) for r in runs if r.weighting != config.weighting)
-    note = (
-        f"These methods do not use {config.weighting} weighting like the rest: {listed(uniform, 9)}. "
-        "--weighting uniform puts all on one footing."
-    )
-    return ComparisonSummary(runs=planned, config=config.given(), notes=[note] if uniform else [])
+    return ComparisonSummary(runs=planned, config=config.given(), notes=departures(config, runs))
 
 
 def execute_all(
@@ -59,7 +55,7 @@ def execute_all(
         write_json(folder / "summary.json", summary.model_dump())
         write_config(folder / "config.toml", summary.config)
         try:
-            with progress.shown(sum(run.config["rounds"] for run in left)):
+            with progress.shown(len(left)):
                 for run in summary.runs:
                     if stop.made:
                         raise Interrupted

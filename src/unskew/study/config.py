@@ -20,6 +20,7 @@ from pydantic import (
     field_validator,
 )
 
+from unskew.core.amounts import parse_amount
 from unskew.core.errors import InputError, invalid
 
 DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE = (
@@ -40,6 +41,7 @@ PER_METHOD = (
     "lr",
     "lr_decay",
     "momentum",
+    "eps",
     "weight_decay",
     "weighting",
 )
@@ -76,6 +78,7 @@ def _flat_params(value: Any) -> Any:
 Repeated = Annotated[list[str], BeforeValidator(_as_list)]
 Names = Annotated[list[str], BeforeValidator(_split_commas)]
 Seeds = Annotated[list[NonNegativeInt], BeforeValidator(_split_commas)]
+Amount = Annotated[PositiveInt, BeforeValidator(parse_amount)]
 Parameters = Annotated[dict[str, Any], BeforeValidator(_flat_params)]
 
 
@@ -140,7 +143,15 @@ class Options(BaseModel):
         "training options, as in scaffold.lr=0.05.",
     )
 
-    rounds: PositiveInt = option(50, TRAINING, "N", "Rounds to train.")
+    rounds: PositiveInt | None = option(
+        None, TRAINING, "N", "Rounds to train. Default: the method's own, usually 50."
+    )
+    budget_bytes: Amount | None = option(
+        None, TRAINING, "SIZE", "Train until this much is sent, both ways together, as in 500MB."
+    )
+    budget_gradients: Amount | None = option(
+        None, TRAINING, "N", "Train until this many per-sample gradients are spent, as in 2M."
+    )
     epochs: PositiveInt = option(1, TRAINING, "N", "Passes over a client's rows in a round.")
     steps: PositiveInt | None = option(None, TRAINING, "N", "Local steps, in place of epochs.")
     batch_size: PositiveInt = option(32, TRAINING, "N", "Rows in a step.")
@@ -152,6 +163,7 @@ class Options(BaseModel):
     )
     lr_decay: PositiveFloat = option(1.0, TRAINING, "FACTOR", "Multiplies the rate each round.")
     momentum: float = option(0.9, TRAINING, "FACTOR", "SGD's momentum.", ge=0, lt=1)
+    eps: PositiveFloat = option(1e-8, TRAINING, "NUMBER", "Adam's epsilon.")
     weight_decay: NonNegativeFloat = option(0.0, TRAINING, "FACTOR", "The L2 penalty.")
     weighting: Literal["samples", "uniform"] = option(
         "samples", TRAINING, "samples|uniform", "How clients count in an average."

@@ -1,16 +1,15 @@
 """Progress on standard error: bars at a terminal, and an occasional line in a log."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Task, TaskID, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
-LOG_SECONDS = 10.0
+DRAW_SECONDS, LOG_SECONDS = 0.1, 10.0
 
 
 class Progress:
@@ -20,7 +19,6 @@ class Progress:
         self._bars = Bars(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
-            MofNCompleteColumn(),
             TimeRemainingColumn(),
             TextColumn("left  {task.fields[figures]}", markup=False),
             console=self._console,
@@ -30,36 +28,44 @@ class Progress:
             redirect_stdout=False,
         )
         self._all: TaskID | None = None
+        self._runs, self._runs_ended = 1, 0
+        self._accuracy = ""
         self._said: set[str] = set()
-        self._logged_at = time.monotonic()
+        self._drawn_at = self._logged_at = time.monotonic()
 
     @contextmanager
-    def shown(self, rounds_of_all_runs: int | None = None) -> Iterator[None]:
-        if rounds_of_all_runs:
-            self._all = self._bars.add_task("all runs", total=rounds_of_all_runs, figures="")
+    def shown(self, runs: int = 1) -> Iterator[None]:
+        self._runs = runs
+        if runs > 1:
+            self._all = self._bars.add_task("all runs", total=runs, figures="")
         with self._bars if self._live else nullcontext():
             yield
 
     @contextmanager
-    def run(self, title: str, done: int, rounds: int) -> Iterator[None]:
-        self._current = self._bars.add_task(title, total=rounds, completed=done, figures="")
-        if self._all is not None:
-            self._all_after_run = self._bars.tasks[0].completed + rounds
-            self._bars.advance(self._all, done)
+    def run(self, title: str, done: float) -> Iterator[None]:
+        self._current = self._bars.add_task(title, total=1, figures="")
+        self._bars.reset(self._current, completed=done)  # type: ignore[arg-type]
+        self._accuracy = ""
         try:
             yield
         finally:
             self._bars.remove_task(self._current)
-            if self._all is not None:
-                self._bars.update(self._all, completed=self._all_after_run)
+            self._runs_ended += 1
 
-    def round_ended(self, line: Mapping[str, Any]) -> None:
-        if line.get("test_accuracy") is not None:
-            self._bars.update(self._current, figures=f"accuracy {line['test_accuracy']:.1%}")
-        for task in self._bars.task_ids:
-            self._bars.advance(task)
-        if not self._live and time.monotonic() - self._logged_at >= LOG_SECONDS:
-            self._logged_at = time.monotonic()
+    def update(self, stage: str, done: float, accuracy: float | None = None) -> None:
+        """`done` is the share of the current run, from 0 to 1."""
+        if accuracy is not None:
+            self._accuracy = f", accuracy {accuracy:.1%}"
+        now = time.monotonic()
+        if now - self._drawn_at < DRAW_SECONDS:
+            return
+        self._drawn_at = now
+        self._bars.update(self._current, completed=done, figures=stage + self._accuracy)
+        if self._all is not None:
+            count = f"run {self._runs_ended + 1} of {self._runs}"
+            self._bars.update(self._all, completed=self._runs_ended + done, figures=count)
+        if not self._live and now - self._logged_at >= LOG_SECONDS:
+            self._logged_at = now
             self._console.print("; ".join(map(_plain, reversed(self._bars.tasks))), soft_wrap=True)
 
     def say(self, text: str) -> None:
@@ -69,11 +75,6 @@ class Progress:
             self._console.print(text, soft_wrap=True)
 
 
-def _plain(task: Any) -> str:
-    left = "" if task.time_remaining is None else f"{timedelta(seconds=task.time_remaining)} left"
-    parts = (
-        f"{task.description}: round {task.completed:.0f}/{task.total}",
-        task.fields["figures"],
-        left,
-    )
-    return ", ".join(filter(None, parts))
+def _plain(task: Task) -> str:
+    left = "" if task.time_remaining is None else f", {timedelta(seconds=task.time_remaining)} left"
+    return f"{task.description}: {task.fields['figures']}{left}"

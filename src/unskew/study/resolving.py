@@ -1,5 +1,6 @@
 """From the options that a user gave to the complete config of each run."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from unskew.data.partitions.deal import default_clients
 from unskew.data.partitions.spec import parse
 from unskew.engines.hardware import pick_device, usable_cores
 from unskew.methods.catalogue import configure
-from unskew.study.config import PER_METHOD, CompareConfig, RunConfig
+from unskew.study.config import PER_METHOD, CompareConfig, Options, RunConfig
 from unskew.study.inputs import Inputs, label_of
 
+DEFAULT_ROUNDS = 50
 VALIDATION_FRACTION = 0.2
 
 
@@ -20,19 +22,22 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     kind, label = inputs.method(config.method), label_of(config.method)
     params = params_by_method(config.param, [config.method], inputs)[config.method]
     own = {key: params.pop(key) for key in PER_METHOD if key in params.keys() - kind.model_fields}
-    defaults = {"weighting": kind.weightings[0], **kind.defaults}
+    defaults = {"rounds": DEFAULT_ROUNDS, **kind.defaults}
+    if config.budget_gradients or (config.budget_bytes and kind.federated):
+        del defaults["rounds"]
     if inputs.schedule is not None:
         defaults["rounds"] = len(inputs.schedule)
     values: dict[str, Any] = {}
-    for layer in (defaults, config.given(), own):
+    for layer in (defaults, config.given(), own, kind.fixed):
         if "epochs" in layer:
             values.pop("steps", None)
         values |= {key: value for key, value in layer.items() if value is not None}
     config = RunConfig.of(values)
-    if config.weighting not in kind.weightings:
-        raise InputError(
-            f"{label} is defined for {kind.weightings[0]} weighting only. Drop --weighting."
-        )
+    for key in sorted(own.keys() & kind.fixed.keys()):
+        if getattr(RunConfig.of(own), key) != kind.fixed[key]:
+            raise InputError(
+                f"{label} is defined for {key}={kind.fixed[key]} only. Drop that --param."
+            )
     dataset = inputs.dataset
     spec = parse(config.partition or ("natural" if dataset.sites else "dirichlet:0.5"))
     clients = config.clients or default_clients(dataset, spec)
@@ -67,15 +72,32 @@ def resolve_comparison(config: CompareConfig, inputs: Inputs) -> list[RunConfig]
     shared = {k: v for k, v in config.given().items() if k not in ("methods", "seeds")}
     if any(kind.needs_validation for kind in kinds.values()):  # then all train on the same rows
         shared.setdefault("validation_fraction", VALIDATION_FRACTION)
+    # A rate meant for SGD would wreck a method that brings Adam along.
+    own_rate = {name for name, kind in kinds.items() if "optimizer" in kind.defaults}
+    if "optimizer" in shared or len(own_rate) == len(kinds):
+        own_rate.clear()
     runs = []
     for partition in partitions or [""]:
         for seed in config.seeds:
-            for name, kind in kinds.items():
+            for name in kinds:
                 own = {"method": name, "param": params[name], "partition": partition, "seed": seed}
-                if config.weighting not in kind.weightings:
-                    own["weighting"] = None
+                if name in own_rate:
+                    own["lr"] = None
                 runs.append(resolve_run(RunConfig.of(shared | own), inputs))
     return runs
+
+
+def departures(asked: Options, runs: Sequence[RunConfig]) -> list[str]:
+    """Sentences on where a method does not follow the options that were given for all."""
+    methods: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in runs:
+        stated = asked.model_fields_set | ({"weighting"} if len(runs) > 1 else set())
+        keys = [k for k in PER_METHOD if k in stated and getattr(run, k) != getattr(asked, k)]
+        if changes := [
+            f"{key}={getattr(run, key)}" for key in keys if getattr(run, key) is not None
+        ]:
+            methods[", ".join(changes)][label_of(run.method)] = None
+    return [f"Own options of {listed(names, 9)}: {changes}." for changes, names in methods.items()]
 
 
 def params_by_method(
@@ -105,7 +127,7 @@ def _check_participation(config: RunConfig, clients: int, schedule: list[list[in
         raise InputError(f"--per-round {config.per_round} exceeds the {clients} clients. Lower it.")
     if schedule is None:
         return
-    if len(schedule) < config.rounds:
+    if len(schedule) < (config.rounds or 0):
         raise InputError(
             f"The schedule has {len(schedule)} rounds, not {config.rounds}. Lower --rounds or "
             "extend it."

@@ -67,11 +67,12 @@ def _train(
     write_config(folder / "config.toml", summary.config)
     for note in summary.notes:
         progress.say(note)
-    engine = staged.engine(folder / "checkpoint", stop)
+    engine = staged.engine(folder=folder / "checkpoint", stop=stop, announce=progress.say)
     loop = Loop(staged, engine, folder, progress)
     with closing(engine.store), globals_restored(engine.device), engine.running():
         try:
             loop.train(title_of(summary))
+            summary.notes += engine.notes
             _conclude(summary, staged, engine, loop.position, folder)
         except KeyboardInterrupt:
             summary.status = "interrupted"

@@ -1,22 +1,22 @@
 """Setting a run up: its split, its model, its method and its engine."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from unskew.core.errors import InputError, listed
-from unskew.core.stopping import StopRequest
 from unskew.data.federated import Federated
 from unskew.data.partitions.spec import parse
 from unskew.data.splitting import Division, divide
 from unskew.engines.serial import SerialEngine
 from unskew.engines.simulator import Simulation, Simulator
 from unskew.engines.tuned.engine import TunedEngine
+from unskew.federation.cost import Budget
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
-from unskew.federation.setting import Setting
+from unskew.federation.setting import UNLIMITED, Setting
 from unskew.methods.catalogue import configure
 from unskew.models.model import Model
 from unskew.study.config import RunConfig
@@ -39,7 +39,7 @@ class Staged:
     fingerprints: dict[str, str]
     notes: list[str]
 
-    def engine(self, folder: Path | None = None, stop: StopRequest | None = None) -> Simulator:
+    def engine(self, **surroundings: Any) -> Simulator:
         config = self.config
         simulation = Simulation(
             self.data,
@@ -48,8 +48,7 @@ class Staged:
             config.augmentation,
             config.precision,
             config.workers or 1,
-            folder,
-            stop or StopRequest(),
+            **surroundings,
         )
         return ENGINES[config.engine](simulation)
 
@@ -66,11 +65,10 @@ class Stage:
         data, model = self._split_and_model(config)
         method = configure(inputs.method(config.method), label_of(config.method), config.param)
         setting = _setting(config, data, model, inputs.schedule)
-        notes = data.notes + _lone_rows(setting, data)
         fingerprints = inputs.fingerprints(config.method)
-        staged = Staged(config, method, data, model, setting, fingerprints, notes)
+        staged = Staged(config, method, data, model, setting, fingerprints, data.notes)
         method.check(Federation(staged.engine()))
-        return staged
+        return replace(staged, notes=data.notes + _lone_rows(setting, data))
 
     def _split_and_model(self, config: RunConfig) -> tuple[Federated, Model]:
         assert config.partition and config.clients
@@ -115,6 +113,7 @@ def _setting(
         config.lr,
         config.momentum,
         config.weight_decay,
+        eps=config.eps,
     )
     return Setting(
         names=data.names,
@@ -122,17 +121,18 @@ def _setting(
         initial=model.initial,
         architecture=model.architecture,
         training=training,
-        rounds=config.rounds,
+        rounds=config.rounds or (len(schedule) if schedule else UNLIMITED),
         per_round=max(map(len, schedule)) if schedule else config.per_round or len(data.names),
         lr_decay=config.lr_decay,
         weighting=config.weighting,
         seed=config.seed,
         schedule=schedule,
+        budget=Budget(config.budget_bytes, config.budget_gradients),
     )
 
 
 def _lone_rows(setting: Setting, data: Federated) -> list[str]:
-    if not setting.architecture.has_batch_norm:
+    if not setting.architecture.batch_norms:
         return []
     if setting.training.batch_size == 1:
         raise InputError(

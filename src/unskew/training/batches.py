@@ -7,6 +7,14 @@ import numpy as np
 from unskew.training.options import Training
 
 
+def batch_bounds(count: int, size: int, avoid_lone_rows: bool) -> list[int]:
+    """Where one pass over `count` rows is cut. A last batch of one row can join the one before."""
+    bounds = [*range(0, count, size), count]
+    if avoid_lone_rows and count > size > 1 and count % size == 1:
+        del bounds[-2]
+    return bounds
+
+
 def plan_batches(
     rows: np.ndarray, training: Training, rng: np.random.Generator, avoid_lone_rows: bool
 ) -> list[np.ndarray]:
@@ -17,9 +25,7 @@ def plan_batches(
     count = len(rows)
     size = min(training.batch_size, count)
     if training.steps is None:
-        passes, bounds = training.epochs, [*range(0, count, size), count]
-        if avoid_lone_rows and count > size > 1 and count % size == 1:
-            del bounds[-2]
+        passes, bounds = training.epochs, batch_bounds(count, size, avoid_lone_rows)
     else:
         passes, bounds = -(-training.steps // (count // size)), [*range(0, count + 1, size)]
     batches = []

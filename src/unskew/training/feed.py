@@ -20,6 +20,7 @@ class Feeder:
         self._data = data
         self._dtype = dtype
         self._augmentation = augmentation
+        self.is_random = bool(augmentation) or data.noise is not None
         self._device = data.train.x.device
         self._row_axes = [1] * len(data.input_shape)
         self._mean, self._deviation = (
@@ -31,13 +32,20 @@ class Feeder:
         """Inputs for scoring, with nothing random in them."""
         return self._standardised(self._scaled(split, self._index(rows)))
 
+    def unaugmented(self, rows: np.ndarray, seed: int) -> Tensor:
+        """Training inputs with their site's noise, but as they are otherwise."""
+        index = self._index(rows)
+        return self._standardised(
+            self._disturbed(self._scaled(self._data.train, index), index, seed, ())
+        )
+
     def batches(self, rows: np.ndarray, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Training inputs and labels for a (clients, batch) array of rows, with a seed for each."""
         train, index = self._data.train, self._index(rows.reshape(-1))
         x = self._scaled(train, index).unflatten(0, rows.shape)
-        if self._augmentation or self._data.noise is not None:
+        if self.is_random:
             parts = zip(x, index.view(rows.shape), seeds, strict=True)
-            x = torch.stack([self._disturbed(*part) for part in parts])
+            x = torch.stack([self._disturbed(*part, self._augmentation) for part in parts])
         return self._standardised(x), train.y.index_select(0, index).view(rows.shape)
 
     def batch(self, rows: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
@@ -51,9 +59,9 @@ class Feeder:
         x, divisor = split.x.index_select(0, index).to(self._dtype), self._data.scaling.divisor
         return x if divisor == 1 else x.div_(divisor)
 
-    def _disturbed(self, x: Tensor, index: Tensor, seed: int) -> Tensor:
+    def _disturbed(self, x: Tensor, index: Tensor, seed: int, steps: Sequence[str]) -> Tensor:
         generator = torch_stream(seed_for(seed, "inputs"))
-        x = augment(x, self._augmentation, generator)
+        x = augment(x, steps, generator)
         if self._data.noise is None:
             return x
         levels = self._data.noise[index].view(-1, *self._row_axes)

@@ -17,6 +17,14 @@ class Training:
     beta1: float = 0.9
     eps: float = 1e-8
 
+    @property
+    def optimiser_settings(self) -> tuple[str | float, ...]:
+        return self.optimizer, self.lr, self.momentum, self.weight_decay, self.beta1, self.eps
+
+    def steps_for(self, rows: int) -> int:
+        """The local steps of a client with this many rows."""
+        return self.steps or self.epochs * -(-rows // self.batch_size)
+
     def reach(self, steps: int) -> float:
         """How far a constant unit gradient carries the weights in `steps` steps of SGD."""
         gamma = self.momentum

@@ -1,5 +1,6 @@
 """What a task yields to have work done on its site's rows, and what it gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ class Fit:
 
     Sites are stacked when they name the same rule, so pass a method or a function rather than a
     closure, and put what differs between sites in `given`. By default a fit follows the round's
-    training options, uses all the site's training rows and starts its optimiser afresh.
+    training options, draws its batches from `site.rows` and starts its optimiser afresh.
     """
 
     start: Weights
@@ -25,8 +26,18 @@ class Fit:
     given: Tree = None
     carry: Tree = None
     training: Training | None = None
-    rows: np.ndarray | None = None
+    batches: Sequence[np.ndarray] | None = None
     moments: Moments | None = None
+
+
+@dataclass
+class JointGradient:
+    """The gradient of the summed cross-entropy of `rows`, as part of one batch that spans all the
+    sites of a joint task. The answer is an `Update`, and only the sum over the sites is defined.
+    """
+
+    weights: Weights
+    rows: np.ndarray
 
 
 @dataclass

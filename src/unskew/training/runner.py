@@ -12,9 +12,16 @@ from torch.overrides import TorchFunctionMode
 from unskew.core.params import Params
 from unskew.core.streams import seed_for, seed_globals, torch_stream
 from unskew.core.weights import Buffers, Weights
-from unskew.models.net import Net
+from unskew.models.net import Net, Phase
 from unskew.training.optimisers import Moments, descend
 from unskew.training.options import Training
+
+
+def draw_mask(
+    like: Tensor, shape: Sequence[int], keep: float, generator: torch.Generator
+) -> Tensor:
+    mask = torch.empty(shape, device=like.device).bernoulli_(keep, generator=generator)
+    return mask.div_(keep).to(like.dtype)
 
 
 class KeyedDropout(TorchFunctionMode):
@@ -32,14 +39,11 @@ class KeyedDropout(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.replacements.get(func, func)(*args, **(kwargs or {}))
 
-    def masks(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
-        """One mask for each seed, along a leading axis."""
+    def masks(self, like: Tensor, shape: Sequence[int], keep: float) -> list[Tensor]:
+        """One mask for each seed."""
         if not self._generators:
             self._generators = [torch_stream(seed, like.device) for seed in self._seeds]
-        masks = torch.empty(len(self._seeds), *shape, device=like.device)
-        for mask, generator in zip(masks, self._generators, strict=True):
-            mask.bernoulli_(keep, generator=generator)
-        return masks.div_(keep).to(like.dtype)
+        return [draw_mask(like, shape, keep, generator) for generator in self._generators]
 
     def mask(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
         return self.masks(like, shape, keep)[0]
@@ -70,23 +74,28 @@ class Runner:
         self.seeds = seeds
         seed_globals(seed_for(seeds[0], "rule"), self.device)
 
-    def mode(self) -> TorchFunctionMode:
+    def mode(self) -> KeyedDropout:
         """The context of one forward pass. Every pass of a step draws the same numbers."""
         seed_globals(seed_for(self.seeds[0], "model"), self.device)
         return KeyedDropout(self.seeds)
 
     def forward(
-        self, parameters: Sequence[Tensor], buffers: Buffers, x: Tensor, training: bool
+        self,
+        parameters: Sequence[Tensor],
+        buffers: Buffers,
+        x: Tensor,
+        phase: Phase,
+        mode: TorchFunctionMode | None = None,
     ) -> tuple[Tensor, Buffers]:
         mixed = self.precision == "bf16"
         with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
-            logits, buffers = self.net(parameters, buffers, x, training, self.mode())
+            logits, buffers = self.net(parameters, buffers, x, phase, mode or self.mode())
         return logits.float() if mixed else logits, buffers
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         params = weights.params
         with torch.no_grad():
-            return self.forward(params.layout.views(params.flat), weights.buffers, x, False)[0]
+            return self.forward(params.layout.views(params.flat), weights.buffers, x, "eval")[0]
 
     def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:
         """The gradient of `loss`, which gets the parameters both flat and as tensors."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from unskew.core.params import Params
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
+from unskew.models.net import Phase
 from unskew.training.losses import cross_entropy
 from unskew.training.runner import Runner
 
@@ -70,9 +71,11 @@ class Step:
         Every call in a step uses the same dropout mask, and only the first moves the buffers.
         """
 
+        phase: Phase = "train" if len(self.x) > 1 else "lone row"
+
         def objective(params: Params, tensors: list[Tensor]) -> Tensor:
             with self._runner.net.watching(watch) as watched:
-                logits, buffers = self._runner.forward(tensors, self._buffers_before, self.x, True)
+                logits, buffers = self._runner.forward(tensors, self._buffers_before, self.x, phase)
             value = loss(Output(logits, params, watched)) if loss else cross_entropy(logits, self.y)
             if not self.gradients_taken:
                 self.buffers = buffers

@@ -7,20 +7,24 @@ from functools import cached_property
 from torch import Tensor
 
 from unskew.core.params import Params
+from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
+from unskew.core.weights import Update
 from unskew.data.federated import Split
-from unskew.engines.hardware import exact_floats, freed_memory_kept, threads
-from unskew.engines.jobs import Job, Order, Outcome, SingleJob
+from unskew.engines.hardware import exact_floats, freed_memory_kept, set_threads, threads_restored
+from unskew.engines.jobs import Job, Order, Outcome, Share, SingleJob
 from unskew.engines.journal import Entry
 from unskew.engines.simulator import Piece, Simulator
+from unskew.engines.tuned.fused import fused_gradients
 from unskew.engines.tuned.planning import alike, balanced, shape_for, worth_splitting
 from unskew.engines.tuned.runner import TunedRunner
 from unskew.engines.tuned.stack import StackJob
 from unskew.engines.tuned.trial import PLAIN, STACKED, TRIAL_ROWS, fastest_path
 from unskew.engines.tuned.workers import Workers
+from unskew.training.joint import exchange_cost
 from unskew.training.requests import Fit
 from unskew.training.runner import Runner
-from unskew.training.step import Step
+from unskew.training.step import Rule, Step, supervised
 
 WAVE_BYTES = 2**30
 COPIES_PER_SITE = 8  # weights, moments, the update, and a method's own vectors
@@ -32,9 +36,12 @@ class TunedEngine(Simulator):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        # One thread here: after a parallel operation OpenMP's others spin on the workers' cores.
-        with threads(1), exact_floats(), freed_memory_kept(), closing(self._workers):
+        with threads_restored(), exact_floats(), freed_memory_kept(), closing(self._workers):
             yield
+
+    def begin_round(self, index: int, part: int = 0) -> None:
+        set_threads(1)  # so that the server's sums do not depend on whether the run was resumed
+        super().begin_round(index, part)
 
     def deliver(self, message: Tree) -> Tree:
         return message
@@ -56,10 +63,23 @@ class TunedEngine(Simulator):
         split = worth_splitting(self.setting, rows)
         self._workers.run(shared, lambda entry: entry.job.remaining, self.journal.run_slice, split)
         for entry in alone:
-            with threads(self._workers.cores):
-                while entry.job.remaining:
-                    self.journal.run_slice(entry, self.plain_runner())
+            set_threads(self._workers.cores)
+            self.run_plainly(entry)
         return {site: end for entry in shared + alone for site, end in entry.job.outcomes().items()}
+
+    def joint_gradients(self, shares: list[Share]) -> list[tuple[Update, float]]:
+        """It counts the exchanges that the sites would have made."""
+        trips, size = self._exchange_cost
+        self.cost.round_trips += trips
+        self.cost.bytes_up += size * len(shares)
+        self.cost.bytes_down += size * len(shares)
+        path = self.plans.get(supervised.__name__) or self._path(self._sample_order(supervised))
+        rows = sum(len(share.request.rows) for share in shares)
+        set_threads(self._workers.cores if worth_splitting(self.setting, rows) else 1)
+        if path != PLAIN:
+            return fused_gradients(shares, self.feeder, self._workers.runner())
+        with globals_restored(self.device):
+            return fused_gradients(shares, self.feeder, self.plain_runner())
 
     def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
         logits: dict[int, Tensor] = {}
@@ -72,9 +92,9 @@ class TunedEngine(Simulator):
 
         numbers = range(len(pieces))
         if self._scoring_path == PLAIN:
-            with threads(self._workers.cores):
-                for number in numbers:
-                    score(number, self.plain_runner())
+            set_threads(self._workers.cores)
+            for number in numbers:
+                score(number, self.plain_runner())
         else:
             split_operations = worth_splitting(self.setting, sum(len(rows) for _, rows in pieces))
             self._workers.run(numbers, lambda number: number not in logits, score, split_operations)
@@ -117,10 +137,17 @@ class TunedEngine(Simulator):
             step.carry = step.predict(step.start)
             return step.params.zeros()
 
+        return self._try(self._sample_order(scoring), stackable=False)
+
+    @cached_property
+    def _exchange_cost(self) -> tuple[int, int]:
+        return exchange_cost(self.setting.architecture, self.setting.initial.params.flat.itemsize)
+
+    def _sample_order(self, rule: Rule) -> Order:
         rows = self.data.train.rows[:TRIAL_ROWS]
-        order = Order(0, Fit(self.setting.initial, scoring), self.setting.training, [rows], 0)
-        return self._try(order, stackable=False)
+        return Order(0, Fit(self.setting.initial, rule), self.setting.training, [rows], 0)
 
     def _try(self, order: Order, stackable: bool) -> str:
-        tuned = self._workers.runner()
-        return fastest_path(order, self.feeder, self.plain_runner(), tuned, stackable)
+        plain, tuned = self.plain_runner(), self._workers.runner()
+        with globals_restored(self.device):
+            return fastest_path(order, self.feeder, plain, tuned, stackable)

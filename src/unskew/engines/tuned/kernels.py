@@ -119,7 +119,7 @@ class StackKernels(Kernels):
 
     def mask(self, like: Tensor, shape: Sequence[int], keep: float) -> Tensor:
         with self._lanes.outside():
-            masks = self.masks(like, shape, keep)
+            masks = torch.stack(self.masks(like, shape, keep))
         return self._lanes.each(masks)
 
     def version(self, tensor: Tensor) -> int:

@@ -52,7 +52,7 @@ def alike(orders: list[Order]) -> list[list[Order]]:
         fit = order.fit
         rule = fit.rule if isinstance(fit.rule, Hashable) else id(fit.rule)
         forms = outline(fit.given), outline(fit.carry), fit.moments is None
-        groups[rule, order.training, forms].append(order)
+        groups[rule, order.training.optimiser_settings, forms].append(order)
     return list(groups.values())
 
 

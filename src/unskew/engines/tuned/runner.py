@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from unskew.core.params import Params
 from unskew.engines.tuned.kernels import Kernels, StackKernels
@@ -20,7 +19,7 @@ class TunedRunner(Runner):
     def begin_step(self, seeds: Sequence[int]) -> None:
         self.seeds = seeds
 
-    def mode(self) -> TorchFunctionMode:
+    def mode(self) -> Kernels:
         return Kernels(self.seeds)
 
     def descend(
@@ -52,7 +51,7 @@ class StackRunner(Runner):
         self.seeds = seeds
         self._lanes = Lanes(len(seeds))
 
-    def mode(self) -> TorchFunctionMode:
+    def mode(self) -> Kernels:
         return StackKernels(self.seeds, self._lanes)
 
     def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:

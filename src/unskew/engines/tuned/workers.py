@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
-import torch
-
-from unskew.engines.hardware import threads
+from unskew.engines.hardware import set_threads
 from unskew.training.runner import Runner
 
 T = TypeVar("T")
@@ -56,8 +54,7 @@ class Workers:
                         heapq.heappush(waiting, (-left(items[number]), number))
 
         def work_in_thread(runner: Runner) -> None:
-            torch.get_num_threads()  # a thread's first call would undo the setting below
-            torch.set_num_threads(cores_each)
+            set_threads(cores_each)
             try:
                 work(runner)
             except BaseException:
@@ -65,9 +62,10 @@ class Workers:
                 raise
 
         if count <= 1:
-            with threads(cores_each):
-                work(self.runner())
+            set_threads(cores_each)
+            work(self.runner())
             return
+        set_threads(1)  # after a parallel operation here, OpenMP would spin on the workers' cores
         runners = [self.runner(number) for number in range(count)]
         futures = [self._pool.submit(work_in_thread, runner) for runner in runners]
         try:

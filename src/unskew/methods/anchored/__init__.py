@@ -1,0 +1,1 @@
+"""FedAMD and its baselines, which correct a shared gradient estimate step by step."""
