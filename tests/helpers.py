@@ -46,6 +46,7 @@ def clients(sizes, shape=(1, 8, 8), classes=4, seed=0, test_rows=40):
 def all_weights(result):
     """Every model that a run saved."""
     files = sorted(result.folder.rglob("*.safetensors"))
+    files = [file for file in files if file.stem != "predictions"]
     assert files
     return {
         f"{file.stem}/{name}": tensor

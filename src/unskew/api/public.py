@@ -10,9 +10,9 @@ from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
 from unskew.federation.averaging import average
 from unskew.federation.engine import Each
-from unskew.federation.method import Method
+from unskew.federation.method import Method, Partway
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.methods.fedavg import FedAvg
-from unskew.training.requests import Fit
+from unskew.training.requests import Fit, Validate
 from unskew.training.step import Step

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from unskew.study.config import DATA, ENGINE, METHOD, MODEL, SPLIT, TRAINING, Options
+from unskew.study.fields import DATA, ENGINE, METHOD, MODEL, SPLIT, TRAINING, OptionSet
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -15,7 +15,7 @@ GROUPS = (METHOD, DATA, SPLIT, MODEL, TRAINING, ENGINE)
 SYNONYMS = {"methods": ["--method"], "seeds": ["--seed"]}
 
 
-def with_flags(options: type[Options]) -> Callable[[Command], Command]:
+def with_flags(options: type[OptionSet]) -> Callable[[Command], Command]:
     """Give a command's `**options` one flag for each field. Values stay text for pydantic."""
 
     def decorate(command: Command) -> Command:

@@ -1,8 +1,8 @@
 """A data set divided among sites, as resident tensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -66,10 +66,16 @@ class Federated:
     noise: Tensor | None  # the deviation for each row of `train.x`, redrawn at every read
     test_origin: str
     notes: list[str]
+    columns: tuple[str, ...] = ()  # for a table, the column that each input comes from
+    description: str = ""  # how the data was understood
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.train.x.shape[1:])
+
+    def inputs(self) -> dict[str, Any]:
+        """How raw rows become a model's inputs, as JSON values. It is saved with the model."""
+        return {"shape": self.input_shape, **asdict(self.scaling)}
 
     def part(self, name: Part) -> Split:
         return {"train": self.train, "validation": self.validation, "test": self.test}[name]

@@ -26,6 +26,8 @@ class Division:
     validation_fraction: float = 0
     normalize: bool = False
     seed: int = 0
+    folds: int | None = None  # with `fold`, these replace `test_fraction`
+    fold: int = 0
 
 
 def divide(dataset: Dataset, how: Division) -> Federated:
@@ -47,7 +49,11 @@ def divide(dataset: Dataset, how: Division) -> Federated:
 
     kept = np.arange(len(pool))
     if dataset.test is None:
-        kept, held = hold_out(kept, owner, pool.y, how.test_fraction, stream(how.seed, "test"))
+        rng = stream(how.seed, "test")
+        if how.folds:
+            kept, held = hold_out_fold(owner, pool.y, how.folds, how.fold, rng)
+        else:
+            kept, held = hold_out(kept, owner, pool.y, how.test_fraction, rng)
         test, origin = held_split(pool, owner, held, "test"), "rows held out at each site"
     else:
         test_owner, origin = _test_owner(dataset, dataset.test, dealt, how)
@@ -89,6 +95,16 @@ def hold_out(
     rank = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[site]
     position = rank * wanted[site] + rng.integers(sizes)[site]
     held = (position + wanted[site]) // sizes[site] > position // sizes[site]
+    return np.sort(rows[~held]), np.sort(rows[held])
+
+
+def hold_out_fold(
+    owner: np.ndarray, y: np.ndarray, folds: int, fold: int, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `hold_out`. Over all the folds each row is held once, unless it is its site's only one."""
+    rows = rng.permutation(len(y))
+    rows = rows[np.lexsort((y[rows], owner[rows]))]
+    held = (np.arange(len(rows)) % folds == fold) & (np.bincount(owner)[owner[rows]] > 1)
     return np.sort(rows[~held]), np.sort(rows[held])
 
 

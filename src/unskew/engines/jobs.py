@@ -141,7 +141,7 @@ class SingleJob:
         self._trainee = follow(advice, trainee, len(rows), order.training, runner)
         self._tally = Tally(
             tally.steps + 1,
-            tally.rows + len(rows) * (advice.gradients > 0),
+            tally.rows + len(rows) * (advice.loss is not None),
             tally.gradient_samples + len(rows) * advice.gradients,
         )
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from unskew.core.errors import Diverged, InputError
+from unskew.core.params import Params
 from unskew.core.stopping import StopRequest
 from unskew.core.store import Shelf, Store
 from unskew.core.streams import globals_restored, seed_for, seed_globals
@@ -31,7 +32,7 @@ from unskew.federation.site import POOL, Host, Site, Task
 from unskew.models.model import Model
 from unskew.training.batches import plan_batches
 from unskew.training.feed import Feeder
-from unskew.training.requests import Fit, Fitted, JointGradient
+from unskew.training.requests import Fit, Fitted, JointGradient, Validate, Validated
 from unskew.training.runner import Runner
 from unskew.training.scores import Evaluation, full_scores, quick_scores
 
@@ -212,27 +213,38 @@ class Simulator(ABC):
         if not full:
             return Evaluation(quick_scores(joined, y), [])
         spans = [slice(split.starts[site], split.starts[site + 1]) for site in sites]
-        return Evaluation(full_scores(joined, y), [full_scores(joined[s], y[s]) for s in spans])
+        by_site = [full_scores(joined[s], y[s]) for s in spans]
+        return Evaluation(full_scores(joined, y), by_site, joined)
 
     def _logits(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
+        with globals_restored(self.device):
+            return self.predict(split, self._in_batches(pieces))
+
+    def _in_batches(self, pieces: list[Piece]) -> list[Piece]:
         size = SCORING_ACTIVATIONS // max(self.setting.architecture.activations_per_row, 1)
         size = size if self.device.type == "cpu" else 16 * size
         size = min(max(size, 16), 4096)
-        batches = [(w, rows[i : i + size]) for w, rows in pieces for i in range(0, len(rows), size)]
-        with globals_restored(self.device):
-            return self.predict(split, batches)
+        return [(w, rows[i : i + size]) for w, rows in pieces for i in range(0, len(rows), size)]
 
     def _complete(self, task: Task, work: dict[int, Any]) -> None:
         """Serve the requests of the tasks in `work`, until each is replaced by its reply."""
         answers: dict[int, Any] = {s: None for s, w in work.items() if isinstance(w, Generator)}
-        kind = JointGradient if getattr(task, "is_joint", False) else Fit
+        servers: dict[type, Callable[[Any], Mapping[int, Any]]] = (
+            {JointGradient: self._join}
+            if getattr(task, "is_joint", False)
+            else {Fit: self._fit, Validate: self._validate}
+        )
         while requests := dict(_next_requests(work, answers)):
-            if strays := [r for r in requests.values() if not isinstance(r, kind)]:
+            if strays := [r for r in requests.values() if type(r) not in servers]:
                 raise InputError(
-                    f"{task.__qualname__} yielded a {type(strays[0]).__name__}. A task yields a Fit, "
-                    "a joint task a JointGradient, and either returns its reply."
+                    f"{task.__qualname__} yielded a {type(strays[0]).__name__}. A task yields a Fit "
+                    "or a Validate, a joint task a JointGradient, and either returns its reply."
                 )
-            answers = self._fit(requests) if kind is Fit else self._join(requests)
+            served: dict[int, Any] = {}
+            for kind, serve in servers.items():
+                if alike := {site: r for site, r in requests.items() if type(r) is kind}:
+                    served |= serve(alike)
+            answers = {site: served[site] for site in requests}
 
     def _seed(self, site: int) -> int:
         self._requests[site] += 1
@@ -258,6 +270,29 @@ class Simulator(ABC):
         if not trainee.weights.is_finite():
             raise Diverged("the weights are no longer finite", Site(site, self.host).name)
         return Fitted(trainee.weights, tally.steps, trainee.carry, trainee.moments)
+
+    def _validate(self, requests: dict[int, Validate]) -> dict[int, Validated]:
+        split = self.data.validation
+        rows = {site: split.rows if site == POOL else split.of(site) for site in requests}
+        batches = self._logits(split, [(requests[site].weights, rows[site]) for site in rows])
+        logits = torch.cat(batches).cpu() if batches else torch.empty(0)
+        answers = {}
+        for site, own in zip(rows, logits.split(list(map(len, rows.values()))), strict=True):
+            request, scores = requests[site], quick_scores(own, split.labels[rows[site]])
+            gradient = (
+                self._mean_gradient(request.weights, rows[site]) if request.gradient else None
+            )
+            answers[site] = Validated(scores.rows, scores.accuracy, scores.loss, gradient)
+        return answers
+
+    def _mean_gradient(self, weights: Weights, rows: np.ndarray) -> Params:
+        split, total = self.data.validation, weights.params.zeros()
+        with globals_restored(self.device):
+            for _, part in self._in_batches([(weights, rows)]):
+                x, y = self.feeder.plain(split, part), split.y[torch.from_numpy(part)]
+                total += self.plain_runner().summed_loss_gradient(weights, x, y) / len(rows)
+        self.cost.gradient_samples += len(rows)
+        return total
 
     def _join(self, requests: dict[int, JointGradient]) -> dict[int, Update]:
         parts = self.joint_gradients([Share(r, self._seed(site)) for site, r in requests.items()])

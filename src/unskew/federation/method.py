@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from unskew.core.errors import InputError
@@ -58,6 +59,10 @@ class Method(BaseModel):
     def finish(self, state: Any, fed: Federation, /) -> Any:
         """Any work that follows the last round."""
         return state
+
+    def collaboration(self, state: Any, /) -> np.ndarray | None:
+        """The mixing matrix, if there is one: row i holds the weights in site i's model."""
+        return None
 
     def global_model(self, state: Any, /) -> Weights | None:
         """The model to score and save: the state itself, or its `model`."""

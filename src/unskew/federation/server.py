@@ -18,7 +18,11 @@ class Federation:
         self._engine = engine
         self._setting = setting = engine.setting
         self.sites = range(len(setting.names))
+        self.names = setting.names
         self.sizes = setting.sizes
+        self.classes = setting.classes
+        self.input_shape = setting.input_shape
+        self.columns = setting.columns  # for a table, the column that each input comes from
         self.initial = setting.initial
         self.architecture = setting.architecture
         self.rounds = setting.rounds

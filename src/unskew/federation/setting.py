@@ -24,8 +24,10 @@ class Setting:
     weighting: str = "samples"
     seed: int = 0
     schedule: Sequence[Sequence[int]] | None = None
-
     budget: Budget = field(default_factory=Budget)
+    classes: Sequence[str] = ()
+    input_shape: tuple[int, ...] = ()
+    columns: Sequence[str] = ()
 
     def training_in(self, round_index: int) -> Training:
         return replace(self.training, lr=self.training.lr * self.lr_decay ** max(round_index, 0))

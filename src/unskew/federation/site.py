@@ -28,7 +28,8 @@ POOL = -1  # the simulator's stand-in site that holds every row
 def task(function: TaskT) -> TaskT:
     """Mark a method's function as code that runs at a site: `(self, site, *arguments) -> reply`.
 
-    To train, it yields a `Fit` and receives a `Fitted`. It must not change its arguments in place.
+    To train, it yields a `Fit` and receives a `Fitted`; to score, a `Validate`. It must not change
+    its arguments in place.
     """
     function.__dict__["is_task"] = True
     return function
@@ -98,6 +99,12 @@ class Site:
     def inputs(self, rows: np.ndarray) -> Tensor:
         """Some of `rows` as the model gets them, without augmentation."""
         return self._host.feeder.unaugmented(rows, seed_for(self._host.setting.seed, self.index))
+
+    def validation(self) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of the validation rows. To score a model, yield a `Validate`."""
+        split = self._host.data.validation
+        rows = split.rows if self.index == POOL else split.of(self.index)
+        return self._host.feeder.plain(split, rows), split.y[rows.tolist()]
 
     def label_counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self._host.data.classes))

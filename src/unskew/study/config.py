@@ -4,33 +4,31 @@ Nothing here may import torch, which would slow `--help`.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
-    ValidationInfo,
     field_validator,
 )
 
-from unskew.core.amounts import parse_amount
-from unskew.core.errors import InputError, invalid
-
-DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE = (
-    "Data",
-    "Split",
-    "Model",
-    "Method",
-    "Training",
-    "Engine",
+from unskew.core.errors import InputError
+from unskew.study.data_options import DataOptions
+from unskew.study.fields import (
+    ENGINE,
+    METHOD,
+    MODEL,
+    SPLIT,
+    TRAINING,
+    Amount,
+    Names,
+    Parameters,
+    Seeds,
+    option,
 )
+
 # These can differ between the methods of one comparison.
 PER_METHOD = (
     "rounds",
@@ -47,64 +45,8 @@ PER_METHOD = (
 )
 
 
-def option(default: Any, group: str, placeholder: str, about: str, **limits: Any) -> Any:
-    extra: dict[str, Any] = {"group": group, "placeholder": placeholder}
-    return Field(default, description=about, json_schema_extra=extra, **limits)
-
-
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def _split_commas(value: Any) -> Any:
-    pieces = [piece for item in _as_list(value) for piece in str(item).split(",")]
-    return [piece.strip() for piece in pieces if piece.strip()]
-
-
-def _flat_params(value: Any) -> Any:
-    """`["mu=0.1"]`, `{"fedprox": {"mu": 0.1}}` and `{"fedprox.mu": 0.1}` all become flat."""
-    if not isinstance(value, Mapping):
-        pairs = [str(item).partition("=") for item in _as_list(value)]
-        if not all(key and equals for key, equals, _ in pairs):
-            raise ValueError("write it as KEY=VALUE")
-        return {key.strip(): text.strip() for key, _, text in pairs}
-    flat: dict[str, Any] = {}
-    for key, item in value.items():
-        inner = item if isinstance(item, Mapping) else {None: item}
-        flat |= {key if name is None else f"{key}.{name}": v for name, v in inner.items()}
-    return flat
-
-
-Repeated = Annotated[list[str], BeforeValidator(_as_list)]
-Names = Annotated[list[str], BeforeValidator(_split_commas)]
-Seeds = Annotated[list[NonNegativeInt], BeforeValidator(_split_commas)]
-Amount = Annotated[PositiveInt, BeforeValidator(parse_amount)]
-Parameters = Annotated[dict[str, Any], BeforeValidator(_flat_params)]
-
-
-class Options(BaseModel):
-    """What runs and comparisons have in common. None means that the data or the machine decides."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
-    )
-
-    data: Repeated = option(
-        ["digits"],
-        DATA,
-        "NAME|PATH",
-        "A known data set or an .npz file. Repeat it for one file a site.",
-        min_length=1,
-    )
-    data_dir: str | None = option(
-        None, DATA, "DIR", "Where known data sets are kept. Default: your cache folder."
-    )
-    test: str | None = option(None, DATA, "PATH", "A separate test file.")
-    label: str | None = option(None, DATA, "COL", "The column to predict, by name or number.")
-    site: str | None = option(None, DATA, "COL", "The column that names each row's site.")
-    domain: str | None = option(None, DATA, "COL", "The column that names each row's domain.")
-    drop: Names = option([], DATA, "A,B", "Columns to leave out.")
-    normalize: bool = option(False, DATA, "", "Standardise each channel or column.")
+class Options(DataOptions):
+    """What runs and comparisons have in common."""
 
     clients: PositiveInt | None = option(
         None, SPLIT, "N", "How many clients. Default: the data's sites, or 10."
@@ -116,6 +58,9 @@ class Options(BaseModel):
     )
     test_fraction: float = option(
         0.2, SPLIT, "SHARE", "Held out at each site when there is no test set.", gt=0, lt=1
+    )
+    folds: int | None = option(
+        None, SPLIT, "K", "Cross-validate: each site's rows are cut into K test folds.", ge=2
     )
     validation_fraction: float | None = option(
         None, SPLIT, "SHARE", "Held out for validation. Default: none unless needed.", ge=0, lt=1
@@ -200,27 +145,6 @@ class Options(BaseModel):
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
-            raise ValueError("it is not a switch")
-        return value
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate({k: v for k, v in values.items() if v is not None})
-        except ValidationError as error:
-            raise invalid(error, "option", cls.model_fields) from None
-
-    def given(self) -> dict[str, Any]:
-        """The options that were set, as against left at their defaults."""
-        return self.model_dump(exclude_unset=True)
-
 
 _PARTITION_HELP = (
     "How rows are dealt, such as iid, dirichlet:0.1 or classes:2+noise:0.1. Default: natural "
@@ -231,6 +155,7 @@ _PARTITION_HELP = (
 class RunConfig(Options):
     method: str = option("fedavg", METHOD, "NAME|FILE.py:CLASS", "The method to train.")
     partition: str | None = option(None, SPLIT, "SPEC", _PARTITION_HELP)
+    fold: NonNegativeInt = option(0, SPLIT, "N", "With --folds, the one to test on, from 0.")
     seed: NonNegativeInt = option(0, TRAINING, "N", "Decides the split, the start and all draws.")
 
 

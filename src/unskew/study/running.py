@@ -16,14 +16,17 @@ from unskew.core.files import write_atomic, write_json
 from unskew.core.stopping import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.core.weights import Weights
+from unskew.data.federated import Part, Split
 from unskew.engines.simulator import Simulator
 from unskew.study import folders
 from unskew.study.config_file import write_config
 from unskew.study.inputs import label_of
 from unskew.study.loop import Loop, Position
+from unskew.study.predictions import Predictions, write_predictions
 from unskew.study.progress import Progress
 from unskew.study.staging import Staged
 from unskew.study.summary import CostSummary, RunSummary, ScoreSummary, SiteSummary
+from unskew.training.scores import Evaluation
 
 MODEL_FORMAT = 1
 
@@ -65,7 +68,7 @@ def _train(
     _prepare_checkpoint(folder / "checkpoint", earlier, summary)
     write_json(folder / "summary.json", summary.model_dump())
     write_config(folder / "config.toml", summary.config)
-    for note in summary.notes:
+    for note in filter(None, [staged.data.description, *summary.notes]):
         progress.say(note)
     engine = staged.engine(folder=folder / "checkpoint", stop=stop, announce=progress.say)
     loop = Loop(staged, engine, folder, progress)
@@ -103,7 +106,7 @@ def _blank_summary(staged: Staged) -> RunSummary:
             SiteSummary(name=name, n_train=sum(counts), n_test=tests, label_counts=counts)
             for name, counts, tests in sites
         ],
-        inputs={"shape": data.input_shape, **asdict(data.scaling)},
+        inputs=data.inputs(),
         config=config.model_dump(),
         fingerprints=staged.fingerprints,
     )
@@ -125,7 +128,9 @@ def _conclude(
     method = staged.method
     never_started = position.state is None and not method.personal
     model = staged.model.initial if never_started else method.global_model(position.state)
-    _score(summary, staged, engine, model)
+    _score(summary, staged, engine, model, folder)
+    mixing = None if position.state is None else method.collaboration(position.state)
+    summary.collaboration = None if mixing is None else mixing.tolist()
     if model is not None:
         _save_model(folder / "model.safetensors", model, staged, summary)
     if method.personal:
@@ -137,17 +142,23 @@ def _conclude(
     summary.status = "finished" if position.divergence is None else "diverged"
 
 
-def _score(summary: RunSummary, staged: Staged, engine: Simulator, model: Weights | None) -> None:
+def _score(
+    summary: RunSummary, staged: Staged, engine: Simulator, model: Weights | None, folder: Path
+) -> None:
     personal = staged.method.personal
     scored: Literal["global", "personal"] = "personal" if personal else "global"
     test = engine.evaluate(model, personal, "test", full=True)
     summary.test = ScoreSummary(
         **asdict(test.overall), model=scored, origin=staged.data.test_origin
     )
+    parts: dict[Part, Evaluation] = {"test": test}
     if len(staged.data.validation.rows):
-        scores = engine.evaluate(model, personal, "validation", full=True).overall
+        parts["validation"] = validation = engine.evaluate(model, personal, "validation", full=True)
         origin = "rows held out at each site"
-        summary.validation = ScoreSummary(**asdict(scores), model=scored, origin=origin)
+        summary.validation = ScoreSummary(**asdict(validation.overall), model=scored, origin=origin)
+        for site, scores in zip(summary.sites, validation.sites, strict=True):
+            site.validation = ScoreSummary(**asdict(scores), model=scored, origin=origin)
+    write_predictions(folder, {k: _predictions(staged.data.part(k), v) for k, v in parts.items()})
     for site, scores in zip(summary.sites, test.sites, strict=True):
         site.accuracy, site.auc = scores.accuracy, scores.auc
         site.balanced_accuracy = scores.balanced_accuracy
@@ -158,6 +169,11 @@ def _score(summary: RunSummary, staged: Staged, engine: Simulator, model: Weight
         summary.notes.append(
             f"AUC is undefined where the test rows have one class: {listed(one_class)}."
         )
+
+
+def _predictions(split: Split, evaluation: Evaluation) -> Predictions:
+    assert evaluation.logits is not None
+    return Predictions(split.owner, split.labels[split.rows], evaluation.logits.float().numpy())
 
 
 def _save_model(path: Path, weights: Weights, staged: Staged, summary: RunSummary) -> None:

@@ -80,6 +80,8 @@ class Stage:
             config.validation_fraction or 0,
             config.normalize,
             config.seed,
+            config.folds,
+            config.fold,
         )
         if self._latest is None or self._latest[0] != division:
             data = divide(self._inputs.dataset, division)
@@ -128,6 +130,9 @@ def _setting(
         seed=config.seed,
         schedule=schedule,
         budget=Budget(config.budget_bytes, config.budget_gradients),
+        classes=data.classes,
+        input_shape=data.input_shape,
+        columns=data.columns,
     )
 
 

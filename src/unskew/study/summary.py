@@ -41,6 +41,7 @@ class SiteSummary(BaseModel):
     balanced_accuracy: float | None = None
     auc: float | None = None
     label_counts: list[int]
+    validation: ScoreSummary | None = None
     model_file: str | None = None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unskew.core.params import Params
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
 from unskew.training.optimisers import Moments
@@ -38,6 +39,24 @@ class JointGradient:
 
     weights: Weights
     rows: np.ndarray
+
+
+@dataclass
+class Validate:
+    """Score `weights` on the site's validation rows, with the mean loss's gradient if asked."""
+
+    weights: Weights
+    gradient: bool = False
+
+
+@dataclass
+class Validated:
+    """The scores are None at a site without validation rows, and the gradient is then zero."""
+
+    rows: int
+    accuracy: float | None
+    loss: float | None
+    gradient: Params | None = None
 
 
 @dataclass

@@ -97,6 +97,15 @@ class Runner:
         with torch.no_grad():
             return self.forward(params.layout.views(params.flat), weights.buffers, x, "eval")[0]
 
+    def summed_loss_gradient(self, weights: Weights, x: Tensor, y: Tensor) -> Params:
+        """Of the cross-entropy, in evaluation mode."""
+
+        def loss(_: Params, tensors: list[Tensor]) -> Tensor:
+            logits, _buffers = self.forward(tensors, weights.buffers, x, "eval")
+            return F.cross_entropy(logits, y, reduction="sum")
+
+        return self.differentiate(loss, weights.params)
+
     def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:
         """The gradient of `loss`, which gets the parameters both flat and as tensors."""
         leaf = at.flat.detach().requires_grad_()

@@ -23,6 +23,7 @@ class Scores:
 class Evaluation:
     overall: Scores
     sites: list[Scores]
+    logits: Tensor | None = None  # of the split's rows, where they may be gathered
 
 
 def quick_scores(logits: Tensor, y: np.ndarray) -> Scores:

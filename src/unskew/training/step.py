@@ -86,6 +86,14 @@ class Step:
 
         return self._runner.differentiate(objective, self.params if at is None else at)
 
+    def own_gradient(self, loss: Callable[[Params], Tensor]) -> Params:
+        """The gradient of `loss(params)`, for a fit of a method's own small net.
+
+        The run's model takes no part, so the fit may start from weights of any layout.
+        """
+        self.gradients_taken += 1
+        return self._runner.differentiate(lambda params, _: loss(params), self.params)
+
     def predict(self, weights: Weights) -> Tensor:
         """The logits of `weights` on this batch, in evaluation mode and without gradient."""
         return self._runner.predict(weights, self.x)

@@ -95,7 +95,7 @@ class StackJob:
         for number in numbers:
             tally = self._tallies[number]
             tally[0] += 1
-            tally[1] += rows.shape[1] * (advice.gradients > 0)
+            tally[1] += rows.shape[1] * (advice.loss is not None)
             tally[2] += rows.shape[1] * advice.gradients
         self.remaining -= len(numbers)
 
