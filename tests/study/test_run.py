@@ -24,6 +24,7 @@ def test_the_folder_has_what_scripts_rely_on(run):
         "metrics.jsonl",
         "summary.json",
         "model.safetensors",
+        "predictions.safetensors",
         "report.html",
     }
     assert [line["round"] for line in result.metrics] == [1, 2, 3, 4, 5]
