@@ -126,9 +126,15 @@ class Options(DataOptions):
     checkpoint_every: PositiveInt | None = option(
         None, TRAINING, "N", "Rounds between checkpoints. Default: by time."
     )
+    track: Names = option(
+        [], TRAINING, "wandb,tensorboard", "Also log each round to these trackers. Default: none."
+    )
 
-    engine: Literal["auto", "serial"] = option(
-        "auto", ENGINE, "auto|serial", "The tuned engine, or the plain reference."
+    engine: Literal["auto", "serial", "dask"] = option(
+        "auto", ENGINE, "auto|serial|dask", "The tuned engine, the plain reference, or a cluster."
+    )
+    scheduler: str | None = option(
+        None, ENGINE, "ADDRESS", "The Dask scheduler for --engine dask. Default: a local cluster."
     )
     workers: PositiveInt | None = option(None, ENGINE, "N", "Cores to use. Default: all.")
     device: Literal["auto", "cpu", "cuda", "mps"] = option(

@@ -17,8 +17,8 @@ from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
 LOCK = ".lock"
 HARDWARE = ("workers", "device")
-# Files are known by their digests, so they may move.
-FREE_TO_CHANGE = {"data", "data_dir", "test", "init", "schedule", "checkpoint_every", *HARDWARE}
+FILES = ("data", "data_dir", "test", "init", "schedule")  # known by their digests, so they may move
+FREE_TO_CHANGE = {"checkpoint_every", "scheduler", "track", *FILES, *HARDWARE}
 
 
 @contextmanager
