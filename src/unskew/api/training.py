@@ -12,7 +12,8 @@ from unskew.core.errors import InputError, Interrupted
 from unskew.core.stopping import StopRequest
 from unskew.report.pages import publish
 from unskew.study.comparing import execute_all, plan
-from unskew.study.config import CompareConfig, RunConfig
+from unskew.study.compare_config import CompareConfig
+from unskew.study.config import RunConfig
 from unskew.study.config_file import read_config
 from unskew.study.folders import differences
 from unskew.study.inputs import Inputs

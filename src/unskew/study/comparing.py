@@ -7,7 +7,8 @@ from unskew.core.errors import InputError, Interrupted, listed
 from unskew.core.files import write_json
 from unskew.core.stopping import StopRequest
 from unskew.study import folders
-from unskew.study.config import CompareConfig, RunConfig
+from unskew.study.compare_config import CompareConfig
+from unskew.study.config import RunConfig
 from unskew.study.config_file import write_config
 from unskew.study.inputs import Inputs, label_of
 from unskew.study.progress import Progress

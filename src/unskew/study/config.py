@@ -1,4 +1,4 @@
-"""The options of a run and of a comparison. The commands' flags are made from these fields.
+"""The options of a run. The commands' flags are made from these fields.
 
 Nothing here may import torch, which would slow `--help`.
 """
@@ -25,7 +25,6 @@ from unskew.study.fields import (
     Amount,
     Names,
     Parameters,
-    Seeds,
     option,
 )
 
@@ -152,7 +151,7 @@ class Options(DataOptions):
         return value.strip().lower() if isinstance(value, str) else value
 
 
-_PARTITION_HELP = (
+PARTITION_HELP = (
     "How rows are dealt, such as iid, dirichlet:0.1 or classes:2+noise:0.1. Default: natural "
     "where the data has sites, else dirichlet:0.5."
 )
@@ -160,21 +159,9 @@ _PARTITION_HELP = (
 
 class RunConfig(Options):
     method: str = option("fedavg", METHOD, "NAME|FILE.py:CLASS", "The method to train.")
-    partition: str | None = option(None, SPLIT, "SPEC", _PARTITION_HELP)
+    partition: str | None = option(None, SPLIT, "SPEC", PARTITION_HELP)
     fold: NonNegativeInt = option(0, SPLIT, "N", "With --folds, the one to test on, from 0.")
     seed: NonNegativeInt = option(0, TRAINING, "N", "Decides the split, the start and all draws.")
-
-
-class CompareConfig(Options):
-    methods: Names = option(
-        ["local", "fedavg", "fedprox", "scaffold", "gcfed", "pooled"],
-        METHOD,
-        "A,B",
-        "The methods to compare: names or FILE.py:CLASS.",
-        min_length=1,
-    )
-    partition: Names = option([], SPLIT, "SPEC", f"{_PARTITION_HELP} Repeat it for several.")
-    seeds: Seeds = option([0], TRAINING, "0,1,2", "One run for each seed.", min_length=1)
 
 
 def merged(stored: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:

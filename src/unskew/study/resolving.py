@@ -10,7 +10,8 @@ from unskew.data.partitions.deal import default_clients
 from unskew.data.partitions.spec import parse
 from unskew.engines.hardware import pick_device, usable_cores
 from unskew.methods.catalogue import configure
-from unskew.study.config import PER_METHOD, CompareConfig, Options, RunConfig
+from unskew.study.compare_config import CompareConfig
+from unskew.study.config import PER_METHOD, Options, RunConfig
 from unskew.study.inputs import Inputs, label_of
 
 DEFAULT_ROUNDS = 50

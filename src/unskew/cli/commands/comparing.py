@@ -5,7 +5,8 @@ import typer
 import unskew
 from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
-from unskew.study.config import CompareConfig, RunConfig
+from unskew.study.compare_config import CompareConfig
+from unskew.study.config import RunConfig
 
 
 @app.command()
