@@ -14,15 +14,16 @@ HOSTILE = ["<script>x</script>", "$\\frac$ & co", "東京"]
 @pytest.mark.report
 def test_a_page_stands_alone_and_users_text_stays_text(tmp_path):
     data = clients([20, 20, 20]) | {"client": np.repeat(HOSTILE, 20)}
-    result = unskew.compare(data=data, methods="local,fedavg", rounds=2, out=tmp_path, quiet=True)
+    result = unskew.compare(
+        data=data, methods="local,fedavg", rounds=2, folds=1, out=tmp_path, quiet=True
+    )
     for report in (result.report, result.runs[0].report):
         page = report.read_text(encoding="utf-8")
-        assert page.count("<svg") == 2
         assert "<script" not in page and "&lt;script&gt;" in page and "$\\frac$ &amp; co" in page
         assert not re.search(r'(src|href)="(?!#|data:)', page)
     for each in result.runs:
-        assert f"<td>{each.test.accuracy:.1%}</td>" in result.report.read_text(encoding="utf-8")
-        assert f"<td>{each.test.accuracy:.1%}</td>" in result._repr_html_()
+        assert f">{each.test.accuracy:.1%}</td>" in result.report.read_text(encoding="utf-8")
+        assert f">{each.test.accuracy:.1%}</td>" in result._repr_html_()
 
 
 def test_a_spreadsheet_runs_no_formula():

@@ -2,7 +2,14 @@ import signal
 
 import pytest
 
+import unskew
 from unskew.study.metrics import MetricsLog
+
+
+@pytest.fixture
+def compare(tmp_path):
+    defaults = {"out": tmp_path / "study", "quiet": True, "workers": 1, "rounds": 3, "per_round": 4}
+    return lambda **options: unskew.compare(**defaults | options)
 
 
 @pytest.fixture

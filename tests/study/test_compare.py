@@ -9,12 +9,6 @@ from unskew import InputError
 from unskew.study import running
 
 
-@pytest.fixture
-def compare(tmp_path):
-    defaults = {"out": tmp_path / "study", "quiet": True, "workers": 1, "rounds": 3, "per_round": 4}
-    return lambda **options: unskew.compare(**defaults | options)
-
-
 def rows_of(comparison):
     with (comparison.folder / "results.csv").open() as file:
         return list(csv.DictReader(file))

@@ -1,5 +1,7 @@
 """What `run`, `compare` and `resume` return. Results print as tables, in a notebook too."""
 
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,16 +10,25 @@ import safetensors.torch
 from torch import Tensor
 
 from unskew.core.errors import InputError, unknown
-from unskew.report.pages import started_runs, tables_html
-from unskew.report.spreadsheet import result_row
-from unskew.report.tables import Table, by_partition, percent, results_table
+from unskew.report import exports
+from unskew.report.contents import Block, blocks
+from unskew.report.findings import Findings, read_findings
+from unskew.report.pages import render
+from unskew.report.spreadsheet import result_rows
+from unskew.report.tables import percent
+from unskew.study import folders
+from unskew.study.comparing import RECOMMENDED
+from unskew.study.concluding import started_runs
 from unskew.study.metrics import read_metrics
 from unskew.study.summary import (
     ComparisonSummary,
     CostSummary,
+    Recommendation,
     RunSummary,
     ScoreSummary,
     SiteSummary,
+    Standing,
+    Verdict,
 )
 
 if TYPE_CHECKING:
@@ -27,26 +38,42 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False)
 class _Result:
     folder: Path
+    summary: RunSummary | ComparisonSummary
 
     @property
     def report(self) -> Path:
         return self.folder / "report.html"
 
-    def _tables(self) -> list[Table]:
-        return [results_table(group) for group in by_partition(self._summaries()).values()]
+    def to_markdown(self) -> str:
+        return exports.markdown(self._findings())
 
-    def _summaries(self) -> list[RunSummary]:
-        return []
+    def to_latex(self) -> str:
+        """The tables as floats, which need the booktabs package."""
+        return exports.latex(self._findings())
+
+    def export(self, out: str | os.PathLike[str] | None = None, figures: str = "pdf") -> list[Path]:
+        """Write each table as Markdown and LaTeX, and each figure as pdf or svg.
+
+        They go to `export/` in the result's folder, or to `out`, which must be new or empty.
+        """
+        if out is not None:
+            folders.earlier_work(Path(out), "export")
+        return exports.export(self._findings(), Path(out or self.folder / "export"), figures)
+
+    def _findings(self) -> list[Findings]:
+        return read_findings(self.folder, self.summary)
 
     def _remarks(self) -> list[str]:
         return []
 
+    def _blocks(self) -> list[Block]:
+        return [*blocks(self._findings()), *self._remarks(), f"Report: {self.report}"]
+
     def __repr__(self) -> str:
-        parts = [*map(str, self._tables()), *self._remarks(), f"Report: {self.report}"]
-        return "\n\n".join(parts)
+        return "\n\n".join(map(str, self._blocks()))
 
     def _repr_html_(self) -> str:
-        return tables_html(self._tables())
+        return render("blocks.html", blocks=self._blocks())
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,9 +111,6 @@ class RunResult(_Result):
             raise InputError(f"{self.summary.method} has no global model. Name a site.")
         return safetensors.torch.load_file(path)
 
-    def _summaries(self) -> list[RunSummary]:
-        return [self.summary]
-
     def _remarks(self) -> list[str]:
         if self.summary.divergence is None:
             return []
@@ -99,16 +123,29 @@ class Comparison(_Result):
 
     @property
     def runs(self) -> list[RunResult]:
-        return [RunResult(*run) for run in started_runs(self.folder, self.summary).items()]
+        started = started_runs(self.folder, self.summary)
+        return [RunResult(self.folder / name, run) for name, run in started.items()]
+
+    @property
+    def ranking(self) -> list[Standing]:
+        return self.summary.ranking
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return self.summary.verdicts
+
+    @property
+    def recommendations(self) -> list[Recommendation]:
+        """One for each partition, where there were validation rows to choose on."""
+        return self.summary.recommendations
 
     def to_frame(self) -> "pandas.DataFrame":
         """The rows of `results.csv`."""
         import pandas
 
-        return pandas.DataFrame([result_row(run) for run in self._summaries()])
-
-    def _summaries(self) -> list[RunSummary]:
-        return [run.summary for run in self.runs]
+        return pandas.DataFrame(result_rows(self.summary, started_runs(self.folder, self.summary)))
 
     def _remarks(self) -> list[str]:
-        return self.summary.notes
+        config = self.folder / RECOMMENDED
+        final = f"To train the recommended method for use: unskew run {shlex.quote(str(config))}"
+        return [*self.summary.notes, *[final] * config.exists()]

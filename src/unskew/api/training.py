@@ -10,15 +10,16 @@ from unskew.api.arguments import PathLike, gather
 from unskew.api.results import Comparison, RunResult
 from unskew.core.errors import InputError, Interrupted
 from unskew.core.stopping import StopRequest
-from unskew.report.pages import publish
-from unskew.study.comparing import execute_all, plan
+from unskew.report.pages import publish, publish_briefly
 from unskew.study.compare_config import CompareConfig
+from unskew.study.comparing import Backend, execute_all, runs_begun
 from unskew.study.config import RunConfig
 from unskew.study.config_file import read_config
 from unskew.study.folders import differences
 from unskew.study.inputs import Inputs
+from unskew.study.planning import plan
 from unskew.study.progress import Progress
-from unskew.study.resolving import departures, resolve_comparison, resolve_run
+from unskew.study.resolving import departures, resolve_run
 from unskew.study.running import execute
 from unskew.study.staging import Stage
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
@@ -39,20 +40,19 @@ def compare(config: PathLike | None = None, *, quiet: bool = False, **options: A
     """Train several `methods` on the same splits, starts and client sequences.
 
     It takes the options of `unskew compare`, and objects as `run` does. Calling again with the
-    same `out` skips the runs that have ended, so methods, partitions and seeds can be added.
+    same `out` skips the runs that have ended, so methods, partitions and seeds can be added. A list
+    of values for a training option or a parameter is swept, and the best chosen on validation rows.
     """
     given = gather(config, options, "compare", {"method": "methods", "seed": "seeds"})
     settings = CompareConfig.of(given.values)
     inputs = Inputs(settings, given.objects)
-    return _compare(plan(settings, resolve_comparison(settings, inputs)), inputs, given.out, quiet)
+    return _compare(plan(settings, inputs, runs_begun(given.out)), inputs, given.out, quiet)
 
 
 def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     """Continue the run or comparison in `folder`."""
-    out = Path(folder).resolve()
-    summary = read_summary(out)
-    if summary is None:
-        raise InputError(f"{out} holds no run or comparison. Give the folder that was its --out.")
+    earlier = read_result(folder)
+    out, summary = earlier.folder, earlier.summary
     config_file = out / "config.toml"
     values = read_config(config_file) if config_file.exists() else summary.config
     if isinstance(summary, RunSummary):
@@ -64,6 +64,15 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
             "`unskew compare` to add runs."
         )
     return _compare(summary, Inputs(settings, {}), out, quiet)
+
+
+def read_result(folder: PathLike) -> RunResult | Comparison:
+    """The run or comparison in `folder`, as it stands."""
+    out = Path(folder).resolve()
+    summary = read_summary(out)
+    if summary is None:
+        raise InputError(f"{out} holds no run or comparison. Give the folder that was its --out.")
+    return RunResult(out, summary) if isinstance(summary, RunSummary) else Comparison(out, summary)
 
 
 def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) -> RunResult:
@@ -78,7 +87,7 @@ def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) 
 
 def _compare(summary: ComparisonSummary, inputs: Inputs, out: Path, quiet: bool) -> Comparison:
     with _stoppable(out) as stop:
-        execute_all(summary, inputs, out, Progress(quiet), stop, publish)
+        execute_all(summary, Backend(inputs), out, Progress(quiet), stop, publish, publish_briefly)
     return Comparison(out, summary)
 
 

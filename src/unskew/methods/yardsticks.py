@@ -1,15 +1,18 @@
 """What federated methods are measured against."""
 
+import math
 from dataclasses import replace
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from unskew.core.weights import Weights
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.methods.fedavg import FedAvg
-from unskew.training.requests import Fit
+from unskew.training.requests import Fit, Validate
+
+STRONG_ALONE = {"min_steps": 20, "keep_momentum": True, "keep_best": True}  # in comparisons
 
 
 class Local(Method):
@@ -17,6 +20,13 @@ class Local(Method):
 
     personal = True
     federated = False
+
+    min_steps: NonNegativeInt = 0
+    """Fewest steps in a round, so that a small site is not left under-trained. 20 in compare."""
+    keep_momentum: bool = False
+    """Carry the optimiser's state from round to round. On in compare."""
+    keep_best: bool = False
+    """Keep the round with a site's lowest validation loss, if it has such rows. On in compare."""
 
     def start(self, fed: Federation) -> None:
         return None
@@ -26,7 +36,18 @@ class Local(Method):
 
     @task
     def train(self, site: Site) -> Work[None]:
-        end = yield Fit(site.model)
+        training, state = site.training, site.state
+        if training.steps_for(site.size) < self.min_steps:
+            training = replace(training, steps=self.min_steps)
+        start = state.get("latest", site.model)
+        end = yield Fit(start, training=training, moments=state.get("moments"))
+        if self.keep_momentum:
+            state["moments"] = end.moments
+        if self.keep_best and (loss := (yield Validate(end.weights)).loss) is not None:
+            state["latest"] = end.weights
+            if loss >= state.get("lowest", math.inf):
+                return
+            state["lowest"] = loss
         site.model = end.weights
 
 

@@ -7,71 +7,91 @@ from typing import Any
 
 import jinja2
 
+from unskew.core.errors import listed
 from unskew.core.files import write_atomic
-from unskew.report.spreadsheet import csv_text, result_row
-from unskew.report.tables import Table, by_partition, results_table, sites_table
+from unskew.report import exports
+from unskew.report.conclusion import conclusion
+from unskew.report.contents import tables_of
+from unskew.report.findings import Findings, read_findings
+from unskew.report.method_tables import overview_table
+from unskew.report.site_tables import scores_table, verdict_grid, verdict_table
+from unskew.report.spreadsheet import csv_text, result_rows, verdict_rows
 from unskew.study.config_file import config_text
 from unskew.study.inputs import label_of
-from unskew.study.metrics import read_metrics
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
+MOST_GRID_SITES = 50
 
-def publish(folder: Path) -> None:
+
+def publish(folder: Path, figures: bool = True) -> None:
     """Write the report of the run or comparison in `folder`, from its files alone."""
     summary = read_summary(folder)
     assert summary is not None
-    if isinstance(summary, RunSummary):
-        runs, title, sites = {folder: summary}, summary.method, sites_table(summary)
-    else:
-        runs, sites = started_runs(folder, summary), None
-        title = f"{len({run.method for run in summary.runs})} methods compared"
-        if not runs:
-            return
-        rows = [result_row(run) | {"folder": path.name} for path, run in runs.items()]
-        write_atomic(folder / "results.csv", csv_text(rows))
-    config = next(iter(runs.values())).config
-    notes = [*summary.notes, *(note for run in runs.values() for note in run.notes)]
-    page = _templates().get_template("report.html")
-    html = page.render(
-        title=f"{title} on {', '.join(Path(label_of(name)).name for name in config['data'])}",
-        model=label_of(config["model"]),
+    if not (partitions := read_findings(folder, summary)):
+        return
+    if isinstance(summary, ComparisonSummary):
+        write_atomic(folder / "results.csv", csv_text(result_rows(summary, partitions[0].started)))
+        write_atomic(folder / "tables.md", exports.markdown(partitions))
+        write_atomic(folder / "tables.tex", exports.latex(partitions))
+        if summary.verdicts:
+            write_atomic(folder / "verdicts.csv", csv_text(verdict_rows(summary)))
+    write_atomic(folder / "report.html", _page(summary, partitions, figures))
+
+
+def publish_briefly(folder: Path) -> None:
+    """For a run in a comparison, whose own page has the figures. Drawing can outlast training."""
+    publish(folder, figures=False)
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def _page(
+    summary: RunSummary | ComparisonSummary, partitions: Sequence[Findings], figures: bool
+) -> str:
+    example, started = partitions[0].example, partitions[0].started
+    methods = [entry.method for entry in partitions[0].ranking]
+    data = listed((Path(label_of(name)).name for name in example.config["data"]), 4)
+    notes = [*summary.notes, *(note for run in started.values() for note in run.notes)]
+    drawn = _sections(partitions) if figures else []
+    return render(
+        "report.html",
+        title=f"{len(methods)} methods compared" if len(methods) > 1 else methods[0],
+        data=data,
+        model=label_of(example.config["model"]),
         summary=summary,
-        sections=_sections(runs),
-        sites=sites,
+        overview=overview_table(partitions) if len(partitions) > 1 else None,
+        parts=[_part(found, drawn[i] if drawn else {}) for i, found in enumerate(partitions)],
+        scores=scores_table(summary) if isinstance(summary, RunSummary) else None,
         notes=list(dict.fromkeys(notes)),
         config=config_text(summary.config),
+        resolved={
+            method: config_text(runs[0].config)
+            for method, runs in partitions[0].reported.items()
+            if runs and isinstance(summary, ComparisonSummary)
+        },
     )
-    write_atomic(folder / "report.html", html)
 
 
-def started_runs(folder: Path, summary: ComparisonSummary) -> dict[Path, RunSummary]:
-    found = {folder / run.folder: read_summary(folder / run.folder) for run in summary.runs}
-    return {path: run for path, run in found.items() if isinstance(run, RunSummary)}
+def _part(found: Findings, plates: dict[str, Any]) -> dict[str, Any]:
+    tables = tables_of(found)
+    if found.featured and "verdicts" not in tables:
+        tables["every_site"] = verdict_table(found, found.featured)
+    if len(found.verdicts) > 1 and len(found.example.sites) <= MOST_GRID_SITES:
+        tables["grid"] = verdict_grid(found)
+    return {
+        "partition": found.partition,
+        "words": conclusion(found),
+        "tables": tables,
+        "plates": plates,
+    }
 
 
-def tables_html(tables: Sequence[Table]) -> str:
-    return "".join(_templates().get_template("table.html").render(table=table) for table in tables)
+def _sections(partitions: Sequence[Findings]) -> list[dict[str, Any]]:
+    from unskew.report.plates import plates  # Matplotlib is slow to import
 
-
-def _sections(runs: dict[Path, RunSummary]) -> list[dict[str, Any]]:
-    from unskew.report import plots  # Matplotlib is slow to import
-
-    sections = []
-    for partition, group in by_partition(list(runs.values())).items():
-        curves = [
-            (run, read_metrics(path)) for path, run in runs.items() if run.partition == partition
-        ]
-        sections.append(
-            {
-                "partition": partition,
-                "table": results_table(group),
-                "curves": plots.accuracy_curves(curves),
-                "labels": plots.label_map(group[0]),
-                "seed": group[0].seed,
-                "several_seeds": len({run.seed for run in group}) > 1,
-            }
-        )
-    return sections
+    return list(map(plates, partitions))
 
 
 @cache

@@ -1,16 +1,26 @@
-"""`results.csv`: a row for each run."""
+"""`results.csv` and `verdicts.csv`."""
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unskew.study.summary import RunSummary
+from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary, setting_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def result_row(run: RunSummary) -> dict[str, Any]:
+def result_rows(
+    summary: ComparisonSummary, started: Mapping[str, RunSummary]
+) -> list[dict[str, Any]]:
+    return [_result_row(run, started[run.folder]) for run in summary.runs if run.folder in started]
+
+
+def verdict_rows(summary: ComparisonSummary) -> list[dict[str, Any]]:
+    return [verdict.model_dump() for verdict in summary.verdicts]
+
+
+def _result_row(planned: PlannedRun, run: RunSummary) -> dict[str, Any]:
     return {
         "method": run.method,
         "partition": run.partition,
@@ -19,12 +29,18 @@ def result_row(run: RunSummary) -> dict[str, Any]:
         "accuracy": run.test.accuracy,
         "mean_site_accuracy": run.mean_site_accuracy,
         "worst_site_accuracy": run.worst_site_accuracy,
+        "site_spread": run.site_spread,
         "balanced_accuracy": run.test.balanced_accuracy,
         "auc": run.test.auc,
         "model": run.test.model,
         **run.cost.model_dump(),
         "rounds": run.rounds_done,
         "seconds": round(run.seconds, 3),
+        "fold": planned.fold,
+        "setting": setting_text(planned.setting),
+        "chosen": planned.chosen,
+        "validation_accuracy": run.validation.accuracy if run.validation else None,
+        "folder": planned.folder,
     }
 
 

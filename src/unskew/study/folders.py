@@ -23,11 +23,17 @@ FREE_TO_CHANGE = {"checkpoint_every", "scheduler", "track", *FILES, *HARDWARE}
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Hold `folder` against other processes, and explain any failure to write to it."""
+    """Hold `folder` against other processes."""
+    with writing(folder), filelock.FileLock(folder / LOCK, timeout=0):
+        yield
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Make `folder`, and explain any failure to write to it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / LOCK, timeout=0):
-            yield
+        yield
     except filelock.Timeout:
         raise InputError(
             f"Another process is working in {folder}. Wait for it, or stop it."
@@ -89,6 +95,12 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         for key in {**old, **new}
         if key not in FREE_TO_CHANGE and old.get(key) != new.get(key)
     ]
+
+
+def identity(config: Mapping[str, Any]) -> str:
+    """Equal for two configs that have no `differences`."""
+    values = _comparable(config).items()
+    return repr(sorted((k, v) for k, v in values if k not in FREE_TO_CHANGE and v is not None))
 
 
 def _comparable(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From the options that a user gave to the complete config of each run."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from unskew.core.errors import InputError, listed, unknown
@@ -10,7 +10,6 @@ from unskew.data.partitions.deal import default_clients
 from unskew.data.partitions.spec import parse
 from unskew.engines.hardware import pick_device, usable_cores
 from unskew.methods.catalogue import configure
-from unskew.study.compare_config import CompareConfig
 from unskew.study.config import PER_METHOD, Options, RunConfig
 from unskew.study.inputs import Inputs, label_of
 
@@ -43,6 +42,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     spec = parse(config.partition or ("natural" if dataset.sites else "dirichlet:0.5"))
     clients = config.clients or default_clients(dataset, spec)
     _check_participation(config, clients, inputs.schedule)
+    _check_folds(config, dataset.test is not None)
     validation = config.validation_fraction
     if validation == 0 and kind.needs_validation:
         raise InputError(f"{label} needs validation rows. Raise --validation-fraction above 0.")
@@ -61,43 +61,20 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     return RunConfig.of(config.model_dump() | resolved)
 
 
-def resolve_comparison(config: CompareConfig, inputs: Inputs) -> list[RunConfig]:
-    """Every run, ordered so that those on one split are neighbours."""
-    partitions = [str(parse(text)) for text in config.partition]
-    labels = [label_of(name).lower() for name in config.methods]
-    for option, items in (("methods", labels), ("partition", partitions), ("seeds", config.seeds)):
-        if repeated := [item for place, item in enumerate(items) if item in items[:place]]:
-            raise InputError(f"--{option} has {repeated[0]} twice. Give each once.")
-    kinds = {name: inputs.method(name) for name in config.methods}
-    params = params_by_method(config.param, config.methods, inputs)
-    shared = {k: v for k, v in config.given().items() if k not in ("methods", "seeds")}
-    if any(kind.needs_validation for kind in kinds.values()):  # then all train on the same rows
-        shared.setdefault("validation_fraction", VALIDATION_FRACTION)
-    # A rate meant for SGD would wreck a method that brings Adam along.
-    own_rate = {name for name, kind in kinds.items() if "optimizer" in kind.defaults}
-    if "optimizer" in shared or len(own_rate) == len(kinds):
-        own_rate.clear()
-    runs = []
-    for partition in partitions or [""]:
-        for seed in config.seeds:
-            for name in kinds:
-                own = {"method": name, "param": params[name], "partition": partition, "seed": seed}
-                if name in own_rate:
-                    own["lr"] = None
-                runs.append(resolve_run(RunConfig.of(shared | own), inputs))
-    return runs
-
-
-def departures(asked: Options, runs: Sequence[RunConfig]) -> list[str]:
+def departures(
+    asked: Options, runs: Sequence[RunConfig], swept: Mapping[str, Collection[str]] | None = None
+) -> list[str]:
     """Sentences on where a method does not follow the options that were given for all."""
     methods: dict[str, dict[str, None]] = defaultdict(dict)
+    stated = asked.model_fields_set | ({"weighting"} if len(runs) > 1 else set())
     for run in runs:
-        stated = asked.model_fields_set | ({"weighting"} if len(runs) > 1 else set())
-        keys = [k for k in PER_METHOD if k in stated and getattr(run, k) != getattr(asked, k)]
-        if changes := [
-            f"{key}={getattr(run, key)}" for key in keys if getattr(run, key) is not None
-        ]:
-            methods[", ".join(changes)][label_of(run.method)] = None
+        label = label_of(run.method)
+        keys = [k for k in PER_METHOD if k in stated and k not in (swept or {}).get(label, ())]
+        values = {k: getattr(run, k) for k in keys if getattr(run, k) != getattr(asked, k)}
+        if "steps" in values and run.steps is None:
+            values["epochs"] = run.epochs
+        if changes := [f"{key}={value}" for key, value in values.items() if value is not None]:
+            methods[", ".join(changes)][label] = None
     return [f"Own options of {listed(names, 9)}: {changes}." for changes, names in methods.items()]
 
 
@@ -137,6 +114,15 @@ def _check_participation(config: RunConfig, clients: int, schedule: list[list[in
         raise InputError(
             f"The schedule names client {highest}, and the clients are 0 to {clients - 1}. Correct "
             "it or raise --clients."
+        )
+
+
+def _check_folds(config: RunConfig, has_test_set: bool) -> None:
+    if config.folds and has_test_set:
+        raise InputError("--folds is for data without a test set, and this has one. Drop it.")
+    if config.fold >= (config.folds or 1):
+        raise InputError(
+            f"--fold {config.fold} needs --folds {config.fold + 1} or more: folds count from 0."
         )
 
 

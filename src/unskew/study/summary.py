@@ -1,19 +1,23 @@
 """The content of `summary.json`, for a run and for a comparison."""
 
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
+from statistics import pstdev
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from unskew.core.errors import InputError
 from unskew.core.files import read_json
 from unskew.core.version import VERSION
 from unskew.study.config_file import check_format
+from unskew.study.gains import Answer, Metric
 
 FORMAT = 1
 Status = Literal["finished", "diverged", "interrupted"]
+Role = Literal["alone", "federated", "ceiling"]
 
 
 def _versions() -> dict[str, str]:
@@ -88,15 +92,109 @@ class RunSummary(BaseModel):
     fingerprints: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def site_spread(self) -> float | None:
+        """The standard deviation of the sites' accuracies."""
+        scored = [site.accuracy for site in self.sites if site.accuracy is not None]
+        return pstdev(scored) if scored else None
+
 
 class PlannedRun(BaseModel):
+    """`setting` holds its swept values, and `chosen` says whether validation picked them."""
+
     folder: str
     method: str
+    role: Role = "federated"
     partition: str
     seed: int
+    fold: int | None = None
+    setting: dict[str, Any] = {}
+    chosen: bool = True
     status: Status | Literal["waiting"] = "waiting"
     accuracy: float | None = None
     config: dict[str, Any]
+
+    @property
+    def split(self) -> tuple[int, int | None]:
+        return self.seed, self.fold
+
+    @property
+    def title(self) -> str:
+        fold = "" if self.fold is None else f", fold {self.fold}"
+        return (
+            f"{with_setting(self.method, self.setting)}, {self.partition}, seed {self.seed}{fold}"
+        )
+
+
+class Verdict(BaseModel):
+    """One method at one site, against training alone. The figures are None without test rows."""
+
+    site: str
+    method: str
+    partition: str
+    metric: Metric = "accuracy"
+    alone: float | None = None
+    score: float | None = None
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: Answer = "unclear"
+    rows: int = 0
+    caveat: str = ""
+
+
+class Difference(BaseModel):
+    """In test accuracy to another method, paired by seed."""
+
+    to: str
+    mean: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Trial(BaseModel):
+    """One setting of a sweep, and in how many splits it was chosen or diverged."""
+
+    setting: dict[str, Any]
+    validation: float | None
+    chosen: int
+    failed: int
+
+
+class Standing(BaseModel):
+    """A method's means over the `seeds` that it finished. `validation` is its `metric` there."""
+
+    partition: str
+    method: str
+    role: Role
+    personal: bool = False
+    seeds: list[int] = []
+    accuracy: float | None = None
+    deviation: float | None = None
+    difference: Difference | None = None
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    metric: Metric = "accuracy"
+    validation: float | None = None
+    mean_site_accuracy: float | None = None
+    worst_site_accuracy: float | None = None
+    site_spread: float | None = None
+    beat_alone: float | None = None
+    cost: CostSummary | None = None
+    seconds: float | None = None
+    trials: list[Trial] = []
+
+
+class Recommendation(BaseModel):
+    """The federated method with the best validation score, and the folder of one of its runs."""
+
+    partition: str
+    method: str
+    setting: dict[str, Any]
+    metric: Metric
+    validation: float
+    folder: str
 
 
 class ComparisonSummary(BaseModel):
@@ -104,9 +202,22 @@ class ComparisonSummary(BaseModel):
     kind: Literal["comparison"] = "comparison"
     status: Literal["finished", "interrupted"] = "interrupted"
     notes: list[str] = []
+    separate_test: bool = False
+    recommendations: list[Recommendation] = []
+    ranking: list[Standing] = []
+    verdicts: list[Verdict] = []
+    ceilings: list[Verdict] = []  # as `verdicts`, for pooled training
     runs: list[PlannedRun]
     config: dict[str, Any]
     versions: dict[str, str] = Field(default_factory=_versions)
+
+
+def setting_text(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in setting.items())
+
+
+def with_setting(method: str, setting: Mapping[str, Any]) -> str:
+    return f"{method} ({setting_text(setting)})" if setting else method
 
 
 def read_summary(folder: Path) -> RunSummary | ComparisonSummary | None:

@@ -53,11 +53,21 @@ def full_scores(logits: Tensor, y: np.ndarray) -> Scores:
     return Scores(quick.rows, quick.accuracy, balanced, auc, quick.loss)
 
 
-def _auc(score: np.ndarray, positive: np.ndarray) -> float:
-    """The chance that a positive row outscores a negative one, with ties as halves.
-
-    scikit-learn's takes a millisecond a call, too long for thousands of sites and classes.
+def placements(score: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the positive rows, then the others: the share of the other side that each is ranked
+    rightly against. The mean of either is the AUC.
     """
-    negatives, positives = np.sort(score[~positive]), score[positive]
-    beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(beaten.mean() / (2 * len(negatives)))
+    positives, negatives = score[positive], score[~positive]
+    return _share_beaten(positives, negatives), 1 - _share_beaten(negatives, positives)
+
+
+def _auc(score: np.ndarray, positive: np.ndarray) -> float:
+    """scikit-learn's takes a millisecond a call, too long for thousands of sites and classes."""
+    return float(_share_beaten(score[positive], score[~positive]).mean())
+
+
+def _share_beaten(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Ties count as halves."""
+    rivals = np.sort(rivals)
+    beaten = rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")
+    return beaten / (2 * len(rivals))

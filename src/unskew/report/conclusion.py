@@ -1,0 +1,85 @@
+"""A comparison's answer, in plain words."""
+
+from collections.abc import Sequence
+
+from unskew.core.errors import listed
+from unskew.core.grouping import grouped
+from unskew.report.findings import METRIC_NAMES, Findings
+from unskew.report.tables import interval, percent, points
+from unskew.study.summary import Verdict, with_setting
+
+MOST_NAMED = 4
+
+
+def conclusion(found: Findings) -> list[str]:
+    """Sentences, the most important first."""
+    if found.summary.status != "finished":
+        return []
+    return list(filter(None, [_recommended(found), _gains(found), _leader(found), _hint(found)]))
+
+
+def _recommended(found: Findings) -> str:
+    best = found.recommendation
+    if best is None or (len(_federated(found)) == 1 and not best.setting):
+        return ""
+    return (
+        f"Recommended: {with_setting(best.method, best.setting)}, the federated method with the "
+        f"best validation {METRIC_NAMES[best.metric]} ({percent(best.validation)})."
+    )
+
+
+def _gains(found: Findings) -> str:
+    if found.featured is None:
+        return ""
+    verdicts = found.verdicts[found.featured]
+    answers = grouped(verdicts, lambda verdict: verdict.verdict)
+    clear = [f"{a} {_sites(answers[a], verdicts)}" for a in ("helps", "hurts") if a in answers]
+    if not clear:
+        return (
+            f"Whether {found.featured} is better than training alone is unclear at every site: any "
+            "difference is too small for the test rows to show."
+        )
+    unclear = answers.get("unclear")
+    rest = f" For {_sites(unclear, verdicts)} it is unclear." if unclear else ""
+    return f"Against training alone, {found.featured} {' and '.join(clear)}.{rest}"
+
+
+def _sites(some: Sequence[Verdict], every: Sequence[Verdict]) -> str:
+    if len(some) == len(every):
+        return "every site"
+    if len(some) > MOST_NAMED:
+        return f"{len(some):,} of the {len(every):,} sites"
+    *others, last = (verdict.site for verdict in some)
+    names = f"{listed(others)} and {last}" if others else last
+    return f"site{'s' * bool(others)} {names}" if last.isdecimal() else names
+
+
+def _leader(found: Findings) -> str:
+    scored = [entry for entry in found.ranking if entry.role == "federated" and entry.seeds]
+    if len(scored) < 2:
+        return ""
+    best, gap = scored[0], scored[0].difference
+    text = (
+        f"Of the federated methods, {best.method} tests best, at {percent(best.accuracy)} accuracy"
+    )
+    if gap is None:
+        return f"{text}."
+    text += f": {points(gap.mean)} points against {gap.to}"
+    if gap.low is None:
+        return f"{text}, under one seed."
+    doubt = ", which may be chance" if gap.low <= 0 else ""
+    return f"{text}{doubt} (95% interval over seeds {interval(gap.low, gap.high)})."
+
+
+def _hint(found: Findings) -> str:
+    hints = []
+    if len(_federated(found)) > 1 and not found.example.config["validation_fraction"]:
+        hints.append("a recommendation needs --validation-fraction 0.2")
+    if _federated(found) and not any(run.role == "alone" for run in found.runs):
+        hints.append("verdicts for the sites need local among the --methods")
+    text = ", and ".join(hints)
+    return text and f"{text[0].upper()}{text[1:]}."
+
+
+def _federated(found: Findings) -> list[str]:
+    return [entry.method for entry in found.ranking if entry.role == "federated"]

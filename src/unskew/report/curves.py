@@ -1,0 +1,134 @@
+"""Test accuracy as training goes on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+from unskew.core.grouping import grouped
+from unskew.report.drawing import canvas, evenly, panels, shortened
+from unskew.report.findings import Findings
+from unskew.study.metrics import read_metrics
+from unskew.study.summary import PlannedRun, Role
+
+COLOURS = [
+    c for place, c in enumerate(matplotlib.color_sequences["tab10"]) if place != 7
+]  # no grey
+YARDSTICKS: dict[Role, dict[str, Any]] = {
+    "alone": {"color": "0.15", "linestyle": ":"},
+    "ceiling": {"color": "0.15", "linestyle": "--"},
+}
+BACKGROUND: dict[str, Any] = {"color": "0.82", "linewidth": 0.7, "zorder": 1}
+MOST_COLOURED = 8
+MOST_POINTS = 150
+WIDE_RANGE = 20  # costs that differ by more than this factor get a logarithmic axis
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Means over a method's runs. The columns of `costs` are rounds, bytes and gradients."""
+
+    name: str
+    role: Role
+    costs: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def read_curves(found: Findings) -> list[Curve]:
+    """In the order of the ranking. A method that never finished shows how far it came."""
+    curves = []
+    for method, runs in found.reported.items():
+        shown = runs or [run for run in found.runs if run.method == method and run.chosen][:1]
+        name = shortened(method) + ("" if runs else f" ({shown[0].status})")
+        if rounds := _rounds(found, shown):
+            means = np.array([lines.mean(0) for lines in rounds])
+            low, high = (np.array([f(lines[:, 3]) for lines in rounds]) for f in (np.min, np.max))
+            curves.append(Curve(name, shown[0].role, means[:, :3], means[:, 3], low, high))
+    return curves
+
+
+def _rounds(found: Findings, runs: list[PlannedRun]) -> list[np.ndarray]:
+    """For each round that all the runs scored: their costs and accuracies."""
+    lines = [
+        (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m["test_accuracy"])
+        for run in runs
+        for m in read_metrics(found.folder / run.folder)
+        if m.get("test_accuracy") is not None
+    ]
+    rounds = [
+        g for g in grouped(sorted(lines), lambda line: line[0]).values() if len(g) == len(runs)
+    ]
+    return [np.array(rounds[place], float) for place in evenly(len(rounds), MOST_POINTS)]
+
+
+def accuracy_curves(curves: list[Curve]) -> Figure:
+    """Against rounds, bytes and computation. Of many methods, only the leaders get a colour."""
+    federated = [curve.name for curve in curves if curve.role == "federated"]
+    styles = {
+        name: {"color": c} for name, c in zip(federated, COLOURS[:MOST_COLOURED], strict=False)
+    }
+    styles |= {curve.name: YARDSTICKS[curve.role] for curve in curves if curve.role in YARDSTICKS}
+    with canvas(3.6) as figure:
+        grid, legend = figure.subplots(1, 3, sharey=True), {}
+        for column, (axes, unit) in enumerate(zip(grid, ("", "B", ""), strict=True)):
+            drawn = [curve for curve in curves if curve.costs[-1, column] > 0]
+            for curve in drawn:
+                line = _draw(axes, curve, column, styles.get(curve.name), len(curves) <= 6)
+                others = f"{len(curves) - len(styles)} more"
+                legend[curve.name if curve.name in styles else others] = line
+            _scale(axes, [curve.costs[-1, column] for curve in drawn], unit)
+            axes.set_xlabel(("rounds", "bytes sent, both ways", "per-sample gradients")[column])
+        grid[0].set_ylabel("test accuracy")
+        figure.legend(legend.values(), legend, loc="outside lower center", ncols=6)
+        return figure
+
+
+def each_method(curves: list[Curve]) -> Figure:
+    """A small panel for each method, against the share of its rounds, with the others in grey."""
+    with canvas(0.5 + 1.3 * -(-len(curves) // 5)) as figure:
+        grid = panels(figure, len(curves), 5, sharey=True, sharex=True)
+        paths = [(c.costs[:, 0] / c.costs[-1, 0], c.mean) for c in curves]
+        for axes, curve, (share, mean) in zip(grid, curves, paths, strict=True):
+            for other, scores in paths:
+                sparse = evenly(len(other), 25)
+                axes.plot(other[sparse], scores[sparse], **BACKGROUND)
+            axes.fill_between(
+                share, curve.low, curve.high, color=COLOURS[0], alpha=0.2, linewidth=0
+            )
+            axes.plot(share, mean, color=COLOURS[0], marker="." if len(mean) < 8 else None)
+            axes.set_title(curve.name)
+        grid[0].set_xticks([0, 1], ["start", "end"])
+        grid[0].yaxis.set_major_locator(MaxNLocator(3))
+        grid[0].yaxis.set_major_formatter(PercentFormatter(1, 0))
+        figure.supylabel("test accuracy", fontsize=9)
+        return figure
+
+
+def _draw(axes: Axes, curve: Curve, column: int, style: dict[str, Any] | None, band: bool) -> Any:
+    x = curve.costs[:, column]
+    if style and band and (curve.low != curve.high).any():
+        axes.fill_between(x, curve.low, curve.high, color=style["color"], alpha=0.08, linewidth=0)
+    marker = "o" if len(x) < 8 else None
+    look: dict[str, Any] = {"linewidth": 1.3, "marker": marker, "markersize": 3} | (
+        style or BACKGROUND
+    )
+    return axes.plot(x, curve.mean, **look)[0]
+
+
+def _scale(axes: Axes, totals: list[float], unit: str) -> None:
+    if not totals:
+        axes.set_xticks([])
+    elif max(totals) > WIDE_RANGE * min(totals):
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(unit))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color="0.92")

@@ -1,0 +1,53 @@
+"""Tables and figures as files of their own, for a paper or a wiki."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from unskew.core.errors import unknown
+from unskew.core.files import write_atomic
+from unskew.report.contents import all_tables, tables_of
+from unskew.report.findings import Findings
+from unskew.report.method_tables import overview_table
+from unskew.report.tables import Table
+from unskew.study import folders
+
+FIGURE_KINDS = ("pdf", "svg")
+LATEX_PREAMBLE = "% Needs \\usepackage{booktabs}\n"
+
+
+def markdown(partitions: Sequence[Findings]) -> str:
+    return "\n".join(table.markdown() for table in all_tables(partitions))
+
+
+def latex(partitions: Sequence[Findings]) -> str:
+    return LATEX_PREAMBLE + "\n".join(table.latex() for table in all_tables(partitions))
+
+
+def export(partitions: Sequence[Findings], out: Path, kind: str) -> list[Path]:
+    """Write each table as Markdown and LaTeX, and each figure as `kind`."""
+    if (kind := kind.strip(". ").lower()) not in FIGURE_KINDS:
+        raise unknown("figure format", kind, FIGURE_KINDS)
+    files = {out / name: content for name, content in _files(partitions, kind)}
+    with folders.writing(out):
+        for path, content in files.items():
+            write_atomic(path, content)
+    return list(files)
+
+
+def _files(partitions: Sequence[Findings], kind: str) -> Iterator[tuple[str, str | bytes]]:
+    from unskew.report.drawing import saved
+    from unskew.report.plates import plates
+
+    if len(partitions) > 1:
+        yield from _table_files("overview", overview_table(partitions))
+    names = folders.file_names([found.partition for found in partitions])
+    for found, partition in zip(partitions, names, strict=True):
+        suffix = f"_{partition}" * (len(partitions) > 1)
+        for name, table in tables_of(found).items():
+            yield from _table_files(name + suffix, table)
+        for part in plates(found).values():
+            yield from ((f"{p.name}{suffix}.{kind}", saved(p.figure, kind)) for p in part)
+
+
+def _table_files(stem: str, table: Table) -> list[tuple[str, str]]:
+    return [(f"{stem}.md", table.markdown()), (f"{stem}.tex", LATEX_PREAMBLE + table.latex())]

@@ -1,0 +1,97 @@
+"""What a report is made from: the results of a run or a comparison, partition by partition."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from unskew.core.grouping import grouped
+from unskew.study.concluding import counted, rank, reference_of, started_runs
+from unskew.study.summary import (
+    ComparisonSummary,
+    PlannedRun,
+    Recommendation,
+    RunSummary,
+    Standing,
+    Verdict,
+)
+
+METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One partition's part of `summary`. `started` holds the runs' summaries by folder."""
+
+    folder: Path
+    summary: ComparisonSummary
+    started: dict[str, RunSummary]
+    partition: str
+
+    @cached_property
+    def runs(self) -> list[PlannedRun]:
+        return [run for run in self.summary.runs if run.partition == self.partition]
+
+    @cached_property
+    def reported(self) -> dict[str, list[PlannedRun]]:
+        """The runs behind each method's figures, in the order of the ranking."""
+        methods = grouped(self.runs, lambda run: run.method)
+        return {standing.method: counted(methods[standing.method]) for standing in self.ranking}
+
+    @cached_property
+    def example(self) -> RunSummary:
+        """A run that shows the split: a finished one, if there is any."""
+        runs = [self.started[run.folder] for run in self.runs if run.folder in self.started]
+        return max(runs, key=lambda run: run.status == "finished")
+
+    @cached_property
+    def ranking(self) -> list[Standing]:
+        return [entry for entry in self.summary.ranking if entry.partition == self.partition]
+
+    @cached_property
+    def verdicts(self) -> dict[str, list[Verdict]]:
+        """By method, in the order of the ranking. Pooled training is among them."""
+        every = [*self.summary.verdicts, *self.summary.ceilings]
+        methods = grouped((v for v in every if v.partition == self.partition), lambda v: v.method)
+        return {
+            entry.method: methods[entry.method] for entry in self.ranking if entry.method in methods
+        }
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        return next(
+            (r for r in self.summary.recommendations if r.partition == self.partition), None
+        )
+
+    @property
+    def featured(self) -> str | None:
+        """The method whose verdicts lead. It is never picked by its test score."""
+        judged = [
+            run for run in self.runs if run.role == "federated" and run.method in self.verdicts
+        ]
+        if self.recommendation and self.recommendation.method in self.verdicts:
+            return self.recommendation.method
+        return reference_of(judged) if judged else None
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(grouped(self.runs, lambda run: run.seed))
+
+    @property
+    def folds(self) -> int:
+        return len({run.fold for run in self.runs})
+
+
+def read_findings(folder: Path, summary: RunSummary | ComparisonSummary) -> list[Findings]:
+    """A run is read as a comparison of one."""
+    if isinstance(summary, RunSummary):
+        started = {".": summary}
+        about = summary.model_dump(include={"method", "partition", "seed", "config"})
+        summary = ComparisonSummary(runs=[PlannedRun(folder=".", **about)], config=summary.config)
+        rank(summary, started)
+        summary.recommendations = []
+    else:
+        started = started_runs(folder, summary)
+    partitions = grouped(
+        (run for run in summary.runs if run.folder in started), lambda r: r.partition
+    )
+    return [Findings(folder, summary, started, partition) for partition in partitions]

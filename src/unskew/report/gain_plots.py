@@ -1,0 +1,82 @@
+"""What the sites gain over training alone."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from unskew.report.drawing import canvas, evenly, panels, shortened
+from unskew.study.summary import Verdict
+
+COLOURS = {"helps": "#0b7a5c", "unclear": "#9aa3ae", "hurts": "#c2410c"}
+GAIN = "gain over training alone, in points"
+MOST_PANELS = 5
+MOST_INTERVALS = 400
+
+
+def gains_by_site(verdicts: Mapping[str, Sequence[Verdict]]) -> Figure:
+    """For few sites: a panel for each method, and in it a line for each site."""
+    names = [shortened(verdict.site) for verdict in next(iter(verdicts.values()))]
+    rows = -(-len(verdicts) // MOST_PANELS)
+    with canvas(0.7 + rows * (0.45 + 0.2 * len(names))) as figure:
+        grid = panels(figure, len(verdicts), -(-len(verdicts) // rows), sharex=True, sharey=True)
+        for axes, (method, own) in zip(grid, verdicts.items(), strict=True):
+            places, gain, low, high, colours = _marks(own)
+            axes.axvline(0, color="0.3", linewidth=0.8)
+            axes.hlines(places, low, high, colours, linewidth=2)
+            axes.scatter(gain, places, 22, colours, zorder=3)
+            axes.set_title(shortened(method))
+            axes.spines.left.set_visible(False)
+            axes.tick_params(left=False)
+        grid[0].set_yticks(range(len(names)), names)
+        grid[0].set_ylim(len(names) - 0.5, -0.5)
+        grid[0].xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        figure.supxlabel(GAIN, fontsize=9)
+        return figure
+
+
+def gains_in_order(verdicts: Sequence[Verdict]) -> Figure:
+    """For many sites: one method's gains, from the lowest to the highest."""
+    ordered = sorted((v for v in verdicts if v.gain is not None), key=lambda v: v.gain or 0)
+    shown = evenly(len(ordered), MOST_INTERVALS)
+    _, gain, low, high, colours = _marks([ordered[place] for place in shown])
+    with canvas(3) as figure:
+        axes = figure.subplots()
+        axes.vlines(shown + 1, low, high, colours, linewidth=min(400 / len(shown), 3))
+        axes.plot(shown + 1, gain, color="0.1", linewidth=1.2)
+        axes.axhline(0, color="0.3", linewidth=0.8)
+        sample = f" ({len(shown)} drawn)" if len(shown) < len(ordered) else ""
+        axes.set(xlabel=f"{len(ordered):,} sites, by gain{sample}", ylabel="gain in points")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _legend(axes)
+        return figure
+
+
+def verdict_counts(verdicts: Mapping[str, Sequence[Verdict]]) -> Figure:
+    with canvas(0.9 + 0.2 * len(verdicts)) as figure:
+        axes, left = figure.subplots(), np.zeros(len(verdicts))
+        for answer, colour in COLOURS.items():
+            counts = [sum(v.verdict == answer for v in own) for own in verdicts.values()]
+            axes.barh(range(len(verdicts)), counts, left=left, color=colour)
+            left += counts
+        axes.set_yticks(range(len(verdicts)), list(map(shortened, verdicts)))
+        axes.set(xlabel="sites", xlim=(0, left.max()), ylim=(len(verdicts) - 0.4, -0.6))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _legend(axes)
+        return figure
+
+
+def _marks(
+    verdicts: Sequence[Verdict],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """A site without test rows has NaN, which is not drawn."""
+    gain, low, high = 100 * np.array([(v.gain, v.low, v.high) for v in verdicts], float).T
+    return np.arange(len(verdicts)), gain, low, high, [COLOURS[v.verdict] for v in verdicts]
+
+
+def _legend(axes: Axes) -> None:
+    patches = [Patch(color=colour, label=answer) for answer, colour in COLOURS.items()]
+    axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1))

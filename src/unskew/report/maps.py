@@ -1,0 +1,67 @@
+"""Heat maps of a run: who holds which labels, and who learns from whom."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from unskew.report.drawing import MOST_TICKS, canvas, evenly, panels, shortened, ticks
+from unskew.study.summary import RunSummary
+
+MOST_CELLS = 500
+
+
+def label_map(run: RunSummary) -> Figure:
+    """Training rows by class and site. Many sites are sorted by their commonest class."""
+    counts = np.array([site.label_counts for site in run.sites])
+    many = len(counts) > MOST_TICKS
+    order = np.arange(len(counts))
+    if many:
+        order = np.lexsort((-counts.max(1) / counts.sum(1), counts.argmax(1)))
+    shown = order[evenly(len(counts), MOST_CELLS)]
+    counts, names = counts[shown], [run.sites[index].name for index in shown]
+    with canvas(min(1.7 + 0.2 * len(run.classes), 6)) as figure:
+        sizes, shares = figure.subplots(2, sharex=True, height_ratios=(1, 3))
+        if many:
+            sizes.stairs(counts.sum(1), np.arange(len(counts) + 1) - 0.5, fill=True, color="0.6")
+        else:
+            sizes.bar(range(len(counts)), counts.sum(1), color="0.6")
+        sizes.set_ylabel("rows")
+        sizes.tick_params(bottom=False)
+        share = (counts / counts.sum(1, keepdims=True)).T
+        image = shares.imshow(share, "Blues", aspect="auto", interpolation="none", vmin=0, vmax=1)
+        figure.colorbar(
+            image, ax=shares, format=PercentFormatter(1), label="of its rows", aspect=10
+        )
+        shares.set_yticks(*ticks(run.classes))
+        if many:
+            sample = f"{len(shown)} of the " * (len(shown) < len(run.sites))
+            shares.set(xticks=[], xlabel=f"{sample}{len(run.sites):,} sites, by commonest class")
+        else:
+            shares.set_xticks(*ticks(names), rotation=_rotation(names, 70))
+            shares.set_xlabel("site")
+        shares.set_ylabel("class")
+        return figure
+
+
+def collaboration_maps(runs: Sequence[RunSummary]) -> Figure:
+    names = [site.name for site in runs[0].sites]
+    places, labels = ticks(names, 10)
+    rotation, columns = _rotation(labels, 24), 3
+    with canvas((2.7 + 0.5 * bool(rotation)) * -(-len(runs) // columns)) as figure:
+        for axes, run in zip(panels(figure, len(runs), columns), runs, strict=True):
+            smoothing = "none" if len(names) <= MOST_CELLS else "antialiased"
+            image = axes.imshow(
+                np.array(run.collaboration), "Blues", interpolation=smoothing, vmin=0
+            )
+            figure.colorbar(image, ax=axes, shrink=0.7)
+            axes.set_xticks(places, labels, rotation=rotation)
+            axes.set_yticks(places, labels)
+            axes.set_title(shortened(run.method))
+        return figure
+
+
+def _rotation(names: Sequence[str], room: int) -> int:
+    longest = max(map(len, names))
+    return 90 if len(names) * longest > room and longest > 2 else 0

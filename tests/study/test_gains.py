@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+from sklearn import metrics
+
+from unskew.core.codec import decode, encode
+from unskew.study.gains import Paired, site_gain
+
+
+def paired(labels, alone, other):
+    """From each model's evidence for class 1."""
+    logits = (np.stack([np.zeros(len(labels)), evidence], 1) for evidence in (alone, other))
+    return Paired(np.asarray(labels), *logits)
+
+
+def simulated(rng, rows, share, skills):
+    """Evidence is ±skill plus unit noise, most of which the two models have in common."""
+    labels = (rng.random(rows) < share).astype(int)
+    common = 0.9 * rng.normal(size=rows)
+    noises = common + (1 - 0.9**2) ** 0.5 * rng.normal(size=(2, rows))
+    return paired(labels, *(np.outer(skills, 2 * labels - 1) + noises))
+
+
+def true_score(metric, skill):
+    return norm.cdf(skill * 2**0.5 if metric == "auc" else skill)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_scores_equal_scikit_learns(classes):
+    rng = np.random.default_rng(classes)
+    y = rng.integers(classes, size=200)
+    alone, other = rng.normal(size=(2, 200, classes)) + np.eye(classes)[y]
+
+    def auc(logits):
+        p = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+        return metrics.roc_auc_score(y, p[:, 1] if classes == 2 else p, multi_class="ovr")
+
+    for metric, score in {
+        "accuracy": lambda logits: metrics.accuracy_score(y, logits.argmax(1)),
+        "balanced_accuracy": lambda logits: metrics.balanced_accuracy_score(y, logits.argmax(1)),
+        "auc": auc,
+    }.items():
+        gain = site_gain([[Paired(y, alone, other)]], metric)
+        assert (gain.alone, gain.score) == pytest.approx((score(alone), score(other)))
+
+
+@pytest.mark.parametrize(
+    ("metric", "share", "rows", "folds"),
+    [
+        ("accuracy", 0.5, 40, 1),
+        ("accuracy", 0.5, 300, 5),
+        ("balanced_accuracy", 0.2, 150, 1),
+        ("auc", 0.2, 100, 1),
+        ("auc", 0.2, 400, 5),
+    ],
+)
+@pytest.mark.parametrize("skills", [(0.7, 0.7), (0.5, 1.0)])
+def test_intervals_cover_the_known_gain_at_about_their_stated_rate(
+    metric, share, rows, folds, skills
+):
+    rng = np.random.default_rng(rows)
+    truth = true_score(metric, skills[1]) - true_score(metric, skills[0])
+    sites = [
+        [simulated(rng, rows // folds, share, skills) for _ in range(folds)] for _ in range(500)
+    ]
+    gains = [site_gain([site], metric) for site in sites]
+    assert 0.925 <= np.mean([gain.low <= truth <= gain.high for gain in gains]) <= 0.99
+
+
+def test_seeds_on_the_same_rows_do_not_narrow_the_interval_and_disagreeing_ones_widen_it():
+    site = simulated(np.random.default_rng(0), 400, 0.5, (0.5, 1))
+    once, thrice = site_gain([[site]]), site_gain([[site]] * 3)
+    assert (thrice.low, thrice.high, thrice.rows) == pytest.approx((once.low, once.high, 400))
+    assert once.verdict == "helps"
+    unlucky = Paired(site.labels, site.alone, site.alone)
+    assert site_gain([[site], [unlucky]]).verdict == "unclear"
+
+
+def test_folds_need_not_share_a_scale():
+    labels, evidence = np.tile([0, 0, 0, 1], 10), np.tile([-2, -1, 0, 1.0], 10)
+    folds = [paired(labels, evidence + shift, evidence) for shift in (0, 50)]
+    gain = site_gain([folds])
+    assert (gain.metric, gain.alone, gain.gain) == ("auc", 1, 0)
+
+
+def test_accuracy_is_not_used_where_it_flatters():
+    labels = np.repeat([0, 1], [180, 20])
+    always_healthy, informed = np.full(200, -1.0), np.where(np.arange(200) < 135, -1, labels + 1.0)
+    site = paired(labels, always_healthy, informed)
+    assert site_gain([[site]], "accuracy").verdict == "hurts"
+    assert (site_gain([[site]]).metric, site_gain([[site]]).verdict) == ("auc", "helps")
+    three = np.repeat([0, 1, 2], [80, 10, 10])
+    assert site_gain([[Paired(three, *[np.eye(3)[three]] * 2)]]).metric == "balanced_accuracy"
+
+
+def test_ten_rows_are_unclear_however_they_fall():
+    labels = np.arange(10) % 2
+    gain = site_gain([[paired(labels, labels - 0.5, 0.5 - labels)]] * 3)
+    assert (gain.gain, gain.verdict) == (-1, "unclear") and "too few" in gain.caveat
+
+
+def test_one_class_has_no_auc_and_says_why():
+    gain = site_gain([[paired(np.ones(30, int), np.ones(30), np.ones(30))]], "auc")
+    assert gain.metric == "accuracy" and "one class" in gain.caveat
+    assert gain.low < 0 < gain.high
+
+
+def test_no_rows_give_no_answer():
+    assert site_gain([[paired(np.zeros(0, int), [], [])]]) is None
+
+
+def test_the_answer_is_small_and_can_be_sent():
+    gain = site_gain([[simulated(np.random.default_rng(0), 5000, 0.5, (0.5, 1))]])
+    assert vars(decode(encode(gain))) == vars(gain) and len(encode(gain)) < 400
