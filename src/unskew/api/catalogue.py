@@ -35,7 +35,17 @@ def _datasets() -> list[Entry]:
     from unskew.data.known import KNOWN
 
     return [
-        {"name": n, "about": k.about, "params": {}, "credit": k.credit} for n, k in KNOWN.items()
+        {
+            "name": name,
+            "about": known.about,
+            "params": {},
+            "credit": known.credit,
+            "files": [
+                {"name": file.name, "url": file.url, "checksums": list(file.checksums)}
+                for file in known.files
+            ],
+        }
+        for name, known in KNOWN.items()
     ]
 
 

@@ -1,0 +1,48 @@
+"""What is known of a data set, and the way from its name to its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from unskew.data.dataset import Dataset
+from unskew.data.downloads import Published, fetch
+from unskew.data.known import cache
+
+
+@dataclass(frozen=True)
+class KnownTable:
+    """Data frames with named columns, to be read like a user's own."""
+
+    sites: dict[str, Any]  # with one entry, the key is only the table's name
+    test: Any
+    label: str
+    site: str | None = None
+    categorical: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Known:
+    name: str
+    about: str
+    credit: str
+    read: Callable[..., Dataset | KnownTable]  # takes the path of each of `files`
+    files: tuple[Published, ...] = ()
+    folder: str = ""  # in the data folder, if not the name
+    elsewhere: tuple[Path, ...] = ()  # where other tools keep the files, from the data folder
+    augmentation: str = ""  # every set of images has some, and no other
+    cached: bool = True
+
+    def load(self, data_dir: Path) -> Any:
+        folder = data_dir / (self.folder or self.name)
+        stored = folder / f"{self.name}.cache.safetensors"
+        data: Dataset | KnownTable | None = cache.read(stored) if self.cached else None
+        if data is None:
+            places = [data_dir, *(data_dir / place for place in self.elsewhere)]
+            paths = fetch(self.files, folder, places)
+            data = self.read(*paths)
+            if self.cached and isinstance(data, Dataset):
+                cache.write(stored, data, paths)
+        if isinstance(data, KnownTable):
+            return data
+        return replace(data, name=self.name, augmentation=self.augmentation)
