@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
@@ -10,14 +9,13 @@ from unskew.data.dataset import from_arrays
 X, Y = np.zeros((4, 2)), np.array([0, 1, 0, 1])
 
 
-def test_arrays_frames_and_torch_data_sets_train_alike(run, tmp_path):
+def test_arrays_and_torch_data_sets_train_alike(run, tmp_path):
     data = clients([60], shape=(3,))
     x, y = data["x"], data["y"]
     np.savez(tmp_path / "d.npz", x=x, y=y)
     expected = run(data=tmp_path / "d.npz", rounds=2, clients=3)
     tensors = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
-    frame = pd.DataFrame(x, columns=list("abc")).assign(outcome=y)
-    for source in ({"data": (x, y)}, {"data": tensors}, {"data": frame, "label": "outcome"}):
+    for source in ({"data": (x, y)}, {"data": tensors}):
         assert_same_weights(run(**source, rounds=2, clients=3), expected)
 
 
@@ -66,4 +64,4 @@ def test_byte_images_get_their_channel_first(shape):
 def test_bad_files_name_the_cause(arrays, message, run, tmp_path):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=message):
-        run(data=tmp_path / "bad.npz")
+        run(data=tmp_path / "bad.npz", clients=2)

@@ -1,14 +1,20 @@
 """A labelled data set in memory, before it is divided among sites."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from unskew.core.errors import InputError, unknown
+from unskew.data.reading import Reading
+from unskew.data.sparse import is_sparse
+from unskew.data.table import Table
+
+Form = Literal["arrays", "table", "libsvm"]
 
 ARRAY_NAMES = ("x", "y", "client", "domain", "x_test", "y_test", "client_test", "domain_test")
 
@@ -17,7 +23,7 @@ ARRAY_NAMES = ("x", "y", "client", "domain", "x_test", "y_test", "client_test", 
 class Rows:
     """Inputs, with each row's class, site and domain as numbers from 0."""
 
-    x: np.ndarray
+    x: Any  # an array or a SciPy CSR matrix; or a `Table`, until a schema is applied
     y: np.ndarray
     site: np.ndarray | None = None
     domain: np.ndarray | None = None
@@ -34,6 +40,10 @@ class Dataset:
     classes: list[str]
     sites: list[str]
     augmentation: str = "crop"
+    description: str = ""  # how the files were read
+    notes: tuple[str, ...] = ()
+    form: Form = "arrays"
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -48,16 +58,36 @@ class Dataset:
         """Changes whenever any row does, so that a resumed run can refuse other data."""
         digest = hashlib.sha256(repr((self.classes, self.sites)).encode())
         for rows in filter(None, (self.train, self.test)):
-            for array in (rows.x, rows.y, rows.site, rows.domain):
+            for array in (*_contents(rows.x), rows.y, rows.site, rows.domain):
                 if array is not None:
                     digest.update(repr((array.shape, array.dtype.str)).encode())
                     digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
 
+def _contents(x: Any) -> Iterator[np.ndarray]:
+    if isinstance(x, Table):
+        return x.contents()
+    return iter((x.indptr, x.indices, x.data) if is_sparse(x) else (x,))
+
+
+def with_absent_numbers(classes: Iterable[str]) -> list[str]:
+    """Class names in order. Where they are class numbers with a few absent, those are added."""
+    names = list(classes)
+    if not all(re.fullmatch(r"0|-?[1-9][0-9]*", name) for name in names):
+        return sorted(names)
+    values = sorted(map(int, names))
+    counted = values[0] == 0 and values[-1] < 2 * len(values)
+    return list(map(str, range(values[-1] + 1) if counted else values))
+
+
 def from_arrays(given: Mapping[str, Any], name: str) -> Dataset:
     """Check arrays named as in an `.npz` file, and number their classes, sites and domains."""
-    arrays = {key: np.asarray(value) for key, value in given.items() if value is not None}
+    arrays: dict[str, Any] = {
+        key: value if is_sparse(value) else np.asarray(value)
+        for key, value in given.items()
+        if value is not None
+    }
     _check_names(arrays, name)
     _check_lengths(arrays, name)
     classes, y, y_test = _number_classes(arrays, name)
@@ -92,25 +122,32 @@ def _check_names(arrays: Mapping[str, np.ndarray], name: str) -> None:
 
 def _check_lengths(arrays: dict[str, np.ndarray], name: str) -> None:
     for key, array in arrays.items():
-        if array.ndim == 0 or array.size == 0:
+        if array.ndim == 0 or 0 in array.shape:
             raise InputError(f"In {name}, '{key}' is empty. Give it one entry for each row.")
     for key, array in arrays.items():
         inputs = "x_test" if key.endswith("_test") else "x"
         if key == inputs:
             continue
-        if array.size != len(array) or len(array) != len(arrays[inputs]):
+        if array.size != len(array) or len(array) != arrays[inputs].shape[0]:
             raise InputError(
                 f"In {name}, '{key}' has shape {array.shape} but '{inputs}' has "
-                f"{len(arrays[inputs]):,} rows. Give one value for each row (not one-hot)."
+                f"{arrays[inputs].shape[0]:,} rows. Give one value for each row (not one-hot)."
             )
         arrays[key] = array.reshape(-1)
         if (blank := np.flatnonzero([v is None or v != v for v in arrays[key].tolist()])).size:
             raise InputError(f"In {name}, '{key}' is missing at index {blank[0]}. Fill it in.")
 
 
-def _inputs(x: np.ndarray, key: str, name: str) -> np.ndarray:
+def _inputs(x: Any, key: str, name: str) -> Any:
     if x.dtype.kind not in "biuf":
         raise InputError(f"In {name}, '{key}' holds {x.dtype} values. Convert them to numbers.")
+    if is_sparse(x):
+        x = x.tocsr().astype(np.float32)
+        x.sum_duplicates()
+        if (bad := np.flatnonzero(~np.isfinite(x.data))).size:
+            row = x.indptr.searchsorted(bad[0], "right") - 1
+            raise InputError(f"In {name}, '{key}' is NaN or infinite at index {row}. Fill it in.")
+        return x
     if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
         row = np.flatnonzero(~finite.reshape(len(x), -1).all(1))[0]
         raise InputError(f"In {name}, '{key}' is NaN or infinite at index {row}. Fill it in.")
@@ -134,14 +171,10 @@ def _number_classes(
         )
     classes, codes, test_codes = _number(y, y_test)
     assert codes is not None
-    if len(classes) < 2:
-        raise InputError(f"In {name}, every row has the label '{classes[0]}'. Give two or more.")
-    if y.dtype.kind in "iuf" and classes[0] == "0" and all(map(str.isdecimal, classes)):
-        values = np.array(classes, dtype=np.int64)
-        if values[-1] < 2 * len(values):  # labels are class numbers already, with a few absent
-            names = [str(value) for value in range(values[-1] + 1)]
-            return names, values[codes], None if test_codes is None else values[test_codes]
-    return classes, codes, test_codes
+    names = with_absent_numbers(classes)
+    place = {name: index for index, name in enumerate(names)}
+    places = np.array([place[name] for name in classes])
+    return names, places[codes], None if test_codes is None else places[test_codes]
 
 
 def _number(

@@ -1,6 +1,6 @@
 """A data set divided among sites, as resident tensors."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from unskew.data.partitions.counts import tabulate
+from unskew.data.schema.schema import Agreement
+from unskew.data.sparse import SparseRows
 
 Part = Literal["train", "validation", "test"]
 
@@ -17,7 +19,7 @@ Part = Literal["train", "validation", "test"]
 class Split:
     """Some rows of `x` and `y`, by site: site i has `rows[starts[i]:starts[i + 1]]`."""
 
-    x: Tensor
+    x: Tensor | SparseRows  # read it through a `Feeder`
     y: Tensor
     rows: np.ndarray
     starts: np.ndarray
@@ -66,6 +68,7 @@ class Federated:
     noise: Tensor | None  # the deviation for each row of `train.x`, redrawn at every read
     test_origin: str
     notes: list[str]
+    agreement: Agreement
     columns: tuple[str, ...] = ()  # for a table, the column that each input comes from
     description: str = ""  # how the data was understood
 
@@ -75,7 +78,7 @@ class Federated:
 
     def inputs(self) -> dict[str, Any]:
         """How raw rows become a model's inputs, as JSON values. It is saved with the model."""
-        return {"shape": self.input_shape, **asdict(self.scaling)}
+        return self.agreement.schema.to_json()
 
     def part(self, name: Part) -> Split:
         return {"train": self.train, "validation": self.validation, "test": self.test}[name]

@@ -1,23 +1,28 @@
 """From whatever the user names or passes to one `Dataset`."""
 
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from unskew.core.errors import InputError, unknown
+from unskew.core.errors import InputError, listed, unknown
 from unskew.core.files import existing_file
 from unskew.data.dataset import Dataset, from_arrays
 from unskew.data.downloads import default_data_dir
-from unskew.data.frames import Columns, frame_arrays, is_frame
 from unskew.data.known import KNOWN
+from unskew.data.reading import Reading
+from unskew.data.sparse import is_sparse
 
 Arrays = dict[str, Any]
+
+ARRAYS, TABLE, LIBSVM = "arrays", "a table", "LIBSVM rows"
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Source:
 
 
 def load_dataset(
-    sources: Sequence[Source], test: Source | None, columns: Columns, data_dir: Path | None
+    sources: Sequence[Source], test: Source | None, reading: Reading, data_dir: Path | None
 ) -> Dataset:
     for source in sources:
         if isinstance(source.content, str) and source.content in KNOWN:
@@ -37,13 +42,63 @@ def load_dataset(
                 raise InputError(
                     f"'{source.content}' is complete. Drop the other --data or --test."
                 )
-            return KNOWN[source.content].load(data_dir or default_data_dir())
-    arrays = _arrays(sources[0], columns) if len(sources) == 1 else _join_sites(sources, columns)
+            return _known(source.content, reading, data_dir or default_data_dir())
+    kinds = {source.name: _kind(source) for source in (*sources, *filter(None, [test]))}
+    (first, kind), *others = kinds.items()
+    if odd := [name for name, other in others if other != kind]:
+        raise InputError(
+            f"{first} holds {kind} but {odd[0]} holds {kinds[odd[0]]}. Give data of one kind."
+        )
+    if kind == TABLE:
+        return _tables(sources, test, reading)
+    _check_no_columns(first, reading)
+    parts = [_arrays(source, kind) for source in (*sources, *filter(None, [test]))]
+    if kind == LIBSVM:
+        width = max(part["x"].shape[1] for part in parts)
+        for part in parts:
+            part["x"].resize(part["x"].shape[0], width)
+    arrays = parts[0] if len(sources) == 1 else _join_sites(sources, parts[: len(sources)])
     if test is not None:
         if "x_test" in arrays:
             raise InputError(f"{sources[0].name} has its own test rows. Drop them or --test.")
-        arrays |= {f"{key}_test": value for key, value in _arrays(test, columns).items()}
-    return from_arrays(arrays, ", ".join(source.name for source in sources))
+        arrays |= {f"{key}_test": value for key, value in parts[-1].items()}
+    dataset = from_arrays(arrays, ", ".join(source.name for source in sources))
+    return replace(dataset, form="libsvm") if kind == LIBSVM else dataset
+
+
+def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
+    return KNOWN[name].load(data_dir)
+
+
+def _tables(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
+    from unskew.data.tables.roles import table_dataset  # slow to import
+
+    sites = _site_names(sources)
+    contents = {source.name: source.content for source in sources}
+    return table_dataset(contents, sites, (test.name, test.content) if test else None, reading)
+
+
+def is_frame(value: object) -> bool:
+    pandas = sys.modules.get("pandas")  # a caller with a frame has imported it already
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def _kind(source: Source) -> str:
+    if not isinstance(source.content, str):
+        return TABLE if is_frame(source.content) else ARRAYS
+    path = Path(source.content)
+    if not path.suffix and not path.exists() and len(path.parts) == 1:
+        raise unknown("data set", source.content, KNOWN, "A path to a file or folder also works.")
+    if existing_file(path, "data file").suffix.lower() == ".npz":
+        return ARRAYS
+    from unskew.data.tables.files import holds_libsvm  # slow to import
+
+    return LIBSVM if holds_libsvm(path) else TABLE
+
+
+def _check_no_columns(name: str, reading: Reading) -> None:
+    if flags := reading.column_flags():
+        raise InputError(f"{name} has no columns. Drop {listed(flags)}.")
 
 
 def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
@@ -60,16 +115,14 @@ def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
         ) from None
 
 
-def _arrays(source: Source, columns: Columns) -> Arrays:
+def _arrays(source: Source, kind: str) -> Arrays:
     content = source.content
-    if is_frame(content):
-        return frame_arrays(content, columns, source.name)
-    if columns != Columns():
-        raise InputError(
-            f"{source.name} has no columns. Drop --label, --site, --domain and --drop."
-        )
+    if kind == LIBSVM:
+        from unskew.data.tables.libsvm import read_libsvm
+
+        return dict(zip("xy", read_libsvm(Path(content)), strict=True))
     if isinstance(content, str):
-        return _file_arrays(content)
+        return read_npz(content, "data file")
     if isinstance(content, Mapping):
         return {key: _numpy(value) for key, value in content.items()}
     if isinstance(content, torch.utils.data.Dataset):
@@ -80,15 +133,6 @@ def _arrays(source: Source, columns: Columns) -> Arrays:
         f"Cannot train on a {type(content).__name__}. Pass a name, a path, an (x, y) pair, a dict "
         "of arrays, a data frame or a torch data set; or a list of them, one for each site."
     )
-
-
-def _file_arrays(text: str) -> Arrays:
-    path = Path(text)
-    if not path.suffix and not path.exists() and len(path.parts) == 1:
-        raise unknown("data set", text, KNOWN, "A path to an .npz file also works.")
-    if existing_file(path, "data file").suffix.lower() != ".npz":
-        raise InputError(f"Cannot read {path}. Give an .npz file with the arrays x and y.")
-    return read_npz(path, "data file")
 
 
 def _torch_arrays(dataset: Any, name: str) -> Arrays:
@@ -110,10 +154,9 @@ def _numpy(value: Any) -> Any:
     return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
 
 
-def _join_sites(sources: Sequence[Source], columns: Columns) -> Arrays:
+def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:
     parts: dict[str, Arrays] = {}
-    for source, site in zip(sources, _site_names(sources), strict=True):
-        arrays = _arrays(source, columns)
+    for source, site, arrays in zip(sources, _site_names(sources), loaded, strict=True):
         if "client" in arrays:
             raise InputError(f"{source.name} names its own sites. Give it as the only --data.")
         for suffix in ("", "_test"):
@@ -127,7 +170,15 @@ def _join_sites(sources: Sequence[Source], columns: Columns) -> Arrays:
                 f"{name} has {_form(arrays)} but {first_name} has {_form(first)}. Give every site "
                 "the same arrays and columns."
             )
-    return {key: np.concatenate([arrays[key] for arrays in parts.values()]) for key in first}
+    return {key: _stacked([arrays[key] for arrays in parts.values()]) for key in first}
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    if not any(map(is_sparse, parts)):
+        return np.concatenate(parts)
+    import scipy.sparse  # slow to import
+
+    return scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csr")
 
 
 def _form(arrays: Arrays) -> dict[str, tuple[Any, ...]]:
@@ -141,7 +192,14 @@ def _form(arrays: Arrays) -> dict[str, tuple[Any, ...]]:
 def _site_names(sources: Sequence[Source]) -> list[str]:
     """Each file's stem, or its folder's name where the stems repeat."""
     paths = [Path(source.name) for source in sources]
-    for names in ([path.stem for path in paths], [path.parent.name for path in paths]):
+    unpacked = [p.with_suffix("") if p.suffix.lower() in COMPRESSED else p for p in paths]
+    stems = [
+        path.stem
+        if isinstance(source.content, str) and source.content == source.name
+        else source.name
+        for source, path in zip(sources, unpacked, strict=True)
+    ]
+    for names in (stems, [path.parent.name for path in paths], [path.name for path in paths]):
         if len(set(names)) == len(names):
             return names
     raise InputError("Two --data files have the same name. Give each site's file its own.")

@@ -1,5 +1,7 @@
 """From a data set to each site's training, validation and test rows."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,14 +9,13 @@ import torch
 
 from unskew.core.errors import InputError, listed
 from unskew.core.streams import seed_for, stream, torch_stream
-from unskew.data import feature_skew
+from unskew.data import feature_skew, limits
 from unskew.data.dataset import Dataset, Rows
-from unskew.data.federated import Federated, Scaling, Split
-from unskew.data.partitions.counts import Rng
+from unskew.data.federated import Federated, Split
+from unskew.data.holding import HELD_OUT, OWN_TEST, Holdout, federate, hold
 from unskew.data.partitions.deal import Deal, deal, deal_test_rows
 from unskew.data.partitions.spec import Spec
-
-CHUNK_ROWS = 4096
+from unskew.data.schema.agreeing import agree
 
 
 @dataclass(frozen=True)
@@ -31,81 +32,58 @@ class Division:
 
 
 def divide(dataset: Dataset, how: Division) -> Federated:
+    """Simulated sites take the steps of real ones: hold rows out, agree on a schema, apply it."""
     feature_skew.check(dataset, how.spec, how.clients)
     if how.spec.rotated and how.spec.deals_domains:
         dataset = _with_turned_domains(dataset, how)
     dealt = deal(dataset, how.spec, how.clients, how.min_size, stream(how.seed, "partition"))
-    pool, owner = _as_seen(dataset.train, dealt.owner, dataset, how), dealt.owner
-    divisor = 255 if pool.x.dtype == np.uint8 else 1
-
-    def held_split(rows: Rows, owner: np.ndarray, chosen: np.ndarray, purpose: str) -> Split:
-        chosen = chosen[np.argsort(owner[chosen], kind="stable")]
-        x, y = torch.from_numpy(rows.x[chosen]), torch.from_numpy(rows.y[chosen])
-        if how.spec.noise:  # drawn once, so that every method and round is scored on the same rows
-            levels = feature_skew.noise_levels(owner[chosen], how.clients, how.spec.noise)
-            draws = torch.randn(x.shape, generator=torch_stream(seed_for(how.seed, purpose)))
-            x = x + draws * (levels * divisor).view(-1, *[1] * (x.ndim - 1))
-        return Split(x, y, np.arange(len(chosen)), _starts(owner[chosen], how.clients))
-
-    kept = np.arange(len(pool))
-    if dataset.test is None:
-        rng = stream(how.seed, "test")
-        if how.folds:
-            kept, held = hold_out_fold(owner, pool.y, how.folds, how.fold, rng)
-        else:
-            kept, held = hold_out(kept, owner, pool.y, how.test_fraction, rng)
-        test, origin = held_split(pool, owner, held, "test"), "rows held out at each site"
-    else:
+    test_rows, test_owner, origin = None, None, HELD_OUT
+    if dataset.test is not None:
         test_owner, origin = _test_owner(dataset, dataset.test, dealt, how)
-        rows = _as_seen(dataset.test, test_owner, dataset, how)
-        test = held_split(rows, test_owner, np.arange(len(rows)), "test")
-    if not len(test.rows):
-        raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")
-    rng = stream(how.seed, "validation")
-    kept, held = hold_out(kept, owner, pool.y, how.validation_fraction, rng)
-    kept = kept[np.argsort(owner[kept], kind="stable")]
-    x = torch.from_numpy(np.require(pool.x, requirements=["C", "W"]))
-    train = Split(x, torch.from_numpy(pool.y), kept, _starts(owner[kept], how.clients))
-    noise = how.spec.noise
-    return Federated(
-        names=dealt.names,
-        classes=dataset.classes,
-        train=train,
-        validation=held_split(pool, owner, held, "validation"),
-        test=test,
-        scaling=_standardising(train, divisor) if how.normalize else Scaling(divisor),
-        noise=feature_skew.noise_levels(owner, how.clients, noise) if noise else None,
-        test_origin=origin,
-        notes=dealt.notes + _untested(test, dealt.names),
+        test_rows = _as_seen(dataset.test, test_owner, dataset, how)
+    seen = replace(
+        dataset, train=_as_seen(dataset.train, dealt.owner, dataset, how), test=test_rows
     )
+    holdout = Holdout(how.test_fraction, how.validation_fraction, how.seed, how.folds, how.fold)
+    rows, tests = _by_site(dealt.owner, how.clients), _by_site(test_owner, how.clients)
+    sites = [
+        hold(seen, name, holdout, *own) for name, *own in zip(dealt.names, rows, tests, strict=True)
+    ]
+    if not any(len(site.test) for site in sites):
+        raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")
+    agreement = agree(
+        lambda asked: [s.answer(asked) for s in sites], dataset.reading, how.normalize
+    )
+    data = federate(sites, agreement)
+    notes = dealt.notes + data.notes + _untested(data.test, dealt.names)
+    data = replace(data, test_origin=origin, notes=notes)
+    return _with_noise(data, dealt.owner, how) if how.spec.noise else data
 
 
-def hold_out(
-    rows: np.ndarray, owner: np.ndarray, y: np.ndarray, fraction: float, rng: Rng
-) -> tuple[np.ndarray, np.ndarray]:
-    """Split `rows` into kept and held, by site and stratified. Every site keeps at least one."""
-    if fraction == 0:
-        return rows, rows[:0]
-    rows = rng.permutation(rows)
-    rows = rows[np.lexsort((y[rows], owner[rows]))]
-    site = owner[rows]
-    sizes = np.bincount(site)
-    wanted = np.minimum(np.maximum(np.round(fraction * sizes).astype(np.int64), 1), sizes - 1)
-    # Evenly spaced picks from a site's rows in class order take each class in proportion.
-    rank = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[site]
-    position = rank * wanted[site] + rng.integers(sizes)[site]
-    held = (position + wanted[site]) // sizes[site] > position // sizes[site]
-    return np.sort(rows[~held]), np.sort(rows[held])
+def _by_site(owner: np.ndarray | None, clients: int) -> Sequence[np.ndarray | None]:
+    if owner is None:
+        return [None] * clients
+    ends = np.cumsum(np.bincount(owner, minlength=clients))
+    return np.split(np.argsort(owner, kind="stable"), ends[:-1])
 
 
-def hold_out_fold(
-    owner: np.ndarray, y: np.ndarray, folds: int, fold: int, rng: Rng
-) -> tuple[np.ndarray, np.ndarray]:
-    """As `hold_out`. Over all the folds each row is held once, unless it is its site's only one."""
-    rows = rng.permutation(len(y))
-    rows = rows[np.lexsort((y[rows], owner[rows]))]
-    held = (np.arange(len(rows)) % folds == fold) & (np.bincount(owner)[owner[rows]] > 1)
-    return np.sort(rows[~held]), np.sort(rows[held])
+def _with_noise(data: Federated, owner: np.ndarray, how: Division) -> Federated:
+    def disturbed(split: Split, purpose: str) -> Split:
+        """Drawn once, so that every method and round is scored on the same rows."""
+        what = f"With noise, the {purpose} rows would have {{}} cells"
+        limits.check(math.prod(split.x.shape), limits.CELLS, what, "Drop the noise.")
+        x = split.x[split.rows]
+        levels = feature_skew.noise_levels(split.owner, how.clients, how.spec.noise)
+        draws = torch.randn(x.shape, generator=torch_stream(seed_for(how.seed, purpose)))
+        spread = (levels * data.scaling.divisor).view(-1, *[1] * (x.ndim - 1))
+        return replace(split, x=x + draws * spread)
+
+    return replace(
+        data,
+        validation=disturbed(data.validation, "validation"),
+        test=disturbed(data.test, "test"),
+        noise=feature_skew.noise_levels(owner, how.clients, how.spec.noise),
+    )
 
 
 def _with_turned_domains(dataset: Dataset, how: Division) -> Dataset:
@@ -132,26 +110,9 @@ def _test_owner(dataset: Dataset, test: Rows, dealt: Deal, how: Division) -> tup
     if how.spec.kind == "natural" and test.site is not None and dataset.train.site is not None:
         client_of_site = np.empty(len(dataset.sites), np.int64)
         client_of_site[dataset.train.site] = dealt.owner
-        return client_of_site[test.site], "each site's own test set"
+        return client_of_site[test.site], OWN_TEST
     owner = deal_test_rows(dataset.train, dealt.owner, test, stream(how.seed, "test"))
     return owner, "the separate test set, shared out by each site's mix of classes"
-
-
-def _starts(owner: np.ndarray, clients: int) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(np.bincount(owner, minlength=clients))])
-
-
-def _standardising(train: Split, divisor: float) -> Scaling:
-    total = squares = torch.zeros(train.x.shape[1], dtype=torch.float64)
-    count = 0
-    for rows in torch.from_numpy(train.rows).split(CHUNK_ROWS):
-        values = train.x[rows].double().transpose(0, 1).flatten(1) / divisor
-        total, squares = total + values.sum(1), squares + values.square().sum(1)
-        count += values.shape[1]
-    mean = total / count
-    variance = squares / count - mean.square()
-    deviation = torch.where(variance > 1e-12 * mean.square(), variance.sqrt(), 1)
-    return Scaling(divisor, tuple(mean.tolist()), tuple(deviation.tolist()))
 
 
 def _untested(test: Split, names: list[str]) -> list[str]:

@@ -1,8 +1,13 @@
 """The options that say where the rows are and how to read them. Nothing here may import torch."""
 
-from pydantic import PositiveInt
+import codecs
+from typing import Any, Literal
+
+from pydantic import PositiveInt, field_validator
 
 from unskew.study.fields import DATA, Names, OptionSet, Repeated, option
+
+_SEPARATOR_NAMES = ("comma", "semicolon", "tab", "pipe", "space")
 
 
 class DataOptions(OptionSet):
@@ -10,7 +15,8 @@ class DataOptions(OptionSet):
         ["digits"],
         DATA,
         "NAME|PATH",
-        "A known data set or an .npz file. Repeat it for one file a site.",
+        "A known data set, a table (CSV, xlsx, Parquet, LIBSVM), an image folder or an .npz file. "
+        "Repeat it for one file a site.",
         min_length=1,
     )
     data_dir: str | None = option(
@@ -18,13 +24,76 @@ class DataOptions(OptionSet):
     )
     test: str | None = option(None, DATA, "PATH", "A separate test file.")
     label: str | None = option(None, DATA, "COL", "The column to predict, by name or number.")
-    site: str | None = option(None, DATA, "COL", "The column that names each row's site.")
+    label_above: float | None = option(
+        None, DATA, "NUMBER", "Make two classes of a numeric label: above this, or not."
+    )
+    site: str | None = option(
+        None, DATA, "COL", "The column that names each row's site, or one-hot ones: 'area*'."
+    )
     domain: str | None = option(None, DATA, "COL", "The column that names each row's domain.")
     drop: Names = option([], DATA, "A,B", "Columns to leave out.")
-    normalize: bool = option(False, DATA, "", "Standardise each channel or column.")
+    categorical: Names = option([], DATA, "A,B", "Columns whose numbers are category codes.")
+    min_category: PositiveInt = option(
+        5, DATA, "N", "A site withholds a category that fewer of its training rows have."
+    )
+    missing: Names = option([], DATA, "A,B", "More spellings of a missing value, such as -999.")
+    columns: Names = option([], DATA, "A,B", "Names for the columns of files without a header.")
+    header: str | None = option(
+        None, DATA, "ROW|none", "The header's row, from 1. Default: found from the file."
+    )
+    separator: str | None = option(
+        None, DATA, "CHAR", "A character, tab or space. Default: found from the file."
+    )
+    decimal: Literal["point", "comma"] | None = option(
+        None, DATA, "point|comma", "The decimal mark. Default: found from the file."
+    )
+    dates: Literal["day-first", "month-first"] | None = option(
+        None, DATA, "day-first|month-first", "How to read 01/02/2024. Default: found from the file."
+    )
+    encoding: str | None = option(
+        None, DATA, "NAME", "A text file's encoding, such as cp1250. Default: found from the file."
+    )
+    sheet: str | None = option(
+        None, DATA, "NAME", "A workbook's sheet, by name or number. Default: the one with a table."
+    )
+    normalize: bool = option(
+        False, DATA, "", "Standardise each channel of arrays and images. Tables always are."
+    )
     image_size: PositiveInt | None = option(
         None,
         DATA,
         "PIXELS",
         "The side to which images in folders are brought. Default: by their sizes.",
     )
+
+    @field_validator("decimal", "dates", "header", mode="before")
+    @classmethod
+    def _in_words(cls, value: Any) -> Any:
+        word = value.strip().lower() if isinstance(value, str) else value
+        return {".": "point", ",": "comma"}.get(word, word) if isinstance(word, str) else word
+
+    @field_validator("header")
+    @classmethod
+    def _a_row(cls, value: str | None) -> str | None:
+        if value not in (None, "none") and not (value.isdecimal() and int(value) > 0):
+            raise ValueError("give a row number from 1, or none")
+        return value
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        if value is None or (len(value) == 1 and value not in '"\r\n'):
+            return value
+        name = value.lower().replace("\\t", "tab")
+        if name not in _SEPARATOR_NAMES:
+            raise ValueError(f"give one character, or one of {', '.join(_SEPARATOR_NAMES)}")
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError("give an encoding such as utf-8, cp1252 or shift-jis") from None
+        return value and codecs.lookup(value).name

@@ -13,7 +13,7 @@ from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.core.files import existing_file, file_digest, read_json
 from unskew.data.dataset import Dataset
-from unskew.data.frames import Columns
+from unskew.data.reading import Reading
 from unskew.data.sources import Source, load_dataset, read_npz
 from unskew.federation.method import Method
 from unskew.methods.catalogue import checked, find_method
@@ -35,7 +35,7 @@ class Inputs:
         return load_dataset(
             [self._source(name, "data") for name in options.data],
             self._source(options.test, "test") if options.test else None,
-            Columns(options.label, options.site, options.domain, tuple(options.drop)),
+            Reading.of(options.model_dump()),
             Path(options.data_dir) if options.data_dir else None,
         )
 

@@ -1,0 +1,20 @@
+"""The most that is read. Beyond these, a file is refused before it can exhaust the machine."""
+
+from unskew.core.errors import InputError
+
+FILE_BYTES = 8 * 2**30
+UNPACKED_BYTES = 16 * 2**30
+WORKBOOK_BYTES = 2 * 2**30  # unpacked
+LINE_CHARACTERS = 16 * 2**20
+COLUMNS = 50_000
+CELLS = 10**9  # of a table, and of the inputs made from it
+CATEGORIES = 10_000  # in one column
+CLASSES = 10_000
+SPARSE_FEATURES = 10**7
+
+
+def check(count: int, limit: int, what: str, fix: str) -> None:
+    """`what` reads like "data.csv has {} columns"."""
+    if count > limit:
+        found = f"{count:,}".join(what.rsplit("{}", 1))
+        raise InputError(f"{found}, and the limit is {limit:,}. {fix}")

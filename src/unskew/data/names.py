@@ -1,0 +1,108 @@
+"""When two spellings are one name: of a column, a class, a category or a site."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+from unskew.core.errors import InputError, listed
+from unskew.data.reading import Reading
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad"))
+_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def value_key(text: str) -> str:
+    """Equal for values that differ in case, spacing, a closing full stop or a number's form."""
+    key = tidy(text).casefold().translate(_PLAIN_MARKS)
+    if _NUMBER.fullmatch(key):
+        return f"{Decimal(key).normalize() + 0:f}" if len(key) < 28 else key
+    return key.removesuffix(".") or key
+
+
+def value_order(text: str) -> tuple[bool, float, str]:
+    """Numbers by size, then words."""
+    key = value_key(text)
+    return (False, float(key), key) if is_number(key) else (True, 0, key)
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def number_text(number: float) -> str:
+    return repr(number + 0.0).removesuffix(".0")
+
+
+def merge_spellings(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """Each value's total, in order, under its commonest spelling."""
+    totals: Counter[str] = Counter()
+    for part in counts:
+        totals.update(part)
+    groups: dict[str, list[str]] = {}
+    for text in sorted(totals, key=lambda text: (-totals[text], len(text), text)):
+        groups.setdefault(value_key(text), []).append(text)
+    merged = {texts[0]: sum(totals[text] for text in texts) for texts in groups.values()}
+    return {text: merged[text] for text in sorted(merged, key=value_order)}
+
+
+def header_key(text: str) -> str:
+    return re.sub(r"[\s_-]+", "", tidy(text).casefold().translate(_PLAIN_MARKS)) or text
+
+
+def matching(wanted: str, headers: Sequence[str]) -> list[str]:
+    """The columns that a name, a number from 1 or a pattern such as `soil*` stands for."""
+    if wanted in headers:
+        return [wanted]
+    key = header_key(wanted)
+    if same := [header for header in headers if header_key(header) == key]:
+        return same
+    if wanted.isdecimal():
+        return list(headers[int(wanted) - 1 : int(wanted)]) if int(wanted) else []
+    return [h for h in headers if fnmatchcase(header_key(h), key)] if "*" in wanted else []
+
+
+def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> InputError:
+    if wanted.isdecimal():
+        return InputError(f"{place} has columns 1 to {len(headers)}, not {wanted}. {fix}")
+    by_key = {header_key(header): header for header in headers}
+    nearest = difflib.get_close_matches(header_key(wanted), by_key, n=1, cutoff=0)
+    hint = f"The nearest is '{by_key[nearest[0]]}', of: {listed(headers, 15)}. " if nearest else ""
+    return InputError(f"{place} has no column '{wanted}'. {hint}{fix}")
+
+
+def check_same_columns(headers: Mapping[str, Sequence[str]]) -> None:
+    """Refuse places, such as files, of which one lacks a column that another has."""
+    keys = {place: {header_key(h): h for h in own} for place, own in headers.items()}
+    seen = Counter(key for own in keys.values() for key in own)
+    for key, count in seen.most_common():
+        if count < len(keys):
+            has = next(place for place, own in keys.items() if key in own)
+            lacks = next(place for place, own in keys.items() if key not in own)
+            spare = [header for k, header in keys[lacks].items() if k not in keys[has]]
+            name = keys[has][key]
+            fix = f"{has} has it. Name it alike in both, or leave it out with --drop '{name}'."
+            raise no_column(name, spare, lacks, fix)
+
+
+def check_named(reading: Reading, headers: Mapping[str, Sequence[str]]) -> None:
+    """A column to drop or to treat as categories must exist somewhere."""
+    for flag, columns in (("--drop", reading.drop), ("--categorical", reading.categorical)):
+        for wanted in columns:
+            if not any(matching(wanted, own) for own in headers.values()):
+                place, own = next(iter(headers.items()))
+                raise no_column(wanted, own, place, f"Correct {flag}.")
+
+
+def usual_order(headers: Sequence[Sequence[str]]) -> list[str]:
+    """The columns as most of the lists have them, or else as the first does."""
+    keys = [tuple(map(header_key, own)) for own in headers]
+    return list(headers[keys.index(Counter(keys).most_common(1)[0][0])])

@@ -1,0 +1,1 @@
+"""One schema for all sites, agreed from summaries of their training rows."""

@@ -1,0 +1,108 @@
+"""Telling the user how the table was understood, and what looks wrong with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from unskew.core.errors import listed
+from unskew.data.names import is_number, matching, value_key
+from unskew.data.schema.messages import Census, Measure, Outline, Summary
+from unskew.data.schema.schema import Schema
+
+MOST_SHOWN = 12
+FEWEST_CHANCE_CHANGES = 10
+GIVEAWAY_SHARE = 0.05
+
+
+def describe_table(
+    schema: Schema,
+    outlines: Sequence[Outline],
+    censuses: Mapping[str, Census],
+    asked: Measure,
+    summaries: Sequence[Summary],
+) -> str:
+    counts = _class_counts(outlines)
+    classes = (f"{name} ({counts[value_key(name)]:,})" for name in schema.classes)
+    label = listed(matching(schema.reading.label or "", schema.headers))
+    rows = sum(outline.rows for outline in outlines)
+    features = schema.features
+    withheld = {
+        name: rows - censuses[name].blanks - sum(sum(s.categories[i].values()) for s in summaries)
+        for i, name in enumerate(asked.categories)
+    }
+    lines = {
+        f"Label '{label}', with training rows": list(classes),
+        "Numbers, standardised": [f.name for f in features if f.kind == "number"],
+        "Dates, as standardised days": [f.name for f in features if f.kind == "date"],
+        "Categories": [
+            f"{f.name} ({listed(f.categories, 3)})" for f in features if f.kind == "category"
+        ],
+        "Training cells missing": [
+            f"{f.name} ({censuses[f.name].blanks:,})" for f in features if censuses[f.name].blanks
+        ],
+        f"Training cells withheld, as fewer than {asked.min_category} rows of their site share the "
+        "value": [f"{f.name} ({withheld[f.name]:,})" for f in features if f.marks_other],
+    }
+    shown = [f"  {title}: {listed(items, MOST_SHOWN)}" for title, items in lines.items() if items]
+    head = f"{len(features):,} columns give {schema.shape[0]:,} inputs, by {rows:,} training rows:"
+    return "\n".join([head, *shown])
+
+
+def table_warnings(
+    schema: Schema,
+    outlines: Sequence[Outline],
+    censuses: Mapping[str, Census],
+    asked: Measure,
+    summaries: Sequence[Summary],
+) -> tuple[str, ...]:
+    used = {feature.name for feature in schema.features}
+    rows = np.array([outline.rows for outline in outlines])
+    signs = [summary.signs for summary in summaries if summary.signs is not None]
+    identifying = rows @ np.array([own.identifies for own in signs]) > rows.sum() / 2
+    changes = np.sum([own.label_changes for own in signs], 0)
+    chance = sum(own.chance_changes for own in signs)
+    warnings = []
+    for place, name in enumerate((*asked.numbers, *asked.categories)):
+        drop = f"leave it out with --drop '{name}'."
+        if censuses[name].blanks == rows.sum():
+            warnings.append(f"Column '{name}' is empty in every training row, and is left out.")
+        elif name not in used and identifying[place]:
+            warnings.append(f"Column '{name}' looks like an identifier or free text: left out.")
+        elif name not in used:
+            warnings.append(
+                f"Column '{name}' is left out: at no site do {asked.min_category} training rows "
+                "share a value. --min-category sets that threshold."
+            )
+        elif identifying[place]:
+            warnings.append(f"Column '{name}' looks like an identifier. If it is one, {drop}")
+        elif chance >= FEWEST_CHANCE_CHANGES and changes[place] <= GIVEAWAY_SHARE * chance:
+            warnings.append(
+                f"Column '{name}' gives the label away: it alone sorts the training rows into "
+                f"their classes. If it is not known when a prediction is needed, {drop}"
+            )
+    return (*warnings, *_label_warnings(schema, outlines))
+
+
+def _class_counts(outlines: Sequence[Outline]) -> Counter[str]:
+    spelled: Counter[str] = Counter()
+    for outline in outlines:
+        spelled.update(outline.classes)
+    counts: Counter[str] = Counter()
+    for name, count in spelled.items():
+        counts[value_key(name)] += count
+    return counts
+
+
+def _label_warnings(schema: Schema, outlines: Sequence[Outline]) -> list[str]:
+    counts, warnings = _class_counts(outlines), []
+    keys = list(map(value_key, schema.classes))
+    synonyms = ({"yes", "y", "true"}, {"no", "n", "false"})
+    if len(set(map(is_number, keys))) > 1 or any(len(group & set(keys)) > 1 for group in synonyms):
+        warnings.append(
+            f"The label is written in more than one way: {listed(schema.classes, MOST_SHOWN)}. Each "
+            "is a class of its own. If some mean the same, write them alike."
+        )
+    if untrained := [name for name in schema.classes if not counts[value_key(name)]]:
+        warnings.append(f"No training row has these classes: {listed(untrained)}.")
+    return warnings

@@ -1,0 +1,75 @@
+"""All that passes between the coordinator and a site while they agree on a schema."""
+
+import numpy as np
+
+from unskew.core.tree import record
+from unskew.data.dataset import Form
+
+
+@record
+class Survey:
+    """The first question: what do you hold?"""
+
+
+@record
+class Census:
+    """How many training cells of a column are of each kind."""
+
+    name: str
+    numbers: int
+    truths: int  # yes and no
+    words: int
+    blanks: int
+    dated: bool
+    few_numbers: bool  # so few different ones that they could be categories
+
+
+@record
+class Outline:
+    site: str
+    form: Form
+    rows: int
+    classes: dict[str, int]  # training rows of each, in the site's order
+    shape: tuple[int, ...]
+    dtype: str
+    columns: tuple[Census, ...] = ()
+    headers: tuple[str, ...] = ()
+    headed: bool = True
+    counts_from_zero: bool = True  # whether a LIBSVM file has the index 0
+
+
+@record
+class Measure:
+    """The second question: summarise these columns or, for arrays, each channel."""
+
+    numbers: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    min_category: int = 1
+
+
+@record
+class Moments:
+    """By column or channel. `squares` sums the squared distances from the mean."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+
+
+@record
+class Signs:
+    """By column, numbers first: what hints that it should not be an input."""
+
+    identifies: np.ndarray
+    label_changes: np.ndarray  # between neighbours, with a sample of rows sorted by the column
+    chance_changes: float  # as many as a random order would give
+
+
+@record
+class Summary:
+    moments: Moments
+    categories: tuple[dict[str, int], ...] = ()  # without the rare values
+    signs: Signs | None = None
+
+
+Question = Survey | Measure

@@ -1,0 +1,153 @@
+"""From the text of cells to numbers, a column at a time."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unskew.core.errors import InputError
+from unskew.data.names import tidy, value_key
+from unskew.data.table import Column
+
+# As `value_key` writes them. The second kind could be the name of a class.
+SURELY_MISSING = frozenset(
+    {"", "?", "??", ".", "..", "na", "n/a", "n.a", "nan", "-nan", "nat", "null", "(null)", "\\n"}
+    | {"<na>", "#na", "#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#nv"}
+    | {"missing", "(blank)", "k.a"}
+)
+MISSING = SURELY_MISSING | {"-", "--", "---", "none", "nil", "unknown", "not available"}
+
+_SPACE = " \t\r\n\u00a0\u202f\u2009\u200b\ufeff"
+_COMMON_GAPS = pa.array(["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"])
+_GROUPING = " '’\u00a0\u202f\u2009"
+_ORNAMENTS = r"[$€£¥₹%\s\x{a0}\x{202f}]"
+_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def _number_pattern(mark: str) -> str:
+    group = re.escape("," if mark == "." else ".")
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{_GROUPING}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})"
+    return rf"^[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
+
+
+_NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
+
+
+def _bare(cells: Any) -> Any:
+    """Without currency and percent signs, and with a plain minus in front."""
+    for pattern, replacement in (
+        (r"^[−–]", "-"),
+        (r'^="(.*)"$|^\'(.*)$', r"\1\2"),
+        (r"^\((.*)\)$", r"-\1"),
+        (rf"^([+-]?){_ORNAMENTS}+|{_ORNAMENTS}+$", r"\1"),
+        (r"^([\d.,]+)-$", r"-\1"),
+    ):
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
+def _matches(cells: Any, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def look_numeric(cells: Sequence[str]) -> np.ndarray:
+    """Whether each cell is a number with either decimal mark, or a date."""
+    bare = _bare(pc.utf8_trim(pa.array(cells, pa.string()), _SPACE))
+    return _matches(bare, rf"{_NUMBER['.']}|{_NUMBER[',']}|^\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}")
+
+
+def decimal_marks(
+    columns: Iterable[tuple[str, Sequence[str]]], source: str, commas_likely: bool
+) -> list[str]:
+    """Each column's decimal mark: the one that its own cells show, or else the file's."""
+    shown: list[str | None] = []
+    doubts: list[tuple[str, str] | None] = []
+    for name, cells in columns:
+        marked = [cell for cell in dict.fromkeys(cells) if "," in cell or "." in cell]
+        mark, doubt = _evidence(marked) if marked else (None, None)
+        shown.append(mark)
+        doubts.append((name, doubt) if doubt and not mark else None)
+    marks = set(filter(None, shown))
+    for name, cell in filter(None, doubts):
+        if (len(marks) != 1 and "," in cell) or (len(marks) != 1 and commas_likely):
+            raise InputError(
+                f"In {source}, column '{name}' has {cell}, where the mark may set off decimals or "
+                "thousands. Say which mark is the decimal one: --decimal point or --decimal comma."
+            )
+    usual = "," if marks == {","} else "."
+    return [mark or usual for mark in shown]
+
+
+def _evidence(cells: Sequence[str]) -> tuple[str | None, str | None]:
+    bare = _bare(pc.utf8_trim(pa.array(cells, pa.string()), _SPACE))
+    point, comma = (_matches(bare, _NUMBER[mark]) for mark in ".,")
+    if 2 * (point | comma).sum() < len(cells):
+        return None, None
+    either = np.flatnonzero(_matches(bare, _EITHER_MARK))
+    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
+    mark = None if not points + commas else "." if points >= commas else ","
+    return mark, cells[either[0]].strip() if either.size else None
+
+
+def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
+    """An Arrow array of strings as a column. `keep_codes` leaves the likes of 007 as text."""
+    cells = pc.utf8_trim(cells.fill_null(""), _SPACE)
+    if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
+        return Column(plain)
+    coded = cells.dictionary_encode()
+    distinct, index = coded.dictionary, coded.indices.to_numpy()
+    bare = _bare(distinct)
+    numeric = _matches(bare, _NUMBER[mark])
+    if mark == ",":  # 1.5 cannot hold thousands
+        stray = _matches(bare, _NUMBER["."]) & ~numeric
+        bare = pc.if_else(
+            stray, pc.replace_substring(pc.replace_substring(bare, ",", ""), ".", ","), bare
+        )
+        numeric = numeric | stray
+    else:  # nor can 1,5
+        stray = _matches(bare, r"^[+-]?\d+,\d+$") & ~numeric
+        bare = pc.if_else(stray, pc.replace_substring(bare, ",", "."), bare)
+        numeric = numeric | stray
+    if keep_codes:
+        numeric = numeric & ~_matches(distinct, r"^0\d|^\d{16,}$|[%$€£¥₹(]")
+    digits = pc.replace_substring_regex(bare.filter(numeric), rf"[^\deE+\-{mark}]", "")
+    values = np.full(len(distinct), np.nan)
+    values[numeric] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    values[_matches(distinct, "%$")] /= 100
+    values[np.isinf(values)] = np.nan
+    is_text = np.isnan(values) & _matches(distinct, r"(?s).")
+    place: dict[str, int] = {}
+    codes = np.full(len(distinct), -1, np.int32)
+    codes[is_text] = [
+        place.setdefault(tidy(text), len(place)) for text in distinct.filter(is_text).to_pylist()
+    ]
+    return Column(values[index], codes[index] if place else None, list(place))
+
+
+def _plain_numbers(cells: Any, mark: str) -> np.ndarray | None:
+    """The quick way, for cells that hold nothing but bare numbers and the commonest gaps."""
+    if mark == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    gaps = pc.is_in(cells, _COMMON_GAPS)
+    if pc.any(gaps).as_py():
+        cells = pc.if_else(gaps, None, cells)
+    with suppress(pa.ArrowInvalid):
+        cells[:16].cast(pa.float64())  # a cast that fails is slow to do so
+        numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return None if np.isinf(numbers).any() else numbers
+    return None
+
+
+def blanked(column: Column, words: frozenset[str], extra: Sequence[str]) -> Column:
+    """With the spellings of "missing" made blank. `extra` may hold numbers, such as -999."""
+    keys = words | {value_key(word) for word in extra}
+    codes = parse_cells(pa.array(extra, pa.string()), ".").numbers if extra else np.empty(0)
+    if codes.size and not column.dated and (hit := np.isin(column.numbers, codes)).any():
+        column = Column(np.where(hit, np.nan, column.numbers), column.codes, column.texts)
+    return column.without(keys)

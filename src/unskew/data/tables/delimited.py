@@ -1,0 +1,199 @@
+"""CSV and its kin, with any separator and encoding."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from unskew.core.errors import InputError
+from unskew.data import limits
+from unskew.data.reading import Reading
+from unskew.data.tables.grid import Grid, Sheet
+from unskew.data.tables.layout import JUDGED_ROWS, MOST_TITLE_ROWS, Row, find_layout
+from unskew.data.tables.unpacking import unpacked
+
+BLOCK_CHARACTERS = 8 * 2**20
+SAMPLE_CELLS = 200_000
+MOST_LINES_IN_A_CELL = 1000
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+WESTERN = "cp1252"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+
+
+def read_delimited(path: Path, reading: Reading) -> Sheet:
+    encoding = reading.encoding or _declared_encoding(path)
+    try:
+        return _read(path, reading, encoding)
+    except UnicodeError:
+        if reading.encoding is None and encoding == "utf-8":
+            with suppress(UnicodeError):
+                return _read(path, reading, _likely_encoding(path))
+        raise InputError(
+            f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as "
+            "UTF-8."
+        ) from None
+
+
+def _declared_encoding(path: Path) -> str:
+    with unpacked(path) as file:
+        start = file.read(4096)
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if len(high_bytes) < 2 * high_bytes.count(0) < 1.5 * (len(start) - start.count(0)) * 2:
+            return encoding
+    return "utf-8"
+
+
+def _likely_encoding(path: Path) -> str:
+    with unpacked(path) as file:
+        lines = iter(lambda: file.readline(2**16), b"")
+        sample = b"".join(islice((line for line in lines if not line.isascii()), 500))
+    # Accents amid ASCII letters fit many code pages equally, and the Western one is by far the
+    # commonest. Other scripts come in runs, which the detector can judge.
+    if not re.search(rb"[\x80-\xff]{4}", sample):
+        with suppress(UnicodeError):
+            sample.decode(WESTERN)
+            return WESTERN
+    best = charset_normalizer.from_bytes(sample).best()
+    return best.encoding if best else "utf-8"
+
+
+def _read(path: Path, reading: Reading, encoding: str) -> Sheet:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    with unpacked(path) as file:
+        blocks = _blocks(io.TextIOWrapper(file, encoding), path)
+        head = next(blocks, "").lstrip("\ufeff")
+        hint = _EXCEL_HINT.match(head)
+        if hint:
+            head = head[hint.end() - 1 :]
+        given = reading.separator or (hint[1] if hint else None)
+        separator = SEPARATORS.get(given, given) if given else _separator(head)
+        opening, ends = _opening(head, separator)
+        layout = find_layout(opening, reading, str(path))
+        grid = Grid(layout, reading, str(path))
+        grid.learn_marks(opening[layout.start :], commas_likely=separator == ";")
+        number = layout.start + 1
+        body = head[ends[layout.start - 1] :] if layout.start else head
+        for block in chain([body], blocks):
+            number += _add_block(grid, block, separator, number, path)
+    name = {mark: name for name, mark in SEPARATORS.items()}.get(separator, repr(separator))
+    return grid.sheet([f"{name}-separated", *[f"encoded as {encoding}"] * (encoding != "utf-8")])
+
+
+def _blocks(text: IO[str], path: Path) -> Iterator[str]:
+    """Runs of whole rows."""
+    while block := text.read(BLOCK_CHARACTERS):
+        if "\0" in block:
+            raise InputError(
+                f"{path} is not a table in text. Give CSV, TSV, xlsx, Parquet or LIBSVM, or an "
+                ".npz; or name its --encoding."
+            )
+        lines, quotes = [block], block.count('"')
+        for _ in range(MOST_LINES_IN_A_CELL):
+            lines.append(line := text.readline(limits.LINE_CHARACTERS + 1))
+            what = f"{path} has a line of at least {{}} characters"
+            limits.check(len(line), limits.LINE_CHARACTERS, what, "Check that it is a table.")
+            quotes += line.count('"')
+            if not line or quotes % 2 == 0:
+                break
+        yield "".join(lines).rstrip("\x1a")
+
+
+def _reader(lines: Any, separator: str, strict: bool = False) -> Any:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _separator(head: str) -> str:
+    """The one that cuts the most rows into the same number of cells."""
+    lines = list(islice(filter(str.strip, io.StringIO(head[: 2**20])), JUDGED_ROWS))
+
+    def fit(separator: str) -> tuple[float, int]:
+        widths = Counter(len(row) for row in _reader(lines, separator) if len(row) > 1)
+        width, rows = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+        # Spaces and decimal commas also occur within cells, so they must fit clearly better.
+        return rows * {" ": 0.5, ",": 0.8}.get(separator, 1), width
+
+    best = max(SEPARATORS.values(), key=fit)
+    return best if fit(best)[0] >= 0.25 * len(lines) else ","
+
+
+def _opening(head: str, separator: str) -> tuple[list[Row], list[int]]:
+    """The first rows, and where in `head` each ends."""
+    text, rows, ends, cells = io.StringIO(head), [], [], 0
+    for row in _reader(iter(text.readline, ""), separator):
+        rows.append(row)
+        ends.append(text.tell())
+        cells += len(row) + 1
+        if cells > SAMPLE_CELLS and len(rows) > MOST_TITLE_ROWS:
+            break
+    return rows, ends
+
+
+def _add_block(grid: Grid, block: str, separator: str, number: int, path: Path) -> int:
+    """Add the rows, the first of which has this number, and count them."""
+    columns = _regular_columns(block, separator, grid.layout.width)
+    if columns is not None:
+        grid.add_columns(columns, np.arange(len(columns[0])) + number)
+        return len(columns[0])
+    rows = list(_reader(io.StringIO(block), separator))
+    width = grid.layout.width
+    for offset, row in enumerate(rows if '"' in block else ()):
+        for cell in row:
+            _, broken, rest = cell.partition("\n")
+            if broken and rest.count(separator) >= width - 1 and not _well_quoted(block, separator):
+                raise InputError(
+                    f"Row {number + offset} of {path} opens a quote that swallows the rows below. "
+                    "Close it, or double it within quotes."
+                )
+    grid.add_rows(enumerate(rows, number))
+    return len(rows)
+
+
+def _well_quoted(block: str, separator: str) -> bool:
+    try:
+        return any(list(_reader(io.StringIO(block), separator, strict=True)))
+    except csv.Error:
+        return False
+
+
+def _regular_columns(block: str, separator: str, width: int) -> list[Any] | None:
+    """The quick way, for a block in which each line is one whole row."""
+    padded_quotes = '"' in block and (
+        f'{separator} "' in block or '\n "' in block or block[0] == " "
+    )
+    if separator == " " or not separator.isascii() or padded_quotes:
+        return None
+    names = list(map(str, range(width)))
+    data = block.encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(data) + 1
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != block.count("\n") + (not block.endswith("\n")):
+        return None
+    return [column.combine_chunks() for column in table.columns]

@@ -1,0 +1,69 @@
+"""Reading a table from a file of any format, or from a data frame."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from unskew.core.errors import InputError
+from unskew.core.files import existing_file
+from unskew.data.names import matching
+from unskew.data.reading import Reading
+from unskew.data.tables.dates import with_dates
+from unskew.data.tables.delimited import read_delimited
+from unskew.data.tables.grid import Sheet, coded_columns
+from unskew.data.tables.libsvm import is_libsvm
+from unskew.data.tables.typed import read_frame, read_parquet
+from unskew.data.tables.unpacking import ZIP, unpacked
+
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"%PDF": "a PDF",
+    b"\x93NUMPY": "a single NumPy array",
+    b"SQLite format": "an SQLite database",
+    b"ARROW1": "an Arrow file",
+    b"\x89PNG": "a single image",
+    b"\xff\xd8\xff": "a single image",
+    b"[{": "JSON",
+    b"[\n": "JSON",
+    b'{"': "JSON",
+    b"{\n": "JSON",
+    b"<?xml": "XML",
+    b"<!DOCTYPE": "a web page",
+    b"<html": "a web page",
+}
+
+
+def holds_libsvm(path: Path) -> bool:
+    with unpacked(existing_file(path, "data file")) as file:
+        return is_libsvm(file.read(2**16))
+
+
+def read_sheet(content: Any, name: str, reading: Reading) -> Sheet:
+    """`content` is a path or a data frame."""
+    is_path = isinstance(content, str | Path)
+    sheet = _read_file(Path(content), reading) if is_path else read_frame(content, name, reading)
+    table = sheet.table
+    named = (*reading.drop, *reading.categorical)
+    spared = {column for wanted in named for column in matching(wanted, table.headers)}
+    spared |= coded_columns(table.headers, reading)
+    others = {key: column for key, column in table.columns.items() if key not in spared}
+    columns = table.columns | with_dates(others, reading.dates, name)
+    return replace(sheet, table=replace(table, columns=columns))
+
+
+def _read_file(path: Path, reading: Reading) -> Sheet:
+    with unpacked(existing_file(path, "data file")) as file:
+        start = file.read(16)
+        if start.startswith((ZIP, b"PAR1")):
+            whole = file if file.seekable() else io.BytesIO(start + file.read())
+            whole.seek(0)
+            if start.startswith(b"PAR1"):
+                return read_parquet(whole, path, reading)
+            from unskew.data.tables.workbooks import read_workbook  # slow to import
+
+            return read_workbook(whole, path, reading)
+    for magic, kind in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise InputError(f"{path} is {kind}. Save the table as CSV, xlsx or Parquet.")
+    return read_delimited(path, reading)

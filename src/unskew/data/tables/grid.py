@@ -1,0 +1,174 @@
+"""From rows of text, as a text file or a worksheet gives them, to columns."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.core.errors import InputError, listed
+from unskew.data import limits
+from unskew.data.names import header_key, matching, value_key
+from unskew.data.reading import Reading
+from unskew.data.table import Column, Table, join_columns
+from unskew.data.tables.cells import MISSING, decimal_marks, parse_cells
+from unskew.data.tables.layout import Layout, Row, filled, is_comment
+
+MOST_FOOTER_ROWS = 20
+MARKS = {"point": ".", "comma": ","}
+_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table, with phrases on how it was read and sentences on what was left out."""
+
+    table: Table
+    account: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+def numbered(width: int) -> list[str]:
+    return [f"column {number}" for number in range(1, width + 1)]
+
+
+def distinct_names(header: Sequence[str], source: str) -> tuple[list[str], list[str]]:
+    """A name of its own for each column, and a note on any that repeat."""
+    names, repeats, seen = [], [], set()
+    for given, fallback in zip(header, numbered(len(header)), strict=True):
+        name, copy = given or fallback, 1
+        while header_key(name) in seen:
+            copy += 1
+            name = f"{given or fallback} ({copy})"
+        seen.add(header_key(name))
+        names.append(name)
+        repeats += [f"'{name}'"] * (copy > 1)
+    note = f"In {source}, column names repeat. The later ones are called {listed(repeats)}."
+    return names, [note] if repeats else []
+
+
+def coded_columns(names: Sequence[str], reading: Reading) -> set[str]:
+    """The columns in which 007 is a name rather than a number."""
+    label = reading.label if reading.label_above is None else None
+    roles = filter(None, (label, reading.site, reading.domain))
+    return {name for role in roles for name in matching(role, names)}
+
+
+class Grid:
+    """Collects a table's rows block by block, so that their text is never all in memory."""
+
+    def __init__(self, layout: Layout, reading: Reading, source: str) -> None:
+        self.layout, self._reading, self._source = layout, reading, source
+        header = layout.header
+        if header is None and reading.columns:
+            header = reading.columns
+            if len(header) != layout.width:
+                raise InputError(
+                    f"{source} has {layout.width} columns, and --columns names {len(header)}. "
+                    "Name each one."
+                )
+        self._header = header
+        self._names, self._notes = distinct_names(header or numbered(layout.width), source)
+        self._coded = coded_columns(self._names, reading)
+        self._marks = [MARKS[reading.decimal or "point"]] * layout.width
+        self._parts: list[list[Column]] = [[] for _ in self._names]
+        self._numbers: list[np.ndarray] = []
+        self._skipped = list(layout.titles)
+        self._cells = 0
+
+    def learn_marks(self, rows: Sequence[Row], commas_likely: bool) -> None:
+        if self._reading.decimal is None:
+            unused = {n for wanted in self._reading.drop for n in matching(wanted, self._names)}
+            columns = (
+                (name, [] if name in unused else [r[place] for r in rows if place < len(r)])
+                for place, name in enumerate(self._names)
+            )
+            self._marks = decimal_marks(columns, self._source, commas_likely)
+
+    def add_rows(self, rows: Iterable[tuple[int, Row]]) -> None:
+        """Numbered rows of any length."""
+        width, kept, numbers = self.layout.width, [], []
+        for number, row in rows:
+            if len(row) != width:
+                if filled(row) <= (width > 1) or is_comment(row):
+                    self._skipped += [number] * bool(filled(row))
+                    continue
+                if len(row) < width or filled(row[width:]):
+                    raise InputError(
+                        f"Row {number} of {self._source} has {len(row)} cells, and the table has "
+                        f"{width} columns. Correct the row, with quotes around any cell that holds "
+                        "the separator; or give --separator or --header."
+                    )
+            kept.append(row[:width])
+            numbers.append(number)
+        if kept:
+            columns = [pa.array(cells, pa.string()) for cells in zip(*kept, strict=True)]
+            self.add_columns(columns, np.array(numbers))
+
+    def add_columns(self, columns: Sequence[Any], numbers: np.ndarray) -> None:
+        self._cells += len(numbers) * len(columns)
+        what = f"{self._source} has at least {{}} cells"
+        limits.check(self._cells, limits.CELLS, what, "Use fewer rows or columns.")
+        for place, cells in enumerate(columns):
+            coded = self._names[place] in self._coded
+            self._parts[place].append(parse_cells(cells, self._marks[place], coded))
+        self._numbers.append(numbers)
+
+    def sheet(self, account: list[str]) -> Sheet:
+        if not self._numbers:
+            raise InputError(f"{self._source} has no rows below its header. Add the data.")
+        columns = {}
+        for name, parts in zip(self._names, self._parts, strict=True):
+            columns[name] = join_columns(parts)
+            parts.clear()
+            pa.default_memory_pool().release_unused()
+        numbers = np.concatenate(self._numbers)
+        counts = np.zeros(len(numbers), np.int32)
+        for column in columns.values():
+            counts += ~column.is_blank
+        other = self._not_data(columns, counts)
+        if not (kept := (counts > 0) & ~other).any():
+            raise InputError(f"{self._source} has no rows below its header. Add the data.")
+        if not kept.all():
+            for name in columns:  # one at a time, to hold no second copy
+                columns[name] = columns[name][kept].pruned()
+        if self._header is not None:
+            unnamed = [n for n, given in zip(self._names, self._header, strict=True) if not given]
+            columns = {n: c for n, c in columns.items() if not (n in unnamed and c.is_blank.all())}
+        origin = np.stack([np.zeros_like(numbers), numbers], 1)[kept]
+        table = Table(columns, tuple(columns), (self._source,), origin, self._header is not None)
+        layout = self.layout
+        account = [*account, *["decimal commas"] * ("," in self._marks)]
+        account.append("no header" if layout.header is None else f"header in row {layout.start}")
+        if skipped := sorted([*self._skipped, *numbers[other].tolist()]):
+            rows = f"row{'s' * (len(skipped) > 1)} {listed(map(str, skipped))}"
+            self._notes.append(
+                f"Skipped as a title, header, note or total: {rows} of {self._source}."
+            )
+        return Sheet(table, account, self._notes)
+
+    def _not_data(self, columns: dict[str, Column], counts: np.ndarray) -> np.ndarray:
+        """Repeated headers, and the notes and totals below the table."""
+        other = np.full(len(counts), self.layout.header is not None)
+        for (name, column), given in zip(columns.items(), self._header or (), strict=False):
+            if given and other.any():
+                same = [i for i, text in enumerate(column.texts) if text == name]
+                other &= False if column.codes is None else np.isin(column.codes, same)
+        for row in np.flatnonzero(counts)[::-1][:MOST_FOOTER_ROWS]:
+            first = next(
+                c[row : row + 1] for c in columns.values() if not c[row : row + 1].is_blank[0]
+            )
+            text = value_key(next(iter(first.text_counts()), ""))
+            lone = counts[row] == 1 and len(columns) > 2 and text not in MISSING
+            if not (lone or (_TOTAL.fullmatch(text) and self._is_only(columns, row))):
+                break
+            other[row] = True
+        return other
+
+    @staticmethod
+    def _is_only(columns: dict[str, Column], row: int) -> bool:
+        """Whether the row's first text appears in no other row, as a category would."""
+        codes = next(c.codes for c in columns.values() if c.codes is not None and c.codes[row] >= 0)
+        return np.count_nonzero(codes == codes[row]) == 1

@@ -1,0 +1,114 @@
+"""Tables whose columns have types already: Parquet files and data frames."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.core.errors import InputError
+from unskew.data import limits
+from unskew.data.names import matching, tidy
+from unskew.data.reading import Reading
+from unskew.data.table import Column, Table
+from unskew.data.tables.cells import decimal_marks, parse_cells
+from unskew.data.tables.dates import days_of
+from unskew.data.tables.grid import MARKS, Sheet, coded_columns, distinct_names
+from unskew.data.tables.unpacking import check_unpacked
+
+SAMPLE_ROWS = 5000
+
+
+def read_parquet(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
+    import pyarrow.parquet
+
+    try:
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+        about = parquet.metadata
+        groups = map(about.row_group, range(about.num_row_groups))
+        check_unpacked(sum(group.total_byte_size for group in groups), path)
+        names = [n for n in parquet.schema_arrow.names if not n.startswith("__index_level_")]
+
+        def cells(place: int) -> Any:
+            return parquet.read([names[place]], use_threads=False).column(0)
+
+        return _sheet(names, about.num_rows, cells, reading, str(path), "Parquet")
+    except pa.ArrowException as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def read_frame(frame: Any, name: str, reading: Reading) -> Sheet:
+    def cells(place: int) -> Any:
+        series = frame.iloc[:, place]
+        try:
+            return pa.array(series, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # values of several types
+            return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
+
+    return _sheet(list(map(str, frame.columns)), len(frame), cells, reading, name, "data frame")
+
+
+def _sheet(
+    header: list[str],
+    rows: int,
+    cells: Callable[[int], Any],
+    reading: Reading,
+    source: str,
+    kind: str,
+) -> Sheet:
+    if not rows or not header:
+        raise InputError(f"{source} is empty. Give a table with a row for each example.")
+    limits.check(len(header), limits.COLUMNS, f"{source} has {{}} columns", "Keep fewer.")
+    limits.check(rows * len(header), limits.CELLS, f"{source} has {{}} cells", "Use fewer rows.")
+    names, notes = distinct_names(list(map(tidy, header)), source)
+    unused = {name for wanted in reading.drop for name in matching(wanted, names)}
+    columns, strings = {}, {}
+    for place, name in enumerate(names):
+        array = pa.nulls(rows) if name in unused else cells(place)
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        if (column := _numeric(array)) is None:
+            strings[name] = _strings(array, name, source)
+        else:
+            columns[name] = column
+    samples = ((n, a[:SAMPLE_ROWS].fill_null("").to_pylist()) for n, a in strings.items())
+    given = reading.decimal and [MARKS[reading.decimal]] * len(strings)
+    coded = coded_columns(names, reading)
+    for name, mark in zip(strings, given or decimal_marks(samples, source, False), strict=True):
+        columns[name] = parse_cells(strings[name], mark, name in coded)
+    origin = np.stack([np.zeros(rows, np.int64), np.arange(1, rows + 1)], 1)
+    table = Table({name: columns[name] for name in names}, tuple(names), (source,), origin)
+    return Sheet(table, [kind], notes)
+
+
+def _numeric(array: Any) -> Column | None:
+    kind, types = array.type, pa.types
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return Column(days_of(array.to_numpy(zero_copy_only=False)), dated=True)
+    if types.is_duration(kind):
+        return Column(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"))
+    if types.is_decimal(kind):
+        array = array.cast(pa.string())  # a direct cast is off in the last digit
+    elif not (types.is_integer(kind) or types.is_floating(kind) or types.is_null(kind)):
+        return None
+    numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if (infinite := np.isinf(numbers)).any():  # kept as text, to be refused with its row
+        return Column(np.where(infinite, np.nan, numbers), infinite.astype(np.int32) - 1, ["inf"])
+    return Column(numbers)
+
+
+def _strings(array: Any, name: str, source: str) -> Any:
+    if pa.types.is_boolean(array.type):
+        array = pa.array(["False", "True"]).take(array.cast(pa.int8()))
+    try:
+        strings = array.cast(pa.string())
+    except pa.ArrowException:
+        if not isinstance(array.type, pa.BaseExtensionType):
+            raise InputError(
+                f"In {source}, column '{name}' holds {array.type} values. Spread it over plain "
+                f"columns, or leave it out with --drop '{name}'."
+            ) from None
+        values = [None if value is None else str(value) for value in array.to_pandas()]
+        strings = pa.array(values, pa.string())
+    return strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
