@@ -42,17 +42,21 @@ def census_of(listings: Mapping[int, Listing]) -> Census:
 
 
 def own_listing(site: Site) -> list[tuple[int, int]]:
-    """The site's labels and their counts, ordered by a digest of its rows: nothing the server has."""
+    """The site's labels and their counts, in an order that follows from its rows alone.
+
+    An order by label or by the seed would give the labels away, and one by the secret would not
+    repeat.
+    """
     labels, first, counts = np.unique(site.labels, return_index=True, return_counts=True)
+    # Coarse values, so that another machine's last digits give the same order.
+    samples = site.inputs(site.rows[first]).bfloat16().float().cpu().numpy()
     digests = [
-        hashlib.sha256(x.cpu().numpy().tobytes()).digest() for x in site.inputs(site.rows[first])
+        hashlib.sha256(sample.tobytes() + place.tobytes()).digest()
+        for sample, place in zip(samples, first, strict=True)
     ]
-    listing = [
-        (int(labels[i]), int(counts[i]))
-        for i in sorted(range(len(labels)), key=digests.__getitem__)
-    ]
-    site.state["labels"] = [label for label, _ in listing]
-    return listing
+    order = sorted(range(len(labels)), key=digests.__getitem__)
+    site.state["labels"] = labels[order].tolist()
+    return list(zip(site.state["labels"], counts[order].tolist(), strict=True))
 
 
 def pseudonym(secret: bytes, run_id: bytes, label: str) -> bytes:

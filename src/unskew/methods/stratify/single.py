@@ -24,7 +24,7 @@ class StratifySingle(StratifyBase):
     """One model travels by the label schedule, taking a step for each row. A round is an epoch."""
 
     defaults = {"rounds": 5, "optimizer": "adam", "momentum": 0}
-    fixed = {"batch_size": 1}
+    fixed = {**StratifyBase.fixed, "batch_size": 1}
 
     chunk: PositiveInt = 30
     """Entries that are assigned to sites at a time."""

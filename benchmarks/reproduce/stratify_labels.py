@@ -1,0 +1,37 @@
+"""Stratify under the worst label skew: Fashion-MNIST on ten clients with one class each.
+
+Every method sees each row five times. The averaging methods do so with their usual SGD, once with
+an epoch between averages and once with five steps. They get one seed, and the others three.
+"""
+
+from tabulate_runs import costs, final, header, row, run
+
+SETTING = {
+    "data": "fashion-mnist",
+    "model": "simple-cnn",
+    "partition": "classes:1",
+    "clients": 10,
+    "batch_size": 128,
+    "eval_every": 0,
+}
+ADAM = {"optimizer": "adam", "lr": 0.001, "rounds": 5}
+CONTENDERS = {
+    "pooled": {"method": "pooled", **ADAM},
+    "stratify": {"method": "stratify", **ADAM},
+    **{
+        f"{method}, {name}": {"method": method, **work}
+        for name, work in {
+            "5 rounds of an epoch": {"rounds": 5, "epochs": 1},
+            "47 rounds of 5 steps": {"rounds": 47, "steps": 5},
+        }.items()
+        for method in ("fedavg", "fedprox", "scaffold")
+    },
+}
+
+for norm in ("none", "batch"):
+    header(f"Method (norm: {norm})", "Accuracy", "Bytes", "Round trips", "Gradients")
+    for name, own in CONTENDERS.items():
+        options = SETTING | own | {"norm": norm}
+        seeds = range(3 if name in ("pooled", "stratify") else 1)
+        runs = [run("stratify-labels", f"{name} {norm}", seed, **options) for seed in seeds]
+        row(name, final(runs), *costs(runs[0]))
