@@ -6,7 +6,13 @@ from unskew.core.weights import Update, Weights
 from unskew.federation.averaging import average
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.anchored.routines import LargeBatchMethod, mean_gradient, mine, work_rows
+from unskew.methods.anchored.routines import (
+    LargeBatchMethod,
+    check_miners_see_rows,
+    mean_gradient,
+    mine,
+    work_rows,
+)
 
 
 @record
@@ -22,6 +28,9 @@ class BvrLSgd(LargeBatchMethod):
     """In stages, a cohort keeps a gradient estimate current while one site at a time descends it."""
 
     paper = "Murata and Suzuki, 2021, arXiv:2102.03198"
+
+    def check(self, fed: Federation) -> None:
+        check_miners_see_rows(fed)
 
     def start(self, fed: Federation) -> BvrState:
         return BvrState(fed.initial, [])

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from unskew.core.params import Params
 from unskew.core.tree import record
@@ -13,7 +13,13 @@ from unskew.federation.averaging import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.anchored.routines import PLAIN_STEPS, LargeBatchMethod, mean_gradient, mine
+from unskew.methods.anchored.routines import (
+    PLAIN_STEPS,
+    LargeBatchMethod,
+    check_miners_see_rows,
+    mean_gradient,
+    mine,
+)
 
 
 @record
@@ -28,11 +34,11 @@ class FedAMD(LargeBatchMethod):
     """Anchors refresh a shared gradient estimate; miners descend it, correcting as they go."""
 
     paper = "Wu, Guo, Qu, He, Liu and Gao, 2023, arXiv:2206.05891"
-    fixed = PLAIN_STEPS
+    fixed = PLAIN_STEPS  # unlike its baselines, it can weight the sites by their rows
 
     tau: int | None = Field(None, ge=2)
     """The sequential schedule: every tau-th round is all anchors. The default, at 2."""
-    p: float | None = Field(None, gt=0, lt=1)
+    p: float | None = None
     """The constant schedule: each sampled site's chance of being an anchor."""
     formula: Literal["a", "b", "c"] | None = None
     """The constant schedule, with p from one of the authors' three formulas."""
@@ -46,6 +52,16 @@ class FedAMD(LargeBatchMethod):
         if len(chosen) > 1:
             raise ValueError(f"fedamd's {' and '.join(chosen)} are different schedules. Keep one.")
         return given if chosen else {**given, "tau": 2}
+
+    @field_validator("p")
+    @classmethod
+    def _is_a_chance(cls, p: float | None) -> float | None:
+        if p is not None and not 0 < p < 1:
+            raise ValueError("give a chance above 0 and below 1, or use tau for a period")
+        return p
+
+    def check(self, fed: Federation) -> None:
+        check_miners_see_rows(fed)
 
     def start(self, fed: Federation) -> FedAmdState:
         gradients = fed.ask(self.visit, fed.sites, fed.initial, None)

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 from pydantic import NonNegativeInt
 
+from unskew.core.errors import InputError
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.method import Method
+from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.training.batches import batch_bounds
 from unskew.training.requests import Fit
@@ -58,6 +60,14 @@ def mine(site: Site, model: Weights, estimate: Params) -> Work[Update]:
     rest = replace(site.training, steps=steps - 1)
     end = yield Fit(after_first, recursive, carry=(model.params, estimate), training=rest)
     return end.weights - model
+
+
+def check_miners_see_rows(fed: Federation) -> None:
+    if fed.architecture.batch_norms and fed.training.steps_for(max(fed.sizes)) == 1:
+        raise InputError(
+            "A miner's first step reads no rows, so with one local step BatchNorm would never "
+            "learn its running statistics. Use --steps 2 or more, or --norm group."
+        )
 
 
 def recursive(step: Step) -> Params:

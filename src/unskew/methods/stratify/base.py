@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from unskew.core.amounts import amount
 from unskew.core.params import Params
@@ -17,6 +17,8 @@ from unskew.methods.stratify import ckks
 from unskew.methods.stratify.labels import Census, Listing, census_of, own_listing, pseudonym
 from unskew.methods.stratify.planner import Selection, shuffled_labels
 from unskew.training.optimisers import Moments
+
+MOST_ENTRIES = 10**7  # for one label: an epoch is planned in memory
 
 
 @record
@@ -35,9 +37,9 @@ class StratifyBase(Method):
 
     schedule: Literal["proportional", "capped", "uniform"] = "proportional"
     """How often a label is in an epoch: as often as it occurs, at most cap, or all equally."""
-    cap: PositiveInt | None = None
+    cap: int | None = Field(None, gt=0, le=MOST_ENTRIES)
     """The most entries for one label, in the capped schedule."""
-    frequency: PositiveInt | None = None
+    frequency: int | None = Field(None, gt=0, le=MOST_ENTRIES)
     """The entries for each label, in the uniform schedule. Default: the rarest label's rows."""
     selection: Selection = "uniform"
     """Draw a label's holders equally (uniform), by rows (weighted) or unused rows (remaining)."""

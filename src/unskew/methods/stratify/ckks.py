@@ -1,8 +1,10 @@
 """The paper's label masking, with CKKS homomorphic encryption through TenSEAL."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
+from unskew.core.amounts import amount
 from unskew.core.errors import InputError
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
@@ -33,6 +35,7 @@ def encrypted_listings(fed: Federation) -> dict[int, Listing]:
     public, sealed = fed.ask(_make_keys, [key_maker])[key_maker]
     context = tenseal.context_from(public)
     uploads = fed.ask(_encrypt_listing, fed.sites, sealed)
+    _announce(fed, uploads, len(public) + len(sealed) * (1 + len(uploads)))
 
     def column(site: int, place: int) -> list[Any]:
         return [tenseal.ckks_vector_from(context, pair[place]) for pair in uploads[site]]
@@ -60,6 +63,15 @@ def encrypted_listings(fed: Federation) -> dict[int, Listing]:
         listings[site] = list(zip(places, decrypted_by(site, column(site, 1)), strict=True))
     fed.ask(_forget_keys, fed.sites)
     return dict(sorted(listings.items()))
+
+
+def _announce(fed: Federation, uploads: Mapping[int, list[list[bytes]]], key_bytes: int) -> None:
+    """Say what the protocol will cost, before its dear part."""
+    held = sorted(map(len, uploads.values()))
+    comparisons = sum(len(fed.classes) - i for count in held[:-1] for i in range(count))
+    size = key_bytes + (comparisons + 3 * sum(held)) * len(uploads[0][0][0])
+    trips = 2 + sum(held[:-1]) + len(held)
+    fed.note(f"The CKKS set-up needs up to {amount(size, 'B')} and {trips:,} round trips, once.")
 
 
 @task
