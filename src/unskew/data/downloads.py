@@ -67,12 +67,18 @@ def fetch(files: Sequence[Published], folder: Path, elsewhere: Sequence[Path] = 
             )
     for done, file in enumerate(missing):
         if cause := _download(file, folder):
-            wanted = "".join(f"\n  {left.name} from {left.url}" for left in missing[done:])
+            wanted = "".join(_wanted(left, elsewhere) for left in missing[done:])
             raise InputError(
                 f"Could not download {file.name} ({cause}). Fetch what is missing yourself:{wanted}"
                 f"\nPut it in {folder}, or name the folder that has it with --data-dir."
             )
     return [path or folder / file.name for file, path in zip(files, found, strict=True)]
+
+
+def _wanted(file: Published, places: Sequence[Path]) -> str:
+    namesakes = [place / file.name for place in places if (place / file.name).exists()]
+    but = f" (not {namesakes[0]}: {_fault(file)})" if namesakes else ""
+    return f"\n  {file.name} from {file.url}{but}"
 
 
 def _download(file: Published, folder: Path) -> str | None:
@@ -94,7 +100,7 @@ def _download(file: Published, folder: Path) -> str | None:
         partial.replace(folder / file.name)
     except OSError as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        return f"the server answered {status}" if status else error.strerror or "no connection"
+        return f"the server answered {status}" if status else error.strerror or "the link failed"
     finally:
         if partial.exists():
             partial.unlink()
@@ -106,7 +112,7 @@ class _Meter:
 
     def __init__(self, bar: Progress, name: str, target: IO[bytes]) -> None:
         self.total = 0
-        self._bar, self._task, self._target = bar, bar.add_task(name), target
+        self._bar, self._task, self._target = bar, bar.add_task(name, total=None), target
 
     def update(self, _: int) -> None:
         if max(self.total, self._target.tell()) > MOST_BYTES:

@@ -66,6 +66,13 @@ def test_a_failed_download_names_what_is_missing_and_the_place(mnist, publisher,
     assert str(tmp_path / "mnist") in str(refusal.value)
 
 
+def test_a_file_with_the_right_name_only_is_pointed_out(mnist, publisher, tmp_path):
+    empty(publisher[0])
+    (tmp_path / mnist.files[0].name).write_bytes(b"half")
+    with pytest.raises(InputError, match=f"not {tmp_path / mnist.files[0].name}: its checksum"):
+        mnist.load(tmp_path)
+
+
 def test_offline_nothing_is_asked_for(mnist, tmp_path, monkeypatch):
     monkeypatch.setenv(downloads.OFFLINE, "1")
     with pytest.raises(InputError, match=f"(?s){downloads.OFFLINE}.*{mnist.files[3].url}"):

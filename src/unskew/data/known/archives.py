@@ -13,7 +13,8 @@ from unskew.core.errors import InputError
 
 MOST_BYTES = 4 * 10**9
 MOST_MEMBERS = 500_000
-DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+# zipfile raises RuntimeError for passwords and for compression that it does not know.
+DAMAGE = (OSError, RuntimeError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
 class Archive:

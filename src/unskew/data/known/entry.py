@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+
 from unskew.data.dataset import Dataset
 from unskew.data.downloads import Published, fetch
 from unskew.data.known import cache
@@ -40,7 +42,8 @@ class Known:
         if data is None:
             places = [data_dir, *(data_dir / place for place in self.elsewhere)]
             paths = fetch(self.files, folder, places)
-            data = self.read(*paths)
+            with Console(stderr=True).status(f"Reading {self.name}"):  # on terminals only
+                data = self.read(*paths)
             if self.cached and isinstance(data, Dataset):
                 cache.write(stored, data, paths)
         if isinstance(data, KnownTable):
