@@ -23,5 +23,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,ckks]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,ckks,sites,cluster,wandb,tensorboard]"
 	touch $@ .venv/installed

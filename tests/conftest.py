@@ -1,9 +1,14 @@
+import os
+import tempfile
 from itertools import count
 
 import pytest
 from hypothesis import settings
 
 import unskew
+
+os.environ["UNSKEW_OFFLINE"] = "1"
+os.environ["XDG_CACHE_HOME"] = f"{tempfile.gettempdir()}/unskew-tests-{os.getuid()}"
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

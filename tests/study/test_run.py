@@ -149,7 +149,8 @@ def test_a_full_disk_loses_nothing(run, tmp_path):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (350_000, 350_000))"
     (tmp_path / "sitecustomize.py").write_text(limit)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    search_path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
     failed = command("run", *flags, "--out", tmp_path / "a", env=environment)
     assert failed.returncode == 2
     assert "Free some space" in failed.stderr and "Traceback" not in failed.stderr

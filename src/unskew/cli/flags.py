@@ -1,21 +1,24 @@
 """Command-line flags made from a config class, so that each option is defined once."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, TypeVar, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
-from unskew.study.fields import DATA, ENGINE, METHOD, MODEL, SPLIT, TRAINING, OptionSet
+from unskew.study.fields import DATA, ENGINE, METHOD, MODEL, SITES, SPLIT, TRAINING, OptionSet
+from unskew.study.site_options import SiteOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-GROUPS = (METHOD, DATA, SPLIT, MODEL, TRAINING, ENGINE)
+GROUPS = (SITES, METHOD, DATA, SPLIT, MODEL, TRAINING, ENGINE)
 SYNONYMS = {"methods": ["--method"], "seeds": ["--seed"]}
 
 
-def with_flags(options: type[OptionSet]) -> Callable[[Command], Command]:
+def with_flags(
+    options: type[OptionSet], without: Container[str] = SiteOptions.model_fields
+) -> Callable[[Command], Command]:
     """Give a command's `**options` one flag for each field. Values stay text for pydantic."""
 
     def decorate(command: Command) -> Command:
@@ -23,7 +26,7 @@ def with_flags(options: type[OptionSet]) -> Callable[[Command], Command]:
         fields = sorted(
             options.model_fields.items(), key=lambda f: GROUPS.index(_extra(f[1])["group"])
         )
-        flags = [_flag(name, field) for name, field in fields]
+        flags = [_flag(name, field) for name, field in fields if name not in without]
         command.__dict__["__signature__"] = inspect.Signature([*own, *flags])
         command.__annotations__ |= {flag.name: flag.annotation for flag in flags}
         return command

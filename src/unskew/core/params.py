@@ -19,6 +19,10 @@ class Layout:
         self.sizes = [math.prod(shape) for shape in shapes]
         self.size = sum(self.sizes)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy on a cluster's worker must be that process's one object too."""
+        return layout_of, (self.names, self.shapes)
+
     def views(self, flat: Tensor) -> list[Tensor]:
         """The tensors of `flat`, which may have leading axes."""
         lead = flat.shape[:-1]

@@ -4,6 +4,7 @@ import importlib
 import sys
 import sysconfig
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import existing_file
 
+PREFIX = "unskew_plugin_"
 _LIBRARY_FOLDERS = (
     str(Path(__file__).parents[1]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -65,10 +67,24 @@ def _import(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def sources() -> dict[Path, bytes]:
+    """The users' files that have run in this process."""
+    return {path: source for path, source, _ in _loaded.values()}
+
+
+def adopt(files: Mapping[Path, bytes]) -> None:
+    """Run another process's `sources()`, on a cluster's worker that cannot see the files."""
+    for path, source in files.items():
+        _run_source(path, source)
+
+
 def _run_file(path: Path) -> ModuleType:
+    return _run_source(path.resolve(), path.read_bytes())
+
+
+def _run_source(path: Path, source: bytes) -> ModuleType:
     # The name is stored with the file's records, so it must not depend on where the file lies.
-    name = f"unskew_plugin_{path.stem}"
-    path, source = path.resolve(), path.read_bytes()
+    name = PREFIX + path.stem
     if name in _loaded and _loaded[name][:2] == (path, source):
         return _loaded[name][2]
     module = sys.modules[name] = ModuleType(name)

@@ -24,15 +24,21 @@ FIELDS: dict[type, tuple[str, ...]] = {}
 def record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that can be sent to sites and saved in checkpoints."""
     made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    RECORDS[record_name(made)] = made
-    FIELDS[made] = tuple(field.name for field in dataclasses.fields(made))
+    register(made)
     return made
 
 
+def register(kind: Any) -> None:
+    if RECORDS.get(record_name(kind), kind).__module__ != kind.__module__:
+        raise TypeError(f"two modules define the record {record_name(kind)}")
+    RECORDS[record_name(kind)] = kind
+    FIELDS[kind] = tuple(field.name for field in dataclasses.fields(kind))
+
+
 def record_name(cls: type) -> str:
-    # Our own records are stored without their module, so that moving one breaks no checkpoint.
+    # Ours are stored under their layer alone, so that moving one within it breaks no checkpoint.
     if cls.__module__.startswith("unskew."):
-        return cls.__qualname__
+        return f"{cls.__module__.split('.')[1]}.{cls.__qualname__}"
     return f"{cls.__module__}:{cls.__qualname__}"
 
 

@@ -25,7 +25,7 @@ class Replies(Mapping[int, Tree]):
         return self._overflow[str(site)] if reply is self._overflow else reply
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._held)
+        return iter(sorted(self._held))  # whatever order they arrived in
 
     def __len__(self) -> int:
         return len(self._held)

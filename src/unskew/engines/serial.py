@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.core.codec import decode, encode
@@ -47,9 +45,12 @@ class SerialEngine(Simulator):
         while len(self._site_runners) < len(shares):
             net = self.simulation.model.replica()
             self._site_runners.append(Runner(net, self.device, self.simulation.precision))
-        runners = zip(shares, self._site_runners, strict=False)
+        passes = [
+            partial(joint.site_gradient, runner, self.feeder, share.request, share.seed)
+            for share, runner in zip(shares, self._site_runners, strict=False)
+        ]
         with globals_restored(self.device):
-            return in_lockstep([partial(self._site_pass, *pair) for pair in runners], self._serve)
+            return in_lockstep(passes, self._serve)
 
     def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
         runner = self.plain_runner()
@@ -59,20 +60,7 @@ class SerialEngine(Simulator):
     def _site_runners(self) -> list[Runner]:
         return []
 
-    def _site_pass(
-        self, share: Share, runner: Runner, exchange: joint.Exchange
-    ) -> tuple[Update, float]:
-        runner.begin_step([share.seed])
-        mode = runner.mode()
-        mode.replacements[F.batch_norm] = partial(joint.shared_batch_norm, exchange)
-        x, y = self.feeder.batch(share.request.rows, share.seed)
-        # On a GPU the backward pass would move to a thread that all the sites share.
-        with torch.autograd.set_multithreading_enabled(False):
-            return joint.summed_gradient(runner, share.request.weights, x, y, mode)
-
     def _serve(self, parts: list[Any]) -> list[Any]:
         whole = joint.combine([self.deliver(part) for part in parts])
-        self.cost.round_trips += 1
-        self.cost.bytes_up += payload_bytes(parts)
-        self.cost.bytes_down += payload_bytes(whole) * len(parts)
+        self.count_trip(payload_bytes(whole) * len(parts), payload_bytes(parts))
         return [self.deliver(whole) for _ in parts]

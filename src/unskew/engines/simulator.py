@@ -1,13 +1,10 @@
 """What the in-process engines share: delivering asks, counting their cost, and scoring."""
 
 import math
-from abc import ABC, abstractmethod
-from collections import Counter
+from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +13,15 @@ from torch import Tensor
 
 from unskew.core.errors import Diverged, InputError
 from unskew.core.params import Params
-from unskew.core.stopping import StopRequest
-from unskew.core.store import Shelf, Store
-from unskew.core.streams import globals_restored, seed_for, seed_globals
-from unskew.core.tree import Tree, payload_bytes, record, tensors_of
+from unskew.core.store import Shelf
+from unskew.core.streams import globals_restored, seed_for
+from unskew.core.tree import Tree, payload_bytes, tensors_of
 from unskew.core.weights import Update, Weights
 from unskew.data.federated import Federated, Part, Split
+from unskew.engines.base import BaseEngine, Surroundings
 from unskew.engines.jobs import Order, Outcome, Share, Tally, Trainee
 from unskew.engines.journal import Entry, Journal
 from unskew.engines.replies import Replies
-from unskew.federation.cost import Cost
 from unskew.federation.engine import Each
 from unskew.federation.setting import Setting
 from unskew.federation.site import POOL, Host, Site, Task
@@ -44,55 +40,28 @@ Piece = tuple[Weights, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Surroundings):
     data: Federated
     model: Model
     setting: Setting
     augmentation: Sequence[str] = ()
     precision: str = "fp32"
     workers: int = 1
-    folder: Path | None = None  # for the store and the journal
-    stop: StopRequest = field(default_factory=StopRequest)
-    announce: Callable[[str], None] = lambda text: None
 
 
-@record
-class EngineState:
-    """All that an engine remembers between two stretches of a run, besides its store."""
-
-    round: int
-    part: int
-    loss_sum: float
-    loss_rows: int
-    cost: dict[str, int]
-    plans: dict[str, str]
-    notes: list[str]
-
-
-class Simulator(ABC):
+class Simulator(BaseEngine):
     """An engine whose sites all live in this process."""
 
     def __init__(self, simulation: Simulation) -> None:
+        setting, device = simulation.setting, simulation.model.device
+        super().__init__(setting, device, simulation)
         self.simulation = simulation
-        self.setting = setting = simulation.setting
-        self.device = device = simulation.model.device
         self.data = data = simulation.data.to(device)
         self.feeder = Feeder(data, simulation.model.input_dtype, simulation.augmentation)
-        self.store = Store(simulation.folder and simulation.folder / "state.sqlite", device)
         self.journal = Journal(simulation.folder, device, simulation.stop)
-        self.cost = Cost()
-        self.plans: dict[str, str] = {}  # how each rule is run, which a resumed run must repeat
-        self.notes: list[str] = []
         self.personal_models = Shelf(self.store, "site model")
         states = Shelf(self.store, "site state")
         self.host = Host(data, self.feeder, setting, states, self.personal_models, setting.training)
-        self._part = 0
-        self._requests: Counter[int] = Counter()
-        self._loss_sum, self._loss_rows = 0.0, 0
-
-    @abstractmethod
-    def running(self) -> AbstractContextManager[None]:
-        """Holds the threads and process-wide settings that training needs."""
 
     @abstractmethod
     def deliver(self, message: Tree) -> Tree:
@@ -113,50 +82,16 @@ class Simulator(ABC):
     def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
         """The logits of each piece's weights on its rows."""
 
-    @property
-    def round(self) -> int:
-        return self.host.round
-
-    @property
-    def budget_spent(self) -> float:
-        return self.setting.budget.share(self.cost)
-
-    @property
-    def train_loss(self) -> float | None:
-        """The mean cross-entropy of all the rows trained on in this round."""
-        return self._loss_sum / self._loss_rows if self._loss_rows else None
-
     def begin_round(self, index: int, part: int = 0) -> None:
         self.host.begin_round(index)
-        self._loss_sum, self._loss_rows = 0.0, 0
-        self._part = part - 1
-        self.begin_part()
+        super().begin_round(index, part)
 
     def begin_part(self) -> None:
-        """Start a stretch of the round that a resumed run could start from too."""
-        self._part += 1
-        self._requests.clear()
-        self.journal.begin_stretch(self.round, self._part)
-        # So that a user's method repeats even if it draws from a global generator.
-        seed_globals(seed_for(self.setting.seed, "round", self.round, self._part), self.device)
+        super().begin_part()
+        self.journal.begin_stretch(self.round, self.part)
 
-    def snapshot(self) -> EngineState:
-        losses = self._loss_sum, self._loss_rows
-        return EngineState(
-            self.round, self._part, *losses, asdict(self.cost), self.plans, self.notes
-        )
-
-    def restore(self, saved: EngineState) -> None:
-        self.begin_round(saved.round, saved.part)
-        self._loss_sum, self._loss_rows = saved.loss_sum, saved.loss_rows
-        self.cost, self.plans, self.notes = Cost(**saved.cost), saved.plans, saved.notes
-
-    def shelf(self, name: str) -> Shelf:
-        return Shelf(self.store, f"server {name}")
-
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-        self.simulation.announce(text)
+    def checkpointed(self) -> None:
+        self.journal.forget_earlier()
 
     def plain_runner(self) -> Runner:
         return Runner(self.simulation.model.net, self.device, self.simulation.precision)
@@ -190,15 +125,11 @@ class Simulator(ABC):
                 replies.add(site.index, self.deliver(work[site.index]))
         if any(tensor._version != version for tensor, version in watched.items()):
             raise InputError(f"{task.__qualname__} changed an argument in place. Clone it first.")
-        down += payload_bytes(shared) * len(sites)
-        if (down or replies.bytes) and sites[0] != POOL:
-            self.cost.bytes_down += down
-            self.cost.bytes_up += replies.bytes
-            self.cost.round_trips += 1
+        if POOL not in sites[:1]:
+            self.count_trip(down + payload_bytes(shared) * len(sites), replies.bytes)
         return replies
 
     def evaluate(self, model: Weights | None, personal: bool, part: Part, full: bool) -> Evaluation:
-        """Score each site's rows with its personal model, if it has one, or else with `model`."""
         split, fallback = self.data.part(part), model or self.setting.initial
         sites = range(len(self.data.names))
         if personal:
@@ -247,10 +178,8 @@ class Simulator(ABC):
             answers = {site: served[site] for site in requests}
 
     def _seed(self, site: int) -> int:
-        self._requests[site] += 1
-        return seed_for(
-            self.setting.seed, "fit", self.round, self._part, site, self._requests[site]
-        )
+        self.fits[site] += 1
+        return seed_for(self.setting.seed, "fit", self.round, self.part, site, self.fits[site])
 
     def _fit(self, fits: dict[int, Fit]) -> dict[int, Fitted]:
         outcomes = self.train([self._order(site, fit) for site, fit in fits.items()])
@@ -307,8 +236,8 @@ class Simulator(ABC):
             state = f"rose to {loss:.3g}" if math.isfinite(loss) else "is no longer finite"
             name = None if site is None else Site(site, self.host).name
             raise Diverged(f"the training loss {state}", name)
-        self._loss_sum += total
-        self._loss_rows += rows
+        self.loss_sum += total
+        self.loss_rows += rows
 
     @cached_property
     def _loss_limit(self) -> float:

@@ -37,6 +37,8 @@ class Method(BaseModel):
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
     federated: ClassVar[bool] = True  # False for the yardsticks that exchange nothing
     needs_validation: ClassVar[bool] = False
+    tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
+    sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
 
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""

@@ -28,6 +28,9 @@ class Setting:
     classes: Sequence[str] = ()
     input_shape: tuple[int, ...] = ()
     columns: Sequence[str] = ()
+    lr_halvings: Sequence[int] = ()
 
     def training_in(self, round_index: int) -> Training:
-        return replace(self.training, lr=self.training.lr * self.lr_decay ** max(round_index, 0))
+        halvings = sum(round_index >= after for after in self.lr_halvings)
+        lr = self.training.lr * self.lr_decay ** max(round_index, 0) / 2**halvings
+        return replace(self.training, lr=lr)

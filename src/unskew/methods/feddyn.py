@@ -22,6 +22,7 @@ class FedDyn(Method):
 
     paper = "Acar et al., 2021, arXiv:2111.04263"
     fixed = {"weighting": "uniform"}
+    tolerates_absence = True
 
     alpha: PositiveFloat = 0.1
     """Strength of the regulariser."""

@@ -1,3 +1,5 @@
+from pydantic import PositiveFloat
+
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
@@ -20,6 +22,11 @@ class Scaffold(Method):
 
     paper = "Karimireddy et al., 2020, arXiv:1910.06378"
     fixed = {"weighting": "uniform"}
+    tolerates_absence = True
+    sends = "model updates, and the change in its mean gradient"
+
+    server_lr: PositiveFloat = 1.0
+    """Scales the mean update."""
 
     def start(self, fed: Federation) -> ScaffoldState:
         return ScaffoldState(fed.initial, fed.initial.params.zeros())
@@ -28,7 +35,9 @@ class Scaffold(Method):
         replies = fed.ask(self.train, fed.cohort(), state.model, state.control)
         update, change = average(replies)
         control = state.control.add(change, len(replies) / len(fed.sites))
-        return ScaffoldState(state.model + update, control)
+        return ScaffoldState(
+            state.model + update.with_params(self.server_lr * update.params), control
+        )
 
     @task
     def train(self, site: Site, model: Weights, control: Params) -> Work[tuple[Update, Params]]:

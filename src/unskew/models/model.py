@@ -59,6 +59,13 @@ class Model:
         module.load_state_dict(self.net.module.state_dict())
         return Net(module.to(self.device), self.architecture)
 
+    def on(self, device: torch.device) -> "Model":
+        moved = copy.copy(self)
+        moved.device = device
+        moved.net = moved.replica()
+        moved.initial = moved.net.own_weights()
+        return moved
+
     def _seeded(self) -> nn.Module:
         seed_globals(self._seed, CPU)
         return self._make()

@@ -25,8 +25,10 @@ from unskew.study.fields import (
     Amount,
     Names,
     Parameters,
+    Seeds,
     option,
 )
+from unskew.study.site_options import SiteOptions
 
 # These can differ between the methods of one comparison.
 PER_METHOD = (
@@ -44,7 +46,7 @@ PER_METHOD = (
 )
 
 
-class Options(DataOptions):
+class Options(DataOptions, SiteOptions):
     """What runs and comparisons have in common."""
 
     clients: PositiveInt | None = option(
@@ -106,6 +108,7 @@ class Options(DataOptions):
         None, TRAINING, "RATE", "The learning rate. Default: 0.01 for SGD, 0.001 for Adam."
     )
     lr_decay: PositiveFloat = option(1.0, TRAINING, "FACTOR", "Multiplies the rate each round.")
+    lr_halvings: Seeds = option([], TRAINING, "A,B", "Rounds after which the rate is halved.")
     momentum: float = option(0.9, TRAINING, "FACTOR", "SGD's momentum.", ge=0, lt=1)
     eps: PositiveFloat = option(1e-8, TRAINING, "NUMBER", "Adam's epsilon.")
     weight_decay: NonNegativeFloat = option(0.0, TRAINING, "FACTOR", "The L2 penalty.")
@@ -129,7 +132,7 @@ class Options(DataOptions):
         [], TRAINING, "wandb,tensorboard", "Also log each round to these trackers. Default: none."
     )
 
-    engine: Literal["auto", "serial", "dask"] = option(
+    engine: Literal["auto", "serial", "dask", "sites"] = option(
         "auto", ENGINE, "auto|serial|dask", "The tuned engine, the plain reference, or a cluster."
     )
     scheduler: str | None = option(

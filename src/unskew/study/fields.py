@@ -18,13 +18,14 @@ from pydantic import (
 from unskew.core.amounts import parse_amount
 from unskew.core.errors import invalid
 
-DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE = (
+DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE, SITES = (
     "Data",
     "Split",
     "Model",
     "Method",
     "Training",
     "Engine",
+    "Sites",
 )
 
 

@@ -72,7 +72,11 @@ class Progress:
         """Print `text`, unless it was printed before."""
         if text not in self._said:
             self._said.add(text)
-            self._console.print(text, soft_wrap=True)
+            self.tell(text)
+
+    def tell(self, text: str) -> None:
+        """Print `text` now. Any thread may."""
+        self._console.print(text, soft_wrap=True)
 
 
 def _plain(task: Task) -> str:

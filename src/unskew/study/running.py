@@ -1,6 +1,5 @@
 """One run in its folder, from claiming it to the final files."""
 
-import json
 import shutil
 from collections.abc import Callable
 from contextlib import closing
@@ -9,26 +8,24 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-import safetensors.torch
-
 from unskew.core.errors import Interrupted, listed
-from unskew.core.files import write_atomic, write_json
+from unskew.core.files import write_json
 from unskew.core.stopping import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.core.weights import Weights
 from unskew.data.federated import Part, Split
+from unskew.engines.base import BaseEngine
 from unskew.engines.simulator import Simulator
 from unskew.study import folders
 from unskew.study.config_file import write_config
 from unskew.study.inputs import label_of
 from unskew.study.loop import Loop, Position
+from unskew.study.model_file import save_model
 from unskew.study.predictions import Predictions, write_predictions
 from unskew.study.progress import Progress
 from unskew.study.staging import Staged
 from unskew.study.summary import CostSummary, RunSummary, ScoreSummary, SiteSummary
 from unskew.training.scores import Evaluation
-
-MODEL_FORMAT = 1
 
 Publish = Callable[[Path], None]
 
@@ -68,15 +65,15 @@ def _train(
     _prepare_checkpoint(folder / "checkpoint", earlier, summary)
     write_json(folder / "summary.json", summary.model_dump())
     write_config(folder / "config.toml", summary.config)
-    for note in filter(None, [staged.data.description, *summary.notes]):
+    for note in filter(None, [staged.facts.description, *summary.notes]):
         progress.say(note)
     engine = staged.engine(folder=folder / "checkpoint", stop=stop, announce=progress.say)
     loop = Loop(staged, engine, folder, progress)
     with closing(engine.store), globals_restored(engine.device), engine.running():
         try:
             loop.train(title_of(summary))
-            summary.notes += engine.notes
             _conclude(summary, staged, engine, loop.position, folder)
+            summary.notes += engine.notes
         except KeyboardInterrupt:
             summary.status = "interrupted"
             _record_position(summary, engine, loop.position, folder)
@@ -94,8 +91,8 @@ def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: R
 
 
 def _blank_summary(staged: Staged) -> RunSummary:
-    config, data = staged.config, staged.data
-    sites = zip(data.names, data.label_counts().tolist(), data.test.sizes.tolist(), strict=True)
+    config, data = staged.config, staged.facts
+    sites = zip(data.names, data.train_sizes, data.test_sizes, data.label_counts, strict=True)
     return RunSummary(
         method=label_of(config.method),
         partition=config.partition or "",
@@ -103,17 +100,17 @@ def _blank_summary(staged: Staged) -> RunSummary:
         notes=list(staged.notes),
         classes=data.classes,
         sites=[
-            SiteSummary(name=name, n_train=sum(counts), n_test=tests, label_counts=counts)
-            for name, counts, tests in sites
+            SiteSummary(name=name, n_train=rows, n_test=tests, label_counts=counts)
+            for name, rows, tests, counts in sites
         ],
-        inputs=data.inputs(),
+        inputs=data.inputs,
         config=config.model_dump(),
         fingerprints=staged.fingerprints,
     )
 
 
 def _record_position(
-    summary: RunSummary, engine: Simulator, position: Position, folder: Path
+    summary: RunSummary, engine: BaseEngine, position: Position, folder: Path
 ) -> None:
     summary.rounds_done, summary.resumed_from = position.rounds, position.resumed_from
     summary.seconds, summary.divergence = position.seconds, position.divergence
@@ -122,7 +119,7 @@ def _record_position(
 
 
 def _conclude(
-    summary: RunSummary, staged: Staged, engine: Simulator, position: Position, folder: Path
+    summary: RunSummary, staged: Staged, engine: BaseEngine, position: Position, folder: Path
 ) -> None:
     """Score and save the final models, or the last good ones."""
     method = staged.method
@@ -133,9 +130,9 @@ def _conclude(
     summary.collaboration = None if mixing is None else mixing.tolist()
     if model is not None:
         _save_model(folder / "model.safetensors", model, staged, summary)
-    if method.personal:
+    if method.personal and isinstance(engine, Simulator):  # real sites keep their own
         (folder / "sites").mkdir(exist_ok=True)
-        for index, name in enumerate(folders.file_names(staged.data.names)):
+        for index, name in enumerate(folders.file_names(staged.facts.names)):
             summary.sites[index].model_file = file = f"sites/{name}.safetensors"
             own = engine.personal_models.get(index, model or staged.model.initial)
             _save_model(folder / file, own, staged, summary)
@@ -143,22 +140,25 @@ def _conclude(
 
 
 def _score(
-    summary: RunSummary, staged: Staged, engine: Simulator, model: Weights | None, folder: Path
+    summary: RunSummary, staged: Staged, engine: BaseEngine, model: Weights | None, folder: Path
 ) -> None:
     personal = staged.method.personal
     scored: Literal["global", "personal"] = "personal" if personal else "global"
     test = engine.evaluate(model, personal, "test", full=True)
     summary.test = ScoreSummary(
-        **asdict(test.overall), model=scored, origin=staged.data.test_origin
+        **asdict(test.overall), model=scored, origin=staged.facts.test_origin
     )
     parts: dict[Part, Evaluation] = {"test": test}
-    if len(staged.data.validation.rows):
+    if staged.facts.has_validation:
         parts["validation"] = validation = engine.evaluate(model, personal, "validation", full=True)
         origin = "rows held out at each site"
         summary.validation = ScoreSummary(**asdict(validation.overall), model=scored, origin=origin)
         for site, scores in zip(summary.sites, validation.sites, strict=True):
             site.validation = ScoreSummary(**asdict(scores), model=scored, origin=origin)
-    write_predictions(folder, {k: _predictions(staged.data.part(k), v) for k, v in parts.items()})
+    if isinstance(engine, Simulator):
+        write_predictions(
+            folder, {k: predictions_of(engine.data.part(k), v) for k, v in parts.items()}
+        )
     for site, scores in zip(summary.sites, test.sites, strict=True):
         site.accuracy, site.auc = scores.accuracy, scores.auc
         site.balanced_accuracy = scores.balanced_accuracy
@@ -171,13 +171,10 @@ def _score(
         )
 
 
-def _predictions(split: Split, evaluation: Evaluation) -> Predictions:
+def predictions_of(split: Split, evaluation: Evaluation) -> Predictions:
     assert evaluation.logits is not None
     return Predictions(split.owner, split.labels[split.rows], evaluation.logits.float().numpy())
 
 
 def _save_model(path: Path, weights: Weights, staged: Staged, summary: RunSummary) -> None:
-    about = {"format": MODEL_FORMAT, "classes": summary.classes, "inputs": summary.inputs}
-    # One key, because safetensors orders several at random, and equal runs should be equal files.
-    metadata = {"unskew": json.dumps(about)}
-    write_atomic(path, safetensors.torch.save(staged.model.net.state_dict(weights), metadata))
+    save_model(path, staged.model.net.state_dict(weights), summary.classes, summary.inputs)

@@ -5,6 +5,7 @@ part, and the server waits for all the parts and returns their combination.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from unskew.core.params import Params
 from unskew.core.tree import NUMBER_BYTES, record
 from unskew.core.weights import Buffers, Update, Weights
 from unskew.models.net import Architecture
+from unskew.training.feed import Feeder
+from unskew.training.requests import JointGradient
 from unskew.training.runner import Runner
 
 
@@ -62,6 +65,19 @@ def summed_gradient(
 
     gradient = runner.differentiate(objective, weights.params)
     return Update(gradient, seen[0][0]), seen[0][1].item()
+
+
+def site_gradient(
+    runner: Runner, feeder: Feeder, request: JointGradient, seed: int, exchange: Exchange
+) -> tuple[Update, float]:
+    """One site's pass over its own rows. It meets the other sites at every BatchNorm layer."""
+    runner.begin_step([seed])
+    mode = runner.mode()
+    mode.replacements[F.batch_norm] = partial(shared_batch_norm, exchange)
+    x, y = feeder.batch(request.rows, seed)
+    # On a GPU the backward pass would move to a thread that all the sites share.
+    with torch.autograd.set_multithreading_enabled(False):
+        return summed_gradient(runner, request.weights, x, y, mode)
 
 
 def shared_batch_norm(

@@ -36,7 +36,12 @@ class TunedEngine(Simulator):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with threads_restored(), exact_floats(), freed_memory_kept(), closing(self._workers):
+        with self.tuned_process(), closing(self._workers):
+            yield
+
+    @contextmanager
+    def tuned_process(self) -> Iterator[None]:
+        with threads_restored(), exact_floats(), freed_memory_kept():
             yield
 
     def begin_round(self, index: int, part: int = 0) -> None:
@@ -128,7 +133,7 @@ class TunedEngine(Simulator):
         name = getattr(rule, "__qualname__", type(rule).__qualname__)
         if name not in self.plans:
             stackable = shape_for(self.setting, order.training.batch_size, self.device).width > 1
-            self.plans[name] = self._try(order, stackable)
+            self.plans[name] = self.try_paths(order, stackable)
         return self.plans[name]
 
     @cached_property
@@ -137,7 +142,7 @@ class TunedEngine(Simulator):
             step.carry = step.predict(step.start)
             return step.params.zeros()
 
-        return self._try(self._sample_order(scoring), stackable=False)
+        return self.try_paths(self._sample_order(scoring), stackable=False)
 
     @cached_property
     def _exchange_cost(self) -> tuple[int, int]:
@@ -147,7 +152,7 @@ class TunedEngine(Simulator):
         rows = self.data.train.rows[:TRIAL_ROWS]
         return Order(0, Fit(self.setting.initial, rule), self.setting.training, [rows], 0)
 
-    def _try(self, order: Order, stackable: bool) -> str:
+    def try_paths(self, order: Order, stackable: bool) -> str:
         plain, tuned = self.plain_runner(), self._workers.runner()
         with globals_restored(self.device):
             return fastest_path(order, self.feeder, plain, tuned, stackable)

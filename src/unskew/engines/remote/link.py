@@ -1,0 +1,59 @@
+"""The coordinator's typed conversations with the sites."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from unskew.core.codec import encode
+from unskew.core.errors import Diverged
+from unskew.core.tree import Tree
+from unskew.engines.remote.checks import read
+from unskew.engines.remote.messages import SiteFailure
+from unskew.wire.call import Call, Patience, SiteFailed
+from unskew.wire.frames import printable
+from unskew.wire.hub import Hub
+
+Check = Callable[[int, Any], Any]
+
+
+@dataclass(frozen=True)
+class Link:
+    """A site gets the `briefing` before any request, and again whenever it comes back."""
+
+    hub: Hub
+    patience: Patience
+    briefing: bytes | None = None
+
+    def call(self) -> Call:
+        return Call(self.hub, self.patience, self.briefing)
+
+    def ask(
+        self,
+        requests: Mapping[int, Tree],
+        hint: Any,
+        check: Check = lambda site, answer: answer,
+        needed: int | None = None,
+    ) -> dict[int, Any]:
+        call = self.call()
+        for site, request in requests.items():
+            call.send(site, encode(request))
+        return self.gather(call, requests, hint, check, needed)
+
+    def ask_all(self, request: Tree, hint: Any, needed: int | None = None) -> dict[int, Any]:
+        return self.ask(dict.fromkeys(range(len(self.hub.names)), request), hint, needed=needed)
+
+    def gather(
+        self, call: Call, sites: Iterable[int], hint: Any, check: Check, needed: int | None
+    ) -> dict[int, Any]:
+        """What `check` makes of each answer that has the form of `hint`."""
+
+        def accept(site: int, message: bytes) -> Any:
+            answer = read(message, hint | SiteFailure)
+            if not isinstance(answer, SiteFailure):
+                return check(site, answer)
+            name, reason = self.hub.names[site], printable(answer.reason)
+            if answer.diverged:
+                raise Diverged(reason, name)
+            raise SiteFailed(f"The site {name} stopped. {reason}")
+
+        return call.gather(sites, accept, needed)

@@ -1,0 +1,140 @@
+"""A folder with one party's key, its certificate, and the authority that it trusts."""
+
+import json
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from unskew.core.errors import InputError
+from unskew.core.files import existing_file, read_json, write_atomic
+
+KEY, CERTIFICATE, AUTHORITY = "key.pem", "cert.pem", "authority.pem"
+REQUEST, ROSTER = "request.pem", "roster.json"
+ROSTER_FORMAT = 1
+PEM = serialization.Encoding.PEM
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The sites that the coordinator expects, in order, and the serial numbers that it refuses."""
+
+    sites: list[str]
+    revoked: list[str]
+
+    @staticmethod
+    def read(folder: Path) -> "Roster":
+        found = read_json(folder / ROSTER, "roster")
+        if not isinstance(found, dict) or found.get("format") != ROSTER_FORMAT:
+            raise InputError(f"{folder / ROSTER} is no roster of this version. Upgrade unskew.")
+        lists = [found.get("sites"), found.get("revoked")]
+        if not all(isinstance(x, list) and all(isinstance(i, str) for i in x) for x in lists):
+            raise InputError(f"{folder / ROSTER} is damaged. Copy it again from the authority.")
+        return Roster(found["sites"], found["revoked"])
+
+    def write(self, folder: Path) -> None:
+        write_atomic(folder / ROSTER, json.dumps({"format": ROSTER_FORMAT, **vars(self)}, indent=2))
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+    authority: x509.Certificate
+
+    @staticmethod
+    def read(folder: Path, *, for_server: bool) -> "Bundle":
+        """It refuses here what TLS would refuse later without saying why."""
+        if not (folder / KEY).exists():
+            party = "server" if for_server else "<site>"
+            raise InputError(
+                f"{folder} has no {KEY}. Give --certs the DIR/{party} that `unskew certs` made."
+            )
+        own, authority = (read_certificate(folder / name) for name in (CERTIFICATE, AUTHORITY))
+        bundle = Bundle(folder, read_key(folder / KEY), own, authority)
+        if is_server(own) != for_server:
+            whose = "a site's" if for_server else "the coordinator's"
+            raise InputError(f"{folder} holds {whose} certificate. Give --certs your own folder.")
+        if problem := objection(own, authority):
+            raise InputError(
+                f"The certificate in {folder} {problem}. Ask for a new one: unskew certs --renew "
+                f"{'server' if for_server else name_of(own)}."
+            )
+        if own.public_key() != bundle.key.public_key():
+            raise InputError(f"The certificate in {folder} is for another key. Have yours signed.")
+        return bundle
+
+    @property
+    def name(self) -> str:
+        return name_of(self.certificate)
+
+    def pems(self) -> tuple[bytes, bytes, bytes]:
+        """The authority, the key and the certificate."""
+        return (
+            self.authority.public_bytes(PEM),
+            key_pem(self.key),
+            self.certificate.public_bytes(PEM),
+        )
+
+
+def name_of(signed: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    names = signed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return str(names[0].value) if names else ""
+
+
+def serial_of(certificate: x509.Certificate) -> str:
+    return f"{certificate.serial_number:x}"
+
+
+def is_server(certificate: x509.Certificate) -> bool:
+    uses = [e.value for e in certificate.extensions if isinstance(e.value, x509.ExtendedKeyUsage)]
+    return any(ExtendedKeyUsageOID.SERVER_AUTH in use for use in uses)
+
+
+def objection(certificate: x509.Certificate, authority: x509.Certificate) -> str | None:
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        return "comes from another authority"
+    if datetime.now(UTC) > certificate.not_valid_after_utc:
+        return f"expired on {certificate.not_valid_after_utc:%Y-%m-%d}"
+    return None
+
+
+def read_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(existing_file(path, "certificate").read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is not a PEM certificate. Copy it again.") from None
+
+
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_pem_private_key(existing_file(path, "key").read_bytes(), None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise InputError(f"{path} is not a key made by `unskew certs`. Copy it again.")
+    return key
+
+
+def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """A file that only its owner could ever read."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(".new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
