@@ -166,3 +166,23 @@ def test_new_images_are_fitted_as_the_training_images_were(folder):
     assert np.array_equal(read_new_images(root / "b/1.png", (3, 12, 12))[1], pixels[1:])
     with pytest.raises(InputError, match="takes rows of shape"):
         read_new_images(root, (13,))
+
+
+def test_a_run_learns_from_a_folder_for_each_site(folder, run):
+    files = {
+        f"{site}/{colour}/{n}.png": picture(colour, (9 + n, 20))
+        for site in ("st.mary", "st.paul")
+        for colour in ("red", "blue")
+        for n in range(5)
+    }
+    root = folder(**files)
+    result = run(data=[root / "st.mary", root / "st.paul"], image_size=4, rounds=10, lr=0.1)
+    assert [site.name for site in result.summary.sites] == ["st.mary", "st.paul"]
+    assert (result.summary.test.accuracy, list(result.summary.inputs["shape"])) == (1, [3, 4, 4])
+
+
+def test_options_that_cannot_apply_are_refused(folder, run):
+    with pytest.raises(InputError, match="no columns. Drop --label"):
+        run(data=folder("a/1.png", "b/1.png"), label="ill")
+    with pytest.raises(InputError, match="--image-size is for folders"):
+        run(data="digits", image_size=4)

@@ -11,6 +11,7 @@ import numpy as np
 
 from unskew.core.errors import InputError, listed
 from unskew.core.files import existing_file
+from unskew.core.tree import record
 from unskew.data.dataset import Dataset, from_arrays
 from unskew.data.image_files import SUFFIXES, Picture, decode, measure
 
@@ -32,19 +33,13 @@ class Entry:
     part: str
 
 
-@dataclass(frozen=True)
-class Survey:
+@record
+class ImageSurvey:
     """All that a site has to tell of its training images for a shape to be agreed."""
 
     colour: bool
     size: tuple[int, ...]  # the height and width that all share; empty if they differ
     side: int  # the median
-
-
-@dataclass(frozen=True)
-class Described(Dataset):
-    description: str = ""
-    notes: tuple[str, ...] = ()
 
 
 class ImageFolder:
@@ -62,11 +57,11 @@ class ImageFolder:
         self._check_depths()
         self._settle_validation()
 
-    def survey(self) -> Survey:
+    def survey(self) -> ImageSurvey:
         training = [entry for entry in self.entries if entry.part == "train"] or self.entries
         shapes = measure([Picture.at(entry.path) for entry in training])
         sizes = {shape[1:] for shape in shapes}
-        return Survey(
+        return ImageSurvey(
             colour=any(shape[0] == 3 for shape in shapes),
             size=sizes.pop() if len(sizes) == 1 else (),
             side=statistics.median_low(max(shape[1:]) for shape in shapes),
@@ -96,7 +91,7 @@ class ImageFolder:
         self.notes.append(f"The validation images of {self.path} were taken as {part} images.")
 
 
-def agreed_shape(surveys: Sequence[Survey], side: int | None) -> tuple[int, ...]:
+def agreed_shape(surveys: Sequence[ImageSurvey], side: int | None) -> tuple[int, ...]:
     """Small images of one size stay as they are. Others become squares."""
     channels = 3 if any(survey.colour for survey in surveys) else 1
     size, *other_sizes = {survey.size for survey in surveys}
@@ -133,7 +128,7 @@ def load_image_folders(folders: Mapping[str, Path], test: Path | None, size: int
             if chosen[0].site is not None and entries[0].site is not None:
                 arrays[f"client{suffix}"] = np.array([entry.site for entry in chosen])
     dataset = from_arrays(arrays, name)
-    return replace(Described(**vars(dataset)), description=_description(dataset), notes=(*notes,))
+    return replace(dataset, description=_description(dataset), notes=tuple(notes))
 
 
 def is_image_path(path: Path) -> bool:

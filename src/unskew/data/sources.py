@@ -15,13 +15,14 @@ from unskew.core.errors import InputError, listed, unknown
 from unskew.core.files import existing_file
 from unskew.data.dataset import Dataset, from_arrays
 from unskew.data.downloads import default_data_dir
+from unskew.data.image_folders import load_image_folders
 from unskew.data.known import KNOWN
 from unskew.data.reading import Reading
 from unskew.data.sparse import is_sparse
 
 Arrays = dict[str, Any]
 
-ARRAYS, TABLE, LIBSVM = "arrays", "a table", "LIBSVM rows"
+ARRAYS, TABLE, LIBSVM, IMAGES = "arrays", "a table", "LIBSVM rows", "images"
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
@@ -42,6 +43,7 @@ def load_dataset(
                 raise InputError(
                     f"'{source.content}' is complete. Drop the other --data or --test."
                 )
+            _check_no_image_size(source.name, reading)
             return _known(source.content, reading, data_dir or default_data_dir())
     kinds = {source.name: _kind(source) for source in (*sources, *filter(None, [test]))}
     (first, kind), *others = kinds.items()
@@ -49,6 +51,9 @@ def load_dataset(
         raise InputError(
             f"{first} holds {kind} but {odd[0]} holds {kinds[odd[0]]}. Give data of one kind."
         )
+    if kind == IMAGES:
+        return _images(sources, test, reading)
+    _check_no_image_size(first, reading)
     if kind == TABLE:
         return _tables(sources, test, reading)
     _check_no_columns(first, reading)
@@ -67,7 +72,27 @@ def load_dataset(
 
 
 def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
-    return KNOWN[name].load(data_dir)
+    data = KNOWN[name].load(data_dir)
+    if isinstance(data, Dataset):
+        _check_no_columns(name, reading)
+        return data
+    reading = replace(
+        reading,
+        label=reading.label or data.label,
+        site=reading.site or data.site,
+        categorical=(*data.categorical, *reading.categorical),
+    )
+    sites = [Source(site, frame) for site, frame in data.sites.items()]
+    test = None if data.test is None else Source(f"{name}'s test set", data.test)
+    return replace(_tables(sites, test, reading), name=name)
+
+
+def _images(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
+    paths = [Path(source.content) for source in sources]
+    folders = dict(zip(_site_names(sources), paths, strict=True))
+    dataset = load_image_folders(folders, Path(test.content) if test else None, reading.image_size)
+    _check_no_columns(dataset.name, reading)  # last, as a folder of tables gets better advice
+    return dataset
 
 
 def _tables(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
@@ -89,6 +114,8 @@ def _kind(source: Source) -> str:
     path = Path(source.content)
     if not path.suffix and not path.exists() and len(path.parts) == 1:
         raise unknown("data set", source.content, KNOWN, "A path to a file or folder also works.")
+    if path.is_dir():
+        return IMAGES
     if existing_file(path, "data file").suffix.lower() == ".npz":
         return ARRAYS
     from unskew.data.tables.files import holds_libsvm  # slow to import
@@ -99,6 +126,11 @@ def _kind(source: Source) -> str:
 def _check_no_columns(name: str, reading: Reading) -> None:
     if flags := reading.column_flags():
         raise InputError(f"{name} has no columns. Drop {listed(flags)}.")
+
+
+def _check_no_image_size(name: str, reading: Reading) -> None:
+    if reading.image_size is not None:
+        raise InputError(f"--image-size is for folders of images, and {name} is none. Drop it.")
 
 
 def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
@@ -194,7 +226,7 @@ def _site_names(sources: Sequence[Source]) -> list[str]:
     paths = [Path(source.name) for source in sources]
     unpacked = [p.with_suffix("") if p.suffix.lower() in COMPRESSED else p for p in paths]
     stems = [
-        path.stem
+        (path.name if path.is_dir() else path.stem)
         if isinstance(source.content, str) and source.content == source.name
         else source.name
         for source, path in zip(sources, unpacked, strict=True)

@@ -26,6 +26,7 @@ def write(path: Path, dataset: Dataset, sources: Sequence[Path]) -> None:
         "format": FORMAT,
         "classes": dataset.classes,
         "sites": dataset.sites,
+        "form": dataset.form,
         "sources": {str(source.absolute()): _stamp(source) for source in sources},
     }
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
@@ -45,8 +46,9 @@ def read(path: Path) -> Dataset | None:
             if facts["format"] != FORMAT or _is_stale(facts["sources"]):
                 return None
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        train = _rows(arrays, "train")
         test = _rows(arrays, "test") if "test.y" in arrays else None
-        return Dataset(path.name, _rows(arrays, "train"), test, facts["classes"], facts["sites"])
+        return Dataset("", train, test, facts["classes"], facts["sites"], form=facts["form"])
     except (OSError, ValueError, KeyError, safetensors.SafetensorError):
         return None
 
@@ -73,8 +75,8 @@ def _flat(rows: Rows, part: str) -> dict[str, np.ndarray]:
 def _rows(arrays: dict[str, np.ndarray], part: str) -> Rows:
     x = arrays.get(f"{part}.x")
     if x is None:
-        from scipy.sparse import csr_array  # slow to import
+        from scipy.sparse import csr_matrix  # slow to import
 
         pieces = tuple(arrays[f"{part}.{name}"] for name in SPARSE_PARTS)
-        x = csr_array(pieces, shape=tuple(arrays[f"{part}.shape"]))
+        x = csr_matrix(pieces, shape=tuple(arrays[f"{part}.shape"]))
     return Rows(x, arrays[f"{part}.y"], arrays.get(f"{part}.site"), arrays.get(f"{part}.domain"))

@@ -268,7 +268,7 @@ _ALL = (
         "rcv1",
         "20,242 news stories, 47,236 sparse features, 2 classes",
         f"Lewis, Yang, Rose and Li, from Reuters; {BY_LIBSVM}",
-        partial(tabular.libsvm_files, width=47236, classes=["-1", "1"], sparse=True),
+        partial(tabular.libsvm_files, width=47236, classes=["-1", "1"]),
         _files(LIBSVM, {"rcv1_train.binary.bz2": "1aeda848408e621468c0fe6944d9382f"}),
     ),
 )

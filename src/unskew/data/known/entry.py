@@ -35,7 +35,7 @@ class Known:
     augmentation: str = ""  # every set of images has some, and no other
     cached: bool = True
 
-    def load(self, data_dir: Path) -> Any:
+    def load(self, data_dir: Path) -> Dataset | KnownTable:
         folder = data_dir / (self.folder or self.name)
         stored = folder / f"{self.name}.cache.safetensors"
         data: Dataset | KnownTable | None = cache.read(stored) if self.cached else None

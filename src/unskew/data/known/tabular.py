@@ -65,17 +65,16 @@ def covtype_pair(path: Path) -> KnownTable:
     return KnownTable({"covtype-pair": pair}, None, "Cover_Type")
 
 
-def libsvm_files(*paths: Path, width: int, classes: list[str], sparse: bool = False) -> Dataset:
+def libsvm_files(*paths: Path, width: int, classes: list[str]) -> Dataset:
     """Two classes, written as −1 and 1 or as 1 and 2. `width` counts features that a file lacks."""
-    from sklearn.datasets import load_svmlight_file  # slow to import
+    from unskew.data.tables.libsvm import read_libsvm  # slow to import
 
-    parts = [
-        load_svmlight_file(path, n_features=width, dtype=np.float32, zero_based=False)
-        for path in paths
-    ]
+    parts = [read_libsvm(path) for path in paths]
     lower = min(y.min() for _, y in parts)
-    rows = [Rows(x if sparse else x.toarray(), (y > lower).astype(np.int64)) for x, y in parts]
-    return Dataset("", rows[0], rows[1] if len(rows) > 1 else None, classes, [])
+    for x, _ in parts:
+        x.resize(x.shape[0], 1 + width)  # indices count from 1
+    train, *test = (Rows(x, (y > lower).astype(np.int64)) for x, y in parts)
+    return Dataset("", train, test[0] if test else None, classes, [], form="libsvm")
 
 
 def _forest_cells(path: Path) -> Any:
