@@ -23,6 +23,12 @@ from unskew.methods.fedprox import FedProx
 from unskew.methods.fedsol import FedSOL
 from unskew.methods.fedvarp import FedVARP
 from unskew.methods.gcfed import GCFed, GlobalGC, LocalGC
+from unskew.methods.personalised.ce import CE
+from unskew.methods.personalised.fedcollab import FedCollab
+from unskew.methods.personalised.pfedgraph import PFedGraph
+from unskew.methods.personalised.pfedjs import PFedJS
+from unskew.methods.personalised.pfedsv import PFedSV
+from unskew.methods.personalised.race import Race
 from unskew.methods.scaffold import Scaffold
 from unskew.methods.stratify.batch import Stratify
 from unskew.methods.stratify.single import StratifySingle
@@ -51,6 +57,12 @@ METHODS: dict[str, type[Method]] = {
     "fedpage": FedPAGE,
     "bvr-lsgd": BvrLSgd,
     "minibatch-sgd": MinibatchSGD,
+    "pfedjs": PFedJS,
+    "fedcollab": FedCollab,
+    "race": Race,
+    "pfedgraph": PFedGraph,
+    "pfedsv": PFedSV,
+    "ce": CE,
 }
 
 

@@ -1,0 +1,101 @@
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from unskew.federation.method import Method
+from unskew.federation.server import Federation
+from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
+from unskew.skew import discriminators
+from unskew.skew.discriminators import Discriminating, discriminator_distances
+from unskew.skew.phases import Phase
+
+MOST_SWEEPS = 100
+ROUNDING = 1e-12
+
+
+class FedCollab(Method):
+    """Sites that a discriminator cannot tell apart form coalitions, and each runs FedAvg."""
+
+    paper = "Bao, Wang, Wu and He, 2023, arXiv:2306.06508"
+    personal = True
+
+    C: NonNegativeFloat = 10
+    """The weight of having few rows against that of distance. More gives larger coalitions."""
+    disc_rounds: PositiveInt = discriminators.ROUNDS
+    """The most rounds for one pair's discriminator."""
+    patience: PositiveInt = discriminators.PATIENCE
+    """Checks, ten rounds apart, without a new best before a pair stops. The paper has 10."""
+    disc_lr: PositiveFloat = discriminators.LR
+    """The discriminators' learning rate."""
+    disc_rows: PositiveInt | None = None
+    """Rows that a site trains them on, half of its own at most. Default: half the smallest site's."""
+    restarts: PositiveInt = 100
+    """Greedy searches for the coalitions, of which the best is kept."""
+
+    def start(self, fed: Federation) -> None:
+        sites = len(fed.sites)
+        fed.note(
+            f"fedcollab first trains {sites * (sites - 1) // 2:,} discriminators, one for each pair "
+            f"of sites, on up to {self.disc_rows or discriminators.training_rows(fed):,} rows a site."
+        )
+
+    def prepare(self, saved: Discriminating | None, fed: Federation) -> Phase[Coalitions]:
+        distances = yield from discriminator_distances(
+            fed,
+            saved,
+            rounds=self.disc_rounds,
+            patience=self.patience,
+            lr=self.disc_lr,
+            rows=self.disc_rows,
+        )
+        rng = fed.rng("coalitions")
+        return formed(best_coalitions(distances, fed.sizes, self.C, self.restarts, rng), fed)
+
+    def round(self, state: Coalitions, fed: Federation) -> Coalitions:
+        return coalition_round(state, fed)
+
+    def finish(self, state: Coalitions, fed: Federation) -> Coalitions:
+        return caught_up(state, fed)
+
+    def collaboration(self, state: Coalitions | Discriminating) -> np.ndarray | None:
+        return state.matrix if isinstance(state, Coalitions) else None
+
+
+def mean_bound(member_of: np.ndarray, distances: np.ndarray, sizes: Sequence[int], c: float) -> float:
+    """The mean over sites i of C/√m + Σⱼ (nⱼ/m)·Dᵢⱼ, over the m rows of i's coalition."""
+    rows = (member_of[:, None] == member_of) * np.array(sizes)
+    return float(np.mean(c / np.sqrt(rows.sum(1)) + (rows * distances).sum(1) / rows.sum(1)))
+
+
+def best_coalitions(
+    distances: np.ndarray, sizes: Sequence[int], c: float, restarts: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The number of each site's coalition."""
+    found = (_greedy(distances, np.array(sizes), c, rng) for _ in range(restarts))
+    return min(found, key=lambda member_of: mean_bound(member_of, distances, sizes, c))
+
+
+def _greedy(distances: np.ndarray, sizes: np.ndarray, c: float, rng: np.random.Generator) -> np.ndarray:
+    count = len(sizes)
+    member_of, links = np.arange(count), distances * (sizes[:, None] + sizes)
+    totals = np.stack([np.ones(count), sizes, np.zeros(count)])  # members, rows, Σ nⱼ·Dᵢⱼ
+
+    def summed_bounds(totals: np.ndarray) -> np.ndarray:
+        rows = np.maximum(totals[1], 1)
+        return totals[0] * c / np.sqrt(rows) + totals[2] / rows
+
+    for _ in range(MOST_SWEEPS):
+        before = member_of.copy()
+        for site in rng.permutation(count):
+            linked = np.bincount(member_of, links[site], count)
+            brought = np.stack([np.ones(count), np.full(count, sizes[site]), linked])
+            home = member_of[site]
+            totals[:, home] -= brought[:, home]
+            rise = summed_bounds(totals + brought) - summed_bounds(totals)
+            if rise.min() < rise[home] - ROUNDING:
+                home = member_of[site] = rise.argmin()
+            totals[:, home] += brought[:, home]
+        if np.array_equal(before, member_of):
+            break
+    return member_of
