@@ -12,7 +12,7 @@ import unskew
 from unskew.data.frames import Columns
 from unskew.data.sources import Source, load_dataset
 
-PUBLISHED = {"local": 0.8580, "fedavg": 0.4674, "fedcollab": 0.9247}
+PUBLISHED = {"local": 0.8580, "fedcollab": 0.9247, "fedavg": 0.4674}
 PUBLISHED_COALITIONS = "{0-4}, {5-9}, {10-19}"
 # Each group's classes, and its training rows of the first. The other classes have twice as many.
 GROUPS = [((0, 1, 2, 3), 300), ((4, 1, 2, 3), 300), ((5, 6, 7, 8), 2), ((9, 6, 7, 8), 2)]
@@ -48,10 +48,12 @@ options = {"rounds": 200, "epochs": 1, "batch_size": 32, "lr": 0.1, "momentum": 
 data, alone = dealt(seed), []
 for method, published in PUBLISHED.items():
     out = f"runs/fedcollab/{method}-{seed}"
+    options["param"] = {"C": 10, "patience": 10} if method == "fedcollab" else {}
     run = unskew.run(data=data, model=mlp, method=method, seed=seed, workers=1, out=out, **options)
     scores = [site.accuracy for site in run.sites]
     alone = alone or scores
     gaining = fmean(score > own for score, own in zip(scores, alone, strict=True))
     print(f"{method}: {fmean(scores):.2%} (published {published:.2%}); {gaining:.0%} beat local")
-coalitions = {tuple(np.flatnonzero(row).tolist()) for row in run.summary.collaboration}
-print(f"coalitions: {sorted(coalitions)} (published {PUBLISHED_COALITIONS})")
+    if run.summary.collaboration:
+        coalitions = {tuple(np.flatnonzero(row).tolist()) for row in run.summary.collaboration}
+        print(f"coalitions: {sorted(coalitions)} (published {PUBLISHED_COALITIONS})")

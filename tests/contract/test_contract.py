@@ -11,7 +11,18 @@ from unskew.methods.catalogue import METHODS
 SIZES = [17, 40, 5, 23, 1, 30]
 OPTIONS = {"rounds": 3, "epochs": 2, "batch_size": 8, "per_round": 4, "weight_decay": 1e-3}
 
+# Set-up phases cut to a few steps.
+QUICK = {
+    "fedcollab": {"disc_rounds": 3, "restarts": 3, "C": 1},
+    "race": {"R": 20},
+    "ce": {"front_steps": 4, "search_steps": 2, "search_lr": 30, "width": 4},
+}
+
 every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def quick(method):
+    return {"method": method, "param": QUICK.get(method, {})}
 
 
 def tokens():
@@ -32,7 +43,7 @@ def in_double(factory):
 @every_method
 def test_engines_agree(method, run):
     # In doubles, so that the tolerance can be far below any mistake.
-    options = {"method": method, "data": clients(SIZES), "model": in_double(normed_net(method))}
+    options = {**quick(method), "data": clients(SIZES), "model": in_double(normed_net(method))}
     reference, *others = (run(**options, **OPTIONS, **engine) for engine in ENGINES.values())
     assert reference.status == "finished"
     for other in others:
@@ -46,7 +57,7 @@ def test_engines_agree(method, run):
 
 @every_method
 def test_the_same_seed_gives_the_same_bits(method, run):
-    options = {"method": method, "data": clients(SIZES), "model": normed_net(method), **OPTIONS}
+    options = {**quick(method), "data": clients(SIZES), "model": normed_net(method), **OPTIONS}
     for engine in (ENGINES["serial"], ENGINES["auto-threads"]):
         first = run(**options, **engine, augment=True)
         torch.rand(3)  # the host program's own draws must not matter
@@ -62,7 +73,7 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
         return nets.awkward_net(shape, classes).double()
 
     start = factory((5,), 4).state_dict()
-    options = {"method": method, "data": tokens(), "model": factory, **OPTIONS}
+    options = {**quick(method), "data": tokens(), "model": factory, **OPTIONS}
     serial, tuned = (run(**options, **ENGINES[engine]) for engine in ("serial", "auto"))
     assert_same_weights(tuned, serial, 1e-9)
     weights = tuned.state_dict("1")
@@ -76,7 +87,7 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
 
 @pytest.mark.parametrize("method", [m for m in METHODS if normed_net(m) is nets.batch_norm_net])
 def test_buffers_stay_sound(method, run):
-    result = run(method=method, data=clients(SIZES), model=normed_net(method), **OPTIONS, lr=0.05)
+    result = run(**quick(method), data=clients(SIZES), model=normed_net(method), **OPTIONS, lr=0.05)
     for name, tensor in all_weights(result).items():
         if name.endswith("running_var"):
             assert (tensor > 0).all()
@@ -89,7 +100,7 @@ def test_buffers_stay_sound(method, run):
 def test_test_labels_steer_nothing(method, run):
     data = clients(SIZES)
     altered = data | {"y_test": (data["y_test"] + 1) % 4}
-    options = {"method": method, "model": nets.vector_net, **OPTIONS, "lr": 0.05}
+    options = {**quick(method), "model": nets.vector_net, **OPTIONS, "lr": 0.05}
     honest, misled = run(data=data, **options), run(data=altered, **options)
     assert_same_weights(misled, honest)
     assert misled.summary.collaboration == honest.summary.collaboration

@@ -11,7 +11,7 @@ import pytest
 
 import unskew
 from tests import nets
-from tests.contract.test_contract import OPTIONS, SIZES, every_method, normed_net
+from tests.contract.test_contract import OPTIONS, SIZES, every_method, normed_net, quick
 from tests.helpers import ENGINES, assert_same_weights, clients
 from unskew.training.step import Step
 
@@ -52,7 +52,7 @@ def assert_unbroken(resumed, unbroken):
 @every_method
 def test_killed_between_checkpoints(method, engine, options, kill, run, tmp_path):
     options["model"] = f"{nets.__file__}:{normed_net(method).__name__}"
-    options |= {"method": method, "checkpoint_every": 2, **ENGINES[engine]}
+    options |= {**quick(method), "checkpoint_every": 2, **ENGINES[engine]}
     kill(options, tmp_path / "broken", "after a round", 3)
     resumed = unskew.resume(tmp_path / "broken", quiet=True)
     assert resumed.summary.resumed_from == 2

@@ -79,7 +79,9 @@ def discriminator_distances(
         else:
             end = min(state.admitted + max(WAVE_VALUES // first.numel(), 1), len(pairs))
             active = np.arange(state.admitted, end)
-            state = Discriminating(state.best, state.stale, active, first.repeat(len(active), 1), end)
+            state = Discriminating(
+                state.best, state.stale, active, first.repeat(len(active), 1), end
+            )
         sums = _accuracy_sums(fed, pairs[state.active], state.nets, rows)
         state = _checked(state, sums, patience, rounds)
         unfinished = len(state.active) * (1 - state.rounds / rounds)

@@ -29,7 +29,10 @@ def sketch_distances(sketches: np.ndarray, others: np.ndarray | None = None) -> 
     targets = sketches if others is None else others
     total = torch.zeros(len(sketches), len(targets), dtype=torch.float64)
     for row in range(sketches.shape[1]):
-        left, right = (torch.from_numpy(s[:, row] / s[:, row].sum(1, keepdims=True)) for s in (sketches, targets))
+        left, right = (
+            torch.from_numpy(s[:, row] / s[:, row].sum(1, keepdims=True))
+            for s in (sketches, targets)
+        )
         total += torch.cdist(left, right)
     if others is None:
         total = ((total + total.T) / 2).fill_diagonal_(0)

@@ -27,7 +27,9 @@ class Coalitions:
 
 def formed(member_of: np.ndarray, fed: Federation) -> Coalitions:
     groups = [np.flatnonzero(member_of == number) for number in dict.fromkeys(member_of.tolist())]
-    named = ["{" + listed([fed.names[s] for s in group], MOST_NAMED) + "}" for group in groups]
+    named = [
+        "{" + listed([fed.names[s] for s in group.tolist()], MOST_NAMED) + "}" for group in groups
+    ]
     fed.note(f"Coalitions: {listed(named, MOST_NAMED)}.")
     together = member_of[:, None] == member_of
     return Coalitions(member_of, np.zeros(len(member_of), bool), spread(together, fed))

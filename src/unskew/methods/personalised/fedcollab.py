@@ -62,7 +62,9 @@ class FedCollab(Method):
         return state.matrix if isinstance(state, Coalitions) else None
 
 
-def mean_bound(member_of: np.ndarray, distances: np.ndarray, sizes: Sequence[int], c: float) -> float:
+def mean_bound(
+    member_of: np.ndarray, distances: np.ndarray, sizes: Sequence[int], c: float
+) -> float:
     """The mean over sites i of C/√m + Σⱼ (nⱼ/m)·Dᵢⱼ, over the m rows of i's coalition."""
     rows = (member_of[:, None] == member_of) * np.array(sizes)
     return float(np.mean(c / np.sqrt(rows.sum(1)) + (rows * distances).sum(1) / rows.sum(1)))
@@ -76,7 +78,9 @@ def best_coalitions(
     return min(found, key=lambda member_of: mean_bound(member_of, distances, sizes, c))
 
 
-def _greedy(distances: np.ndarray, sizes: np.ndarray, c: float, rng: np.random.Generator) -> np.ndarray:
+def _greedy(
+    distances: np.ndarray, sizes: np.ndarray, c: float, rng: np.random.Generator
+) -> np.ndarray:
     count = len(sizes)
     member_of, links = np.arange(count), distances * (sizes[:, None] + sizes)
     totals = np.stack([np.ones(count), sizes, np.zeros(count)])  # members, rows, Σ nⱼ·Dᵢⱼ

@@ -48,7 +48,9 @@ class Race(FedAvg):
         influence[list(shares)] += list(shares.values())
         return RaceState(state.model + average(updates, shares), state.distances, influence)
 
-    def choose(self, distances: np.ndarray, sites: list[int], rng: np.random.Generator) -> list[int]:
+    def choose(
+        self, distances: np.ndarray, sites: list[int], rng: np.random.Generator
+    ) -> list[int]:
         """Draws without replacement from a softmax, as the top K under Gumbel noise."""
         candidates = rng.permutation(sites)[: CANDIDATES_A_PLACE * self.K]
         logits = 1 / (self.tau * np.maximum(distances[candidates], NEAREST))

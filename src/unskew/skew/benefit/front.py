@@ -66,7 +66,9 @@ def hidden_width(fed: Federation, shared: Params, width: int | None) -> int:
 
 def new_front(fed: Federation, shared: Params, width: int | None = None) -> Front:
     for_images, rng = len(fed.input_shape) == 3, fed.rng("hypernetwork")
-    net = new_hypernetwork(len(fed.sites), shared, for_images, hidden_width(fed, shared, width), rng)
+    net = new_hypernetwork(
+        len(fed.sites), shared, for_images, hidden_width(fed, shared, width), rng
+    )
     return Front(net, {name: torch.zeros_like(tensor) for name, tensor in net.items()})
 
 

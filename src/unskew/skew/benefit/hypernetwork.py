@@ -12,6 +12,7 @@ from torch import Tensor
 from unskew.core.params import Params
 
 SLOPE = 0.2
+EMBEDDING = 0.3  # the deviation of the first layer's weights
 IMAGE_WIDTH, TABLE_WIDTH = 100, 50
 
 Hypernetwork = dict[str, Tensor]
@@ -31,7 +32,7 @@ def new_hypernetwork(
     widths = [sites, IMAGE_WIDTH, *[IMAGE_WIDTH] * for_images, width]
     for number, (inputs, outputs) in enumerate(pairwise(widths)):
         # The first layer is an embedding of the sites, which must be told apart from step one.
-        add(f"trunk {number}", inputs, outputs, math.sqrt(2 / inputs) if number else GAIN)
+        add(f"trunk {number}", inputs, outputs, math.sqrt(2 / inputs) if number else EMBEDDING)
     for number, tensor in enumerate(target.named().values()):
         if for_images:
             add(f"neck {number}", width, width, math.sqrt(1 / width))
@@ -39,7 +40,6 @@ def new_hypernetwork(
         net[f"head {number}.bias"] = tensor.flatten().clone()
     return net
 
-GAIN = 0.3
 
 def generate(net: Mapping[str, Tensor], preferences: Tensor) -> Tensor:
     """The flat weights for each row of `preferences`."""
