@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -61,3 +62,22 @@ def test_finetune_tunes_fedavgs_model_at_each_site(run):
     )
     torch.testing.assert_close(result.state_dict("1"), expected)
     assert result.test.model == "personal"
+
+
+def test_local_can_keep_its_optimiser_and_take_more_steps(run):
+    param = {"min_steps": 2, "keep_momentum": True}
+    result = run(**FULL_BATCH, method="local", rounds=3, param=param)
+    expected = trained_by_torch(DATA["client"] == 1, lambda p: torch.optim.SGD(p, 0.05, 0.9), 6)
+    torch.testing.assert_close(result.state_dict("1"), expected)
+
+
+def test_local_keeps_its_best_round_on_validation_and_then_stops(run):
+    noise = clients([40]) | {"y": np.arange(40) % 4}  # so that training can only over-fit
+    options = FULL_BATCH | {"data": noise, "method": "local", "validation_fraction": 0.5, "lr": 0.5}
+    losses = [line["validation_loss"] for line in run(**options, rounds=12).metrics]
+    best = next(n for n in range(1, 9) if losses[n - 1] < min(losses[n : n + 3]))
+    result = run(**options, rounds=12, param={"keep_best": True, "patience": 3})
+    assert_same_weights(result, run(**options, rounds=best))
+    assert result.cost.gradient_samples == 20 * (best + 3) < 20 * 12
+    with pytest.raises(InputError, match="never spend its budget"):
+        run(**options, budget_gradients=1000, param={"patience": 3})

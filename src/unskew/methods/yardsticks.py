@@ -5,14 +5,19 @@ from dataclasses import replace
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
+from unskew.federation.setting import UNLIMITED
 from unskew.federation.site import Site, Work, task
 from unskew.methods.fedavg import FedAvg
 from unskew.training.requests import Fit, Validate
 
-STRONG_ALONE = {"min_steps": 20, "keep_momentum": True, "keep_best": True}  # in comparisons
+# Local's parameters in a comparison, where a weak baseline would flatter federating.
+STRONG_ALONE = {"min_steps": 20, "keep_momentum": True, "keep_best": True}
+PATIENCE = 10
+LEAST_PROGRESS = 1e-3
 
 
 class Local(Method):
@@ -27,6 +32,12 @@ class Local(Method):
     """Carry the optimiser's state from round to round. On in compare."""
     keep_best: bool = False
     """Keep the round with a site's lowest validation loss, if it has such rows. On in compare."""
+    patience: PositiveInt | None = None
+    """With keep_best, a site stops after this many rounds without a better one. 10 in compare."""
+
+    def check(self, fed: Federation) -> None:
+        if self.patience and fed.rounds == UNLIMITED:
+            raise InputError("With patience, local may never spend its budget. Add --rounds.")
 
     def start(self, fed: Federation) -> None:
         return None
@@ -37,6 +48,8 @@ class Local(Method):
     @task
     def train(self, site: Site) -> Work[None]:
         training, state = site.training, site.state
+        if self.patience and "best" in state and site.round > state["best"] + self.patience:
+            return
         if training.steps_for(site.size) < self.min_steps:
             training = replace(training, steps=self.min_steps)
         start = state.get("latest", site.model)
@@ -45,9 +58,9 @@ class Local(Method):
             state["moments"] = end.moments
         if self.keep_best and (loss := (yield Validate(end.weights)).loss) is not None:
             state["latest"] = end.weights
-            if loss >= state.get("lowest", math.inf):
+            if loss >= state.get("lowest", math.inf) - LEAST_PROGRESS:
                 return
-            state["lowest"] = loss
+            state["lowest"], state["best"] = loss, site.round
         site.model = end.weights
 
 
@@ -74,7 +87,7 @@ class FineTune(FedAvg):
     paper = ""
     personal = True
 
-    tune_epochs: PositiveInt = 1
+    tune_epochs: PositiveInt = 5
     """Passes over a site's rows after the last round."""
 
     def finish(self, model: Weights, fed: Federation) -> Weights:

@@ -35,10 +35,7 @@ def _gains(found: Findings) -> str:
     answers = grouped(verdicts, lambda verdict: verdict.verdict)
     clear = [f"{a} {_sites(answers[a], verdicts)}" for a in ("helps", "hurts") if a in answers]
     if not clear:
-        return (
-            f"Whether {found.featured} is better than training alone is unclear at every site: any "
-            "difference is too small for the test rows to show."
-        )
+        return f"Whether {found.featured} is better than training alone is unclear at every site."
     unclear = answers.get("unclear")
     rest = f" For {_sites(unclear, verdicts)} it is unclear." if unclear else ""
     return f"Against training alone, {found.featured} {' and '.join(clear)}.{rest}"

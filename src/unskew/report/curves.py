@@ -24,6 +24,7 @@ YARDSTICKS: dict[Role, dict[str, Any]] = {
 }
 BACKGROUND: dict[str, Any] = {"color": "0.82", "linewidth": 0.7, "zorder": 1}
 MOST_COLOURED = 8
+WIDTHS = np.linspace(1.9, 0.9, MOST_COLOURED)  # so that a line on top of another does not hide it
 MOST_POINTS = 150
 WIDE_RANGE = 20  # costs that differ by more than this factor get a logarithmic axis
 
@@ -54,24 +55,26 @@ def read_curves(found: Findings) -> list[Curve]:
 
 
 def _rounds(found: Findings, runs: list[PlannedRun]) -> list[np.ndarray]:
-    """For each round that all the runs scored: their costs and accuracies."""
+    """For each round that all the runs scored: each seed's costs and accuracy, over its folds."""
     lines = [
         (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m["test_accuracy"])
         for run in runs
         for m in read_metrics(found.folder / run.folder)
         if m.get("test_accuracy") is not None
     ]
-    rounds = [
-        g for g in grouped(sorted(lines), lambda line: line[0]).values() if len(g) == len(runs)
-    ]
-    return [np.array(rounds[place], float) for place in evenly(len(rounds), MOST_POINTS)]
+    by_round = grouped(lines, lambda line: line[0])
+    rounds = [scored for scored in by_round.values() if len(scored) == len(runs)]
+    seeds = len({run.seed for run in runs})
+    kept = (np.array(rounds[place], float) for place in evenly(len(rounds), MOST_POINTS))
+    return [lines.reshape(seeds, -1, 4).mean(1) for lines in kept]
 
 
 def accuracy_curves(curves: list[Curve]) -> Figure:
     """Against rounds, bytes and computation. Of many methods, only the leaders get a colour."""
     federated = [curve.name for curve in curves if curve.role == "federated"]
     styles = {
-        name: {"color": c} for name, c in zip(federated, COLOURS[:MOST_COLOURED], strict=False)
+        name: {"color": colour, "linewidth": width}
+        for name, colour, width in zip(federated, COLOURS, WIDTHS, strict=False)
     }
     styles |= {curve.name: YARDSTICKS[curve.role] for curve in curves if curve.role in YARDSTICKS}
     with canvas(3.6) as figure:

@@ -27,7 +27,8 @@ def ranking_table(found: Findings) -> Table:
         METRIC_NAMES[metric]: lambda s: (
             _accuracy(s) if metric == "accuracy" else percent(getattr(s, metric))
         ),
-        "validation": lambda s: percent(s.validation),
+        # Training alone picks its round on those rows, so its score there is not comparable.
+        "validation": lambda s: MISSING if s.role == "alone" else percent(s.validation),
         "sent": lambda s: amount(s.cost.bytes_up + s.cost.bytes_down, "B") if s.cost else MISSING,
         "trips": lambda s: f"{s.cost.round_trips:,}" if s.cost else MISSING,
         "gradients": lambda s: amount(s.cost.gradient_samples) if s.cost else MISSING,

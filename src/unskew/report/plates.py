@@ -32,8 +32,7 @@ def plates(found: Findings) -> dict[str, list[Plate]]:
 def _training(found: Findings) -> Iterator[Plate]:
     if not (lines := curves.read_curves(found)):
         return
-    several = len(found.seeds) * found.folds > 1
-    means = " Lines are means over the splits, and any bands their range." * several
+    means = " Lines are means over the seeds, and any bands their range." * (len(found.seeds) > 1)
     caption = f"Test accuracy against rounds, traffic and computation.{means}"
     yield Plate("accuracy", caption, curves.accuracy_curves(lines))
     if sum(line.role == "federated" for line in lines) > curves.MOST_COLOURED:

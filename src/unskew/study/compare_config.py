@@ -15,7 +15,7 @@ from unskew.core.errors import InputError
 from unskew.study.config import PARTITION_HELP, PER_METHOD, Options
 from unskew.study.fields import METHOD, SPLIT, TRAINING, Names, Seeds, option
 
-SHORT_LIST = ["local", "fedavg", "fedprox", "scaffold", "finetune", "pooled"]
+SHORT_LIST = ["local", "fedavg", "scaffold", "finetune", "pooled"]
 
 
 class CompareConfig(Options):

@@ -83,6 +83,7 @@ class RunSummary(BaseModel):
     worst_site_accuracy: float | None = None
     cost: CostSummary = CostSummary()
     notes: list[str] = []
+    description: str = ""  # how the data was understood
     classes: list[str]
     sites: list[SiteSummary]
     collaboration: list[list[float]] | None = None
