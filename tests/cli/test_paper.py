@@ -10,7 +10,6 @@ from unskew.cli.main import app
 from unskew.cli.papers import PAPERS
 from unskew.cli.papers.translating import translate
 from unskew.data.dataset import Rows
-from unskew.data.downloads import OFFLINE
 from unskew.data.known import KNOWN
 from unskew.data.known.catalogue import DEBIAN_FASHION
 
@@ -73,7 +72,6 @@ BRIEFLY = {
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv(OFFLINE, "1")
 
 
 def unskew(line):
@@ -87,7 +85,7 @@ def translated(line):
 
 def assert_has(options, wanted):
     flat = {**options, **options["param"]}
-    texts = {k: ",".join(v) if isinstance(v, list) else str(v) for k, v in flat.items()}
+    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else str(v) for k, v in flat.items()}
     pairs = dict(pair.split("=") for pair in wanted.split())
     assert {key: texts.get(key, "None") for key in pairs} == pairs
 
@@ -168,11 +166,25 @@ def test_a_flag_changes_the_run_or_is_reported(name):
         ),
         ("stratify --lr_scheduler 1 --grad_clip 0.01", "lr_schedule=one-cycle clip=0.01"),
         ("stratify --optimizer sgd", "momentum=0.0"),
+        ("dh --alg pFedJS --use_feature", "momentum=0.0 lam=0.5 use_feature=True"),
+        ("dh --alg pFedgraph --difference_measure fc", "momentum=0.9 mu=0.01 layers=fc"),
+        ("dh --alg FedCollab --dataset cifar100", "weighting=uniform normalize=True"),
+        ("dh --alg CE --SCFL_data_num", "weighting=samples groups=collaborators"),
+        ("dh --alg RACE --dataset covtype --K 2", "data=covtype-binary K=2 b=10 R=3486"),
+        ("dh --partition noniid-#label3 --noise 0.1", "partition=classes:3+noise:0.1"),
+        ("dh --partition noniid-#label2 --dataset a9a", "partition=classes:1"),
+        (
+            "dh --partition real --dataset femnist --model vgg",
+            "partition=natural model=vgg11-small",
+        ),
+        ("dh --alg fedavg --n_parties 10 --sample 0.3", "per_round=3"),
         ("fedamd --method FedAMD", "p=0.2 tau=None partition=iid"),
         ("fedamd --method FedAMD --pr 3.7 --lr-global 2", "tau=3 server_lr=2.0"),
         ("fedamd --method FedAMD --optc", "formula=c p=None"),
         ("fedamd --method BVRLSGD --fullbsz 600", "method=bvr-lsgd large_batch=600"),
         ("fedamd --method FedPAGE --dataset emnist_digits --model CNN", "q=0.2 model=cnn-emnist"),
+        ("fedamd --dataset emnist_digits --T 10", "lr_halvings=5,7"),
+        ("fedamd --method SCAFFOLD --lr-global 0.5", "server_lr=0.5 lr_halvings=None"),
         ("fedamd --non-iid --dirichlet", "partition=dirichlet:0.1 min_size=10"),
     ],
 )
@@ -190,6 +202,9 @@ def test_what_flags_mean(line, wanted):
         ("gcfed --algorithm fedprox --fedprox_mu -1", "'mu' cannot be -1"),
         ("gcfed --model vgg", "Did you mean 'vgg11'"),
         ("stratify --dataset tinyimagenet --batch_size 1", "no single-sample model"),
+        ("dh --alg pFedVS", "Unknown method"),
+        ("dh --partition noniid-labeldri", "Did you mean 'noniid-labeldir'"),
+        ("dh --partition noniid-#labelx", "Give a whole number"),
         ("fedamd --method FedAMD --pr 1", "never make an anchor"),
     ],
 )

@@ -7,11 +7,6 @@ from unskew.data.downloads import OFFLINE
 from unskew.data.known import KNOWN
 
 
-@pytest.fixture(autouse=True)
-def _offline(monkeypatch):
-    monkeypatch.setenv(OFFLINE, "1")
-
-
 @pytest.fixture
 def republish(publisher, monkeypatch):
     """Move a known set to loopback, with these bytes for its files."""

@@ -49,8 +49,7 @@ FEWEST_DIRICHLET_ROWS = 10
 def translate(line: Line) -> Values:
     method, data = common.renamed(line["method"], {"bvrlsgd": "bvr-lsgd"}), common.data_name(line)
     is_emnist = data.startswith("emnist")
-    if is_emnist and method != "bvr-lsgd":
-        line.notes.append("The rate is constant. The authors halve it twice on EMNIST.")
+    halved = is_emnist and method != "bvr-lsgd"
     models = {**MODELS, "cnn": "cnn-emnist" if is_emnist else "cnn-dropout"}
     return {
         "method": method,
@@ -60,6 +59,7 @@ def translate(line: Line) -> Values:
         "model": common.model_name(line, data, models),
         **_partition(line),
         **line.pick(OPTIONS),
+        "lr_halvings": [line["T"] // 2, 3 * line["T"] // 4] if halved else None,
         "optimizer": "sgd",
         "momentum": 0,
         "weighting": "uniform",
@@ -82,7 +82,7 @@ def _params(line: Line, method: str, is_emnist: bool) -> Values:
     taken = find_method(method).model_fields
     params = line.pick({name: flag for name, flag in flags.items() if name in taken})
     if "server_lr" not in taken and line["lr-global"] != 1:
-        raise InputError(f"{method} has a server step of 1. Drop --lr-global.")
+        raise InputError(f"{method} always takes a server step of 1. Drop --lr-global.")
     if method == "fedamd":
         params |= _schedule(line)
     if method == "fedpage":
