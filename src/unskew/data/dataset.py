@@ -96,10 +96,10 @@ def from_arrays(given: Mapping[str, Any], name: str) -> Dataset:
         stray = sites[np.setdiff1d(np.arange(len(sites)), site)[0]]
         raise InputError(f"In {name}, site '{stray}' has only test rows. Add or remove its rows.")
     _, domain, domain_test = _number(arrays.get("domain"), arrays.get("domain_test"))
-    train = Rows(_inputs(arrays["x"], "x", name), y, site, domain)
+    train = Rows(checked_inputs(arrays["x"], "x", name), y, site, domain)
     if y_test is None:
         return Dataset(name, train, None, classes, sites)
-    test = Rows(_inputs(arrays["x_test"], "x_test", name), y_test, site_test, domain_test)
+    test = Rows(checked_inputs(arrays["x_test"], "x_test", name), y_test, site_test, domain_test)
     if (test.x.shape[1:], test.x.dtype.kind) != (train.x.shape[1:], train.x.dtype.kind):
         raise InputError(
             f"In {name}, x has {train.x.dtype} rows of shape {train.x.shape[1:]} but x_test has "
@@ -138,7 +138,7 @@ def _check_lengths(arrays: dict[str, np.ndarray], name: str) -> None:
             raise InputError(f"In {name}, '{key}' is missing at index {blank[0]}. Fill it in.")
 
 
-def _inputs(x: Any, key: str, name: str) -> Any:
+def checked_inputs(x: Any, key: str, name: str) -> Any:
     if x.dtype.kind not in "biuf":
         raise InputError(f"In {name}, '{key}' holds {x.dtype} values. Convert them to numbers.")
     if is_sparse(x):

@@ -22,7 +22,7 @@ def tidy(text: str) -> str:
 
 def value_key(text: str) -> str:
     """Equal for values that differ in case, spacing, a closing full stop or a number's form."""
-    key = tidy(text).casefold().translate(_PLAIN_MARKS)
+    key = unicodedata.normalize("NFKC", tidy(text)).casefold().translate(_PLAIN_MARKS)
     if _NUMBER.fullmatch(key):
         return f"{Decimal(key).normalize() + 0:f}" if len(key) < 28 else key
     return key.removesuffix(".") or key

@@ -26,6 +26,7 @@ class Reading:
     missing: tuple[str, ...] = ()
     min_category: int = 5
     image_size: int | None = None
+    expected: tuple[str, ...] = ()  # not an option: the columns that a trained model takes
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Reading":

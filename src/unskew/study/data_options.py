@@ -10,7 +10,9 @@ from unskew.study.fields import DATA, Names, OptionSet, Repeated, option
 _SEPARATOR_NAMES = ("comma", "semicolon", "tab", "pipe", "space")
 
 
-class DataOptions(OptionSet):
+class SourceOptions(OptionSet):
+    """Where the data is, and what its columns are for."""
+
     data: Repeated = option(
         ["digits"],
         DATA,
@@ -36,6 +38,20 @@ class DataOptions(OptionSet):
     min_category: PositiveInt = option(
         5, DATA, "N", "A site withholds a category that fewer of its training rows have."
     )
+    normalize: bool = option(
+        False, DATA, "", "Standardise each channel of arrays and images. Tables always are."
+    )
+    image_size: PositiveInt | None = option(
+        None,
+        DATA,
+        "PIXELS",
+        "The side to which images in folders are brought. Default: by their sizes.",
+    )
+
+
+class FileOptions(OptionSet):
+    """How a table was saved."""
+
     missing: Names = option([], DATA, "A,B", "More spellings of a missing value, such as -999.")
     columns: Names = option([], DATA, "A,B", "Names for the columns of files without a header.")
     header: str | None = option(
@@ -45,25 +61,19 @@ class DataOptions(OptionSet):
         None, DATA, "CHAR", "A character, tab or space. Default: found from the file."
     )
     decimal: Literal["point", "comma"] | None = option(
-        None, DATA, "point|comma", "The decimal mark. Default: found from the file."
+        None, DATA, "point|comma", "The decimal mark, where a column leaves it open."
     )
     dates: Literal["day-first", "month-first"] | None = option(
-        None, DATA, "day-first|month-first", "How to read 01/02/2024. Default: found from the file."
+        None,
+        DATA,
+        "day-first|month-first",
+        "How to read 01/02/2024, where a column leaves it open.",
     )
     encoding: str | None = option(
-        None, DATA, "NAME", "A text file's encoding, such as cp1250. Default: found from the file."
+        None, DATA, "NAME", "The encoding of files that are not Unicode, such as cp1250."
     )
     sheet: str | None = option(
         None, DATA, "NAME", "A workbook's sheet, by name or number. Default: the one with a table."
-    )
-    normalize: bool = option(
-        False, DATA, "", "Standardise each channel of arrays and images. Tables always are."
-    )
-    image_size: PositiveInt | None = option(
-        None,
-        DATA,
-        "PIXELS",
-        "The side to which images in folders are brought. Default: by their sizes.",
     )
 
     @field_validator("decimal", "dates", "header", mode="before")
@@ -97,3 +107,7 @@ class DataOptions(OptionSet):
         except LookupError:
             raise ValueError("give an encoding such as utf-8, cp1252 or shift-jis") from None
         return value and codecs.lookup(value).name
+
+
+class DataOptions(FileOptions, SourceOptions):
+    """Both, with the sources first in `--help`."""

@@ -130,8 +130,10 @@ def _table(outlines: Sequence[Outline], ask: Ask, reading: Reading) -> Agreement
         for wanted in reading.categorical
         for name in matching(wanted, outline.headers)
     }
-    named = [n for n, census in censuses.items() if header_key(n) in forced or _is_named(census)]
-    numeric = [name for name in censuses if name not in set(named)]
+    named: list[str] = []
+    numeric: list[str] = []
+    for name, census in censuses.items():
+        (named if header_key(name) in forced or _is_named(census) else numeric).append(name)
     asked = Measure(tuple(numeric), tuple(named), reading.min_category)
     summaries: Sequence[Summary] = ask(asked)
     features = _features(censuses, asked, summaries)

@@ -1,7 +1,7 @@
 """Telling the user how the table was understood, and what looks wrong with it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from unskew.data.schema.schema import Schema
 MOST_SHOWN = 12
 FEWEST_CHANCE_CHANGES = 10
 GIVEAWAY_SHARE = 0.05
+FEWEST_COMPARED_ROWS = 20
+UNIT_GAP = 2.5  # in standard deviations
 
 
 def describe_table(
@@ -81,7 +83,40 @@ def table_warnings(
                 f"Column '{name}' gives the label away: it alone sorts the training rows into "
                 f"their classes. If it is not known when a prediction is needed, {drop}"
             )
+    scales = _scale_warnings(outlines, censuses, asked, summaries)
+    warnings += [text for name, text in scales if not identifying[asked.numbers.index(name)]]
     return (*warnings, *_label_warnings(schema, outlines))
+
+
+def _scale_warnings(
+    outlines: Sequence[Outline],
+    censuses: Mapping[str, Census],
+    asked: Measure,
+    summaries: Sequence[Summary],
+) -> Iterator[tuple[str, str]]:
+    """Where a site's numbers are a multiple of the middle site's, and far outside their spread."""
+    counts, means, squares = (
+        np.array([getattr(summary.moments, field) for summary in summaries])
+        for field in ("count", "mean", "squares")
+    )
+    for place, name in enumerate(asked.numbers):
+        sites = np.flatnonzero(counts[:, place] >= FEWEST_COMPARED_ROWS)
+        if len(sites) < 2 or censuses[name].few_numbers or censuses[name].dated:
+            continue
+        mean, spread = means[sites, place], np.sqrt(squares[sites, place] / counts[sites, place])
+        middle = np.argsort(mean)[len(sites) // 2]
+        gap = np.abs(mean - mean[middle])
+        far = gap > UNIT_GAP * np.maximum(spread, spread[middle])
+        if (odd := far & (gap > np.minimum(np.abs(mean), abs(mean[middle])))).any():
+            first = odd.argmax()
+            yield (
+                name,
+                (
+                    f"Column '{name}' averages {mean[first]:.3g} at site {outlines[sites[first]].site} "
+                    f"but {mean[middle]:.3g} at site {outlines[sites[middle]].site}. Check that the "
+                    "unit is the same, and that no number stands for a missing value."
+                ),
+            )
 
 
 def _class_counts(outlines: Sequence[Outline]) -> Counter[str]:

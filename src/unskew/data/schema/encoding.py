@@ -8,7 +8,7 @@ import numpy as np
 from unskew.core.errors import InputError
 from unskew.data import limits
 from unskew.data.dataset import Rows
-from unskew.data.names import value_key
+from unskew.data.names import is_number, value_key
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.sparse import compact, is_sparse
 from unskew.data.table import Column, Table
@@ -52,10 +52,14 @@ def _standardised(feature: Feature, column: Column, table: Table) -> np.ndarray:
     name = feature.name
     if (words := np.flatnonzero(column.is_text)).size:
         word = next(iter(column[words[:1]].text_counts()))
-        raise InputError(
-            f"Column '{name}' holds {feature.kind}s, but {table.place_of(words[0])} has '{word}'. "
+        fix = (
             f"Correct it; or give --missing '{word}' if it stands for a gap, or --categorical "
             f"'{name}' if the values are names."
+        )
+        if is_number(word.replace(",", ".")):
+            fix = "Write the column with one decimal mark, and name it with --decimal."
+        raise InputError(
+            f"Column '{name}' holds {feature.kind}s, but {table.place_of(words[0])} has '{word}'. {fix}"
         )
     if column.dated != (feature.kind == "date") and not column.is_blank.all():
         found = "dates" if column.dated else "plain numbers"

@@ -20,12 +20,14 @@ SURELY_MISSING = frozenset(
     | {"missing", "(blank)", "k.a"}
 )
 MISSING = SURELY_MISSING | {"-", "--", "---", "none", "nil", "unknown", "not available"}
+MARKS = {"point": ".", "comma": ","}
 
 _SPACE = " \t\r\n\u00a0\u202f\u2009\u200b\ufeff"
 _COMMON_GAPS = pa.array(["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"])
 _GROUPING = " '’\u00a0\u202f\u2009"
 _ORNAMENTS = r"[$€£¥₹%\s\x{a0}\x{202f}]"
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SURELY_POINT = re.compile(r" ?-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 
 
 def _number_pattern(mark: str) -> str:
@@ -61,28 +63,31 @@ def look_numeric(cells: Sequence[str]) -> np.ndarray:
 
 
 def decimal_marks(
-    columns: Iterable[tuple[str, Sequence[str]]], source: str, commas_likely: bool
+    columns: Iterable[tuple[str, Sequence[str]]],
+    stated: str | None,
+    source: str,
+    commas_likely: bool = False,
 ) -> list[str]:
-    """Each column's decimal mark: the one that its own cells show, or else the file's."""
-    shown: list[str | None] = []
-    doubts: list[tuple[str, str] | None] = []
-    for name, cells in columns:
-        marked = [cell for cell in dict.fromkeys(cells) if "," in cell or "." in cell]
-        mark, doubt = _evidence(marked) if marked else (None, None)
-        shown.append(mark)
-        doubts.append((name, doubt) if doubt and not mark else None)
-    marks = set(filter(None, shown))
-    for name, cell in filter(None, doubts):
-        if (len(marks) != 1 and "," in cell) or (len(marks) != 1 and commas_likely):
+    """Each column's mark: the one that its cells show, or the stated one, or that of the others."""
+    evidence = {name: _evidence(cells) for name, cells in columns}
+    marks = {MARKS[stated]} if stated else {mark for mark, _ in evidence.values() if mark}
+    for name, (mark, doubt) in evidence.items():
+        if doubt and not mark and len(marks) != 1 and (commas_likely or "," in doubt):
             raise InputError(
-                f"In {source}, column '{name}' has {cell}, where the mark may set off decimals or "
+                f"In {source}, column '{name}' has {doubt}, where the mark may set off decimals or "
                 "thousands. Say which mark is the decimal one: --decimal point or --decimal comma."
             )
     usual = "," if marks == {","} else "."
-    return [mark or usual for mark in shown]
+    return [mark or usual for mark, _ in evidence.values()]
 
 
-def _evidence(cells: Sequence[str]) -> tuple[str | None, str | None]:
+def _evidence(column: Sequence[str]) -> tuple[str | None, str | None]:
+    """The mark that the cells show, and a cell that could have either."""
+    cells = [cell for cell in dict.fromkeys(column) if "," in cell or "." in cell]
+    if not cells:
+        return None, None
+    if _SURELY_POINT.fullmatch(cells[0]) and not any("," in cell for cell in cells):
+        return ".", None
     bare = _bare(pc.utf8_trim(pa.array(cells, pa.string()), _SPACE))
     point, comma = (_matches(bare, _NUMBER[mark]) for mark in ".,")
     if 2 * (point | comma).sum() < len(cells):
@@ -102,16 +107,6 @@ def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
     distinct, index = coded.dictionary, coded.indices.to_numpy()
     bare = _bare(distinct)
     numeric = _matches(bare, _NUMBER[mark])
-    if mark == ",":  # 1.5 cannot hold thousands
-        stray = _matches(bare, _NUMBER["."]) & ~numeric
-        bare = pc.if_else(
-            stray, pc.replace_substring(pc.replace_substring(bare, ",", ""), ".", ","), bare
-        )
-        numeric = numeric | stray
-    else:  # nor can 1,5
-        stray = _matches(bare, r"^[+-]?\d+,\d+$") & ~numeric
-        bare = pc.if_else(stray, pc.replace_substring(bare, ",", "."), bare)
-        numeric = numeric | stray
     if keep_codes:
         numeric = numeric & ~_matches(distinct, r"^0\d|^\d{16,}$|[%$€£¥₹(]")
     digits = pc.replace_substring_regex(bare.filter(numeric), rf"[^\deE+\-{mark}]", "")

@@ -23,11 +23,20 @@ _CERTAIN = re.compile(
 _CENTURY_PIVOT = 69  # as in POSIX
 
 
-def with_dates(columns: dict[str, Column], order: str | None, source: str) -> dict[str, Column]:
-    """Convert the columns of dates. All of a file's dates are taken to be in one order."""
-    dated = {name: column for name, column in columns.items() if _holds_dates(column)}
-    order = order or _order(dated, source)
-    return columns | {name: _converted(c, order == "day-first") for name, c in dated.items()}
+def with_dates(columns: dict[str, Column], stated: str | None, source: str) -> dict[str, Column]:
+    """Convert dates, in the order that their column shows, or the stated one, or the others'."""
+    evidence = {n: _evidence(c, n, source) for n, c in columns.items() if _holds_dates(c)}
+    orders = {stated} if stated else {order for order, _ in evidence.values() if order}
+    converted = {}
+    for name, (order, doubt) in evidence.items():
+        if doubt and not order and len(orders) != 1:
+            raise InputError(
+                f"In {source}, column '{name}' has {doubt}, which may give the day or the month "
+                "first. Say which: --dates day-first or --dates month-first."
+            )
+        day_first = order == "day-first" if order else orders == {"day-first"}
+        converted[name] = _converted(columns[name], day_first)
+    return columns | converted
 
 
 def _holds_dates(column: Column) -> bool:
@@ -36,30 +45,24 @@ def _holds_dates(column: Column) -> bool:
     return 2 * dates > len(texts) and (column.dated or bool(np.isnan(column.numbers).all()))
 
 
-def _order(columns: dict[str, Column], source: str) -> str | None:
+def _evidence(column: Column, name: str, source: str) -> tuple[str | None, str | None]:
+    """The order that the dates show, and a date that could have either."""
     shown: dict[str, str] = {}
     doubt = None
-    for name, column in columns.items():
-        for match in filter(None, map(_YEAR_LAST.fullmatch, column.texts)):
-            first, second = int(match[1]), int(match[3])
-            example = f"column '{name}' has {match[0]}"
-            if first > 12 >= second or (match[2] == "." and second <= 12):
-                shown.setdefault("day-first", example)
-            elif second > 12 >= first:
-                shown.setdefault("month-first", example)
-            elif first != second:
-                doubt = doubt or example
+    for match in filter(None, map(_YEAR_LAST.fullmatch, column.texts)):
+        first, second = int(match[1]), int(match[3])
+        if first > 12 >= second or (match[2] == "." and second <= 12):
+            shown.setdefault("day-first", match[0])
+        elif second > 12 >= first:
+            shown.setdefault("month-first", match[0])
+        elif first != second:
+            doubt = doubt or match[0]
     if len(shown) == 2:
         raise InputError(
-            f"In {source}, {shown['day-first']} but {shown['month-first']}. Write all dates in one "
-            "order, and name it with --dates."
+            f"In {source}, column '{name}' has both {shown['day-first']} and "
+            f"{shown['month-first']}. Write all its dates in one order."
         )
-    if doubt and not shown:
-        raise InputError(
-            f"In {source}, {doubt}, which may give the day or the month first. Say which: --dates "
-            "day-first or --dates month-first."
-        )
-    return next(iter(shown), None)
+    return next(iter(shown), None), doubt
 
 
 def _converted(column: Column, day_first: bool) -> Column:

@@ -32,17 +32,16 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 
 
 def read_delimited(path: Path, reading: Reading) -> Sheet:
-    encoding = reading.encoding or _declared_encoding(path)
-    try:
+    encoding = _declared_encoding(path)
+    with suppress(UnicodeError):
         return _read(path, reading, encoding)
-    except UnicodeError:
-        if reading.encoding is None and encoding == "utf-8":
-            with suppress(UnicodeError):
-                return _read(path, reading, _likely_encoding(path))
-        raise InputError(
-            f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as "
-            "UTF-8."
-        ) from None
+    if encoding == "utf-8":
+        encoding = reading.encoding or _likely_encoding(path)
+        with suppress(UnicodeError):
+            return _read(path, reading, encoding)
+    raise InputError(
+        f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as UTF-8."
+    )
 
 
 def _declared_encoding(path: Path) -> str:
@@ -53,7 +52,7 @@ def _declared_encoding(path: Path) -> str:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if len(high_bytes) < 2 * high_bytes.count(0) < 1.5 * (len(start) - start.count(0)) * 2:
+        if 2 * high_bytes.count(0) > len(high_bytes) and start.count(0) < 0.6 * len(start):
             return encoding
     return "utf-8"
 
@@ -100,7 +99,7 @@ def _blocks(text: IO[str], path: Path) -> Iterator[str]:
         if "\0" in block:
             raise InputError(
                 f"{path} is not a table in text. Give CSV, TSV, xlsx, Parquet or LIBSVM, or an "
-                ".npz; or name its --encoding."
+                ".npz. If it is text, remove the NUL characters from it."
             )
         lines, quotes = [block], block.count('"')
         for _ in range(MOST_LINES_IN_A_CELL):

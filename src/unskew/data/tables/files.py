@@ -11,7 +11,7 @@ from unskew.data.names import matching
 from unskew.data.reading import Reading
 from unskew.data.tables.dates import with_dates
 from unskew.data.tables.delimited import read_delimited
-from unskew.data.tables.grid import Sheet, coded_columns
+from unskew.data.tables.grid import Sheet, coded_columns, unused_columns
 from unskew.data.tables.libsvm import is_libsvm
 from unskew.data.tables.typed import read_frame, read_parquet
 from unskew.data.tables.unpacking import ZIP, unpacked
@@ -44,9 +44,8 @@ def read_sheet(content: Any, name: str, reading: Reading) -> Sheet:
     is_path = isinstance(content, str | Path)
     sheet = _read_file(Path(content), reading) if is_path else read_frame(content, name, reading)
     table = sheet.table
-    named = (*reading.drop, *reading.categorical)
-    spared = {column for wanted in named for column in matching(wanted, table.headers)}
-    spared |= coded_columns(table.headers, reading)
+    spared = {name for wanted in reading.categorical for name in matching(wanted, table.headers)}
+    spared |= coded_columns(table.headers, reading) | unused_columns(table.headers, reading)
     others = {key: column for key, column in table.columns.items() if key not in spared}
     columns = table.columns | with_dates(others, reading.dates, name)
     return replace(sheet, table=replace(table, columns=columns))

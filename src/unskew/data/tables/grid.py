@@ -17,7 +17,6 @@ from unskew.data.tables.cells import MISSING, decimal_marks, parse_cells
 from unskew.data.tables.layout import Layout, Row, filled, is_comment
 
 MOST_FOOTER_ROWS = 20
-MARKS = {"point": ".", "comma": ","}
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?")
 
 
@@ -56,6 +55,14 @@ def coded_columns(names: Sequence[str], reading: Reading) -> set[str]:
     return {name for role in roles for name in matching(role, names)}
 
 
+def unused_columns(names: Sequence[str], reading: Reading) -> set[str]:
+    """Whatever these hold, they are no reason to refuse the file."""
+    expected = set(map(header_key, reading.expected))
+    others = {name for name in names if header_key(name) not in expected}
+    dropped = {name for wanted in reading.drop for name in matching(wanted, names)}
+    return others if len(others) < len(names) else dropped
+
+
 class Grid:
     """Collects a table's rows block by block, so that their text is never all in memory."""
 
@@ -72,20 +79,19 @@ class Grid:
         self._header = header
         self._names, self._notes = distinct_names(header or numbered(layout.width), source)
         self._coded = coded_columns(self._names, reading)
-        self._marks = [MARKS[reading.decimal or "point"]] * layout.width
+        self._marks = ["."] * layout.width
         self._parts: list[list[Column]] = [[] for _ in self._names]
         self._numbers: list[np.ndarray] = []
         self._skipped = list(layout.titles)
         self._cells = 0
 
     def learn_marks(self, rows: Sequence[Row], commas_likely: bool) -> None:
-        if self._reading.decimal is None:
-            unused = {n for wanted in self._reading.drop for n in matching(wanted, self._names)}
-            columns = (
-                (name, [] if name in unused else [r[place] for r in rows if place < len(r)])
-                for place, name in enumerate(self._names)
-            )
-            self._marks = decimal_marks(columns, self._source, commas_likely)
+        unused = unused_columns(self._names, self._reading)
+        columns = (
+            (name, [] if name in unused else [row[place] for row in rows if place < len(row)])
+            for place, name in enumerate(self._names)
+        )
+        self._marks = decimal_marks(columns, self._reading.decimal, self._source, commas_likely)
 
     def add_rows(self, rows: Iterable[tuple[int, Row]]) -> None:
         """Numbered rows of any length."""
@@ -128,7 +134,9 @@ class Grid:
         counts = np.zeros(len(numbers), np.int32)
         for column in columns.values():
             counts += ~column.is_blank
-        other = self._not_data(columns, counts)
+        other = _footers(columns, counts)
+        if self.layout.header is not None:
+            other |= _repeated_headers(columns, self.layout.header)
         if not (kept := (counts > 0) & ~other).any():
             raise InputError(f"{self._source} has no rows below its header. Add the data.")
         if not kept.all():
@@ -149,26 +157,26 @@ class Grid:
             )
         return Sheet(table, account, self._notes)
 
-    def _not_data(self, columns: dict[str, Column], counts: np.ndarray) -> np.ndarray:
-        """Repeated headers, and the notes and totals below the table."""
-        other = np.full(len(counts), self.layout.header is not None)
-        for (name, column), given in zip(columns.items(), self._header or (), strict=False):
-            if given and other.any():
-                same = [i for i, text in enumerate(column.texts) if text == name]
-                other &= False if column.codes is None else np.isin(column.codes, same)
-        for row in np.flatnonzero(counts)[::-1][:MOST_FOOTER_ROWS]:
-            first = next(
-                c[row : row + 1] for c in columns.values() if not c[row : row + 1].is_blank[0]
-            )
-            text = value_key(next(iter(first.text_counts()), ""))
-            lone = counts[row] == 1 and len(columns) > 2 and text not in MISSING
-            if not (lone or (_TOTAL.fullmatch(text) and self._is_only(columns, row))):
-                break
-            other[row] = True
-        return other
 
-    @staticmethod
-    def _is_only(columns: dict[str, Column], row: int) -> bool:
-        """Whether the row's first text appears in no other row, as a category would."""
-        codes = next(c.codes for c in columns.values() if c.codes is not None and c.codes[row] >= 0)
-        return np.count_nonzero(codes == codes[row]) == 1
+def _repeated_headers(columns: dict[str, Column], header: Row) -> np.ndarray:
+    """As there are in files that were pasted together."""
+    rows = np.ones(len(next(iter(columns.values())).numbers), bool)
+    for column, name in zip(columns.values(), header, strict=True):
+        if name and rows.any():
+            rows &= name in column.texts and column.codes == column.texts.index(name)
+    return rows
+
+
+def _footers(columns: dict[str, Column], counts: np.ndarray) -> np.ndarray:
+    """The notes and totals at the end. `counts` are each row's cells that are not blank."""
+    rows = np.zeros(len(counts), bool)
+    for row in np.flatnonzero(counts)[:0:-1][:MOST_FOOTER_ROWS]:
+        first = next(c for c in columns.values() if not c[row : row + 1].is_blank[0])
+        if first.codes is None or (code := first.codes[row]) < 0:
+            break
+        text = value_key(first.texts[code])
+        is_note = counts[row] == 1 and len(columns) > 2 and text not in MISSING
+        if not (is_note or _TOTAL.fullmatch(text)) or np.count_nonzero(first.codes == code) > 1:
+            break
+        rows[row] = True
+    return rows

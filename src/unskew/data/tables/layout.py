@@ -93,8 +93,8 @@ def _starts_with_number(row: Row, width: int) -> bool:
 
 def _is_header(row: Row, below: Sequence[Row], index: int, reading: Reading, source: str) -> bool:
     gaps = MISSING | {value_key(word) for word in reading.missing}
-    known = {header_key(name) for name in reading.columns}
-    if 2 * sum(header_key(cell) in known for cell in row) > len(row):
+    known = {header_key(name) for name in (*reading.columns, *reading.expected)}
+    if 2 * sum(header_key(cell) in known for cell in row) > (min(len(row), len(known)) or len(row)):
         return True
     cells = [cell.strip() for cell in row if cell.strip()]
     if len(cells) > 3 and cells[:-1] == [str(number) for number in range(len(cells) - 1)]:
@@ -110,7 +110,7 @@ def _is_header(row: Row, below: Sequence[Row], index: int, reading: Reading, sou
         elif own and len(set(own)) < len(own):
             repeated.append(value_key(cell) in map(value_key, own))
     if not over_numbers:
-        return not repeated or 2 * sum(repeated) < len(repeated)
+        return 2 * sum(repeated) < len(repeated) if repeated else not reading.expected
     if not any(over_numbers):
         return False
     if all(over_numbers) or (np.mean(over_numbers) > 0.5 and not any(repeated)):

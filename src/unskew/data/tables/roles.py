@@ -1,5 +1,6 @@
 """From tables to a data set: the label, the site and the domain are set apart from the rest."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,6 +28,7 @@ from unskew.data.tables.grid import Sheet
 
 NO_NAME = "(blank)"
 FEW_CLASSES = 20
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*( [^\s\d]\S{0,7}|[^\s\d.,]{2,6}|[gms°])")
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def _part(sheet: Sheet, reading: Reading, is_test: bool) -> _Part:
         raise InputError(
             f"{source} has no column left to learn from. Check --drop, or give its --separator."
         )
+    _check_no_units(columns, table, reading)
     features = replace(table, columns=columns)
     site, domain = (_filled_in(apart.get(role), role, source, notes) for role in ("site", "domain"))
     if (blank := label.is_blank).any():
@@ -177,6 +180,20 @@ def _one_column(table: Table, names: Sequence[str]) -> Column:
             "a 1 in one of them and 0 in the others. Correct it, or name a single column."
         )
     return Column(np.full(len(table), np.nan), hot.argmax(1).astype(np.int32), list(names))
+
+
+def _check_no_units(columns: Mapping[str, Column], table: Table, reading: Reading) -> None:
+    """Such columns would pass for text. Cutting the unit off could mix one site's kg with lb."""
+    named = {name for wanted in reading.categorical for name in matching(wanted, table.headers)}
+    for name, column in columns.items():
+        texts = column.texts[:200]
+        measures = [text for text in texts if _WITH_UNIT.fullmatch(text)]
+        if len(measures) > max(FEW_CLASSES, 0.9 * len(texts)) and name not in named:
+            raise InputError(
+                f"In {table.sources[0]}, column '{name}' has numbers with a unit, such as "
+                f"'{measures[0]}'. Remove the unit, having made it the same at every site; or give "
+                f"--categorical '{name}' or --drop '{name}'."
+            )
 
 
 def _saved_index(table: Table) -> str | None:

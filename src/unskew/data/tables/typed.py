@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from unskew.core.errors import InputError
 from unskew.data import limits
-from unskew.data.names import matching, tidy
+from unskew.data.names import tidy
 from unskew.data.reading import Reading
 from unskew.data.table import Column, Table
 from unskew.data.tables.cells import decimal_marks, parse_cells
 from unskew.data.tables.dates import days_of
-from unskew.data.tables.grid import MARKS, Sheet, coded_columns, distinct_names
+from unskew.data.tables.grid import Sheet, coded_columns, distinct_names, unused_columns
 from unskew.data.tables.unpacking import check_unpacked
 
 SAMPLE_ROWS = 5000
@@ -62,7 +62,7 @@ def _sheet(
     limits.check(len(header), limits.COLUMNS, f"{source} has {{}} columns", "Keep fewer.")
     limits.check(rows * len(header), limits.CELLS, f"{source} has {{}} cells", "Use fewer rows.")
     names, notes = distinct_names(list(map(tidy, header)), source)
-    unused = {name for wanted in reading.drop for name in matching(wanted, names)}
+    unused = unused_columns(names, reading)
     columns, strings = {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
@@ -73,9 +73,8 @@ def _sheet(
         else:
             columns[name] = column
     samples = ((n, a[:SAMPLE_ROWS].fill_null("").to_pylist()) for n, a in strings.items())
-    given = reading.decimal and [MARKS[reading.decimal]] * len(strings)
     coded = coded_columns(names, reading)
-    for name, mark in zip(strings, given or decimal_marks(samples, source, False), strict=True):
+    for name, mark in zip(strings, decimal_marks(samples, reading.decimal, source), strict=True):
         columns[name] = parse_cells(strings[name], mark, name in coded)
     origin = np.stack([np.zeros(rows, np.int64), np.arange(1, rows + 1)], 1)
     table = Table({name: columns[name] for name in names}, tuple(names), (source,), origin)

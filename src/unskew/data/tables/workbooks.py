@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -93,7 +94,8 @@ def _texts(values: tuple[Any, ...]) -> list[str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, float) and value % 1:
-        return f"{value:.17e}"  # never mistaken for thousands, whatever the decimal mark
+        sign, digits, exponent = Decimal(repr(value)).as_tuple()
+        return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"  # right for any decimal mark
     if isinstance(value, date):
         return value.isoformat().removesuffix("T00:00:00")
     return "" if value is None else str(value)

@@ -1,0 +1,85 @@
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import unskew
+from unskew.cli.app import app, explained
+from unskew.cli.flags import with_flags
+from unskew.core.errors import InputError
+from unskew.core.files import write_atomic
+from unskew.study.data_options import FileOptions
+
+OWN_HEADERS = (b"prediction,probability_", b"file,prediction,probability_")
+
+
+@app.command()
+@with_flags(FileOptions)
+def predict(
+    folder: Annotated[str, typer.Argument(help="The --out folder of a run or a comparison.")],
+    file: Annotated[str, typer.Argument(help="A table, an .npz, an image or a folder of images.")],
+    for_site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this site's own model.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:FUNC", help="Your own model, if its file has moved."),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Apply a trained model, with its preprocessing, to new rows or images."""
+    with explained():
+        target = None if out is None else _writable(Path(out))
+        predictor = unskew.load(folder, site=for_site, model=model)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            frame = predictor.predict_frame(file, **options)
+        for note in (*predictor.notes, *(warning.message for warning in caught)):
+            print(note, file=sys.stderr)
+        if target is None:
+            sys.stdout.write(_csv(frame))
+        else:
+            _write(target, _csv(frame))
+            print(f"Wrote {len(frame):,} predictions to {target}")
+
+
+def _writable(path: Path) -> Path:
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder. Give --out a file, such as {path / 'predictions.csv'}."
+        )
+    if path.suffix.lower() in (".xlsx", ".parquet", ".json", ".npz", ".gz", ".tsv"):
+        raise InputError(f"Predictions are written as CSV. Give --out {path.with_suffix('.csv')}.")
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.read(64) if path.is_file() else b"?"
+        if start and not start.startswith(OWN_HEADERS):
+            raise InputError(f"{path} holds other work than predictions. Choose another --out.")
+    return path
+
+
+def _csv(frame: Any) -> str:
+    from unskew.data.names import is_number
+    from unskew.report.spreadsheet import FORMULA_STARTS
+
+    def as_text(value: Any) -> Any:
+        text = str(value)
+        runs = text.startswith(FORMULA_STARTS) and len(text) > 1 and not is_number(text)
+        return f"'{text}" if runs else value
+
+    for name in {"file", "prediction"} & set(frame.columns):
+        frame[name] = frame[name].map({value: as_text(value) for value in frame[name].unique()})
+    return frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, text)
+    except OSError as error:
+        raise InputError(f"Could not write {path}: {error}. Choose another --out.") from None
