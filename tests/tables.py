@@ -28,7 +28,9 @@ def patients(rows=40, seed=0):
 
 
 def source(content, name="frame"):
-    return Source(name, content) if isinstance(content, pd.DataFrame) else Source(*[str(content)] * 2)
+    return (
+        Source(name, content) if isinstance(content, pd.DataFrame) else Source(*[str(content)] * 2)
+    )
 
 
 def read(*contents, test=None, **options):

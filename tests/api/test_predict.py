@@ -48,9 +48,13 @@ def command(*words):
 def test_raw_rows_give_what_the_run_was_scored_on(trained):
     model = unskew.load(trained, site="A")
     np.testing.assert_allclose(model.predict_proba(NEW), scored(trained), atol=1e-6)
-    assert model.predict(NEW).tolist() == [["healthy", "sick"][i] for i in scored(trained).argmax(1)]
+    assert model.predict(NEW).tolist() == [
+        ["healthy", "sick"][i] for i in scored(trained).argmax(1)
+    ]
     assert not np.allclose(unskew.load(trained, site="b").predict_proba(NEW), scored(trained))
     assert model.predict_frame(NEW[5:]).index.tolist() == list(range(5, 12))
+    lone_file = unskew.load(trained / "sites" / "a.safetensors")
+    np.testing.assert_array_equal(lone_file.predict_proba(NEW), model.predict_proba(NEW))
     alone = model.predict_proba(NEW.iloc[3].to_dict())
     np.testing.assert_allclose(alone, scored(trained)[3:4], atol=1e-6)
 
@@ -101,7 +105,9 @@ def test_labels_stay_text_in_a_spreadsheet(run, tmp_path):
     frame = pd.DataFrame({"x": [0, 1] * 20, "y": ["=1+1", "-1"] * 20})
     frame.to_csv(tmp_path / "a.csv", index=False)
     result = run(data=frame, label="y", method="local", clients=1, rounds=9, lr=0.1)
-    found = pd.read_csv(io.StringIO(command(result.folder, tmp_path / "a.csv", "--for-site", "0").stdout))
+    found = pd.read_csv(
+        io.StringIO(command(result.folder, tmp_path / "a.csv", "--for-site", "0").stdout)
+    )
     assert found.prediction[:2].tolist() == ["'=1+1", "-1"]
     with pytest.raises(InputError, match="--for-site"):
         unskew.load(result.folder)
@@ -110,7 +116,9 @@ def test_labels_stay_text_in_a_spreadsheet(run, tmp_path):
 def test_images_of_any_size_and_mode(run, tmp_path):
     rng = np.random.default_rng(0)
     for part, label, number in np.ndindex(2, 2, 4):
-        path = tmp_path / "images" / ("train", "test")[part] / ("cat", "dog")[label] / f"{number}.png"
+        path = (
+            tmp_path / "images" / ("train", "test")[part] / ("cat", "dog")[label] / f"{number}.png"
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         image = Image.fromarray(rng.integers(256, size=(8 + number, 9, 3), dtype=np.uint8))
         image.convert("L" if number == 1 else "RGB").save(path)
@@ -135,6 +143,8 @@ def test_a_users_own_model(run, tmp_path):
         unskew.load(folder)
     moved = unskew.load(folder, model=f"{tmp_path}/moved.py:net")
     assert moved.predict(x).tolist() == model.predict(x).tolist()
+    with pytest.raises(InputError, match="not its code"):
+        unskew.load(folder / "model.safetensors")
     with pytest.raises(InputError, match="do not fit"):
         unskew.load(folder, model="logreg")
 

@@ -1,11 +1,14 @@
 """One schema for all sites, from summaries of their training rows alone."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.preprocessing import StandardScaler
 
 from tests.tables import assert_same_rows, features, patients, prepared, read
@@ -49,7 +52,10 @@ def assert_like_simulation(apart, together):
 @pytest.fixture
 def hospitals(tmp_path):
     """Another column order, a category of its own, an empty column, `?`, and 63.0 for 63."""
-    a, b, c = (patients(rows, seed).assign(stage=np.arange(rows) % 3) for seed, rows in enumerate((40, 60, 50)))
+    a, b, c = (
+        patients(rows, seed).assign(stage=np.arange(rows) % 3)
+        for seed, rows in enumerate((40, 60, 50))
+    )
     b = b.assign(city=np.where(b.index < 20, "Lyon", b.city), age=b.age + 9)[b.columns[::-1]]
     c = c.assign(chol=np.nan, age=c.age * 1.0, stage=c.stage * 1.0, disease="SICK")
     frames = dict(zip("abc", (a, b, c), strict=True))
@@ -97,6 +103,24 @@ def test_arrays_and_libsvm_are_agreed_in_the_same_way(tmp_path):
         assert (apart[2].input_shape, apart[2].classes) == (shape, list("012345"))
 
 
+def test_sites_agree_on_the_shape_and_classes_of_their_images(tmp_path):
+    rng = np.random.default_rng(0)
+    holdings = {
+        "a": (["cat", "dog"], (6, 8)),
+        "b": (["Cat", "cat2"], (10, 10, 3)),
+        "c": (["cat"], (9, 9)),
+    }
+    for site, (labels, shape) in holdings.items():
+        for label, number in itertools.product(labels, range(4)):
+            (tmp_path / site / label).mkdir(parents=True, exist_ok=True)
+            pixels = rng.integers(256, size=shape, dtype=np.uint8)
+            Image.fromarray(pixels).save(tmp_path / site / label / f"{number}.png")
+    folders = [tmp_path / site for site in holdings]
+    apart, _ = agreed_apart({f.name: read(f, label=None) for f in folders}, normalize=True)
+    assert_like_simulation(apart, prepared(*folders, label=None, how={"normalize": True}))
+    assert (apart[0].input_shape, apart[0].classes) == ((3, 10, 10), ["cat", "cat2", "dog"])
+
+
 def test_sites_that_disagree_are_named():
     a, b = patients(), patients().rename(columns={"age": "agee"})
     with pytest.raises(InputError, match="Site b has no column 'age'. The nearest is 'agee'"):
@@ -104,12 +128,20 @@ def test_sites_that_disagree_are_named():
     with pytest.raises(InputError, match="'seen' holds dates at some sites"):
         agreed_apart({"a": read(a), "b": read(a.assign(seen=45000))})
     assert prepared(a, b, drop=["age", "agee"]).columns[0] == "blood pressure"
+    apart, _ = agreed_apart(
+        {"a": read(a, drop=["note"]), "b": read(a.assign(note=1), drop=["note"])}
+    )
+    assert apart[1].columns == prepared(a, a).columns
+    with pytest.raises(InputError, match="no column 'citty'. The nearest is 'city'.*--drop"):
+        prepared(a, drop=["citty"])
 
 
 def test_a_missing_label_column_names_the_file_and_the_nearest(tmp_path):
     patients().to_csv(tmp_path / "oslo.csv", index=False)
     patients().rename(columns={"disease": "Diseased"}).to_csv(tmp_path / "rome.csv", index=False)
-    with pytest.raises(InputError, match="rome.csv has no column 'disease'. The nearest is 'Diseased'"):
+    with pytest.raises(
+        InputError, match="rome.csv has no column 'disease'. The nearest is 'Diseased'"
+    ):
         read(tmp_path / "oslo.csv", tmp_path / "rome.csv")
 
 
@@ -138,7 +170,11 @@ def test_held_out_rows_have_no_say():
 
 
 @settings(max_examples=25)
-@given(st.lists(st.integers(2, 30), min_size=2, max_size=5), st.sampled_from([0, 1e9]), st.integers(0, 99))
+@given(
+    st.lists(st.integers(2, 30), min_size=2, max_size=5),
+    st.sampled_from([0, 1e9]),
+    st.integers(0, 99),
+)
 def test_scaling_is_the_pooled_one_however_the_rows_are_spread(sizes, offset, seed):
     rng = np.random.default_rng(seed)
     x = offset + np.concatenate([rng.normal(rng.normal() * 5, 1, size) for size in sizes])

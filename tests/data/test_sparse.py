@@ -48,7 +48,9 @@ def test_sparse_rows_train_and_predict_as_dense_ones_do(run, monkeypatch, option
     x = data["x"] * (np.abs(data["x"]) > 2)
     matrix = scipy.sparse.csr_matrix(x)
     assert sparse.compact(matrix) is matrix
-    dense, kept = (run(data=(rows, data["y"]), rounds=2, clients=3, **options) for rows in (x, matrix))
+    dense, kept = (
+        run(data=(rows, data["y"]), rounds=2, clients=3, **options) for rows in (x, matrix)
+    )
     assert_same_weights(kept, dense, 1e-6)
     model = unskew.load(kept.folder)
     np.testing.assert_allclose(model.predict_proba(matrix), model.predict_proba(x), atol=1e-6)
@@ -62,7 +64,9 @@ def test_wide_rows_are_never_made_dense_as_a_whole(tmp_path):
     data = prepared(tmp_path / "wide.svm", label=None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 50e6 and isinstance(data.train.x, SparseRows) and isinstance(data.test.x, SparseRows)
+    assert (
+        peak < 50e6 and isinstance(data.train.x, SparseRows) and isinstance(data.test.x, SparseRows)
+    )
     x, _ = Feeder(data, torch.float32).batch(np.array([7, 2]), 0)
     assert x.nonzero().tolist() == [[0, 7], [0, 47235], [1, 2], [1, 47235]]
 

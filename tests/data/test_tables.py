@@ -97,7 +97,10 @@ def test_any_mix_of_habits_gives_the_clean_rows(saved, habits):
     assert [name.lower() for name in found.classes] == ["healthy", "sick"]
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=8), st.booleans())
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=8),
+    st.booleans(),
+)
 def test_numbers_keep_every_digit(saved, numbers, comma):
     cells = [repr(number).replace(".", "," if comma else ".") for number in numbers]
     path = saved("x;disease\n" + "".join(f"{cell};{i % 2}\n" for i, cell in enumerate(cells)))
@@ -105,16 +108,29 @@ def test_numbers_keep_every_digit(saved, numbers, comma):
     assert table.column("x").numbers.tolist() == numbers
 
 
-@given(st.lists(st.text('ab,;"\n \'', min_size=1).map(lambda text: f"w{text}w"), min_size=4, max_size=9))
+@given(
+    st.lists(
+        st.text("ab,;\"\n '", min_size=1).map(lambda text: f"w{text}w"), min_size=4, max_size=9
+    )
+)
 def test_quoted_text_never_loses_or_shifts_a_row(saved, texts):
-    frame = pd.DataFrame({"n": range(len(texts)), "text": texts, "disease": np.arange(len(texts)) % 2})
+    frame = pd.DataFrame(
+        {"n": range(len(texts)), "text": texts, "disease": np.arange(len(texts)) % 2}
+    )
     rows = read(saved(frame.to_csv(index=False))).train
     column = rows.x.column("text")
     assert [column.texts[code] for code in column.codes] == [" ".join(t.split()) for t in texts]
-    assert (rows.x.column("n").numbers.tolist(), rows.y.tolist()) == (list(frame.n), list(frame.disease))
+    assert (rows.x.column("n").numbers.tolist(), rows.y.tolist()) == (
+        list(frame.n),
+        list(frame.disease),
+    )
 
 
-@given(st.integers(0, len(TEXT)), st.integers(0, 30), st.sampled_from([b"", b'"', b",", b"\0", b"\xff", b"\n"]))
+@given(
+    st.integers(0, len(TEXT)),
+    st.integers(0, 30),
+    st.sampled_from([b"", b'"', b",", b"\0", b"\xff", b"\n"]),
+)
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(saved, start, length, patch):
     raw = TEXT.encode()
     try:
@@ -160,7 +176,11 @@ def test_compressed_files(saved, suffix):
 
 def test_workbooks_and_parquet(saved):
     notes = pd.DataFrame({"About": ["Collected in spring"]})
-    parquet = CLEAN.astype({"city": "category", "chol": "Float64"}).set_index(CLEAN.index * 3).to_parquet()
+    parquet = (
+        CLEAN.astype({"city": "category", "chol": "Float64"})
+        .set_index(CLEAN.index * 3)
+        .to_parquet()
+    )
     for content in (workbook(notes=notes, rows=CLEAN), parquet, gzip.compress(parquet)):
         assert_same_rows(prepared(saved(content, "any.name")), expected())
     two = saved(workbook(old=CLEAN[:9], new=CLEAN), "two.xlsx")
@@ -190,7 +210,10 @@ def test_columns_aligned_with_spaces(saved):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [("cp1251", ["больной пациент", "здоровый человек"]), ("shift-jis", ["健康な人です", "病気の人です"])],
+    [
+        ("cp1251", ["больной пациент", "здоровый человек"]),
+        ("shift-jis", ["健康な人です", "病気の人です"]),
+    ],
 )
 def test_other_scripts(saved, encoding, names):
     text = "x,disease\n" + "".join(f"{n},{names[n % 2]}\n" for n in range(20))
@@ -200,14 +223,24 @@ def test_other_scripts(saved, encoding, names):
 @pytest.mark.parametrize(
     ("text", "message", "option", "numbers"),
     [
-        ('x,disease\n"1,234",a\n7,b\n', "'x' has 1,234.*--decimal", {"decimal": "point"}, [1234, 7]),
+        (
+            'x,disease\n"1,234",a\n7,b\n',
+            "'x' has 1,234.*--decimal",
+            {"decimal": "point"},
+            [1234, 7],
+        ),
         ("x;disease\n1.234;a\n7;b\n", "'x' has 1.234.*--decimal", {"decimal": "comma"}, [1234, 7]),
         ("x;disease\n1,234;a\n7;b\n", "'x' has 1,234.*--decimal", {"decimal": "comma"}, [1.234, 7]),
-        ("x,disease\n01/02/1970,a\n03/01/1970,b\n", "'x' has 01/02/1970.*--dates", {"dates": "day-first"}, [31, 2]),
+        (
+            "x,disease\n01/02/1970,a\n03/01/1970,b\n",
+            "'x' has 01/02/1970.*--dates",
+            {"dates": "day-first"},
+            [31, 2],
+        ),
         ("x,disease\n01/02/1970,a\n03/01/1970,b\n", "--dates", {"dates": "month-first"}, [1, 59]),
         ("x,2020,2021,9\n1,2,3,0\n4,5,6,1\n", "Row 1.*--header 1", {"header": "1"}, [1, 4]),
     ],
-)  # fmt: skip
+)
 def test_what_is_ambiguous_names_the_option_that_settles_it(saved, text, message, option, numbers):
     label = "disease" if "disease" in text else "4"
     with pytest.raises(InputError, match=message) as refusal:
@@ -248,7 +281,10 @@ def test_an_index_saved_by_pandas_is_no_input(saved):
 
 def test_a_table_of_words_with_and_without_a_header(saved):
     rows = "red,round,edible\nred,flat,deadly\nbrown,round,deadly\nbrown,flat,edible\n"
-    assert [len(read(saved(top + rows), label="3").train) for top in ("", "cap,form,kind\n")] == [4, 4]
+    assert [len(read(saved(top + rows), label="3").train) for top in ("", "cap,form,kind\n")] == [
+        4,
+        4,
+    ]
 
 
 def test_labels_keep_their_names(saved):
@@ -278,7 +314,10 @@ def changed(row, old, new):
         (changed(6, ",", "x,"), "'age' holds numbers, but row 6 of .*x'.*--missing.*--categorical"),
         ('x,disease\n1,a\n2,"b\n3,a\n4,b\n', "Row 3 of .* opens a quote"),
         ("x,disease\n13/01/2020,a\n01/13/2020,b\n", "one order"),
-        ("x,disease\n" + "".join(f"{n} kg,{n % 2}\n" for n in range(30)), "'x' has numbers with a unit"),
+        (
+            "x,disease\n" + "".join(f"{n} kg,{n % 2}\n" for n in range(30)),
+            "'x' has numbers with a unit",
+        ),
         ("x,disease\n1,0.5\n2,1.25\n", "'disease' is continuous.*--label-above"),
         ("x,disease\n" + "".join(f"1,{40 + n % 30}\n" for n in range(99)), "continuous"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "old or password-protected Excel"),
@@ -287,7 +326,7 @@ def changed(row, old, new):
         (zipped(b"x", "a.csv", "b.csv"), "holds 2 files"),
     ],
     ids=range(14),
-)  # fmt: skip
+)
 def test_bad_tables_name_the_cause(saved, content, message):
     with pytest.raises(InputError, match=message):
         prepared(saved(content))

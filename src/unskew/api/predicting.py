@@ -29,11 +29,11 @@ def load(
     site: str | int | None = None,
     model: str | Callable[..., torch.nn.Module] | None = None,
 ) -> "Predictor":
-    """The model of the run in `folder`, or of the run that a comparison recommends.
+    """The model of the run in `folder`, of the run that a comparison recommends, or in a file.
 
     `site` chooses that site's own model, where the method trains one. `model` is needed if the
-    function that builds it was passed from Python, or if its file has moved. A model's file is
-    run as code, so load only folders that you trust.
+    function that builds it was passed from Python, or if its file has moved. A run's folder can
+    name a Python file, which is then run, so load only folders that you trust.
     """
     return Predictor(load_trained(Path(folder), None if site is None else str(site), model))
 
@@ -50,8 +50,8 @@ class Predictor:
         self._trained = trained
 
     def __repr__(self) -> str:
-        method, schema = self._trained.summary.method, self._trained.schema
-        return f"<Predictor: {method}, inputs {schema.shape}, {len(schema.classes)} classes>"
+        file, schema = self._trained.file, self._trained.schema
+        return f"<Predictor: {file}, inputs {schema.shape}, {len(schema.classes)} classes>"
 
     @property
     def classes(self) -> list[Any]:

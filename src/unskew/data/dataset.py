@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -44,6 +44,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     form: Form = "arrays"
     reading: Reading = field(default_factory=Reading)
+    reshaped: "Callable[[tuple[int, ...]], Dataset] | None" = None  # reads image files again
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -52,6 +53,9 @@ class Dataset:
     @property
     def is_images(self) -> bool:
         return len(self.input_shape) == 3
+
+    def at_shape(self, shape: tuple[int, ...]) -> "Dataset":
+        return self if self.reshaped is None or shape == self.input_shape else self.reshaped(shape)
 
     @cached_property
     def digest(self) -> str:

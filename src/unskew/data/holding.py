@@ -101,7 +101,8 @@ def _by_class(rows: np.ndarray, y: np.ndarray, rng: Rng) -> np.ndarray:
 
 def federate(sites: Sequence[Holding], agreement: Agreement) -> Federated:
     """Apply the schema at sites that hold parts of one data set."""
-    dataset, schema = sites[0].dataset, agreement.schema
+    schema = agreement.schema
+    dataset = sites[0].dataset.at_shape(schema.shape)
     pool = encode_rows(schema, dataset.train, dataset.classes)
     tested = pool if dataset.test is None else encode_rows(schema, dataset.test, dataset.classes)
     rows, starts = _joined([site.train for site in sites])

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +91,24 @@ def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
 def _images(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
     paths = [Path(source.content) for source in sources]
     folders = dict(zip(_site_names(sources), paths, strict=True))
-    dataset = load_image_folders(folders, Path(test.content) if test else None, reading.image_size)
+    load = partial(load_image_folders, folders, Path(test.content) if test else None)
+    dataset = load(reading.image_size)
     _check_no_columns(dataset.name, reading)  # last, as a folder of tables gets better advice
-    return dataset
+    size = dataset.input_shape[1:]
+
+    @lru_cache(maxsize=1)
+    def reshaped(shape: tuple[int, ...]) -> Dataset:
+        """For a real site, once it learns that others have larger images or colour."""
+        sized = dataset if shape[1:] == size else load(shape[1])
+        train, tested = (
+            rows and replace(rows, x=rows.x.repeat(shape[0] // rows.x.shape[1], 1))
+            for rows in (sized.train, sized.test)
+        )
+        assert train is not None
+        note = f"The sites agreed on images of shape {shape}."
+        return replace(sized, train=train, test=tested, notes=(*sized.notes, note))
+
+    return replace(dataset, reshaped=reshaped)
 
 
 def _tables(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:

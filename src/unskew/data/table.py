@@ -103,6 +103,7 @@ class Table:
     sources: tuple[str, ...]
     origin: np.ndarray  # for each row: its place in `sources`, and its row number there
     headed: bool = True
+    other_headers: tuple[str, ...] = ()  # of the files that were joined to it
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -136,14 +137,18 @@ class Table:
             yield from (part for part in (column.numbers, column.codes) if part is not None)
 
 
-def join_tables(parts: Sequence[Table], order: Sequence[str]) -> Table:
-    """Tables with the same columns, one below the other."""
-    if len(parts) == 1 and list(parts[0].columns) == list(order):
-        return parts[0]
+def join_tables(parts: Sequence[Table], usual: Table) -> Table:
+    """Tables with the same columns, one below the other, in the form of `usual`."""
+    order, known = list(usual.columns), set(usual.headers)
+    if len(parts) == 1 and parts[0] is usual:
+        return usual
     first = np.cumsum([0, *(len(part.sources) for part in parts)])
     return replace(
         parts[0],
         columns={name: join_columns([part.column(name) for part in parts]) for name in order},
+        headers=usual.headers,
+        headed=usual.headed,
+        other_headers=tuple({h: None for p in parts for h in p.headers if h not in known}),
         sources=tuple(source for part in parts for source in part.sources),
         origin=np.concatenate([p.origin + np.array([first[i], 0]) for i, p in enumerate(parts)]),
     )

@@ -20,7 +20,7 @@ from unskew.study import folders
 from unskew.study.config_file import write_config
 from unskew.study.inputs import label_of
 from unskew.study.loop import Loop, Position
-from unskew.study.model_file import save_model
+from unskew.study.model_file import Recipe, save_model
 from unskew.study.predictions import Predictions, write_predictions
 from unskew.study.progress import Progress
 from unskew.study.staging import Staged
@@ -177,4 +177,5 @@ def predictions_of(split: Split, evaluation: Evaluation) -> Predictions:
 
 
 def _save_model(path: Path, weights: Weights, staged: Staged, summary: RunSummary) -> None:
-    save_model(path, staged.model.net.state_dict(weights), summary.classes, summary.inputs)
+    tensors, recipe = staged.model.net.state_dict(weights), Recipe.of(staged.config, staged.model)
+    save_model(path, tensors, summary.classes, summary.inputs, recipe)

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from unskew.core import plugins
@@ -18,42 +16,43 @@ from unskew.models.catalogue import find_model, with_choices
 from unskew.models.model import Model
 from unskew.study.config_file import IN_MEMORY
 from unskew.study.inputs import label_of
+from unskew.study.model_file import Recipe, read_model
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
+
+GLOBAL_MODEL = "model.safetensors"
 
 
 @dataclass(frozen=True)
 class Trained:
     model: Model
     schema: Schema
-    summary: RunSummary
+    file: Path
     notes: list[str]
 
 
-def load_trained(folder: Path, site: str | None, model: Any = None) -> Trained:
+def load_trained(path: Path, site: str | None, model: Any = None) -> Trained:
     """`model` is a factory or its name, in place of the one that the run names."""
     notes: list[str] = []
-    summary = read_summary(folder)
+    summary = read_summary(path)
     if isinstance(summary, ComparisonSummary):
-        folder = _recommended(folder, summary, notes)
-        summary = read_summary(folder)
-    if not isinstance(summary, RunSummary):
-        raise InputError(
-            f"{folder} holds no run or comparison. Give the folder that was its --out."
-        )
-    if summary.status == "interrupted":
-        raise InputError(f"The run in {folder} has not ended. Finish it with `unskew resume`.")
-    if summary.status == "diverged":
-        notes.append(f"The run in {folder} diverged. This is its last good model.")
-    try:
-        schema = Schema.from_json(summary.inputs)
-    except ValidationError:
-        raise InputError(
-            f"The schema in {folder / 'summary.json'} is damaged. Restore it."
-        ) from None
-    file = folder / _model_file(summary, site, folder, notes)
-    built = _build(summary, schema, model or _named_model(summary, notes))
-    _set_weights(built.net.module, file)
-    return Trained(built, schema, summary, notes)
+        path = _recommended(path, summary, notes)
+        summary = read_summary(path)
+    run = summary if isinstance(summary, RunSummary) else None
+    file = _lone_file(path, site) if run is None else path / _model_file(run, site, path, notes)
+    tensors, schema, recipe = read_model(file)
+    built = _build(recipe, schema, model or recipe.model or _own_model(run, file, notes))
+    _set_weights(built.net.module, tensors, file)
+    return Trained(built, schema, file, notes)
+
+
+def _lone_file(path: Path, site: str | None) -> Path:
+    """A model's file, or the folder in which a real site keeps its result."""
+    file = path if path.is_file() else path / GLOBAL_MODEL
+    if not file.is_file():
+        raise InputError(f"{path} holds no run or comparison. Give the folder that was its --out.")
+    if site is not None:
+        raise InputError(f"{path} holds a single model. Drop --for-site.")
+    return file
 
 
 def _recommended(folder: Path, summary: ComparisonSummary, notes: list[str]) -> Path:
@@ -74,28 +73,36 @@ def _recommended(folder: Path, summary: ComparisonSummary, notes: list[str]) -> 
 
 
 def _model_file(summary: RunSummary, site: str | None, folder: Path, notes: list[str]) -> str:
+    if summary.status == "interrupted":
+        raise InputError(f"The run in {folder} has not ended. Finish it with `unskew resume`.")
+    if summary.status == "diverged":
+        notes.append(f"The run in {folder} diverged. This is its last good model.")
     files = {entry.name: entry.model_file for entry in summary.sites}
+    personal = summary.test.model == "personal"
+    if site is None and not personal:
+        return GLOBAL_MODEL
+    if site is None and (folder / GLOBAL_MODEL).exists():
+        notes.append("This is the global model. The scores are those of each site's own.")
+        return GLOBAL_MODEL
+    if personal and not any(files.values()):
+        raise InputError("Each real site keeps its own model. Predict from its --state folder.")
     if site is None:
-        if any(files.values()) and not (folder / "model.safetensors").exists():
-            raise InputError(
-                f"{summary.method} trains a model for each site and none for all. Choose with "
-                f"--for-site (site= in Python): {listed(files, 10)}."
-            )
-        if any(files.values()):
-            notes.append("This is the global model. Each site also has its own: see --for-site.")
-        return "model.safetensors"
+        raise InputError(
+            f"{summary.method} trains a model for each site and none for all. Choose with "
+            f"--for-site (site= in Python): {listed(files, 10)}."
+        )
     names = [site] if site in files else [n for n in files if value_key(n) == value_key(site)]
     if not names:
         raise unknown("site", site, files)
-    return files[names[0]] or "model.safetensors"
+    return files[names[0]] or GLOBAL_MODEL
 
 
-def _named_model(summary: RunSummary, notes: list[str]) -> str:
-    name = str(summary.config["model"])
-    if name.startswith(IN_MEMORY):
+def _own_model(summary: RunSummary | None, weights: Path, notes: list[str]) -> str:
+    name = str(summary.config["model"]) if summary else ""
+    if summary is None or name.startswith(IN_MEMORY):
         raise InputError(
-            f"The model '{label_of(name)}' was passed from Python, so the folder has only its "
-            "weights. Give the function again, with model= or --model FILE.py:FUNC."
+            f"{weights} has the weights of your own model, but not its code. Give the function that "
+            "builds it, with --model FILE.py:FUNC (model= in Python)."
         )
     if (file := plugins.file_of(name)) is not None:
         if not file.is_file():
@@ -108,29 +115,21 @@ def _named_model(summary: RunSummary, notes: list[str]) -> str:
     return name
 
 
-def _build(summary: RunSummary, schema: Schema, model: Any) -> Model:
-    config = summary.config
+def _build(recipe: Recipe, schema: Schema, model: Any) -> Model:
     factory = find_model(model) if isinstance(model, str) else model
     if isinstance(factory, torch.nn.Module) or not callable(factory):
         raise InputError("Give model= the function that builds the model, as for training.")
-    choices = {key: config.get(key) for key in ("norm", "dropout")}
-    disturbed = schema.mean or config.get("augment") or "noise" in summary.partition
+    name = label_of(model) if isinstance(model, str) else getattr(model, "__name__", "given")
     return Model(
-        with_choices(factory, label_of(str(config["model"])), **choices),
+        with_choices(factory, name, norm=recipe.norm, dropout=recipe.dropout),
         lambda dtype: torch.zeros(3, *schema.shape, dtype=dtype),
         len(schema.classes),
-        summary.seed,
-        whole_numbers=schema.dtype == "int64" and not disturbed,
+        seed=0,
+        whole_numbers=recipe.whole_numbers,
     )
 
 
-def _set_weights(module: torch.nn.Module, file: Path) -> None:
-    try:
-        saved = safetensors.torch.load_file(file)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"Cannot read the weights in {file} ({error}). Restore the file."
-        ) from None
+def _set_weights(module: torch.nn.Module, saved: dict[str, Tensor], file: Path) -> None:
     own = {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
     odd = sorted(own.keys() ^ saved.keys())
     odd += [name for name in own if name in saved and own[name].shape != saved[name].shape]

@@ -18,7 +18,9 @@ OWN_HEADERS = (b"prediction,probability_", b"file,prediction,probability_")
 @app.command()
 @with_flags(FileOptions)
 def predict(
-    folder: Annotated[str, typer.Argument(help="The --out folder of a run or a comparison.")],
+    folder: Annotated[
+        str, typer.Argument(help="The folder of a run or a comparison, or a model's file.")
+    ],
     file: Annotated[str, typer.Argument(help="A table, an .npz, an image or a folder of images.")],
     for_site: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use this site's own model.")

@@ -67,6 +67,8 @@ def _classes(outlines: Sequence[Outline]) -> tuple[str, ...]:
     if any(list(outline.classes) != classes for outline in outlines):
         if outlines[0].form == "table":
             classes = list(merge_spellings(outline.classes for outline in outlines))
+        elif outlines[0].resizable:
+            classes = with_absent_numbers(merge_spellings(outline.classes for outline in outlines))
         else:
             classes = with_absent_numbers({name for o in outlines for name in o.classes})
     if len(classes) < 2:
@@ -82,8 +84,12 @@ def _arrays(outlines: Sequence[Outline], ask: Ask | None) -> Schema:
     if form == "libsvm":
         skipped = int(not any(outline.counts_from_zero for outline in outlines))
         shape = (max(outline.shape[0] for outline in outlines) - skipped,)
+    elif all(outline.resizable for outline in outlines):
+        sizes = {outline.shape[1:] for outline in outlines}
+        size = sizes.pop() if len(sizes) == 1 else (max(map(max, sizes)),) * 2
+        shape = (max(outline.shape[0] for outline in outlines), *size)
     else:
-        _check_alike(outlines, "shape", "Bring them to one shape; for images, give --image-size.")
+        _check_alike(outlines, "shape", "Bring them to one shape.")
     dtypes = {outline.dtype for outline in outlines}
     if "uint8" in dtypes:
         _check_alike(outlines, "dtype", "Bytes are scaled as pixels, so store all alike.")
@@ -91,7 +97,7 @@ def _arrays(outlines: Sequence[Outline], ask: Ask | None) -> Schema:
     schema = Schema(form, _classes(outlines), shape, dtype, divisor, first_index=skipped)
     if ask is None:
         return schema
-    widened = (_widened(reply.moments, shape[0] + skipped) for reply in ask(Measure()))
+    widened = (_widened(reply.moments, shape[0] + skipped) for reply in ask(Measure(shape=shape)))
     moments = pooled(widened)
     mean, deviation = moments.mean / divisor, _deviation(moments, divisor)
     return replace(
@@ -114,7 +120,7 @@ def _deviation(moments: Moments, divisor: float = 1) -> np.ndarray:
 def _table(outlines: Sequence[Outline], ask: Ask, reading: Reading) -> Agreement:
     by_name = sorted(outlines, key=lambda outline: outline.site)
     names = {f"Site {o.site}": [census.name for census in o.columns] for o in by_name}
-    check_named(reading, {f"Site {o.site}": o.headers for o in by_name})
+    check_named(reading, {f"Site {o.site}": (*o.headers, *o.other_headers) for o in by_name})
     check_same_columns(names)
     headers = usual_order([outline.headers for outline in by_name])
     classes = _classes(outlines)

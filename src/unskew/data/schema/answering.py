@@ -31,9 +31,9 @@ _IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|mrn|ssn)$|^id[^a-z]|^inde
 
 def answer(question: Question, site: str, dataset: Dataset, rows: np.ndarray) -> Outline | Summary:
     """`rows` are the site's training rows in `dataset.train`."""
-    x = dataset.train.x
     if isinstance(question, Survey):
         return _outline(site, dataset, rows)
+    x = dataset.at_shape(question.shape).train.x
     if isinstance(x, Table):
         return _table_summary(question, x, rows, dataset.train.y[rows])
     return Summary(_sparse_moments(x[rows]) if is_sparse(x) else _channel_moments(x, rows))
@@ -56,9 +56,15 @@ def _outline(site: str, dataset: Dataset, rows: np.ndarray) -> Outline:
     common = site, dataset.form, len(rows), dict(zip(dataset.classes, counts.tolist(), strict=True))
     if isinstance(x, Table):
         columns = tuple(_census(name, column[rows]) for name, column in x.columns.items())
-        return Outline(*common, (), "float32", columns, x.headers, x.headed)
+        return Outline(*common, (), "float32", columns, x.headers, x.headed, x.other_headers)
     from_zero = dataset.form != "libsvm" or bool((x[rows].indices == 0).any())
-    return Outline(*common, tuple(x.shape[1:]), x.dtype.name, counts_from_zero=from_zero)
+    return Outline(
+        *common,
+        tuple(x.shape[1:]),
+        x.dtype.name,
+        counts_from_zero=from_zero,
+        resizable=dataset.reshaped is not None,
+    )
 
 
 def _census(name: str, column: Column) -> Census:

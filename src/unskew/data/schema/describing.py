@@ -25,7 +25,7 @@ def describe_table(
     summaries: Sequence[Summary],
 ) -> str:
     counts = _class_counts(outlines)
-    classes = (f"{name} ({counts[value_key(name)]:,})" for name in schema.classes)
+    classes = [f"{name} ({counts[value_key(name)]:,})" for name in schema.classes]
     label = listed(matching(schema.reading.label or "", schema.headers))
     rows = sum(outline.rows for outline in outlines)
     features = schema.features
@@ -34,20 +34,23 @@ def describe_table(
         for i, name in enumerate(asked.categories)
     }
     lines = {
-        f"Label '{label}', with training rows": list(classes),
+        f"Label '{label}'": classes if counts.total() == rows else list(schema.classes),
         "Numbers, standardised": [f.name for f in features if f.kind == "number"],
         "Dates, as standardised days": [f.name for f in features if f.kind == "date"],
         "Categories": [
             f"{f.name} ({listed(f.categories, 3)})" for f in features if f.kind == "category"
         ],
-        "Training cells missing": [
+        "Missing": [
             f"{f.name} ({censuses[f.name].blanks:,})" for f in features if censuses[f.name].blanks
         ],
-        f"Training cells withheld, as fewer than {asked.min_category} rows of their site share the "
-        "value": [f"{f.name} ({withheld[f.name]:,})" for f in features if f.marks_other],
+        f"Withheld, as fewer than {asked.min_category} rows of their site share the value": [
+            f"{f.name} ({withheld[f.name]:,})" for f in features if f.marks_other
+        ],
     }
     shown = [f"  {title}: {listed(items, MOST_SHOWN)}" for title, items in lines.items() if items]
-    head = f"{len(features):,} columns give {schema.shape[0]:,} inputs, by {rows:,} training rows:"
+    head = (
+        f"{len(features):,} columns give {schema.shape[0]:,} inputs. In the {rows:,} training rows:"
+    )
     return "\n".join([head, *shown])
 
 
@@ -138,6 +141,7 @@ def _label_warnings(schema: Schema, outlines: Sequence[Outline]) -> list[str]:
             f"The label is written in more than one way: {listed(schema.classes, MOST_SHOWN)}. Each "
             "is a class of its own. If some mean the same, write them alike."
         )
-    if untrained := [name for name in schema.classes if not counts[value_key(name)]]:
+    all_told = counts.total() == sum(outline.rows for outline in outlines)  # sites may hide them
+    if all_told and (untrained := [name for name in schema.classes if not counts[value_key(name)]]):
         warnings.append(f"No training row has these classes: {listed(untrained)}.")
     return warnings

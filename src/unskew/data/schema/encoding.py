@@ -16,9 +16,11 @@ from unskew.data.table import Column, Table
 
 def encode_rows(schema: Schema, rows: Rows, classes: list[str]) -> Rows:
     """`classes` are the names by which `rows.y` is numbered."""
-    key = value_key if schema.form == "table" else str
-    place = {key(name): index for index, name in enumerate(schema.classes)}
-    y = np.array([place[key(name)] for name in classes], np.int64)[rows.y]
+    exact = {name: index for index, name in enumerate(schema.classes)}
+    alike = {value_key(name): index for name, index in exact.items()}
+    y = np.array([exact[n] if n in exact else alike[value_key(n)] for n in classes], np.int64)[
+        rows.y
+    ]
     return replace(rows, x=encode_inputs(schema, rows.x), y=y)
 
 

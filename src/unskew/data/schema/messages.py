@@ -35,6 +35,8 @@ class Outline:
     columns: tuple[Census, ...] = ()
     headers: tuple[str, ...] = ()
     headed: bool = True
+    other_headers: tuple[str, ...] = ()
+    resizable: bool = False  # images that can be read again at another shape
     counts_from_zero: bool = True  # whether a LIBSVM file has the index 0
 
 
@@ -45,6 +47,7 @@ class Measure:
     numbers: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     min_category: int = 1
+    shape: tuple[int, ...] = ()  # to which images are brought first
 
 
 @record

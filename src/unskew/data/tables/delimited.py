@@ -18,7 +18,9 @@ import pyarrow.csv
 
 from unskew.core.errors import InputError
 from unskew.data import limits
+from unskew.data.names import header_key
 from unskew.data.reading import Reading
+from unskew.data.tables.cells import look_numeric
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import JUDGED_ROWS, MOST_TITLE_ROWS, Row, find_layout
 from unskew.data.tables.unpacking import unpacked
@@ -80,7 +82,7 @@ def _read(path: Path, reading: Reading, encoding: str) -> Sheet:
         if hint:
             head = head[hint.end() - 1 :]
         given = reading.separator or (hint[1] if hint else None)
-        separator = SEPARATORS.get(given, given) if given else _separator(head)
+        separator = SEPARATORS.get(given, given) if given else _separator(head, reading)
         opening, ends = _opening(head, separator)
         layout = find_layout(opening, reading, str(path))
         grid = Grid(layout, reading, str(path))
@@ -118,18 +120,28 @@ def _reader(lines: Any, separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _separator(head: str) -> str:
-    """The one that cuts the most rows into the same number of cells."""
+def _separator(head: str, reading: Reading) -> str:
+    """The one that brings out known column names, or cuts the most rows to the same width."""
     lines = list(islice(filter(str.strip, io.StringIO(head[: 2**20])), JUDGED_ROWS))
+    names = (reading.label or "0", *reading.expected)
+    known = {header_key(name) for name in names if not name.isdecimal()}
 
-    def fit(separator: str) -> tuple[float, int]:
-        widths = Counter(len(row) for row in _reader(lines, separator) if len(row) > 1)
-        width, rows = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        # Spaces and decimal commas also occur within cells, so they must fit clearly better.
-        return rows * {" ": 0.5, ",": 0.8}.get(separator, 1), width
+    def fit(separator: str) -> tuple[bool, float, float]:
+        rows = list(_reader(lines, separator))
+        named = any(header_key(cell) in known for row in rows[:5] for cell in row)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+        if count <= 0.2 * len(rows):
+            return False, 0, 0
+        # Spaces occur within most text. A tie, as with decimal commas, goes to cleaner numbers.
+        cells = [cell for row in rows[-20:] if len(row) == width for cell in row[:50]]
+        share = count / len(rows) * (0.5 if separator == " " else 1)
+        return named and separator != " ", share, look_numeric(cells or [""]).mean()
 
-    best = max(SEPARATORS.values(), key=fit)
-    return best if fit(best)[0] >= 0.25 * len(lines) else ","
+    fits = {separator: fit(separator) for separator in SEPARATORS.values()} if lines else {}
+    best = max(fits, key=fits.__getitem__, default=",")
+    one_column = bool(lines) and header_key(lines[0].strip('"\n')) in known
+    return best if fits and fits[best][1] and not one_column else ","
 
 
 def _opening(head: str, separator: str) -> tuple[list[Row], list[int]]:

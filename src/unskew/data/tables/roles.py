@@ -11,7 +11,6 @@ from unskew.core.errors import InputError, listed
 from unskew.data import limits
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.names import (
-    check_named,
     check_same_columns,
     matching,
     no_column,
@@ -51,7 +50,6 @@ def table_dataset(
         sites = []  # the files are pieces of one table
     given = [*sources.items(), *filter(None, [test])]
     sheets = _with_shared_header([read_sheet(content, name, reading) for name, content in given])
-    check_named(reading, {s.table.sources[0]: s.table.headers for s in sheets})
     parts = [_part(s, reading, is_test=i == len(sources)) for i, s in enumerate(sheets)]
     del sheets
     check_same_columns({part.features.sources[0]: list(part.features.columns) for part in parts})
@@ -63,13 +61,14 @@ def table_dataset(
     train, tests = parts[: len(sources)], parts[len(sources) :]
     by_site = sorted(zip(sites or sources, train, strict=True), key=lambda pair: pair[0])
     order = usual_order([list(part.features.columns) for _, part in by_site])
+    usual = next(part.features for _, part in by_site if list(part.features.columns) == order)
     classes, y, y_test = _classes(train, tests, reading)
     site_names, site, site_test = _numbered(train, tests, "site")
     _, domain, domain_test = _numbered(train, tests, "domain")
-    features = join_tables([part.features for part in train], order)
+    features = join_tables([part.features for part in train], usual)
     test_rows = None
     if y_test is not None:
-        test_rows = Rows(join_tables([tests[0].features], order), y_test, site_test, domain_test)
+        test_rows = Rows(join_tables([tests[0].features], usual), y_test, site_test, domain_test)
     return Dataset(
         ", ".join(sources),
         Rows(features, y, site, domain),
