@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 from torch import nn
+from unskew.data.frames import Columns
 
 import unskew
-from unskew.data.frames import Columns
 from unskew.data.sources import Source, load_dataset
 
 PUBLISHED = {"local": 0.8580, "fedcollab": 0.9247, "fedavg": 0.4674}

@@ -134,7 +134,7 @@ def test_the_recommendation_follows_validation_and_ignores_test_labels(study, tm
         {"lr": 0.1},
     )
     assert [entry.method for entry in misled.ranking] == ["fedprox", "fedavg"]
-    assert str(misled).startswith("Recommended: fedavg (lr=0.1)")
+    assert str(misled).startswith("Recommended for federating: fedavg (lr=0.1)")
 
 
 def test_with_no_methods_a_short_list_is_judged(tmp_path):

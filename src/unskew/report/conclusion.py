@@ -23,8 +23,8 @@ def _recommended(found: Findings) -> str:
     if best is None or (len(_federated(found)) == 1 and not best.setting):
         return ""
     return (
-        f"Recommended: {with_setting(best.method, best.setting)}, the federated method with the "
-        f"best validation {METRIC_NAMES[best.metric]} ({percent(best.validation)})."
+        f"Recommended for federating: {with_setting(best.method, best.setting)}, with the best "
+        f"validation {METRIC_NAMES[best.metric]} ({percent(best.validation)})."
     )
 
 

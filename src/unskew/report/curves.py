@@ -6,8 +6,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from unskew.core.grouping import grouped
 from unskew.report.drawing import canvas, evenly, panels, shortened
@@ -25,6 +26,7 @@ YARDSTICKS: dict[Role, dict[str, Any]] = {
 BACKGROUND: dict[str, Any] = {"color": "0.82", "linewidth": 0.7, "zorder": 1}
 MOST_COLOURED = 8
 WIDTHS = np.linspace(1.9, 0.9, MOST_COLOURED)  # so that a line on top of another does not hide it
+LEGEND_LETTERS = 115
 MOST_POINTS = 150
 WIDE_RANGE = 20  # costs that differ by more than this factor get a logarithmic axis
 
@@ -88,7 +90,8 @@ def accuracy_curves(curves: list[Curve]) -> Figure:
             _scale(axes, [curve.costs[-1, column] for curve in drawn], unit)
             axes.set_xlabel(("rounds", "bytes sent, both ways", "per-sample gradients")[column])
         grid[0].set_ylabel("test accuracy")
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=6)
+        columns = LEGEND_LETTERS // (max(map(len, legend), default=0) + 8)
+        figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
         return figure
 
 
@@ -97,10 +100,9 @@ def each_method(curves: list[Curve]) -> Figure:
     with canvas(0.5 + 1.3 * -(-len(curves) // 5)) as figure:
         grid = panels(figure, len(curves), 5, sharey=True, sharex=True)
         paths = [(c.costs[:, 0] / c.costs[-1, 0], c.mean) for c in curves]
+        outlines = [np.stack(path, 1)[evenly(len(path[0]), 25)] for path in paths]
         for axes, curve, (share, mean) in zip(grid, curves, paths, strict=True):
-            for other, scores in paths:
-                sparse = evenly(len(other), 25)
-                axes.plot(other[sparse], scores[sparse], **BACKGROUND)
+            axes.add_collection(LineCollection(outlines, **BACKGROUND))
             axes.fill_between(
                 share, curve.low, curve.high, color=COLOURS[0], alpha=0.2, linewidth=0
             )
@@ -129,6 +131,7 @@ def _scale(axes: Axes, totals: list[float], unit: str) -> None:
         axes.set_xticks([])
     elif max(totals) > WIDE_RANGE * min(totals):
         axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
         axes.xaxis.set_minor_locator(NullLocator())
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -14,13 +14,14 @@ MOST_CELLS = 500
 
 def label_map(run: RunSummary) -> Figure:
     """Training rows by class and site. Many sites are sorted by their commonest class."""
-    counts = np.array([site.label_counts for site in run.sites])
+    sites = run.open_sites
+    counts = np.array([site.label_counts for site in sites])
     many = len(counts) > MOST_TICKS
     order = np.arange(len(counts))
     if many:
         order = np.lexsort((-counts.max(1) / counts.sum(1), counts.argmax(1)))
     shown = order[evenly(len(counts), MOST_CELLS)]
-    counts, names = counts[shown], [run.sites[index].name for index in shown]
+    counts, names = counts[shown], [sites[index].name for index in shown]
     with canvas(min(1.7 + 0.2 * len(run.classes), 6)) as figure:
         sizes, shares = figure.subplots(2, sharex=True, height_ratios=(1, 3))
         if many:
@@ -36,8 +37,8 @@ def label_map(run: RunSummary) -> Figure:
         )
         shares.set_yticks(*ticks(run.classes))
         if many:
-            sample = f"{len(shown)} of the " * (len(shown) < len(run.sites))
-            shares.set(xticks=[], xlabel=f"{sample}{len(run.sites):,} sites, by commonest class")
+            sample = f"{len(shown)} of the " * (len(shown) < len(sites))
+            shares.set(xticks=[], xlabel=f"{sample}{len(sites):,} sites, by commonest class")
         else:
             shares.set_xticks(*ticks(names), rotation=_rotation(names, 70))
             shares.set_xlabel("site")
@@ -49,11 +50,11 @@ def collaboration_maps(runs: Sequence[RunSummary]) -> Figure:
     names = [site.name for site in runs[0].sites]
     places, labels = ticks(names, 10)
     rotation, columns = _rotation(labels, 24), 3
-    with canvas((2.7 + 0.5 * bool(rotation)) * -(-len(runs) // columns)) as figure:
+    with canvas((2.5 + 0.5 * bool(rotation)) * -(-len(runs) // columns)) as figure:
         for axes, run in zip(panels(figure, len(runs), columns), runs, strict=True):
             smoothing = "none" if len(names) <= MOST_CELLS else "antialiased"
             image = axes.imshow(
-                np.array(run.collaboration), "Blues", interpolation=smoothing, vmin=0
+                np.array(run.collaboration), "Blues", aspect="auto", interpolation=smoothing, vmin=0
             )
             figure.colorbar(image, ax=axes, shrink=0.7)
             axes.set_xticks(places, labels, rotation=rotation)

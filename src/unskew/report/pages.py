@@ -64,6 +64,7 @@ def _page(
         overview=overview_table(partitions) if len(partitions) > 1 else None,
         parts=[_part(found, drawn[i] if drawn else {}) for i, found in enumerate(partitions)],
         scores=scores_table(summary) if isinstance(summary, RunSummary) else None,
+        description=example.description,
         notes=list(dict.fromkeys(notes)),
         config=config_text(summary.config),
         resolved={

@@ -59,8 +59,12 @@ def _sites(found: Findings) -> Iterator[Plate]:
 
 
 def _skew(found: Findings) -> Iterator[Plate]:
-    caption = f"Each site's training rows by class, under seed {found.example.seed}."
-    yield Plate("labels", caption, maps.label_map(found.example))
+    run = found.example
+    caption = f"Each site's training rows by class, under seed {run.seed}."
+    if len(run.open_sites) < len(run.sites):
+        caption += " Sites that keep their label counts to themselves are left out."
+    if run.open_sites:
+        yield Plate("labels", caption, maps.label_map(run))
 
 
 def _collaboration(found: Findings) -> Iterator[Plate]:

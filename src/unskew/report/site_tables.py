@@ -79,6 +79,10 @@ def _caveats(found: Findings, verdicts: Sequence[Verdict]) -> list[str]:
         for caveat, group in grouped(verdicts, lambda verdict: verdict.caveat).items()
         if caveat
     ]
+    if len(verdicts) > FEW_SITES:
+        notes.append(
+            "Where nothing truly differs, up to 1 site in 20 gets a clear verdict by chance."
+        )
     if len(found.seeds) > 1 and not found.partition.startswith("natural"):
         notes.append("Each seed deals the rows anew, so a site here is a mean over several deals.")
     return notes

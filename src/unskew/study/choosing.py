@@ -19,7 +19,9 @@ class Chooser:
         self._scores: dict[str, ScoreSummary] = {
             folder: run.validation for folder, run in finished.items() if run.validation
         }
-        counts = [site.label_counts for run in list(finished.values())[:1] for site in run.sites]
+        counts = [
+            site.label_counts for run in list(finished.values())[:1] for site in run.open_sites
+        ]
         metric = wanted or (metric_for(np.sum(counts, 0)) if counts else "accuracy")
         self.metric: Metric = next(
             (m for m in (metric, "balanced_accuracy") if self._is_defined(m)), "accuracy"

@@ -13,12 +13,20 @@ import filelock
 from unskew.core.errors import InputError
 from unskew.core.files import PARTIAL_SUFFIX
 from unskew.study.inputs import label_of
+from unskew.study.site_options import SiteOptions
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
 LOCK = ".lock"
 HARDWARE = ("workers", "device")
 FILES = ("data", "data_dir", "test", "init", "schedule")  # known by their digests, so they may move
-FREE_TO_CHANGE = {"checkpoint_every", "scheduler", "track", *FILES, *HARDWARE}
+FREE_TO_CHANGE = {
+    "checkpoint_every",
+    "scheduler",
+    "track",
+    *FILES,
+    *HARDWARE,
+    *SiteOptions.model_fields,
+}
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
         "model": inputs.model_name,
         "lr": config.lr or (0.01 if config.optimizer == "sgd" else 0.001),
         "augmentation": _augmentation(config, inputs),
-        "device": pick_device(config.device),
+        "device": config.device if config.engine == "dask" else pick_device(config.device),
         "workers": config.workers or usable_cores(),
     }
     return RunConfig.of(config.model_dump() | resolved)

@@ -82,6 +82,7 @@ class RunSummary(BaseModel):
     mean_site_accuracy: float | None = None
     worst_site_accuracy: float | None = None
     cost: CostSummary = CostSummary()
+    schema_cost: CostSummary = CostSummary()  # of agreeing a table's schema, before training
     notes: list[str] = []
     description: str = ""  # how the data was understood
     classes: list[str]
@@ -92,6 +93,11 @@ class RunSummary(BaseModel):
     config: dict[str, Any]
     fingerprints: dict[str, str]
     versions: dict[str, str] = Field(default_factory=_versions)
+
+    @property
+    def open_sites(self) -> list[SiteSummary]:
+        """Those that told their label counts, which a real site may keep to itself."""
+        return [site for site in self.sites if any(site.label_counts)]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
