@@ -6,7 +6,7 @@ score is read. The small task is run with three seeds and the others with one.
 
 import sys
 
-from tabulate_runs import final, header, row, run
+from tabulate_runs import SEEDS, final, header, row, run
 
 DIGITS = {"data": "digits", "model": "mlp-100", "partition": "classes:2", "clients": 20}
 FASHION = {"data": "fashion-mnist", "model": "simple-cnn", "partition": "classes:2", "clients": 10}
@@ -55,7 +55,7 @@ for search in sys.argv[1:] or SEARCHES:
         common = {"method": method, "param": param, "validation_fraction": 0.2, "eval_every": 0}
         cells = []
         for task, setting in tasks.items():
-            name, seeds = f"{method} {candidate} {task}", range(3 if task == "digits" else 1)
+            name, seeds = f"{method} {candidate} {task}", SEEDS if task == "digits" else [0]
             runs = [run("defaults", name, seed, **setting, **common) for seed in seeds]
             cells.append(final(runs, "validation"))
         row(method, candidate, *cells)

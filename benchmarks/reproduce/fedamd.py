@@ -6,7 +6,7 @@ A run's score is its mean test accuracy over rounds 255, 260, ..., 300.
 import math
 from statistics import fmean
 
-from tabulate_runs import costs, header, row, run, spread
+from tabulate_runs import SEEDS, costs, header, row, run, spread
 from torch import nn
 
 
@@ -49,5 +49,5 @@ def late_accuracy(result):
 header("Method", "Rate", "Accuracy", "Bytes", "Round trips", "Gradients")
 for lr in (0.01, 0.001):
     for name, own in CONTENDERS.items():
-        runs = [run("fedamd", f"{name} {lr}", seed, **SETTING, **own, lr=lr) for seed in range(3)]
+        runs = [run("fedamd", f"{name} {lr}", seed, **SETTING, **own, lr=lr) for seed in SEEDS]
         row(name, lr, spread(map(late_accuracy, runs)), *costs(runs[0]))

@@ -3,7 +3,7 @@
 Every method sees each row five times. A client's share of the test set is that of the training set.
 """
 
-from tabulate_runs import costs, final, header, row, run, spread
+from tabulate_runs import SEEDS, costs, final, header, row, run, spread
 
 SETTING = {
     "data": "fashion-mnist",
@@ -27,7 +27,7 @@ CONTENDERS = {
 
 header("Method", "Accuracy", "Mean over clients", "Worst client", "Bytes")
 for name, own in CONTENDERS.items():
-    runs = [run("stratify-domains", name, seed, **SETTING, **own) for seed in range(2)]
+    runs = [run("stratify-domains", name, seed, **SETTING, **own) for seed in SEEDS]
     mean = spread(result.summary.mean_site_accuracy for result in runs)
     worst = spread(result.summary.worst_site_accuracy for result in runs)
     row(name, final(runs), mean, worst, costs(runs[0])[0])

@@ -4,7 +4,7 @@ Every method sees each row five times. The averaging methods do so with their us
 an epoch between averages and once with five steps. They get one seed, and the others three.
 """
 
-from tabulate_runs import costs, final, header, row, run
+from tabulate_runs import SEEDS, costs, final, header, row, run
 
 SETTING = {
     "data": "fashion-mnist",
@@ -32,6 +32,6 @@ for norm in ("none", "batch"):
     header(f"Method (norm: {norm})", "Accuracy", "Bytes", "Round trips", "Gradients")
     for name, own in CONTENDERS.items():
         options = SETTING | own | {"norm": norm}
-        seeds = range(3 if name in ("pooled", "stratify") else 1)
+        seeds = SEEDS if name in ("pooled", "stratify") else [0]
         runs = [run("stratify-labels", f"{name} {norm}", seed, **options) for seed in seeds]
         row(name, final(runs), *costs(runs[0]))

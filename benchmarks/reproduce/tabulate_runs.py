@@ -1,10 +1,16 @@
-"""What the reproductions share: resumable runs, and Markdown tables of their results."""
+"""What the reproductions share: resumable runs, and Markdown tables of their results.
 
+Set SEEDS=1 in the environment for a quicker look than the usual three seeds give.
+"""
+
+import os
 import re
 from statistics import fmean
 
 import unskew
 from unskew.core.amounts import amount
+
+SEEDS = range(int(os.environ.get("SEEDS", 3)))
 
 
 def run(experiment, name, seed, **options):
