@@ -74,6 +74,12 @@ def test_a_method_that_sends_nothing_keeps_its_rounds_under_a_byte_budget(run):
     assert (result.summary.rounds_done, sent(result)) == (50, 0)
 
 
+def test_a_budget_that_cannot_be_kept_is_reported(run):
+    result = run(**SMALL, budget_bytes=ROUND_BYTES // 4)
+    assert result.summary.rounds_done == 1
+    assert any("400% of its budget" in note for note in result.summary.notes)
+
+
 @pytest.mark.parametrize(
     ("text", "number"), [("500MB", 5e8), ("1.5 GB", 1.5e9), ("2M", 2e6), ("2e6", 2e6), (7, 7)]
 )

@@ -80,6 +80,18 @@ def test_only_miners_move_the_model_and_only_anchors_the_caches(traced):
         np.testing.assert_allclose(after.estimate, weighted, atol=1e-6)
 
 
+def test_a_round_without_a_sites_reply_is_one_without_that_site(traced, monkeypatch):
+    kind, _ = with_anchors([[0], [1, 3], []])
+    without, _ = traced(kind, [[0, 1, 2]] * 3, **NETS)
+    ask = Federation.ask
+
+    def losing_the_last(fed, task, sites, *arguments):
+        return ask(fed, task, sites if fed.round < 0 else sites[:3], *arguments)
+
+    monkeypatch.setattr(Federation, "ask", losing_the_last)
+    assert_same_weights(traced(kind, [[0, 1, 2, 3]] * 3, **NETS)[0], without)
+
+
 def test_the_server_keeps_the_model_and_one_vector(traced):
     _, states = traced(FedAMD, **NETS, rounds=2)
     size = states[0].model.params.layout.size

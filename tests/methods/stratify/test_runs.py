@@ -94,3 +94,9 @@ def test_a_run_resumes_from_the_middle_of_an_epoch(mode, run, served, tmp_path, 
     assert resumed.cost == unbroken.cost
     timeless = [[line | {"seconds": 0} for line in r.metrics] for r in (resumed, unbroken)]
     assert timeless[0] == timeless[1]
+
+
+def test_divergence_within_an_epoch_keeps_a_good_model(run):
+    result = run(**OPTIONS, method="stratify", lr=1000)
+    assert (result.status, result.summary.divergence.round) == ("diverged", 1)
+    assert result.test.loss < 2

@@ -35,6 +35,7 @@ class FedAMD(LargeBatchMethod):
 
     paper = "Wu, Guo, Qu, He, Liu and Gao, 2023, arXiv:2206.05891"
     fixed = PLAIN_STEPS  # unlike its baselines, it can weight the sites by their rows
+    tolerates_absence = True
 
     tau: int | None = Field(None, ge=2)
     """The sequential schedule: every tau-th round is all anchors. The default, at 2."""
@@ -70,11 +71,11 @@ class FedAMD(LargeBatchMethod):
 
     def round(self, state: FedAmdState, fed: Federation) -> FedAmdState:
         model, cohort = state.model, fed.cohort()
-        anchors = self.anchors(cohort, fed)
-        miners = sorted(set(cohort) - set(anchors))
         estimate = model.params.like(torch.from_numpy(state.estimate).to(model.params.flat))
-        roles = dict.fromkeys(miners, estimate)
-        replies = fed.ask(self.visit, cohort, model, Each(roles.get))
+        estimates = dict.fromkeys(set(cohort) - set(self.anchors(cohort, fed)), estimate)
+        replies = fed.ask(self.visit, cohort, model, Each(estimates.get))
+        miners = [site for site in replies if site in estimates]
+        anchors = [site for site in replies if site not in estimates]
         if miners:
             move = average(replies, dict.fromkeys(miners, 1))
             model += move.with_params(self.server_lr * move.params)

@@ -22,6 +22,7 @@ class FedPAGE(LargeBatchMethod):
     """Now and then all sites send gradients; in between, the cohort updates the last direction."""
 
     paper = "Zhao, Li and Richtárik, 2021, arXiv:2108.04755"
+    tolerates_absence = True
 
     q: float = Field(0.5, gt=0, le=1)
     """The chance that a round asks all the sites."""

@@ -11,6 +11,8 @@ class MinibatchSGD(Method):
 
     defaults = {**LargeBatchMethod.defaults, "lr": 0.1}
     fixed = LargeBatchMethod.fixed
+    tolerates_absence = True
+    sends = "mean gradients of its rows"
 
     def round(self, model: Weights, fed: Federation) -> Weights:
         mean = average(fed.ask(self.gradient, fed.cohort(), model))

@@ -22,6 +22,7 @@ CHUNK_ROWS = 128
 class LargeBatchMethod(Method):
     defaults = {"rounds": 200, "steps": 10, "batch_size": 64}
     fixed = PLAIN_STEPS | {"weighting": "uniform"}
+    sends = "model updates, and mean gradients of its rows"
 
     large_batch: NonNegativeInt = 0
     """Rows in a large-batch gradient; 0 for all of a site's."""

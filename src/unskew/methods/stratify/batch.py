@@ -29,6 +29,7 @@ class Stratify(StratifyBase):
     """The server steps on batches drawn across sites by a label schedule. A round is an epoch."""
 
     defaults = {"rounds": 10, "optimizer": "adam", "batch_size": 128, "momentum": 0}
+    sends = "label counts, and the gradients and BatchNorm statistics of as few as one row"
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
     """With one-cycle, the learning rate is the peak, and momentum moves against it."""

@@ -25,6 +25,7 @@ class StratifySingle(StratifyBase):
 
     defaults = {"rounds": 5, "optimizer": "adam", "momentum": 0}
     fixed = {**StratifyBase.fixed, "batch_size": 1}
+    sends = "label counts, and the model after steps on as few as one row"
 
     chunk: PositiveInt = 30
     """Entries that are assigned to sites at a time."""
