@@ -15,7 +15,7 @@ ROLES = {"local": "alone", "pooled": "ceiling"}
 def write_crowd(folder, methods, names, rounds=20):
     rng = np.random.default_rng(0)
     counts = rng.multinomial(60, rng.dirichlet(np.full(10, 0.3), len(names))).tolist()
-    config = {"data": ["made-up"], "model": "mlp", "validation_fraction": 0.2}
+    config = {"data": ["made-up"], "model": "mlp", "validation_fraction": 0}
     planned, started = [], {}
     for number, method in enumerate(methods):
         level, role = rng.uniform(0.6, 0.9), ROLES.get(method, "federated")

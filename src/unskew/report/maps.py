@@ -13,16 +13,19 @@ MOST_CELLS = 500
 
 
 def label_map(run: RunSummary) -> Figure:
-    """Training rows by class and site. Many sites are sorted by their commonest class."""
-    sites = run.open_sites
-    counts = np.array([site.label_counts for site in sites])
+    counts = np.array([site.label_counts for site in run.open_sites])
+    return shares_map(counts, [site.name for site in run.open_sites], run.classes)
+
+
+def shares_map(counts: np.ndarray, sites: Sequence[str], classes: Sequence[str]) -> Figure:
+    """Rows by site and class. Many sites are sorted by their commonest class."""
     many = len(counts) > MOST_TICKS
     order = np.arange(len(counts))
     if many:
         order = np.lexsort((-counts.max(1) / counts.sum(1), counts.argmax(1)))
     shown = order[evenly(len(counts), MOST_CELLS)]
-    counts, names = counts[shown], [sites[index].name for index in shown]
-    with canvas(min(1.7 + 0.2 * len(run.classes), 6)) as figure:
+    counts, names = counts[shown], [sites[index] for index in shown]
+    with canvas(min(1.7 + 0.2 * len(classes), 6)) as figure:
         sizes, shares = figure.subplots(2, sharex=True, height_ratios=(1, 3))
         if many:
             sizes.stairs(counts.sum(1), np.arange(len(counts) + 1) - 0.5, fill=True, color="0.6")
@@ -35,7 +38,7 @@ def label_map(run: RunSummary) -> Figure:
         figure.colorbar(
             image, ax=shares, format=PercentFormatter(1), label="of its rows", aspect=10
         )
-        shares.set_yticks(*ticks(run.classes))
+        shares.set_yticks(*ticks(classes))
         if many:
             sample = f"{len(shown)} of the " * (len(shown) < len(sites))
             shares.set(xticks=[], xlabel=f"{sample}{len(sites):,} sites, by commonest class")

@@ -8,7 +8,7 @@ from unskew.core.amounts import amount
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
 from unskew.report.tables import MISSING, Table, interval, percent, points
-from unskew.study.summary import Standing, setting_text
+from unskew.study.summary import PlannedRun, Standing, setting_text
 
 MOST_FAILURES = 8
 
@@ -135,6 +135,14 @@ def _times(count: int, splits: int) -> str:
     return "" if not count else "yes" if count == splits else f"{count} of {splits}"
 
 
+def _keeps_best(run: PlannedRun) -> bool:
+    return (
+        run.role == "alone"
+        and run.config["validation_fraction"]
+        and run.config["param"]["keep_best"]
+    )
+
+
 def _ranking_notes(found: Findings) -> list[str]:
     notes = []
     if shown := next(filter(None, found.reported.values()), None):
@@ -146,6 +154,8 @@ def _ranking_notes(found: Findings) -> list[str]:
             notes.append(f"The last round's global model on {rows}.")
             if any(entry.personal for entry in found.ranking):
                 notes.append("* Each site's own model on that site's share of the same rows.")
+    if any(_keeps_best(run) for run in found.runs):
+        notes.append("Training alone keeps each site's best round on its validation rows.")
     if found.ranking[0].metric != "accuracy" and any(e.validation for e in found.ranking):
         notes.append(f"The validation score is {METRIC_NAMES[found.ranking[0].metric]}.")
     failed = [run for run in found.runs if run.chosen and run.status != "finished"]
