@@ -34,7 +34,15 @@ def test_it_survives_a_diverged_run(compare):
     result = compare(methods=["fedprox", "fedavg"], param="fedprox.lr=1000")
     assert [row["status"] for row in rows_of(result)] == ["diverged", "finished"]
     assert "Left out: fedprox, seed 0, diverged in round 1 at client" in str(result)
-    assert str(result).index("fedavg") < str(result).index("fedprox")
+    assert [entry.method for entry in result.ranking] == ["fedavg", "fedprox"]
+    assert str(result).startswith("Training diverged with fedprox.")
+
+
+@pytest.mark.report
+def test_it_survives_when_every_run_diverges(compare):
+    result = compare(methods="local,fedavg", lr=1e4)
+    assert result.verdicts == result.recommendations == []
+    assert "so there are no verdicts" in result.report.read_text(encoding="utf-8")
 
 
 def test_ended_runs_are_skipped_and_others_can_be_added(compare, monkeypatch):

@@ -67,6 +67,18 @@ def test_intervals_cover_the_known_gain_at_about_their_stated_rate(
     assert 0.925 <= np.mean([gain.low <= truth <= gain.high for gain in gains]) <= 0.99
 
 
+def test_balanced_accuracy_is_covered_when_classes_have_a_row_or_two():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(range(6), [60, 12, 5, 2, 1, 1])
+    recalls = np.array([[0.97, 0.7, 0.4, 0.2, 0.1, 0.1], [0.8, 0.8, 0.7, 0.7, 0.7, 0.6]])
+    truth, covered = np.diff(recalls.mean(1)).item(), []
+    for _ in range(500):
+        wrong = rng.random((2, len(labels))) > recalls[:, labels]
+        gain = site_gain([[Paired(labels, *np.eye(6)[(labels + wrong) % 6])]])
+        covered.append(gain.low <= truth <= gain.high)
+    assert gain.metric == "balanced_accuracy" and 0.925 <= np.mean(covered) <= 0.995
+
+
 def test_seeds_on_the_same_rows_do_not_narrow_the_interval_and_disagreeing_ones_widen_it():
     site = simulated(np.random.default_rng(0), 400, 0.5, (0.5, 1))
     once, thrice = site_gain([[site]]), site_gain([[site]] * 3)

@@ -19,6 +19,7 @@ from unskew.report.tables import percent
 from unskew.study import folders
 from unskew.study.comparing import RECOMMENDED
 from unskew.study.concluding import started_runs
+from unskew.study.config_file import IN_MEMORY
 from unskew.study.metrics import read_metrics
 from unskew.study.summary import (
     ComparisonSummary,
@@ -146,6 +147,17 @@ class Comparison(_Result):
         return pandas.DataFrame(result_rows(self.summary, started_runs(self.folder, self.summary)))
 
     def _remarks(self) -> list[str]:
-        config = self.folder / RECOMMENDED
-        final = f"To train the recommended method for use: unskew run {shlex.quote(str(config))}"
-        return [*self.summary.notes, *[final] * config.exists()]
+        return [*self.summary.notes, *self._next_step()]
+
+    def _next_step(self) -> list[str]:
+        config, given = self.folder / RECOMMENDED, self.summary.config
+        if (
+            not (self.recommendations and config.exists())
+            or self.recommendations[0].partition != "natural"
+        ):
+            return []
+        command = "serve" if given.get("engine") == "sites" else "run"
+        call = f"unskew {command} {shlex.quote(str(config))}"
+        if IN_MEMORY in str(given):
+            call = f"unskew.run({str(config)!r}, ...), with the same Python objects"
+        return [f"To train {self.recommendations[0].method} for use: {call}"]

@@ -15,7 +15,8 @@ def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
         return []
-    return list(filter(None, [_recommended(found), _gains(found), _leader(found), _hint(found)]))
+    sentences = (_recommended, _gains, _leader, _failures, _hint)
+    return [text for sentence in sentences if (text := sentence(found))]
 
 
 def _recommended(found: Findings) -> str:
@@ -66,6 +67,18 @@ def _leader(found: Findings) -> str:
         return f"{text}, under one seed."
     doubt = ", which may be chance" if gap.low <= 0 else ""
     return f"{text}{doubt} (95% interval over seeds {interval(gap.low, gap.high)})."
+
+
+def _failures(found: Findings) -> str:
+    failed = [entry for entry in found.ranking if len(entry.seeds) < len(found.seeds)]
+    if not failed:
+        return ""
+    no_baseline = any(entry.role == "alone" and not entry.seeds for entry in failed)
+    effect = ", so there are no verdicts" * no_baseline
+    names = listed(entry.method for entry in failed)
+    return (
+        f"Training diverged with {names}{effect}. Try a lower --lr, or sweep it: --lr 0.001,0.01."
+    )
 
 
 def _hint(found: Findings) -> str:
