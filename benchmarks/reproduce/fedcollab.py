@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 from torch import nn
-from unskew.data.frames import Columns
 
 import unskew
-from unskew.data.sources import Source, load_dataset
+from unskew.data.downloads import default_data_dir
+from unskew.data.known import KNOWN
 
 PUBLISHED = {"local": 0.8580, "fedcollab": 0.9247, "fedavg": 0.4674}
 PUBLISHED_COALITIONS = "{0-4}, {5-9}, {10-19}"
@@ -20,7 +20,7 @@ SITES_A_GROUP, TEST_ROWS = 5, 50
 
 
 def dealt(seed):
-    fashion = load_dataset([Source("fashion-mnist", "fashion-mnist")], None, Columns(), None)
+    fashion = KNOWN["fashion-mnist"].load(default_data_dir())
     x = np.concatenate([fashion.train.x, fashion.test.x])
     y = np.concatenate([fashion.train.y, fashion.test.y])
     rng = np.random.default_rng(seed)

@@ -11,12 +11,11 @@ from unskew.federation.server import Federation
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
 from unskew.methods.personalised.mixing import mixing_round, spread
 from unskew.skew.benefit import front, search
-from unskew.skew.benefit.front import Front
+from unskew.skew.benefit.front import SHARE_OF_WORK, Front
 from unskew.skew.benefit.hypernetwork import Hypernetwork
 from unskew.skew.benefit.search import Search
 from unskew.skew.phases import Phase, within
 
-FRONT_SHARE = 0.8  # of the set-up, for the progress bar
 UNPLACED = -1
 
 
@@ -34,6 +33,7 @@ class CE(Method):
 
     paper = "Cui, Liang, Pan, Chen, Zhang and Wang, 2022, arXiv:2108.07926"
     personal = True
+    sends = "its model, and gradients and losses on its training and validation rows"
     needs_validation = True
 
     front_steps: PositiveInt = front.STEPS
@@ -66,7 +66,7 @@ class CE(Method):
         if isinstance(state, Front):
             epo = self.solver == "epo"
             learning = front.learn_front(fed, state, shared, self.front_steps, self.front_lr, epo)
-            net = yield from within(learning, 0, FRONT_SHARE)
+            net = yield from within(learning, 0, SHARE_OF_WORK)
             everyone = search.new_search(list(fed.sites))
             state = Bargaining(net, everyone, np.full(len(fed.sites), UNPLACED))
         while True:
@@ -86,7 +86,7 @@ class CE(Method):
             fed, state.net, shared, now, self.search_steps, self.search_lr
         ):
             now, done = partway.state, placed + (1 - placed) * partway.done / 2
-            yield Partway(replace(state, search=now), FRONT_SHARE + (1 - FRONT_SHARE) * done)
+            yield Partway(replace(state, search=now), SHARE_OF_WORK + (1 - SHARE_OF_WORK) * done)
         return now.benefit
 
     def round(self, state: Coalitions | np.ndarray, fed: Federation) -> Coalitions | np.ndarray:

@@ -19,6 +19,7 @@ class FedCollab(Method):
 
     paper = "Bao, Wang, Wu and He, 2023, arXiv:2306.06508"
     personal = True
+    sends = "its model, and for each other site a discriminator's weights and accuracy"
 
     C: NonNegativeFloat = 10
     """The weight of having few rows against that of distance. More gives larger coalitions."""

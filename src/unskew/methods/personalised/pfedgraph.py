@@ -25,6 +25,7 @@ class PFedGraph(Method):
 
     paper = "Ye, Ni, Wu, Chen and Wang, 2023, Personalized FL with Inferred Collaboration Graphs"
     personal = True
+    sends = "its model, which goes into other sites' mixtures"
 
     alpha: PositiveFloat = 0.8
     """The pull of the weights towards FedAvg's."""

@@ -18,6 +18,7 @@ class PFedJS(Method):
 
     paper = "Li et al., 2024, arXiv:2410.07286"
     personal = True
+    sends = "its model, which goes into other sites' mixtures, and counts of its labels or features"
 
     lam: PositiveFloat | None = None
     """The weight of having few rows against that of distance. Default: 10/√(all rows)."""

@@ -30,6 +30,7 @@ class PFedSV(Method):
 
     paper = "Wu, Guo, Ding, Zhan and Zhang, 2022, arXiv:2202.02502"
     personal = True
+    sends = "its model, which other sites receive as it is, and the worth of theirs"
     needs_validation = True
 
     k: PositiveInt = 2

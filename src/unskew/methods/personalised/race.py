@@ -26,6 +26,8 @@ class Race(FedAvg):
     """One global model, trained each round by a few sites whose inputs are typical of the whole."""
 
     paper = "Liu et al., 2023, One-Pass Distribution Sketch for Measuring Data Heterogeneity"
+    sends = "model updates, and once a table of hashed inputs"
+    tolerates_absence = False
 
     K: PositiveInt = 3
     """Sites that train in a round, chosen from three times as many candidates."""

@@ -27,6 +27,7 @@ from unskew.training.step import Step
 
 STEPS, LR, MOMENTUM, BATCH_ROWS = 1000, 0.01, 0.5, 512
 STEPS_A_STRETCH = 20
+SHARE_OF_WORK = 0.8  # against the search, for progress bars
 NEGLIGIBLE = 1e-3  # a site with less weight in a step is not asked
 MOST_VALUES = 2**28
 OWN = "ce"  # in a site's state

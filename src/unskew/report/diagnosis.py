@@ -1,0 +1,141 @@
+"""A diagnosis in words and tables, its page, and `diagnosis.json`."""
+
+from pathlib import Path
+
+from unskew.core.amounts import amount
+from unskew.core.errors import listed
+from unskew.core.files import write_atomic
+from unskew.core.grouping import grouped
+from unskew.report.pages import render
+from unskew.report.tables import Table
+from unskew.skew.diagnosis.diagnosing import MEANING
+from unskew.skew.diagnosis.findings import LEVEL, DiagnosisSummary, Difference, Skew
+from unskew.skew.measures import MEASURES
+from unskew.study.config_file import config_text
+from unskew.study.diagnosing import FILE
+from unskew.study.inputs import label_of
+
+MOST_BRIEFLY = 5
+STRENGTHS = {0.5: "strong", 0.2: "moderate", 0: "slight"}
+
+
+def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
+    write_atomic(folder / FILE, _json(summary))
+    data = listed((Path(label_of(name)).name for name in summary.config.get("data", [])), 4)
+    cost = summary.cost
+    page = render(
+        "diagnosis.html",
+        title=f"How {len(summary.sites):,} sites differ",
+        about=[data, summary.config.get("partition"), _rows(summary)],
+        summary=summary,
+        words=conclusion(summary),
+        verdicts=_verdicts(summary),
+        classes=_differences("class", summary.label_skew.differences),
+        columns=_differences("feature", summary.feature_skew.differences),
+        groups=_groups(summary, len(summary.sites)),
+        suggested=_suggested(summary),
+        command=_command(summary),
+        figures=_figures(summary),
+        sent=cost and (amount(cost["bytes_up"], "B"), amount(cost["bytes_down"], "B")),
+        config=config_text(summary.config),
+    )
+    write_atomic(folder / "report.html", page)
+
+
+def blocks(summary: DiagnosisSummary) -> list[str | Table]:
+    """For the terminal and for notebooks."""
+    parts = [
+        _verdicts(summary),
+        _differences("class", summary.label_skew.differences[:MOST_BRIEFLY]),
+        _differences("feature", summary.feature_skew.differences[:MOST_BRIEFLY]),
+        _groups(summary, MOST_BRIEFLY),
+        "\n".join([*conclusion(summary), *summary.notes]),
+        _suggested(summary),
+        f"Next, on the same data: {_command(summary)}",
+    ]
+    return [part for part in parts if part]
+
+
+def conclusion(summary: DiagnosisSummary) -> list[str]:
+    sizes = [site.n for site in summary.sites]
+    found = [f"{_strength(s)} {kind} skew" for kind, s in _kinds(summary).items() if s.skewed]
+    words = [f"Found: {', '.join(found)}."] if found else []
+    readings = grouped(summary.relabelled, lambda entry: tuple(entry.meanings.items()))
+    for reading, entries in list(readings.items())[:MOST_BRIEFLY]:
+        changes = listed(f"'{label}' looks like '{meant}'" for label, meant in reading)
+        sites = listed(entry.site for entry in entries)
+        words.append(f"Labels seem to mean something else at {sites}: {changes} elsewhere.")
+    if readings:
+        count = len(summary.relabelled)
+        words.append(f"Check how the labels were coded before training (sites affected: {count}).")
+    if summary.quantity_skew.skewed:
+        words.append(f"Sites have from {min(sizes):,} to {max(sizes):,} training rows.")
+    return words or ["No skew found: the sites differ no more than random shares of their size."]
+
+
+def _json(summary: DiagnosisSummary) -> str:
+    """Indented but for the matrices, which would take a line for each of millions of numbers."""
+    head = summary.model_dump_json(indent=2, exclude={"matrices"}).removesuffix("\n}")
+    return f"{head},\n  {summary.model_dump_json(include={'matrices'})[1:-1]}\n}}\n"
+
+
+def _kinds(summary: DiagnosisSummary) -> dict[str, Skew]:
+    return {kind: getattr(summary, f"{kind}_skew") for kind in ("label", "feature", "quantity")}
+
+
+def _strength(skew: Skew) -> str:
+    return next(word for least, word in STRENGTHS.items() if skew.score >= least)
+
+
+def _rows(summary: DiagnosisSummary) -> str:
+    return f"{sum(site.n for site in summary.sites):,} training rows (test rows are not looked at)"
+
+
+def _verdicts(summary: DiagnosisSummary) -> Table:
+    rows = [
+        [
+            kind,
+            _strength(skew) if skew.skewed else "within chance",
+            f"{skew.score:.2f}",
+            "≤0.001" if skew.p_value <= 0.001 else f"{skew.p_value:.3f}",
+        ]
+        for kind, skew in _kinds(summary).items()
+    ]
+    notes = [
+        f"A score is 0 for a random split and 1 at most. A skew is reported at p ≤ {LEVEL}.",
+        "Features are compared within each class, so that label skew does not count twice.",
+    ]
+    title = f"{len(summary.sites):,} sites, {_rows(summary)}"
+    return Table(title, ["skew", "verdict", "score", "p"], rows, notes, words=2)
+
+
+def _differences(noun: str, differences: list[Difference]) -> Table | None:
+    rows = [[entry.name, entry.site, entry.how, f"{entry.score:.2f}"] for entry in differences]
+    title = f"{'Classes' if noun == 'class' else 'Features'} that differ most"
+    return Table(title, [noun, "most at site", "with", "score"], rows, words=3) if rows else None
+
+
+def _groups(summary: DiagnosisSummary, most: int) -> Table | None:
+    rows = [
+        [
+            "meaning of labels" if name == MEANING else f"{MEASURES[name].title} ({name})",
+            listed(("{" + listed(group, most) + "}" for group in groups), most),
+        ]
+        for name, groups in summary.groups.items()
+    ]
+    return Table("Groups of similar sites", ["by", "groups"], rows, words=2) if rows else None
+
+
+def _suggested(summary: DiagnosisSummary) -> Table:
+    rows = [[entry.method, entry.why] for entry in summary.suggested]
+    return Table("Methods worth comparing", ["method", "why"], rows, words=2)
+
+
+def _command(summary: DiagnosisSummary) -> str:
+    return f"unskew compare --methods local,{','.join(s.method for s in summary.suggested)}"
+
+
+def _figures(summary: DiagnosisSummary) -> dict[str, str]:
+    from unskew.report.diagnosis_maps import figures  # Matplotlib is slow to import
+
+    return figures(summary)

@@ -1,0 +1,48 @@
+"""The figures of a diagnosis: label shares by site, and a clustered heat map for each measure."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from unskew.report.drawing import canvas, evenly, inline, panels, ticks
+from unskew.report.maps import shares_map
+from unskew.skew.diagnosis.findings import DiagnosisSummary
+from unskew.skew.diagnosis.groups import as_distances, clustered_order
+from unskew.skew.measures import MEASURES
+
+COLUMNS = 3
+MOST_CELLS = 250
+MOST_NAMED = 16
+
+
+def figures(summary: DiagnosisSummary) -> dict[str, str]:
+    names = [site.name for site in summary.sites]
+    counts = np.array([site.label_counts for site in summary.sites])
+    labels = shares_map(counts, names, summary.classes)
+    return {"labels": inline(labels), "measures": inline(_heat_maps(summary, names))}
+
+
+def _heat_maps(summary: DiagnosisSummary, names: list[str]) -> Figure:
+    long_names = len(names) <= MOST_NAMED and max(map(len, names)) > 3
+    with canvas((2.6 + 0.2 * long_names) * -(-len(summary.matrices) // COLUMNS)) as figure:
+        all_axes = panels(figure, len(summary.matrices), COLUMNS)
+        for axes, (name, rows) in zip(all_axes, summary.matrices.items(), strict=True):
+            _heat_map(figure, axes, name, np.array(rows), names)
+        return figure
+
+
+def _heat_map(figure: Figure, axes: Axes, name: str, matrix: np.ndarray, names: list[str]) -> None:
+    measure = MEASURES[name]
+    order = clustered_order(as_distances(matrix, measure.is_distance))
+    order = order[evenly(len(order), MOST_CELLS)]
+    colours, least = ("Blues_r", 0) if measure.is_distance else ("Blues", None)
+    image = axes.imshow(matrix[np.ix_(order, order)], colours, interpolation="none", vmin=least)
+    figure.colorbar(image, ax=axes, shrink=0.7)
+    axes.set_title(f"{name}\n{measure.title}")
+    if len(names) > MOST_NAMED:
+        sample = f"{len(order)} of the " * (len(order) < len(names))
+        axes.set(xticks=[], yticks=[], xlabel=f"{sample}{len(names):,} sites")
+        return
+    places, labels = ticks([names[site] for site in order])
+    axes.set_xticks(places, labels, rotation=90 if max(map(len, labels)) > 1 else 0)
+    axes.set_yticks(places, labels)

@@ -1,0 +1,1 @@
+"""How sites differ, judged against random splitting. All of it comes through asks."""

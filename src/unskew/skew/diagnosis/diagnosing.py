@@ -1,0 +1,99 @@
+"""A diagnosis of any federation, simulated or real."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from unskew.core.grouping import grouped
+from unskew.federation.server import Federation
+from unskew.skew.diagnosis import kinds
+from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skews
+from unskew.skew.diagnosis.groups import as_distances, groups_of
+from unskew.skew.diagnosis.meanings import label_meanings, relabelled
+from unskew.skew.diagnosis.suggestions import suggestions
+from unskew.skew.measures import MEASURES, Survey, named_measures
+
+DECIMALS = 5
+MEANING = "meaning"  # among the groups, beside the measures
+SENDS = (
+    "counts of its labels, each feature's mean and variance, histograms of the features by class, "
+    "a table of hashed inputs, and counts of its rows by label and nearest class"
+)
+
+Report = Callable[[str, float], None]
+
+
+def diagnosis_of(
+    fed: Federation, measures: Iterable[str] = (), progress: Report | None = None
+) -> DiagnosisSummary:
+    """With the cheap measures and any others named. `progress` is told the stage and its share."""
+    report, stage = progress or (lambda stage, done: None), "summaries"
+    survey = Survey(fed, lambda done: report(stage, done))
+    skews, matrices, extra = skews_of(fed, survey), {}, named_measures(measures)
+    for stage, measure in MEASURES.items():
+        if stage in extra or not measure.trained:
+            report(stage, 0)
+            matrices[stage] = measure.matrix(survey)
+    sites = zip(fed.names, fed.sizes, survey.label_counts.tolist(), strict=True)
+    return DiagnosisSummary(
+        **dict(skews),
+        classes=list(fed.classes),
+        sites=[SiteFacts(name=name, n=n, label_counts=counts) for name, n, counts in sites],
+        groups=_groups(fed, skews, matrices),
+        suggested=suggestions(skews),
+        notes=_blind_spots(survey.label_counts),
+        matrices={name: matrix.round(DECIMALS).tolist() for name, matrix in matrices.items()},
+    )
+
+
+def skews_of(fed: Federation, survey: Survey | None = None) -> Skews:
+    """The verdicts alone, without the matrices."""
+    survey = survey or Survey(fed)
+    counts, histograms = survey.label_counts, survey.histograms
+    meanings = label_meanings(fed, histograms)
+    by_meaning = relabelled(histograms.counts, meanings)
+    changes = [
+        {
+            fed.classes[label]: fed.classes[meant]
+            for label, meant in enumerate(meanings[site].tolist())
+            if meant != label and counts[site, label]
+        }
+        for site in fed.sites
+    ]
+    return Skews(
+        label_skew=kinds.label_skew(counts, fed.names, fed.classes, fed.rng("labels")),
+        feature_skew=kinds.feature_skew(by_meaning, fed.names, histograms.names, fed.rng("inputs")),
+        quantity_skew=kinds.quantity_skew(fed.sizes, fed.rng("sizes")),
+        relabelled=[
+            Relabelled(site=name, meanings=own)
+            for name, own in zip(fed.names, changes, strict=True)
+            if own
+        ],
+    )
+
+
+def _groups(
+    fed: Federation, skews: Skews, matrices: dict[str, np.ndarray]
+) -> dict[str, list[list[str]]]:
+    groups = {}
+    if skews.relabelled:
+        reading = {entry.site: tuple(entry.meanings.items()) for entry in skews.relabelled}
+        groups[MEANING] = list(grouped(fed.names, reading.get).values())
+    for name, matrix in matrices.items():
+        # A cheap measure sees only what the tests see. Where they find nothing, it shows noise.
+        sees = skews.label_skew.skewed or (name != "pfedjs" and skews.feature_skew.skewed)
+        measure = MEASURES[name]
+        if (sees or measure.trained) and (
+            found := groups_of(as_distances(matrix, measure.is_distance))
+        ):
+            groups[name] = [[fed.names[site] for site in group] for group in found]
+    return groups
+
+
+def _blind_spots(counts: np.ndarray) -> list[str]:
+    unshared = counts[:, np.count_nonzero(counts, axis=0) == 1].sum() / counts.sum()
+    note = (
+        f"{unshared:.0%} of the rows are of classes that only one site holds. Feature skew and the "
+        "meaning of labels are judged between sites that share a class, so these rows tell nothing."
+    )
+    return [note] if unshared >= 0.1 else []

@@ -1,0 +1,52 @@
+"""Groups of similar sites, from any measure's matrix."""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
+from scipy.spatial.distance import squareform
+
+MOST_GROUPS = 20
+CLEAR = 0.5  # a mean silhouette
+
+
+def as_distances(matrix: np.ndarray, is_distance: bool) -> np.ndarray:
+    """Symmetric, with zeros on the diagonal."""
+    if is_distance:
+        return (matrix + matrix.T) / 2
+    own = matrix.diagonal()
+    apart = np.maximum((own[:, None] + own - matrix - matrix.T) / 2, 0)
+    return np.sqrt(apart)
+
+
+def clustered_order(distances: np.ndarray) -> np.ndarray:
+    """An order of the sites in which similar ones are neighbours."""
+    return leaves_list(_tree(distances)) if len(distances) > 1 else np.zeros(1, np.int64)
+
+
+def groups_of(distances: np.ndarray) -> list[list[int]]:
+    """The cut of an average-linkage tree with the best silhouette, or nothing if none is clear."""
+    if len(distances) < 3:
+        return []
+    tree, squares = _tree(distances), distances**2
+    counts = range(2, min(len(distances) - 1, MOST_GROUPS) + 1)
+    cuts = [fcluster(tree, count, "maxclust") for count in counts]
+    widths = [silhouette(squares, cut) for cut in cuts]
+    if max(widths) < CLEAR:
+        return []
+    best = cuts[int(np.argmax(widths))]
+    return sorted(np.flatnonzero(best == number).tolist() for number in np.unique(best))
+
+
+def silhouette(distances: np.ndarray, group_of: np.ndarray) -> float:
+    """As scikit-learn's, whose import would take a tenth of a whole diagnosis."""
+    inside = group_of[:, None] == np.unique(group_of)
+    if inside.shape[1] < 2:
+        return 0.0
+    others = inside.sum(0) - inside
+    means = distances @ inside / np.maximum(others, 1)
+    within, nearest = means[inside], np.where(inside, np.inf, means).min(1)
+    widths = (nearest - within) / np.maximum(np.maximum(nearest, within), 1e-30)
+    return float(np.mean(widths * (others[inside] > 0)))
+
+
+def _tree(distances: np.ndarray) -> np.ndarray:
+    return linkage(squareform(distances, checks=False), "average")

@@ -1,0 +1,94 @@
+"""Sites whose labels seem to mean something else.
+
+Each site sorts its rows by the nearest class centre of the other sites, and says how each of its
+labels was sorted. A label that is sorted as another label is elsewhere probably means that one.
+"""
+
+import math
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import xlogy
+
+from unskew.federation.engine import Each
+from unskew.federation.server import Federation
+from unskew.federation.site import Site, task
+from unskew.skew.diagnosis.findings import LEVEL
+from unskew.skew.diagnosis.matching import matched_labels
+from unskew.skew.features import BINS, Histograms, binned
+
+FEWEST_ROWS = 20  # of a class, for it to have a centre
+LEAST_VARIANCE = 0.05
+CONTRARY = 3.0  # a log-likelihood by which one class may speak against a relabelling
+LEFT_UNEXPLAINED = 0.25
+
+
+def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
+    """By site and label, the label that such rows have at most sites."""
+    rows, spreads = histograms.counts[:, :, 0].sum(2), _spreads(histograms.counts)
+    sums = histograms.counts @ np.arange(BINS)
+    guess = matched_labels(rows, sums / spreads)
+    rows, sums = relabelled(rows, guess), relabelled(sums, guess)
+    all_rows, all_sums = rows.sum(0), sums.sum(0)
+
+    def centres(site: int) -> tuple[np.ndarray, np.ndarray]:
+        others = all_rows - rows[site]
+        known = np.flatnonzero(others >= FEWEST_ROWS)
+        return known, ((all_sums - sums[site])[known] / others[known, None]).astype(np.float32)
+
+    replies = fed.ask(_sort_rows, fed.sites, histograms.edges, spreads, Each(centres))
+    sortings = np.stack(list(replies.values()))
+    aligned = relabelled(sortings, guess)
+    others, level = aligned.sum(0) - aligned, LEVEL / len(sortings)
+    return np.stack([_best_reading(*both, level) for both in zip(sortings, others, strict=True)])
+
+
+def relabelled(by_label: np.ndarray, meanings: np.ndarray) -> np.ndarray:
+    """An array by site and label, put in the order of what the labels mean."""
+    return by_label[np.arange(len(meanings))[:, None], meanings.argsort(1)]
+
+
+def _spreads(counts: np.ndarray) -> np.ndarray:
+    """Each feature's deviation within classes, in bins."""
+    pooled, bins = counts.sum(0), np.arange(BINS)
+    means = pooled @ bins / np.maximum(pooled.sum(2), 1)
+    squares = (pooled * (bins - means[..., None]) ** 2).sum((0, 2))
+    return np.sqrt(squares / pooled.sum((0, 2)) + LEAST_VARIANCE)
+
+
+def _best_reading(own: np.ndarray, others: np.ndarray, level: float) -> np.ndarray:
+    """The meaning of each label, given how the site's rows and the others' were sorted."""
+    as_given, known = np.arange(len(own)), np.flatnonzero(others.sum(1) >= FEWEST_ROWS)
+    own, others = own[known], others[known]
+    mine, theirs = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
+    if not mine.any():
+        return as_given
+    # Few rows elsewhere are little to go on, however many the site has.
+    certainty = np.minimum(theirs, theirs.T) / (np.minimum(theirs, theirs.T) + mine)
+    best_fit = xlogy(own, own / np.maximum(mine, 1)).sum(1, keepdims=True)
+    misfit = best_fit - own @ np.log((others + 0.5) / (theirs + 0.5 * len(as_given))).T
+    gains = certainty * (misfit.diagonal()[:, None] - misfit)
+    labels, meant = linear_sum_assignment(gains + 1e-6 * np.eye(len(known)), maximize=True)
+    moved = (labels != meant) & (mine[:, 0] > 0)
+    gain = gains[labels, meant][moved]
+    readings = min(math.lgamma(len(known) + 1), moved.sum() * math.log(len(known)))
+    left, before = misfit[labels, meant][moved].sum(), misfit.diagonal()[moved].sum()
+    # Rows that are unlike any class are feature skew.
+    explained = left <= LEFT_UNEXPLAINED * before + moved.sum() * len(known) / 4
+    if explained and gain.sum() > readings - math.log(level) and gain.min() > -CONTRARY:
+        as_given[known] = known[meant]
+    return as_given
+
+
+@task
+def _sort_rows(
+    site: Site, edges: np.ndarray, spreads: np.ndarray, centres: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """Rows by label and nearest centre."""
+    (bins, labels), (known, means) = binned(site, edges), centres
+    sorting = np.zeros((len(site.classes),) * 2, np.int32)
+    if len(known):
+        points, means = bins / spreads, means / spreads
+        nearest = np.argmin((means**2).sum(1) - 2 * points @ means.T, axis=1)
+        np.add.at(sorting, (labels, known[nearest]), 1)
+    return sorting
