@@ -1,7 +1,7 @@
 """Sites whose labels seem to mean something else.
 
-Each site sorts its rows by the nearest class centre of the other sites, and says how each of its
-labels was sorted. A label that is sorted as another label is elsewhere probably means that one.
+Each site sorts its rows by the nearest class centre, and says how each of its labels was sorted.
+A label that is sorted as another label is elsewhere probably means that one.
 """
 
 import math
@@ -10,14 +10,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import xlogy
 
-from unskew.federation.engine import Each
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.skew.diagnosis.findings import LEVEL
 from unskew.skew.diagnosis.matching import matched_labels
 from unskew.skew.features import BINS, Histograms, binned
 
-FEWEST_ROWS = 20  # of a class, for it to have a centre
+FEWEST_ROWS = 10  # of a class at the other sites, for it to be judged
 LEAST_VARIANCE = 0.05
 CONTRARY = 3.0  # a log-likelihood by which one class may speak against a relabelling
 LEFT_UNEXPLAINED = 0.25
@@ -26,17 +25,11 @@ LEFT_UNEXPLAINED = 0.25
 def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
     """By site and label, the label that such rows have at most sites."""
     rows, spreads = histograms.counts[:, :, 0].sum(2), _spreads(histograms.counts)
-    sums = histograms.counts @ np.arange(BINS)
-    guess = matched_labels(rows, sums / spreads)
-    rows, sums = relabelled(rows, guess), relabelled(sums, guess)
-    all_rows, all_sums = rows.sum(0), sums.sum(0)
-
-    def centres(site: int) -> tuple[np.ndarray, np.ndarray]:
-        others = all_rows - rows[site]
-        known = np.flatnonzero(others >= FEWEST_ROWS)
-        return known, ((all_sums - sums[site])[known] / others[known, None]).astype(np.float32)
-
-    replies = fed.ask(_sort_rows, fed.sites, histograms.edges, spreads, Each(centres))
+    sums = histograms.counts @ np.arange(BINS) / spreads
+    guess = matched_labels(rows, sums)
+    totals = relabelled(rows, guess).sum(0)
+    centres = relabelled(sums, guess).sum(0) / np.maximum(totals, 1)[:, None]
+    replies = fed.ask(_sort_rows, fed.sites, histograms.edges, spreads, centres)
     sortings = np.stack(list(replies.values()))
     aligned = relabelled(sortings, guess)
     others, level = aligned.sum(0) - aligned, LEVEL / len(sortings)
@@ -82,13 +75,11 @@ def _best_reading(own: np.ndarray, others: np.ndarray, level: float) -> np.ndarr
 
 @task
 def _sort_rows(
-    site: Site, edges: np.ndarray, spreads: np.ndarray, centres: tuple[np.ndarray, np.ndarray]
+    site: Site, edges: np.ndarray, spreads: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
     """Rows by label and nearest centre."""
-    (bins, labels), (known, means) = binned(site, edges), centres
-    sorting = np.zeros((len(site.classes),) * 2, np.int32)
-    if len(known):
-        points, means = bins / spreads, means / spreads
-        nearest = np.argmin((means**2).sum(1) - 2 * points @ means.T, axis=1)
-        np.add.at(sorting, (labels, known[nearest]), 1)
+    bins, labels = binned(site, edges)
+    nearest = np.argmin((centres**2).sum(1) - 2 * (bins / spreads) @ centres.T, axis=1)
+    sorting = np.zeros((len(centres), len(centres)), np.int32)
+    np.add.at(sorting, (labels, nearest), 1)
     return sorting
