@@ -49,7 +49,7 @@ class _Result:
         return exports.markdown(self._findings())
 
     def to_latex(self) -> str:
-        """The tables as floats, which need the booktabs package."""
+        """The tables as floats, which need the booktabs and graphicx packages."""
         return exports.latex(self._findings())
 
     def export(self, out: str | os.PathLike[str] | None = None, figures: str = "pdf") -> list[Path]:

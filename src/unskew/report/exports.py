@@ -12,7 +12,7 @@ from unskew.report.tables import Table
 from unskew.study import folders
 
 FIGURE_KINDS = ("pdf", "svg")
-LATEX_PREAMBLE = "% Needs \\usepackage{booktabs}\n"
+LATEX_PREAMBLE = "% Needs \\usepackage{booktabs,graphicx}\n"
 
 
 def markdown(partitions: Sequence[Findings]) -> str:

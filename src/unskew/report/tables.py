@@ -52,7 +52,7 @@ class Table:
         )
 
     def latex(self) -> str:
-        """A float that needs the booktabs package."""
+        """A float that needs booktabs and graphicx. It shrinks if the page is too narrow."""
         header, *body = (
             " & ".join(line) + r" \\"
             for line in (map(_latex, self.headers), *self._cells(_latex, r"\textbf{{{}}}"))
@@ -60,11 +60,12 @@ class Table:
         columns = "l" * self.words + "r" * (len(self.headers) - self.words)
         lines = [
             r"\begin{table}[htbp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\centering\small",
             rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
