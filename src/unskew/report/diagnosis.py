@@ -26,7 +26,7 @@ def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
     page = render(
         "diagnosis.html",
         title=f"How {len(summary.sites):,} sites differ",
-        about=[data, summary.config.get("partition"), _rows(summary)],
+        about=[data, summary.config.get("partition")],
         summary=summary,
         words=conclusion(summary),
         verdicts=_verdicts(summary),
@@ -68,6 +68,8 @@ def conclusion(summary: DiagnosisSummary) -> list[str]:
     if readings:
         count = len(summary.relabelled)
         words.append(f"Check how the labels were coded before training (sites affected: {count}).")
+    if readings and summary.feature_skew.skewed:
+        words.append("Changed inputs can also make one class look like another, as a turned 6 does.")
     if summary.quantity_skew.skewed:
         words.append(f"Sites have from {min(sizes):,} to {max(sizes):,} training rows.")
     return words or ["No skew found: the sites differ no more than random shares of their size."]
@@ -112,7 +114,7 @@ def _verdicts(summary: DiagnosisSummary) -> Table:
 def _differences(noun: str, differences: list[Difference]) -> Table | None:
     rows = [[entry.name, entry.site, entry.how, f"{entry.score:.2f}"] for entry in differences]
     title = f"{'Classes' if noun == 'class' else 'Features'} that differ most"
-    return Table(title, [noun, "most at site", "with", "score"], rows, words=3) if rows else None
+    return Table(title, [noun, "site that stands out", "with", "score"], rows, words=3) if rows else None
 
 
 def _groups(summary: DiagnosisSummary, most: int) -> Table | None:

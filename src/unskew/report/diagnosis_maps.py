@@ -1,16 +1,18 @@
 """The figures of a diagnosis: label shares by site, and a clustered heat map for each measure."""
 
+from string import ascii_uppercase
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unskew.report.drawing import canvas, evenly, inline, panels, ticks
+from unskew.report.drawing import canvas, evenly, inline, panels, shortened
 from unskew.report.maps import shares_map
 from unskew.skew.diagnosis.findings import DiagnosisSummary
 from unskew.skew.diagnosis.groups import as_distances, clustered_order
 from unskew.skew.measures import MEASURES
 
-COLUMNS = 3
+SHORT_NAME = 2
 MOST_CELLS = 250
 MOST_NAMED = 16
 
@@ -23,9 +25,10 @@ def figures(summary: DiagnosisSummary) -> dict[str, str]:
 
 
 def _heat_maps(summary: DiagnosisSummary, names: list[str]) -> Figure:
-    long_names = len(names) <= MOST_NAMED and max(map(len, names)) > 3
-    with canvas((2.6 + 0.2 * long_names) * -(-len(summary.matrices) // COLUMNS)) as figure:
-        all_axes = panels(figure, len(summary.matrices), COLUMNS)
+    long_names = len(names) <= MOST_NAMED and max(map(len, names)) > SHORT_NAME
+    columns = 2 if long_names else 3
+    with canvas(2.8 * -(-len(summary.matrices) // columns)) as figure:
+        all_axes = panels(figure, len(summary.matrices), columns)
         for axes, (name, rows) in zip(all_axes, summary.matrices.items(), strict=True):
             _heat_map(figure, axes, name, np.array(rows), names)
         return figure
@@ -36,13 +39,17 @@ def _heat_map(figure: Figure, axes: Axes, name: str, matrix: np.ndarray, names: 
     order = clustered_order(as_distances(matrix, measure.is_distance))
     order = order[evenly(len(order), MOST_CELLS)]
     colours, least = ("Blues_r", 0) if measure.is_distance else ("Blues", None)
-    image = axes.imshow(matrix[np.ix_(order, order)], colours, interpolation="none", vmin=least)
-    figure.colorbar(image, ax=axes, shrink=0.7)
+    cells = matrix[np.ix_(order, order)]
+    image = axes.imshow(cells, colours, aspect="auto", interpolation="none", vmin=least)
+    figure.colorbar(image, ax=axes)
     axes.set_title(f"{name}\n{measure.title}")
     if len(names) > MOST_NAMED:
         sample = f"{len(order)} of the " * (len(order) < len(names))
         axes.set(xticks=[], yticks=[], xlabel=f"{sample}{len(names):,} sites")
         return
-    places, labels = ticks([names[site] for site in order])
-    axes.set_xticks(places, labels, rotation=90 if max(map(len, labels)) > 1 else 0)
-    axes.set_yticks(places, labels)
+    across = down = [shortened(names[site]) for site in order]
+    if max(map(len, names)) > SHORT_NAME:
+        across = [ascii_uppercase[site] for site in order]
+        down = [f"{text}  {letter}" for text, letter in zip(down, across, strict=True)]
+    axes.set_xticks(range(len(order)), across)
+    axes.set_yticks(range(len(order)), down)

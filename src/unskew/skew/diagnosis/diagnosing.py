@@ -79,15 +79,14 @@ def _groups(
     if skews.relabelled:
         reading = {entry.site: tuple(entry.meanings.items()) for entry in skews.relabelled}
         groups[MEANING] = list(grouped(fed.names, reading.get).values())
+    labels, features = skews.label_skew.skewed, skews.feature_skew.skewed
+    # Without a skew of the kind that it is for, a measure shows noise or an echo of the labels.
+    has_cause = {"pfedjs": labels, "pfedjs-features": features, "race": features}
     for name, matrix in matrices.items():
-        # A cheap measure sees only what the tests see. Where they find nothing, it shows noise.
-        sees = skews.label_skew.skewed or (name != "pfedjs" and skews.feature_skew.skewed)
-        measure = MEASURES[name]
-        if (sees or measure.trained) and (
-            found := groups_of(as_distances(matrix, measure.is_distance))
-        ):
+        if has_cause.get(name, labels or features or bool(skews.relabelled)):
+            found = groups_of(as_distances(matrix, MEASURES[name].is_distance))
             groups[name] = [[fed.names[site] for site in group] for group in found]
-    return groups
+    return {name: found for name, found in groups.items() if found}
 
 
 def _blind_spots(counts: np.ndarray) -> list[str]:
