@@ -63,6 +63,15 @@ def test_each_site_gets_the_answer_that_was_planted(study):
     assert standing.worst_site_accuracy == pytest.approx(scores[1].min())
 
 
+@pytest.mark.report
+def test_the_report_shows_the_skew_behind_a_verdict(study):
+    data = hospitals({"a": 600, "b": 600, "c": 500}, opposite=["c"])
+    result = study(data=data, rounds=2)
+    assert "seem to mean something else at c:" in str(result)
+    assert not result.summary.skews["natural"].label_skew.skewed
+    assert "within chance" in result.report.read_text(encoding="utf-8")
+
+
 def test_small_sites_are_cross_validated_so_that_every_row_is_tested_once(study, run):
     data = hospitals({"a": 60, "b": 43})
     result = study(data=data, rounds=2)

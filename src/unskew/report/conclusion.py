@@ -15,7 +15,7 @@ def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
         return []
-    sentences = (_recommended, _gains, _leader, _failures, _hint)
+    sentences = (_recommended, _gains, _relabelled, _leader, _failures, _hint)
     return [text for sentence in sentences if (text := sentence(found))]
 
 
@@ -50,6 +50,13 @@ def _sites(some: Sequence[Verdict], every: Sequence[Verdict]) -> str:
     *others, last = (verdict.site for verdict in some)
     names = f"{listed(others)} and {last}" if others else last
     return f"site{'s' * bool(others)} {names}" if last.isdecimal() else names
+
+
+def _relabelled(found: Findings) -> str:
+    if not (found.skews and found.skews.relabelled and found.partition == "natural"):
+        return ""
+    sites = listed(entry.site for entry in found.skews.relabelled)
+    return f"The labels seem to mean something else at {sites}: check how they were coded."
 
 
 def _leader(found: Findings) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from unskew.core.grouping import grouped
+from unskew.skew.diagnosis.findings import Skews
 from unskew.study.concluding import counted, rank, reference_of, started_runs
 from unskew.study.summary import (
     ComparisonSummary,
@@ -71,6 +72,10 @@ class Findings:
         if self.recommendation and self.recommendation.method in self.verdicts:
             return self.recommendation.method
         return reference_of(judged) if judged else None
+
+    @property
+    def skews(self) -> Skews | None:
+        return self.summary.skews.get(self.partition)
 
     @property
     def seeds(self) -> list[int]:

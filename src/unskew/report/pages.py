@@ -14,7 +14,7 @@ from unskew.report.conclusion import conclusion
 from unskew.report.contents import tables_of
 from unskew.report.findings import Findings, read_findings
 from unskew.report.method_tables import overview_table
-from unskew.report.site_tables import scores_table, verdict_grid, verdict_table
+from unskew.report.site_tables import scores_table, skew_table, verdict_grid, verdict_table
 from unskew.report.spreadsheet import csv_text, result_rows, verdict_rows
 from unskew.study.config_file import config_text
 from unskew.study.inputs import label_of
@@ -81,6 +81,8 @@ def _part(found: Findings, plates: dict[str, Any]) -> dict[str, Any]:
         tables["every_site"] = verdict_table(found, found.featured)
     if len(found.verdicts) > 1 and len(found.example.sites) <= MOST_GRID_SITES:
         tables["grid"] = verdict_grid(found)
+    if found.skews:
+        tables["skew"] = skew_table(found.skews)
     return {
         "partition": found.partition,
         "words": conclusion(found),

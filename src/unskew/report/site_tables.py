@@ -6,6 +6,7 @@ from unskew.core.errors import listed
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
 from unskew.report.tables import MISSING, Table, interval, percent, points
+from unskew.skew.diagnosis.findings import Skews
 from unskew.study.summary import RunSummary, Verdict
 
 FEW_SITES = 12  # few enough to list in a conclusion
@@ -47,6 +48,26 @@ def verdict_grid(found: Findings) -> Table:
     if len(cells) >= len(sites):
         return Table(title, ["method", *sites], [[method, *row] for method, row in cells.items()])
     return Table(title, ["site", *cells], list(map(list, zip(sites, *cells.values(), strict=True))))
+
+
+def skew_table(skews: Skews) -> Table:
+    kinds = {
+        "labels": skews.label_skew,
+        "features": skews.feature_skew,
+        "sizes": skews.quantity_skew,
+    }
+    rows = [
+        [
+            kind,
+            "skewed" if skew.skewed else "within chance",
+            listed((f"{entry.name} at {entry.site}" for entry in skew.differences[:3]), 3),
+            f"{skew.score:.2f}",
+        ]
+        for kind, skew in kinds.items()
+    ]
+    notes = ["A score is 0 for a random split and 1 at most. unskew diagnose tells more."]
+    title = "The training rows, against random shares of the same sizes"
+    return Table(title, ["skew in", "finding", "most in", "score"], rows, notes, words=3)
 
 
 def scores_table(run: RunSummary) -> Table:

@@ -6,11 +6,16 @@ from pathlib import Path
 
 from unskew.core.errors import InputError, Interrupted, listed
 from unskew.core.files import write_json
+from unskew.core.grouping import grouped
 from unskew.core.stopping import StopRequest
+from unskew.federation.server import Federation
+from unskew.skew.diagnosis.diagnosing import skews_of
+from unskew.skew.diagnosis.findings import Skews
 from unskew.study import folders
 from unskew.study.concluding import judge, rank, started_runs
 from unskew.study.config import RunConfig
 from unskew.study.config_file import write_config
+from unskew.study.diagnosing import surveying
 from unskew.study.gains import Gain
 from unskew.study.inputs import Inputs
 from unskew.study.progress import Progress
@@ -51,6 +56,13 @@ class Backend:
         """Each site's answer, in site order."""
         return gains_in(folder, pairing, sites)
 
+    def skews(self, run: PlannedRun) -> Skews | None:
+        """How the sites of this run differ. Elsewhere than here, that is `diagnose`'s to ask."""
+        if run.config["engine"] not in ("auto", "serial") or run.config["clients"] < 2:
+            return None
+        with surveying(self.stage.prepare(RunConfig.of(run.config))) as engine:
+            return skews_of(Federation(engine))
+
 
 def runs_begun(folder: Path) -> list[PlannedRun]:
     """The runs of an earlier comparison in `folder` that have any work to lose."""
@@ -89,6 +101,7 @@ def execute_all(
             judge(summary, started, partial(backend.gains, folder))
             _write_recommended(summary, folder)
             summary.status = "finished"
+            _measure_skews(summary, backend)
         finally:
             write_json(folder / "summary.json", summary.model_dump())
             publish(folder)
@@ -107,6 +120,12 @@ def _check_nothing_is_dropped(summary: ComparisonSummary, folder: Path) -> None:
             f"{folder} holds runs that this comparison leaves out: {listed(dropped, 3)}. Keep "
             "their methods, partitions, seeds, folds and swept values, or choose another --out."
         )
+
+
+def _measure_skews(summary: ComparisonSummary, backend: Backend) -> None:
+    for partition, runs in grouped(summary.runs, lambda run: run.partition).items():
+        if partition not in summary.skews and (skews := backend.skews(runs[0])):
+            summary.skews[partition] = skews
 
 
 def _write_recommended(summary: ComparisonSummary, folder: Path) -> None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError, computed_field
 from unskew.core.errors import InputError
 from unskew.core.files import read_json
 from unskew.core.version import VERSION
+from unskew.skew.diagnosis.findings import Skews
 from unskew.study.config_file import check_format
 from unskew.study.gains import Answer, Metric
 
@@ -214,6 +215,7 @@ class ComparisonSummary(BaseModel):
     ranking: list[Standing] = []
     verdicts: list[Verdict] = []
     ceilings: list[Verdict] = []  # as `verdicts`, for pooled training
+    skews: dict[str, Skews] = {}  # by partition, in its first split
     runs: list[PlannedRun]
     config: dict[str, Any]
     versions: dict[str, str] = Field(default_factory=_versions)
