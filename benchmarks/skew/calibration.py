@@ -55,7 +55,9 @@ for seed in range(SPLITS):
     rng, clients = np.random.default_rng(seed), CLIENTS[seed % len(CLIENTS)]
     arrays = sample(clients * ROWS_EACH[seed % len(ROWS_EACH)], rng)
     # Each row picks its site, so that the sizes vary by chance too.
-    tally.update(found(arrays | {"client": rng.integers(clients, size=len(arrays["y"]))}, seed=seed))
+    tally.update(
+        found(arrays | {"client": rng.integers(clients, size=len(arrays["y"]))}, seed=seed)
+    )
 line("random splits", tally, SPLITS)
 
 for partition in PLANTED:

@@ -71,6 +71,12 @@ def test_local_can_keep_its_optimiser_and_take_more_steps(run):
     torch.testing.assert_close(result.state_dict("1"), expected)
 
 
+def test_local_goes_past_the_last_round_while_it_improves(run):
+    options = FULL_BATCH | {"method": "local", "validation_fraction": 0.3}
+    patient = run(**options, rounds=2, param={"keep_best": True, "patience": 5})
+    assert_same_weights(patient, run(**options, rounds=4, param={"keep_best": True}), 1e-6)
+
+
 def test_local_keeps_its_best_round_on_validation_and_then_stops(run):
     noise = clients([40]) | {"y": np.arange(40) % 4}  # so that training can only over-fit
     options = FULL_BATCH | {"data": noise, "method": "local", "validation_fraction": 0.5, "lr": 0.5}

@@ -12,7 +12,7 @@ from tests.report.crowd import write_crowd
 from unskew.report.pages import publish
 
 METHODS = ["local", "pooled", "fedavg", *(f"method-number-{n}" for n in range(22))]
-AWKWARD = ["<script>x</script>", "$\\frac$ & co", "a site with a very long name " * 4, "b"]
+AWKWARD = ["<script>x</script>", "$\\frac$ & co", "a site with a very long name " * 4, "b", "c"]
 
 
 def laid_out(report, width):

@@ -33,7 +33,8 @@ class Local(Method):
     keep_best: bool = False
     """Keep the round with a site's lowest validation loss, if it has such rows. On in compare."""
     patience: PositiveInt | None = None
-    """With keep_best, a site stops after this many rounds without a better one. 10 in compare."""
+    """With keep_best: stop after this many rounds without a better one, and until then go on for up
+    to this many past the last round (at most doubling the run). 10 in compare."""
 
     def check(self, fed: Federation) -> None:
         if self.patience and fed.rounds == UNLIMITED:
@@ -45,10 +46,19 @@ class Local(Method):
     def round(self, state: None, fed: Federation) -> None:
         fed.ask(self.train, fed.sites)
 
+    def finish(self, state: None, fed: Federation) -> None:
+        for _ in range(min(self.patience or 0, fed.rounds)):
+            fed.ask(self.go_on, fed.sites)
+
+    @task
+    def go_on(self, site: Site) -> Work[None]:
+        if "waited" in site.state:  # only validation rows can tell that it is worth it
+            yield from self.train(site)
+
     @task
     def train(self, site: Site) -> Work[None]:
         training, state = site.training, site.state
-        if self.patience and "best" in state and site.round > state["best"] + self.patience:
+        if self.patience and state.get("waited", 0) >= self.patience:
             return
         if training.steps_for(site.size) < self.min_steps:
             training = replace(training, steps=self.min_steps)
@@ -59,8 +69,9 @@ class Local(Method):
         if self.keep_best and (loss := (yield Validate(end.weights)).loss) is not None:
             state["latest"] = end.weights
             if loss >= state.get("lowest", math.inf) - LEAST_PROGRESS:
+                state["waited"] += 1
                 return
-            state["lowest"], state["best"] = loss, site.round
+            state["lowest"], state["waited"] = loss, 0
         site.model = end.weights
 
 

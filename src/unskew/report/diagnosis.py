@@ -69,7 +69,9 @@ def conclusion(summary: DiagnosisSummary) -> list[str]:
         count = len(summary.relabelled)
         words.append(f"Check how the labels were coded before training (sites affected: {count}).")
     if readings and summary.feature_skew.skewed:
-        words.append("Changed inputs can also make one class look like another, as a turned 6 does.")
+        words.append(
+            "Changed inputs can also make one class look like another, as a turned 6 does."
+        )
     if summary.quantity_skew.skewed:
         words.append(f"Sites have from {min(sizes):,} to {max(sizes):,} training rows.")
     return words or ["No skew found: the sites differ no more than random shares of their size."]
@@ -114,7 +116,11 @@ def _verdicts(summary: DiagnosisSummary) -> Table:
 def _differences(noun: str, differences: list[Difference]) -> Table | None:
     rows = [[entry.name, entry.site, entry.how, f"{entry.score:.2f}"] for entry in differences]
     title = f"{'Classes' if noun == 'class' else 'Features'} that differ most"
-    return Table(title, [noun, "site that stands out", "with", "score"], rows, words=3) if rows else None
+    return (
+        Table(title, [noun, "site that stands out", "with", "score"], rows, words=3)
+        if rows
+        else None
+    )
 
 
 def _groups(summary: DiagnosisSummary, most: int) -> Table | None:

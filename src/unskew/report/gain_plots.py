@@ -13,6 +13,7 @@ from unskew.study.summary import Verdict
 
 COLOURS = {"helps": "#0b7a5c", "unclear": "#9aa3ae", "hurts": "#c2410c"}
 GAIN = "gain over training alone, in points"
+WIDE = 6  # times the median interval
 MOST_PANELS = 5
 MOST_INTERVALS = 400
 
@@ -32,6 +33,7 @@ def gains_by_site(verdicts: Mapping[str, Sequence[Verdict]]) -> Figure:
             axes.spines.left.set_visible(False)
             axes.tick_params(left=False)
         grid[0].set_yticks(range(len(names)), names)
+        grid[0].set_xlim(_span([verdict for own in verdicts.values() for verdict in own]))
         grid[0].set_ylim(len(names) - 0.5, -0.5)
         grid[0].xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         figure.supxlabel(GAIN, fontsize=9)
@@ -48,6 +50,7 @@ def gains_in_order(verdicts: Sequence[Verdict]) -> Figure:
         axes.vlines(shown + 1, low, high, colours, linewidth=min(400 / len(shown), 3))
         axes.plot(shown + 1, gain, color="0.1", linewidth=1.2)
         axes.axhline(0, color="0.3", linewidth=0.8)
+        axes.set_ylim(_span(ordered))
         sample = f" ({len(shown)} drawn)" if len(shown) < len(ordered) else ""
         axes.set(xlabel=f"{len(ordered):,} sites, by gain{sample}", ylabel="gain in points")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -75,6 +78,15 @@ def _marks(
     """A site without test rows has NaN, which is not drawn."""
     gain, low, high = 100 * np.array([(v.gain, v.low, v.high) for v in verdicts], float).T
     return np.arange(len(verdicts)), gain, low, high, [COLOURS[v.verdict] for v in verdicts]
+
+
+def _span(verdicts: Sequence[Verdict]) -> tuple[float, float]:
+    """An axis for all the gains. The few widest intervals run off it, lest they flatten the rest."""
+    _, gain, low, high, _ = _marks(verdicts)
+    ordinary = high - low <= WIDE * np.nanmedian(high - low)
+    ends = np.concatenate([gain, low[ordinary], high[ordinary], [0]])
+    margin = 0.08 * (np.nanmax(ends) - np.nanmin(ends))
+    return np.nanmin(ends) - margin, np.nanmax(ends) + margin
 
 
 def _legend(axes: Axes) -> None:

@@ -25,7 +25,9 @@ def shares_map(counts: np.ndarray, sites: Sequence[str], classes: Sequence[str])
         order = np.lexsort((-counts.max(1) / counts.sum(1), counts.argmax(1)))
     shown = order[evenly(len(counts), MOST_CELLS)]
     counts, names = counts[shown], [sites[index] for index in shown]
-    with canvas(min(1.7 + 0.2 * len(classes), 6)) as figure:
+    places, labels = ticks(names)
+    rotation = 0 if many else _rotation(labels, 95)
+    with canvas(min(1.8 + 0.2 * len(classes), 6) + _room(labels, rotation)) as figure:
         sizes, shares = figure.subplots(2, sharex=True, height_ratios=(1, 3))
         if many:
             sizes.stairs(counts.sum(1), np.arange(len(counts) + 1) - 0.5, fill=True, color="0.6")
@@ -43,7 +45,7 @@ def shares_map(counts: np.ndarray, sites: Sequence[str], classes: Sequence[str])
             sample = f"{len(shown)} of the " * (len(shown) < len(sites))
             shares.set(xticks=[], xlabel=f"{sample}{len(sites):,} sites, by commonest class")
         else:
-            shares.set_xticks(*ticks(names), rotation=_rotation(names, 70))
+            shares.set_xticks(places, labels, rotation=rotation)
             shares.set_xlabel("site")
         shares.set_ylabel("class")
         return figure
@@ -53,7 +55,7 @@ def collaboration_maps(runs: Sequence[RunSummary]) -> Figure:
     names = [site.name for site in runs[0].sites]
     places, labels = ticks(names, 10)
     rotation, columns = _rotation(labels, 24), 3
-    with canvas((2.5 + 0.5 * bool(rotation)) * -(-len(runs) // columns)) as figure:
+    with canvas((2.5 + _room(labels, rotation)) * -(-len(runs) // columns)) as figure:
         for axes, run in zip(panels(figure, len(runs), columns), runs, strict=True):
             smoothing = "none" if len(names) <= MOST_CELLS else "antialiased"
             image = axes.imshow(
@@ -64,6 +66,11 @@ def collaboration_maps(runs: Sequence[RunSummary]) -> Figure:
             axes.set_yticks(places, labels)
             axes.set_title(shortened(run.method))
         return figure
+
+
+def _room(labels: Sequence[str], rotation: int) -> float:
+    """The extra inches that upright labels take."""
+    return 0.07 * max(map(len, labels)) if rotation else 0
 
 
 def _rotation(names: Sequence[str], room: int) -> int:
