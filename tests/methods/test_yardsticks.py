@@ -77,6 +77,16 @@ def test_local_goes_past_the_last_round_while_it_improves(run):
     assert_same_weights(patient, run(**options, rounds=4, param={"keep_best": True}), 1e-6)
 
 
+def test_pooled_can_keep_its_best_round_on_validation(run):
+    noise = clients([20, 20]) | {"y": np.arange(40) % 4}
+    options = FULL_BATCH | {"data": noise, "method": "pooled", "validation_fraction": 0.5}
+    best = 1 + int(np.argmin([m["validation_loss"] for m in run(**options, rounds=12).metrics]))
+    assert best < 12
+    assert_same_weights(
+        run(**options, rounds=12, param={"keep_best": True}), run(**options, rounds=best)
+    )
+
+
 def test_local_keeps_its_best_round_on_validation_and_then_stops(run):
     noise = clients([40]) | {"y": np.arange(40) % 4}  # so that training can only over-fit
     options = FULL_BATCH | {"data": noise, "method": "local", "validation_fraction": 0.5, "lr": 0.5}

@@ -66,19 +66,17 @@ class Local(Method):
         end = yield Fit(start, training=training, moments=state.get("moments"))
         if self.keep_momentum:
             state["moments"] = end.moments
-        if self.keep_best and (loss := (yield Validate(end.weights)).loss) is not None:
-            state["latest"] = end.weights
-            if loss >= state.get("lowest", math.inf) - LEAST_PROGRESS:
-                state["waited"] += 1
-                return
-            state["lowest"], state["waited"] = loss, 0
-        site.model = end.weights
+        if not self.keep_best or (yield from _is_best(site, end.weights)):
+            site.model = end.weights
 
 
 class Pooled(Method):
     """Ordinary training on all the sites' rows together. Simulation only."""
 
     federated = False
+
+    keep_best: bool = False
+    """Keep the round with the lowest validation loss, if there are such rows. On in compare."""
 
     def round(self, model: Weights, fed: Federation) -> Weights:
         return fed.ask_pool(self.train, model, fed.per_round)
@@ -87,9 +85,11 @@ class Pooled(Method):
     def train(self, pool: Site, model: Weights, cohort_size: int) -> Work[Weights]:
         steps = pool.training.steps and pool.training.steps * cohort_size  # the cohort's work
         training = replace(pool.training, steps=steps)
-        end = yield Fit(model, training=training, moments=pool.state.get("moments"))
+        start = pool.state.get("latest", model)
+        end = yield Fit(start, training=training, moments=pool.state.get("moments"))
         pool.state["moments"] = end.moments
-        return end.weights
+        kept = not self.keep_best or (yield from _is_best(pool, end.weights))
+        return end.weights if kept else model
 
 
 class FineTune(FedAvg):
@@ -109,3 +109,16 @@ class FineTune(FedAvg):
     def tune(self, site: Site, model: Weights) -> Work[None]:
         end = yield Fit(model, training=replace(site.training, epochs=self.tune_epochs, steps=None))
         site.model = end.weights
+
+
+def _is_best(site: Site, weights: Weights) -> Work[bool]:
+    """Whether the validation loss fell to a new low. Training goes on from `latest` either way."""
+    state, loss = site.state, (yield Validate(weights)).loss
+    if loss is None:
+        return "lowest" not in state
+    state["latest"] = weights
+    if loss < state.get("lowest", math.inf) - LEAST_PROGRESS:
+        state["lowest"], state["waited"] = loss, 0
+    else:
+        state["waited"] += 1
+    return state["waited"] == 0

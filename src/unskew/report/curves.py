@@ -90,6 +90,7 @@ def accuracy_curves(curves: list[Curve]) -> Figure:
             _scale(axes, [curve.costs[-1, column] for curve in drawn], unit)
             axes.set_xlabel(("rounds", "bytes sent, both ways", "per-sample gradients")[column])
         grid[0].set_ylabel("test accuracy")
+        _zoom(grid[0], curves)
         columns = LEGEND_LETTERS // (max(map(len, legend), default=0) + 8)
         figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
         return figure
@@ -124,6 +125,14 @@ def _draw(axes: Axes, curve: Curve, column: int, style: dict[str, Any] | None, b
         style or BACKGROUND
     )
     return axes.plot(x, curve.mean, **look)[0]
+
+
+def _zoom(axes: Axes, curves: list[Curve]) -> None:
+    """Let the first tenth of the runs fall off the bottom, so that their ends can be told apart."""
+    low = min(curve.mean[len(curve.mean) // 10 :].min() for curve in curves)
+    high = max(curve.high.max() for curve in curves)
+    margin = max(0.08 * (high - low), 0.005)
+    axes.set_ylim(low - margin, high + margin)
 
 
 def _scale(axes: Axes, totals: list[float], unit: str) -> None:

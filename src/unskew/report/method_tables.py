@@ -8,7 +8,7 @@ from unskew.core.amounts import amount
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
 from unskew.report.tables import MISSING, Table, interval, percent, points
-from unskew.study.summary import PlannedRun, Standing, setting_text
+from unskew.study.summary import Standing, setting_text
 
 MOST_FAILURES = 8
 
@@ -16,7 +16,7 @@ Columns = Mapping[str, Callable[[Standing], str]]
 
 
 def ranking_table(found: Findings) -> Table:
-    metric = found.ranking[0].metric
+    metric, flattered = found.ranking[0].metric, _keeping_best(found)
     to = next((entry.difference.to for entry in found.ranking if entry.difference), "")
     columns: Columns = {
         "accuracy": _accuracy,
@@ -27,8 +27,8 @@ def ranking_table(found: Findings) -> Table:
         METRIC_NAMES[metric]: lambda s: (
             _accuracy(s) if metric == "accuracy" else percent(getattr(s, metric))
         ),
-        # Training alone picks its round on those rows, so its score there is not comparable.
-        "validation": lambda s: MISSING if s.role == "alone" else percent(s.validation),
+        # A method that picks its round on those rows is flattered there.
+        "validation": lambda s: MISSING if s.method in flattered else percent(s.validation),
         "sent": lambda s: amount(s.cost.bytes_up + s.cost.bytes_down, "B") if s.cost else MISSING,
         "trips": lambda s: f"{s.cost.round_trips:,}" if s.cost else MISSING,
         "gradients": lambda s: amount(s.cost.gradient_samples) if s.cost else MISSING,
@@ -135,12 +135,12 @@ def _times(count: int, splits: int) -> str:
     return "" if not count else "yes" if count == splits else f"{count} of {splits}"
 
 
-def _keeps_best(run: PlannedRun) -> bool:
-    return (
-        run.role == "alone"
-        and run.config["validation_fraction"]
-        and run.config["param"]["keep_best"]
-    )
+def _keeping_best(found: Findings) -> list[str]:
+    """The yardsticks that pick their round on the validation rows."""
+    runs = [
+        run for run in found.runs if run.role != "federated" and run.config["validation_fraction"]
+    ]
+    return list(dict.fromkeys(run.method for run in runs if run.config["param"].get("keep_best")))
 
 
 def _ranking_notes(found: Findings) -> list[str]:
@@ -154,8 +154,8 @@ def _ranking_notes(found: Findings) -> list[str]:
             notes.append(f"The last round's global model on {rows}.")
             if any(entry.personal for entry in found.ranking):
                 notes.append("* Each site's own model on that site's share of the same rows.")
-    if any(_keeps_best(run) for run in found.runs):
-        notes.append("Training alone keeps each site's best round on its validation rows.")
+    if keeping := _keeping_best(found):
+        notes.append(f"For {' and '.join(keeping)}, the round with the lowest validation loss.")
     if found.ranking[0].metric != "accuracy" and any(e.validation for e in found.ranking):
         notes.append(f"The validation score is {METRIC_NAMES[found.ranking[0].metric]}.")
     failed = [run for run in found.runs if run.chosen and run.status != "finished"]

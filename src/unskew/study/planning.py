@@ -8,7 +8,7 @@ import numpy as np
 
 from unskew.core.errors import InputError
 from unskew.data.partitions.spec import parse
-from unskew.methods.yardsticks import PATIENCE, STRONG_ALONE, Local
+from unskew.methods.yardsticks import PATIENCE, STRONG_ALONE, Local, Pooled
 from unskew.study import folders
 from unskew.study.compare_config import CompareConfig
 from unskew.study.config import RunConfig
@@ -111,6 +111,8 @@ def _variants(config: CompareConfig, name: str, partition: str, inputs: Inputs) 
     params = params_by_method(config.param, config.methods, inputs)[name]
     if kind is Local:
         params = STRONG_ALONE | ({} if config.budget_gradients else {"patience": PATIENCE}) | params
+    if kind is Pooled:  # so that over-fitting does not lower the ceiling
+        params = {"keep_best": True} | params
     shared = {k: v for k, v in config.given().items() if k in RunConfig.model_fields}
     shared |= {"method": name, "partition": partition}
     if config.folds == 1:
