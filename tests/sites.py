@@ -7,6 +7,7 @@ import numpy as np
 from unskew.federation.server import Federation
 from unskew.study.config import RunConfig
 from unskew.study.config_file import IN_MEMORY
+from unskew.study.diagnosing import surveying
 from unskew.study.inputs import Inputs
 from unskew.study.resolving import resolve_run
 from unskew.study.staging import Stage
@@ -16,9 +17,7 @@ from unskew.study.staging import Stage
 def federation(arrays, **options):
     config = RunConfig.of({"data": IN_MEMORY + "data", "model": "logreg", "workers": 1, **options})
     inputs = Inputs(config, {IN_MEMORY + "data": arrays})
-    engine = Stage(inputs).prepare(resolve_run(config, inputs)).engine()
-    with engine.running():
-        engine.begin_round(-1)
+    with surveying(Stage(inputs).prepare(resolve_run(config, inputs))) as engine:
         yield Federation(engine)
 
 

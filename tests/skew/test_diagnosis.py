@@ -119,6 +119,7 @@ def digits():
         ("dirichlet:0.1", "label"),
         ("classes:2", "label"),
         ("noise:0.1", "feature"),
+        ("rotated:2", "feature"),
         ("quantity:0.5", "quantity"),
         ("swapped:3", "meaning"),
     ],
@@ -127,6 +128,11 @@ def test_the_planted_kind_is_named(partition, kind, digits):
     with federation(digits, partition=partition) as fed:
         names = found(skews_of(fed))
     assert names in ([kind], ["label", "quantity"] if kind == "label" else None)
+
+
+def test_two_camps_are_found_under_label_skew(digits):
+    summary = diagnosed(digits, partition="dirichlet:0.5+swapped:2")
+    assert summary.groups["meaning"] == [list("01234"), list("56789")]
 
 
 def test_sites_with_no_class_in_common_get_a_note(digits):

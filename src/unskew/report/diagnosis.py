@@ -1,5 +1,6 @@
 """A diagnosis in words and tables, its page, and `diagnosis.json`."""
 
+from collections import Counter
 from pathlib import Path
 
 from unskew.core.amounts import amount
@@ -60,11 +61,13 @@ def conclusion(summary: DiagnosisSummary) -> list[str]:
     sizes = [site.n for site in summary.sites]
     found = [f"{_strength(s)} {kind} skew" for kind, s in _kinds(summary).items() if s.skewed]
     words = [f"Found: {', '.join(found)}."] if found else []
-    readings = grouped(summary.relabelled, lambda entry: tuple(entry.meanings.items()))
-    for reading, entries in list(readings.items())[:MOST_BRIEFLY]:
-        changes = listed(f"'{label}' looks like '{meant}'" for label, meant in reading)
+    camp_of = {site: camp[0] for camp in summary.groups.get(MEANING, []) for site in camp}
+    readings = grouped(summary.relabelled, lambda entry: camp_of[entry.site])
+    for entries in list(readings.values())[:MOST_BRIEFLY]:
+        pairs = Counter(pair for entry in entries for pair in entry.meanings.items())
+        changes = listed(f"'{own}' looks like '{meant}'" for (own, meant), _ in pairs.most_common())
         sites = listed(entry.site for entry in entries)
-        words.append(f"Labels seem to mean something else at {sites}: {changes} elsewhere.")
+        words.append(f"Labels seem to mean something else at {sites}: {changes}.")
     if readings:
         count = len(summary.relabelled)
         words.append(f"Check how the labels were coded before training (sites affected: {count}).")

@@ -31,7 +31,7 @@ class Bargaining:
 class CE(Method):
     """A hypernetwork shows whose rows help whom, and sites settle into stable coalitions."""
 
-    paper = "Cui, Liang, Pan, Chen, Zhang and Wang, 2022, arXiv:2108.07926"
+    paper = "Cui et al., 2021, arXiv:2108.07926"
     personal = True
     sends = "its model, and gradients and losses on its training and validation rows"
     needs_validation = True

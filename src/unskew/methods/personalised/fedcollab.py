@@ -17,7 +17,7 @@ ROUNDING = 1e-12
 class FedCollab(Method):
     """Sites that a discriminator cannot tell apart form coalitions, and each runs FedAvg."""
 
-    paper = "Bao, Wang, Wu and He, 2023, arXiv:2306.06508"
+    paper = "Bao et al., 2023, arXiv:2306.06508"
     personal = True
     sends = "its model, and for each other site a discriminator's weights and accuracy"
 

@@ -23,7 +23,7 @@ SHORTEST = 1e-12
 class PFedGraph(Method):
     """Each round, sites mix with those whose models have moved in a similar direction."""
 
-    paper = "Ye, Ni, Wu, Chen and Wang, 2023, Personalized FL with Inferred Collaboration Graphs"
+    paper = "Ye et al., 2023, Personalized Federated Learning with Inferred Collaboration Graphs"
     personal = True
     sends = "its model, which goes into other sites' mixtures"
 

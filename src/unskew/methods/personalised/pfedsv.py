@@ -28,7 +28,7 @@ class Relevance:
 class PFedSV(Method):
     """Each site tries a few peers' models on its validation rows, and mixes by Shapley value."""
 
-    paper = "Wu, Guo, Ding, Zhan and Zhang, 2022, arXiv:2202.02502"
+    paper = "A Coalition Formation Game Approach for Personalized FL, 2022, arXiv:2202.02502"
     personal = True
     sends = "its model, which other sites receive as it is, and the worth of theirs"
     needs_validation = True

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from unskew.core.grouping import grouped
 from unskew.federation.server import Federation
 from unskew.skew.diagnosis import kinds
 from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skews
 from unskew.skew.diagnosis.groups import as_distances, groups_of
-from unskew.skew.diagnosis.meanings import label_meanings, relabelled
+from unskew.skew.diagnosis.meanings import camps, label_meanings, relabelled
 from unskew.skew.diagnosis.suggestions import suggestions
 from unskew.skew.measures import MEASURES, Survey, named_measures
 
@@ -69,16 +68,14 @@ def skews_of(fed: Federation, survey: Survey | None = None) -> Skews:
             for name, own in zip(fed.names, changes, strict=True)
             if own
         ],
+        same_meaning=[[fed.names[site] for site in camp] for camp in camps(meanings, counts)],
     )
 
 
 def _groups(
     fed: Federation, skews: Skews, matrices: dict[str, np.ndarray]
 ) -> dict[str, list[list[str]]]:
-    groups = {}
-    if skews.relabelled:
-        reading = {entry.site: tuple(entry.meanings.items()) for entry in skews.relabelled}
-        groups[MEANING] = list(grouped(fed.names, reading.get).values())
+    groups = {MEANING: skews.same_meaning} if skews.relabelled else {}
     labels, features = skews.label_skew.skewed, skews.feature_skew.skewed
     # Without a skew of the kind that it is for, a measure shows noise or an echo of the labels.
     has_cause = {"pfedjs": labels, "pfedjs-features": features, "race": features}

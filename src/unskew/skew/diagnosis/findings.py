@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 FORMAT = 1
 LEVEL = 0.01  # of each test
@@ -53,6 +53,7 @@ class Skews(BaseModel):
     feature_skew: Skew
     quantity_skew: Skew
     relabelled: list[Relabelled]
+    same_meaning: list[list[str]] = Field([], exclude=True)  # saved among the `groups`
 
 
 class DiagnosisSummary(Skews):

@@ -17,9 +17,11 @@ from unskew.skew.diagnosis.matching import matched_labels
 from unskew.skew.features import BINS, Histograms, binned
 
 FEWEST_ROWS = 10  # of a class at the other sites, for it to be judged
+FILLING_IN = 1e-3
 LEAST_VARIANCE = 0.05
 CONTRARY = 3.0  # a log-likelihood by which one class may speak against a relabelling
 LEFT_UNEXPLAINED = 0.25
+MOSTLY = 0.8
 
 
 def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
@@ -27,18 +29,35 @@ def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
     rows, spreads = histograms.counts[:, :, 0].sum(2), _spreads(histograms.counts)
     sums = histograms.counts @ np.arange(BINS) / spreads
     guess = matched_labels(rows, sums)
-    totals = relabelled(rows, guess).sum(0)
-    centres = relabelled(sums, guess).sum(0) / np.maximum(totals, 1)[:, None]
+    # The labels that keep their meaning are the standard. Others only fill in for a missing class.
+    kept = (guess == np.arange(rows.shape[1]))[..., None]
+    weight = np.where(kept, 1, FILLING_IN)
+    totals = relabelled(weight * rows[..., None], guess).sum(0)
+    centres = relabelled(weight * sums, guess).sum(0) / np.maximum(totals, FILLING_IN)
     replies = fed.ask(_sort_rows, fed.sites, histograms.edges, spreads, centres)
     sortings = np.stack(list(replies.values()))
-    aligned = relabelled(sortings, guess)
-    others, level = aligned.sum(0) - aligned, LEVEL / len(sortings)
+    others, level = (kept * sortings).sum(0) - kept * sortings, LEVEL / len(sortings)
     return np.stack([_best_reading(*both, level) for both in zip(sortings, others, strict=True)])
 
 
 def relabelled(by_label: np.ndarray, meanings: np.ndarray) -> np.ndarray:
     """An array by site and label, put in the order of what the labels mean."""
     return by_label[np.arange(len(meanings))[:, None], meanings.argsort(1)]
+
+
+def camps(meanings: np.ndarray, rows: np.ndarray) -> list[list[int]]:
+    """Sites whose labels mostly mean the same. Those that changed none are one camp."""
+    changed = ((meanings != np.arange(rows.shape[1])) & (rows > 0)).any(1)
+    found: list[list[int]] = []
+    for site in sorted(np.flatnonzero(changed).tolist(), key=lambda s: -np.sqrt(rows[s]).sum()):
+        for camp in found:
+            shared = np.minimum(rows[site], rows[camp])
+            if (shared * (meanings[site] == meanings[camp])).sum() > MOSTLY * shared.sum():
+                camp.append(site)
+                break
+        else:
+            found.append([site])
+    return sorted(map(sorted, filter(None, [*found, np.flatnonzero(~changed).tolist()])))
 
 
 def _spreads(counts: np.ndarray) -> np.ndarray:
