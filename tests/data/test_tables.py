@@ -19,6 +19,8 @@ from hypothesis import strategies as st
 from tests.tables import assert_same_rows, patients, prepared, read
 from unskew import InputError
 from unskew.data import limits
+from unskew.data.reading import Reading
+from unskew.data.sources import Source, load_dataset
 from unskew.data.tables import delimited
 
 CLEAN = patients()
@@ -201,6 +203,17 @@ def test_a_formula_that_was_never_calculated_is_no_silent_gap(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     assert any("'twice' is empty" in note for note in prepared(tmp_path / "a.xlsx").notes)
+
+
+def test_times_are_not_taken_for_libsvm_pairs(saved):
+    path = saved("".join(f"{n % 2},1970-01-0{n} 12:00\n" for n in range(1, 4)))
+    assert read(path, label="1").train.x.column("column 2").numbers.tolist() == [0.5, 1.5, 2.5]
+
+
+def test_arrow_tables_and_long_site_codes():
+    table = pa.table({"x": [1, 2], "disease": [0, 1], "ward": [2**60, 2**60 + 1]})
+    data = load_dataset([Source("t", table)], None, Reading(label="disease", site="ward"), None)
+    assert data.sites == [str(2**60), str(2**60 + 1)]
 
 
 def test_columns_aligned_with_spaces(saved):

@@ -136,7 +136,7 @@ def _table(content: Any, name: str, schema: Schema, options: Mapping[str, Any]) 
     inherited = {key: getattr(schema.reading, key) for key in INHERITED}
     reading = Reading.of({**inherited, **options, "expected": names, "categorical": named})
     sheet = read_sheet(content, name, reading)
-    numbered_frame = is_frame(content) and list(content.columns) == list(range(content.shape[1]))
+    numbered_frame = is_frame(content) and all(type(c) is int for c in content.columns)
     unnamed = not sheet.table.headed or (numbered_frame and not sheet.table.has(names[0]))
     if unnamed or not (schema.headed or any(map(sheet.table.has, names))):
         sheet = _by_position(sheet, schema)
@@ -147,7 +147,9 @@ def _table(content: Any, name: str, schema: Schema, options: Mapping[str, Any]) 
         raise no_column(absent[0], spare, name, "The model needs it: add it, even if empty.")
     columns = {column: blanked(table.column(column), MISSING, reading.missing) for column in names}
     table = replace(table, columns=columns)
-    return NewRows(encode_inputs(schema, table), [*sheet.notes, *_unfamiliar(table, schema)])
+    return NewRows(
+        encode_inputs(schema, table, trained=True), [*sheet.notes, *_unfamiliar(table, schema)]
+    )
 
 
 def _by_position(sheet: Sheet, schema: Schema) -> Sheet:

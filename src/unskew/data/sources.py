@@ -90,7 +90,7 @@ def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
 
 def _images(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
     paths = [Path(source.content) for source in sources]
-    folders = dict(zip(_site_names(sources), paths, strict=True))
+    folders = dict(zip(site_names(sources), paths, strict=True))
     load = partial(load_image_folders, folders, Path(test.content) if test else None)
     dataset = load(reading.image_size)
     _check_no_columns(dataset.name, reading)  # last, as a folder of tables gets better advice
@@ -114,14 +114,15 @@ def _images(sources: Sequence[Source], test: Source | None, reading: Reading) ->
 def _tables(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
     from unskew.data.tables.roles import table_dataset  # slow to import
 
-    sites = _site_names(sources)
+    sites = site_names(sources)
     contents = {source.name: source.content for source in sources}
     return table_dataset(contents, sites, (test.name, test.content) if test else None, reading)
 
 
 def is_frame(value: object) -> bool:
-    pandas = sys.modules.get("pandas")  # a caller with a frame has imported it already
-    return pandas is not None and isinstance(value, pandas.DataFrame)
+    """Of pandas, Polars or Arrow. A caller with one has imported its library already."""
+    kinds = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
+    return any(isinstance(value, getattr(sys.modules.get(m), name, ())) for m, name in kinds)
 
 
 def _kind(source: Source) -> str:
@@ -204,7 +205,7 @@ def _numpy(value: Any) -> Any:
 
 def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:
     parts: dict[str, Arrays] = {}
-    for source, site, arrays in zip(sources, _site_names(sources), loaded, strict=True):
+    for source, site, arrays in zip(sources, site_names(sources), loaded, strict=True):
         if "client" in arrays:
             raise InputError(f"{source.name} names its own sites. Give it as the only --data.")
         for suffix in ("", "_test"):
@@ -237,7 +238,7 @@ def _form(arrays: Arrays) -> dict[str, tuple[Any, ...]]:
     }
 
 
-def _site_names(sources: Sequence[Source]) -> list[str]:
+def site_names(sources: Sequence[Source]) -> list[str]:
     """Each file's stem, or its folder's name where the stems repeat."""
     paths = [Path(source.name) for source in sources]
     unpacked = [p.with_suffix("") if p.suffix.lower() in COMPRESSED else p for p in paths]

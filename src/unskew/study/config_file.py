@@ -13,18 +13,22 @@ from unskew.core.files import read_text, write_atomic
 
 FORMAT = 1
 IN_MEMORY = "<python> "  # marks an object that was passed to the Python API
-PATHS = ("data", "data_dir", "test", "init", "schedule", "out")
+PATHS = ("data", "data_dir", "test", "init", "schedule", "out", "certs")
 CODE = ("model", "method", "methods")
 
 
 def read_config(path: Path | str) -> dict[str, Any]:
     """A file's options. Its relative paths start from its own folder."""
+    text = read_text(path, "config file")
     try:
-        table = tomllib.loads(read_text(path, "config file"))
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"The config file {path} is not valid TOML: {error}. Correct it."
-        ) from None
+        fix = (
+            "Replace its no-break spaces or curly quotes"
+            if set(text) & set("\xa0“”")
+            else "Correct it"
+        )
+        raise InputError(f"The config file {path} is not valid TOML: {error}. {fix}.") from None
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")

@@ -194,14 +194,16 @@ def _total(name: str, parts: Sequence[Census]) -> Census:
         for kind in ("numbers", "truths", "words", "blanks")
     )
     dated, few = any(p.dated for p in parts), all(p.few_numbers for p in parts)
-    return Census(name, numbers, truths, words, blanks, dated, few)
+    return Census(
+        name, numbers, truths, words, blanks, dated, few, any(p.many_words for p in parts)
+    )
 
 
 def _is_named(census: Census) -> bool:
     """A few words among many numbers are slips, which the site that has them will refuse."""
     if census.few_numbers and not census.dated:
         return census.words > 0.02 * census.numbers
-    return census.words > 4 * census.numbers
+    return census.words > (0.2 if census.many_words and not census.dated else 4) * census.numbers
 
 
 def _features(

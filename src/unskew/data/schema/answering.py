@@ -69,10 +69,20 @@ def _outline(site: str, dataset: Dataset, rows: np.ndarray) -> Outline:
 
 def _census(name: str, column: Column) -> Census:
     numbers = column.numbers[~np.isnan(column.numbers)]
-    texts, words = int(column.is_text.sum()), int(column.as_numbers().is_text.sum())
+    spelled = column.as_numbers().text_counts()
+    texts, words = int(column.is_text.sum()), sum(spelled.values())
     few = len(np.unique(numbers[:JUDGED_ROWS])) <= FEW_NUMBERS
     blanks = len(column.numbers) - len(numbers) - texts
-    return Census(name, len(numbers), texts - words, words, blanks, column.dated, few)
+    return Census(
+        name,
+        len(numbers),
+        texts - words,
+        words,
+        blanks,
+        column.dated,
+        few,
+        len(spelled) > FEW_NUMBERS,
+    )
 
 
 def _table_summary(asked: Measure, table: Table, rows: np.ndarray, y: np.ndarray) -> Summary:

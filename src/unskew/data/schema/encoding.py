@@ -24,16 +24,17 @@ def encode_rows(schema: Schema, rows: Rows, classes: list[str]) -> Rows:
     return replace(rows, x=encode_inputs(schema, rows.x), y=y)
 
 
-def encode_inputs(schema: Schema, x: Any) -> Any:
+def encode_inputs(schema: Schema, x: Any, trained: bool = False) -> Any:
+    """Once a model is `trained`, no advice may be to change the schema."""
     if isinstance(x, Table):
-        return _table_inputs(schema, x)
+        return _table_inputs(schema, x, trained)
     if schema.form == "libsvm":
         x = x[:, schema.first_index :]
         x.resize(x.shape[0], schema.shape[0])
     return compact(x) if is_sparse(x) else x.astype(schema.dtype, copy=False)
 
 
-def _table_inputs(schema: Schema, table: Table) -> np.ndarray:
+def _table_inputs(schema: Schema, table: Table, trained: bool) -> np.ndarray:
     fix = "Use fewer rows, or --drop columns with many categories."
     limits.check(len(table) * schema.shape[0], limits.CELLS, "The inputs would have {} cells", fix)
     x = np.zeros((len(table), schema.shape[0]), np.float32)
@@ -43,21 +44,20 @@ def _table_inputs(schema: Schema, table: Table) -> np.ndarray:
         if feature.kind == "category":
             _mark_categories(own, feature, column)
         else:
-            own[:, 0] = _standardised(feature, column.as_numbers(), table)
+            own[:, 0] = _standardised(feature, column.as_numbers(), table, trained)
         if feature.marks_missing:
             own[:, -1] = column.is_blank
         start += feature.width
     return x
 
 
-def _standardised(feature: Feature, column: Column, table: Table) -> np.ndarray:
+def _standardised(feature: Feature, column: Column, table: Table, trained: bool) -> np.ndarray:
     name = feature.name
     if (words := np.flatnonzero(column.is_text)).size:
         word = next(iter(column[words[:1]].text_counts()))
-        fix = (
-            f"Correct it; or give --missing '{word}' if it stands for a gap, or --categorical "
-            f"'{name}' if the values are names."
-        )
+        fix = f"Correct it, or give --missing '{word}' if it stands for a gap."
+        if not trained:
+            fix += f" If the values are names, give --categorical '{name}' or --drop '{name}'."
         if is_number(word.replace(",", ".")):
             fix = "Write the column with one decimal mark, and name it with --decimal."
         raise InputError(

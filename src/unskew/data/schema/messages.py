@@ -22,6 +22,7 @@ class Census:
     blanks: int
     dated: bool
     few_numbers: bool  # so few different ones that they could be categories
+    many_words: bool  # too many different ones to be slips
 
 
 @record

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -100,6 +99,8 @@ def _evidence(column: Sequence[str]) -> tuple[str | None, str | None]:
 
 def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
     """An Arrow array of strings as a column. `keep_codes` leaves the likes of 007 as text."""
+    if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
+        return Column(plain)
     cells = pc.utf8_trim(cells.fill_null(""), _SPACE)
     if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
         return Column(plain)
@@ -125,18 +126,21 @@ def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
 
 def _plain_numbers(cells: Any, mark: str) -> np.ndarray | None:
     """The quick way, for cells that hold nothing but bare numbers and the commonest gaps."""
+    try:
+        _cast(cells[:16], mark)  # a cast that fails is slow to do so
+        numbers = _cast(cells, mark).to_numpy(zero_copy_only=False)
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers
+
+
+def _cast(cells: Any, mark: str) -> Any:
     if mark == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
+            raise ValueError("points among decimal commas")
         cells = pc.replace_substring(cells, ",", ".")
     gaps = pc.is_in(cells, _COMMON_GAPS)
-    if pc.any(gaps).as_py():
-        cells = pc.if_else(gaps, None, cells)
-    with suppress(pa.ArrowInvalid):
-        cells[:16].cast(pa.float64())  # a cast that fails is slow to do so
-        numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        return None if np.isinf(numbers).any() else numbers
-    return None
+    return (pc.if_else(gaps, None, cells) if gaps.true_count else cells).cast(pa.float64())
 
 
 def blanked(column: Column, words: frozenset[str], extra: Sequence[str]) -> Column:

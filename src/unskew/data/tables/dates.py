@@ -39,6 +39,11 @@ def with_dates(columns: dict[str, Column], stated: str | None, source: str) -> d
     return columns | converted
 
 
+def has_short_years(column: Column) -> bool:
+    dates = filter(None, map(_YEAR_LAST.fullmatch, column.texts[:200]))
+    return any(len(match[4]) == 2 for match in dates)
+
+
 def _holds_dates(column: Column) -> bool:
     texts = [text for text in column.texts[:200] if value_key(text) not in MISSING]
     dates = sum(bool(_CERTAIN.fullmatch(text) or _YEAR_LAST.fullmatch(text)) for text in texts)

@@ -191,12 +191,11 @@ def _regular_columns(block: str, separator: str, width: int) -> list[Any] | None
     if separator == " " or not separator.isascii() or padded_quotes:
         return None
     names = list(map(str, range(width)))
-    data = block.encode()
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(block.encode()),
             pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(data) + 1
+                column_names=names, use_threads=False, block_size=max(2**20, 2**12 * width)
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, ignore_empty_lines=False

@@ -9,7 +9,7 @@ from unskew.core.errors import InputError
 from unskew.core.files import existing_file
 from unskew.data.names import matching
 from unskew.data.reading import Reading
-from unskew.data.tables.dates import with_dates
+from unskew.data.tables.dates import has_short_years, with_dates
 from unskew.data.tables.delimited import read_delimited
 from unskew.data.tables.grid import Sheet, coded_columns, unused_columns
 from unskew.data.tables.libsvm import is_libsvm
@@ -48,7 +48,12 @@ def read_sheet(content: Any, name: str, reading: Reading) -> Sheet:
     spared |= coded_columns(table.headers, reading) | unused_columns(table.headers, reading)
     others = {key: column for key, column in table.columns.items() if key not in spared}
     columns = table.columns | with_dates(others, reading.dates, name)
-    return replace(sheet, table=replace(table, columns=columns))
+    notes = [
+        f"In {name}, the two-digit years of column '{key}' are read as 1969 to 2068."
+        for key, column in others.items()
+        if columns[key].dated and has_short_years(column)
+    ]
+    return Sheet(replace(table, columns=columns), sheet.account, [*sheet.notes, *notes])
 
 
 def _read_file(path: Path, reading: Reading) -> Sheet:

@@ -13,7 +13,7 @@ from unskew.data import limits
 from unskew.data.tables.unpacking import unpacked
 
 BLOCK_BYTES = 16 * 2**20
-_PAIRS = re.compile(rb"\s*[^\s:]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?")
+_PAIRS = re.compile(rb"\s*[-+]?[\d.e]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?")
 
 
 def is_libsvm(start: bytes) -> bool:

@@ -39,6 +39,9 @@ def read_parquet(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
 
 
 def read_frame(frame: Any, name: str, reading: Reading) -> Sheet:
+    if hasattr(type(frame), "to_pandas"):
+        frame = frame.to_pandas()
+
     def cells(place: int) -> Any:
         series = frame.iloc[:, place]
         try:
@@ -63,17 +66,19 @@ def _sheet(
     limits.check(rows * len(header), limits.CELLS, f"{source} has {{}} cells", "Use fewer rows.")
     names, notes = distinct_names(list(map(tidy, header)), source)
     unused = unused_columns(names, reading)
+    coded = coded_columns(names, reading)
     columns, strings = {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)
+        if name in coded and pa.types.is_integer(array.type):
+            array = array.cast(pa.string())  # a float cannot tell long codes apart
         if (column := _numeric(array)) is None:
             strings[name] = _strings(array, name, source)
         else:
             columns[name] = column
     samples = ((n, a[:SAMPLE_ROWS].fill_null("").to_pylist()) for n, a in strings.items())
-    coded = coded_columns(names, reading)
     for name, mark in zip(strings, decimal_marks(samples, reading.decimal, source), strict=True):
         columns[name] = parse_cells(strings[name], mark, name in coded)
     origin = np.stack([np.zeros(rows, np.int64), np.arange(1, rows + 1)], 1)
