@@ -365,3 +365,12 @@ def test_limits_are_stated_in_the_refusal(saved, monkeypatch, limit, value, cont
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(InputError, match=f"{message}.*the limit is {value:,}"):
         prepared(saved(content), label=None if limit == "SPARSE_FEATURES" else "disease")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_far_too_large_is_refused_from_its_start(saved, monkeypatch, pack):
+    monkeypatch.setattr(limits, "CELLS", 50_000)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**17)
+    rows = "".join(f"{n * 7919 % 10**6},{n % 2}\n" for n in range(500_000))
+    with pytest.raises(InputError, match="Judging by its start"):
+        read(saved(pack(f"x,disease\n{rows}".encode())))

@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -23,7 +24,7 @@ from unskew.data.reading import Reading
 from unskew.data.tables.cells import look_numeric
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import JUDGED_ROWS, MOST_TITLE_ROWS, Row, find_layout
-from unskew.data.tables.unpacking import unpacked
+from unskew.data.tables.unpacking import share_read, unpacked
 
 BLOCK_CHARACTERS = 8 * 2**20
 SAMPLE_CELLS = 200_000
@@ -75,8 +76,8 @@ def _likely_encoding(path: Path) -> str:
 
 def _read(path: Path, reading: Reading, encoding: str) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    with unpacked(path) as file:
-        blocks = _blocks(io.TextIOWrapper(file, encoding), path)
+    with unpacked(path) as file, io.TextIOWrapper(file, encoding) as text:
+        blocks = _blocks(text, path)
         head = next(blocks, "").lstrip("\ufeff")
         hint = _EXCEL_HINT.match(head)
         if hint:
@@ -89,10 +90,22 @@ def _read(path: Path, reading: Reading, encoding: str) -> Sheet:
         grid.learn_marks(opening[layout.start :], commas_likely=separator == ";")
         number = layout.start + 1
         body = head[ends[layout.start - 1] :] if layout.start else head
-        for block in chain([body], blocks):
-            number += _add_block(grid, block, separator, number, path)
+        cut = ((b, _regular_columns(b, separator, layout.width)) for b in chain([body], blocks))
+        with ThreadPoolExecutor(1) as pool:  # cuts the next block while this one is converted
+            coming = pool.submit(lambda: next(cut, None))
+            while (ready := coming.result()) is not None:
+                coming = pool.submit(lambda: next(cut, None))
+                number += _add_block(grid, *ready, separator, number, path)
+                _check_outlook(number * layout.width, share_read(file, path), path)
     name = {mark: name for name, mark in SEPARATORS.items()}.get(separator, repr(separator))
     return grid.sheet([f"{name}-separated", *[f"encoded as {encoding}"] * (encoding != "utf-8")])
+
+
+def _check_outlook(cells: int, share: float, path: Path) -> None:
+    """Refuse a file that is far too large without reading it to the limit."""
+    if (expected := round(cells / share)) > 2 * limits.CELLS:
+        what = f"Judging by its start, {path} has {{}} cells"
+        limits.check(expected, limits.CELLS, what, "Use fewer rows or columns.")
 
 
 def _blocks(text: IO[str], path: Path) -> Iterator[str]:
@@ -156,9 +169,10 @@ def _opening(head: str, separator: str) -> tuple[list[Row], list[int]]:
     return rows, ends
 
 
-def _add_block(grid: Grid, block: str, separator: str, number: int, path: Path) -> int:
+def _add_block(
+    grid: Grid, block: str, columns: list[Any] | None, separator: str, number: int, path: Path
+) -> int:
     """Add the rows, the first of which has this number, and count them."""
-    columns = _regular_columns(block, separator, grid.layout.width)
     if columns is not None:
         grid.add_columns(columns, np.arange(len(columns[0])) + number)
         return len(columns[0])

@@ -33,11 +33,17 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
             if inner is None:
                 yield file
             else:
-                yield io.BufferedReader(_Limited(stack.enter_context(inner), path))
+                yield io.BufferedReader(_Limited(stack.enter_context(inner), file, path))
     except PermissionError:
         raise InputError(f"{path} may not be read. Check its permissions, or close it.") from None
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def share_read(file: IO[bytes], path: Path) -> float:
+    """How much of the file on disk is behind a stream that `unpacked` gave."""
+    raw = getattr(file, "raw", None)
+    return (raw.packed if isinstance(raw, _Limited) else file).tell() / path.stat().st_size
 
 
 def check_unpacked(size: int, path: Path, limit: int | None = None) -> None:
@@ -54,7 +60,7 @@ def _decompressor(file: io.BufferedReader, path: Path) -> Any:
     if magic.startswith(b"\xfd7zXZ\x00"):
         return lzma.open(file)
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.input_stream(str(path), compression="zstd")
+        return pa.input_stream(file, compression="zstd")
     return _only_member(file, path) if magic.startswith(ZIP) else None
 
 
@@ -82,8 +88,8 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes] | None:
 
 
 class _Limited(io.RawIOBase):
-    def __init__(self, inner: IO[bytes], path: Path) -> None:
-        self._inner, self._path, self._count = inner, path, 0
+    def __init__(self, inner: IO[bytes], packed: IO[bytes], path: Path) -> None:
+        self._inner, self.packed, self._path, self._count = inner, packed, path, 0
 
     def readable(self) -> bool:
         return True
