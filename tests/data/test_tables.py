@@ -288,8 +288,11 @@ def test_rows_that_are_left_out_are_named(saved):
     assert "no label: 1 of the rows" in data.notes[1] and "(7)" in data.notes[1]
 
 
-def test_an_index_saved_by_pandas_is_no_input(saved):
+def test_an_index_saved_by_pandas_or_r_is_no_input(saved):
     assert_same_rows(prepared(saved(CLEAN.to_csv())), expected())
+    assert_same_rows(prepared(saved(CLEAN.to_csv(index_label=False))), expected())
+    with pytest.raises(InputError, match="has 2 names, and the rows have 3 cells"):
+        read(saved("x,disease\n1,5,0\n1,6,1\n"))
 
 
 def test_a_table_of_words_with_and_without_a_header(saved):

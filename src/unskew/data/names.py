@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from unskew.core.errors import InputError, listed
 from unskew.data.reading import Reading
@@ -20,6 +21,7 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
+@lru_cache(maxsize=2**16)
 def value_key(text: str) -> str:
     """Equal for values that differ in case, spacing, a closing full stop or a number's form."""
     key = unicodedata.normalize("NFKC", tidy(text)).casefold().translate(_PLAIN_MARKS)
@@ -54,6 +56,7 @@ def merge_spellings(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return {text: merged[text] for text in sorted(merged, key=value_order)}
 
 
+@lru_cache(maxsize=2**16)
 def header_key(text: str) -> str:
     return re.sub(r"[\s_-]+", "", tidy(text).casefold().translate(_PLAIN_MARKS)) or text
 

@@ -22,7 +22,7 @@ class Column:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Column":
         codes = None if self.codes is None else self.codes[rows]
-        return replace(self, numbers=self.numbers[rows], codes=codes)
+        return Column(self.numbers[rows], codes, self.texts, self.dated)
 
     @property
     def is_text(self) -> np.ndarray:

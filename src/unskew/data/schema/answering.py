@@ -71,7 +71,7 @@ def _census(name: str, column: Column) -> Census:
     numbers = column.numbers[~np.isnan(column.numbers)]
     spelled = column.as_numbers().text_counts()
     texts, words = int(column.is_text.sum()), sum(spelled.values())
-    few = len(np.unique(numbers[:JUDGED_ROWS])) <= FEW_NUMBERS
+    few = len(set(numbers[:JUDGED_ROWS].tolist())) <= FEW_NUMBERS
     blanks = len(column.numbers) - len(numbers) - texts
     return Census(
         name,
@@ -93,7 +93,9 @@ def _table_summary(asked: Measure, table: Table, rows: np.ndarray, y: np.ndarray
         column = table.column(name)[rows].as_numbers()
         present = column.numbers[~np.isnan(column.numbers)]
         if len(present):
-            mean = present[0] + np.mean(present - present[0])  # exact for a constant column
+            mean = present[0] + (present - present[0]).sum() / len(
+                present
+            )  # exact for a constant column
             moments[:, place] = len(present), mean, np.square(present - mean).sum()
         identifies.append(not column.dated and _numbers_rows(name, present))
         changes.append(_label_changes(column.numbers[sample], y[sample]))
@@ -108,8 +110,9 @@ def _table_summary(asked: Measure, table: Table, rows: np.ndarray, y: np.ndarray
         identifies.append(distinct or (len(counts) > FEW_NUMBERS and _named_as_identifier(name)))
         changes.append(_label_changes(codes[sample], y[sample]))
     shares = np.bincount(y[sample]) / len(sample)
-    chance = len(sample) * (1 - np.square(shares).sum()) - (np.count_nonzero(shares) - 1)
-    signs = Signs(np.array(identifies, bool), np.array(changes, np.int64), float(chance))
+    fewest = np.count_nonzero(shares) - 1
+    chance = len(sample) * (1 - np.square(shares).sum()) - fewest
+    signs = Signs(np.array(identifies, bool), np.array(changes, np.int64) - fewest, float(chance))
     return Summary(Moments(*moments), tuple(categories), signs)
 
 
@@ -122,17 +125,18 @@ def _numbers_rows(name: str, values: np.ndarray) -> bool:
     head = values[:JUDGED_ROWS]
     if len(head) < FEWEST_JUDGED_ROWS or (head % 1 != 0).any():
         return False
-    distinct = len(np.unique(head))
+    distinct = len(set(head.tolist()))
     if _named_as_identifier(name):
         return distinct > min(FEW_NUMBERS, len(head) - 1)
-    in_order = bool((np.diff(head) > 0).all())
-    return distinct == len(head) and (in_order or np.ptp(values) < 3 * len(values))
+    if distinct < len(head):
+        return False
+    return bool((np.diff(head) > 0).all() or np.ptp(values) < 3 * len(values))
 
 
 def _label_changes(values: np.ndarray, y: np.ndarray) -> int:
-    """Beyond the fewest possible. Ties stay in the sample's random order."""
-    ordered = y[np.argsort(values, kind="stable")]
-    return int(np.count_nonzero(np.diff(ordered))) - (len(np.unique(y)) - 1)
+    """Ties stay in the sample's random order."""
+    ordered = y[values.argsort(kind="stable")]
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 def _channel_moments(x: np.ndarray, rows: np.ndarray) -> Moments:

@@ -54,9 +54,10 @@ def find_layout(rows: Sequence[Row], reading: Reading, source: str) -> Layout:
         headed = named is not None or (
             reading.header is None and _is_header(rows[first], below, first, reading, source)
         )
-    widths = Counter(len(rows[i]) for i in used if i >= first + headed and filled(rows[i]) > 1)
+    body = [rows[index] for index in used if index >= first + headed and filled(rows[index]) > 1]
+    widths = Counter(map(len, body))
     width = widths.most_common(1)[0][0] if widths else len(rows[first])
-    header = _fitted(rows[first], width) if headed else None
+    header = _fitted(rows[first], body, width, source) if headed else None
     titles = [index + 1 for index in used if index < first]
     return Layout(header, first + headed, len(header) if header else width, titles)
 
@@ -121,9 +122,16 @@ def _is_header(row: Row, below: Sequence[Row], index: int, reading: Reading, sou
     )
 
 
-def _fitted(header: Row, width: int) -> list[str]:
+def _fitted(header: Row, body: Sequence[Row], width: int, source: str) -> list[str]:
     names = [tidy(cell) for cell in header]
     names[0] = names[0].removeprefix("# ")
     while len(names) > width and not names[-1]:
         names.pop()
-    return names + [""] * (width - len(names))
+    if 2 * sum(bool(filled(row[len(names) :])) for row in body) <= len(body):
+        return names + [""] * (width - len(names))
+    if len(names) == width - 1 and len({row[0] for row in body}) == len(body):
+        return ["", *names]  # as R writes it, with no name above the rows' own names
+    raise InputError(
+        f"The header of {source} has {len(names)} names, and the rows have {width} cells. Name "
+        "every column; or give --header or --separator."
+    )

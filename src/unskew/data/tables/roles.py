@@ -1,6 +1,5 @@
 """From tables to a data set: the label, the site and the domain are set apart from the rest."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,13 +20,13 @@ from unskew.data.names import (
 )
 from unskew.data.reading import Reading
 from unskew.data.table import Column, Table, join_columns, join_tables
-from unskew.data.tables.cells import MISSING, SURELY_MISSING, blanked
+from unskew.data.tables.cells import MISSING, blanked
 from unskew.data.tables.files import read_sheet
 from unskew.data.tables.grid import Sheet
+from unskew.data.tables.labels import as_classes, with_gaps
+from unskew.data.tables.suspects import check_dates, check_no_units, saved_index
 
 NO_NAME = "(blank)"
-FEW_CLASSES = 20
-_WITH_UNIT = re.compile(r"-?\d[\d.,]*( [^\s\d]\S{0,7}|[^\s\d.,]{2,6}|[gms°])")
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def table_dataset(
     parts = [_part(s, reading, is_test=i == len(sources)) for i, s in enumerate(sheets)]
     del sheets
     check_same_columns({part.features.sources[0]: list(part.features.columns) for part in parts})
-    _check_dates(parts)
+    check_dates([part.features for part in parts])
     for index, name in enumerate(sites if len(sources) > 1 else ()):
         count = len(parts[index].features)
         own = Column(np.full(count, np.nan), np.zeros(count, np.int32), [name])
@@ -118,10 +117,10 @@ def _part(sheet: Sheet, reading: Reading, is_test: bool) -> _Part:
     if set(roles["label"]) & set(roles.get("site", ())):
         raise InputError("--label and --site name the same column. Change one.")
     apart = {role: _one_column(table, names) for role, names in roles.items()}
-    label = _label(apart["label"], reading)
+    label = with_gaps(apart["label"], reading)
     unused = {name for names in roles.values() for name in names}
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
-    if table.headed and (index := _saved_index(table)) and index not in unused:
+    if table.headed and (index := saved_index(table)) and index not in unused:
         notes.append(f"The first column of {source} has no name and numbers the rows: left out.")
         unused.add(index)
     columns = {
@@ -133,7 +132,7 @@ def _part(sheet: Sheet, reading: Reading, is_test: bool) -> _Part:
         raise InputError(
             f"{source} has no column left to learn from. Check --drop, or give its --separator."
         )
-    _check_no_units(columns, table, reading)
+    check_no_units(columns, table, reading)
     features = replace(table, columns=columns)
     site, domain = (_filled_in(apart.get(role), role, source, notes) for role in ("site", "domain"))
     if (blank := label.is_blank).any():
@@ -145,7 +144,7 @@ def _part(sheet: Sheet, reading: Reading, is_test: bool) -> _Part:
         )
         features, label = features[~blank], label[~blank].pruned()
         site, domain = (None if c is None else c[~blank] for c in (site, domain))
-    label = _checked(label, features, roles["label"][0], reading)
+    label = as_classes(label, features, roles["label"][0], reading)
     size = f"{len(features):,} rows, {len(table.headers):,} columns"
     return _Part(
         features, label, site, domain, f"{source}: {size}; {', '.join(sheet.account)}.", notes
@@ -181,31 +180,6 @@ def _one_column(table: Table, names: Sequence[str]) -> Column:
     return Column(np.full(len(table), np.nan), hot.argmax(1).astype(np.int32), list(names))
 
 
-def _check_no_units(columns: Mapping[str, Column], table: Table, reading: Reading) -> None:
-    """Such columns would pass for text. Cutting the unit off could mix one site's kg with lb."""
-    named = {name for wanted in reading.categorical for name in matching(wanted, table.headers)}
-    for name, column in columns.items():
-        texts = column.texts[:200]
-        measures = [text for text in texts if _WITH_UNIT.fullmatch(text)]
-        if len(measures) > max(FEW_CLASSES, 0.9 * len(texts)) and name not in named:
-            raise InputError(
-                f"In {table.sources[0]}, column '{name}' has numbers with a unit, such as "
-                f"'{measures[0]}'. Remove the unit, having made it the same at every site; or give "
-                f"--categorical '{name}' or --drop '{name}'."
-            )
-
-
-def _saved_index(table: Table) -> str | None:
-    name = table.headers[0]
-    numbers = table.columns[name].numbers
-    counts = not (numbers % 1 != 0).any() and len(np.unique(numbers)) == len(numbers)
-    return (
-        name
-        if name in ("column 1", "Unnamed: 0") and counts and table.headers[1:2] != ("column 2",)
-        else None
-    )
-
-
 def _filled_in(column: Column | None, role: str, source: str, notes: list[str]) -> Column | None:
     if column is None or not (blank := column.is_blank).any():
         return column
@@ -214,56 +188,6 @@ def _filled_in(column: Column | None, role: str, source: str, notes: list[str]) 
     )
     codes = np.where(blank, len(column.texts), -1 if column.codes is None else column.codes)
     return Column(column.numbers, codes.astype(np.int32), [*column.texts, NO_NAME], column.dated)
-
-
-def _label(column: Column, reading: Reading) -> Column:
-    """Among words, the likes of "none" are classes. Among numbers they are gaps."""
-    strict = blanked(column, MISSING, reading.missing)
-    numeric = not strict.texts and not strict.is_blank.all()
-    return strict if numeric else blanked(column, SURELY_MISSING, reading.missing)
-
-
-def _checked(label: Column, table: Table, name: str, reading: Reading) -> Column:
-    if reading.label_above is not None:
-        if (words := np.flatnonzero(label.is_text)).size:
-            raise InputError(
-                f"--label-above needs numbers, and column '{name}' has "
-                f"'{next(iter(label[words[:1]].text_counts()))}' in {table.place_of(words[0])}. "
-                "Correct it, or name it with --missing."
-            )
-        return Column((label.numbers > reading.label_above).astype(float))
-    if any(name in matching(wanted, table.headers) for wanted in reading.categorical):
-        return label
-    values = np.unique(label.numbers[~np.isnan(label.numbers)])
-    fractions = values[values % 1 != 0]
-    if fractions.size or len(values) > max(FEW_CLASSES, len(table) / 2):
-        example = number_text(float((fractions if fractions.size else values)[0]))
-        raise InputError(
-            f"In {table.sources[0]}, the label '{name}' is continuous: it has {len(values):,} "
-            f"different numbers, such as {example}, and unskew trains classifiers. Cut it in two "
-            f"with --label-above, or add --categorical '{name}' if each number is a class."
-        )
-    if len(label.texts) > max(FEW_CLASSES, len(table) / 2):
-        raise InputError(
-            f"In {table.sources[0]}, the label '{name}' has {len(label.texts):,} different values "
-            f"in {len(table):,} rows, like an identifier or free text. Correct --label, or add "
-            f"--categorical '{name}' if each is a class."
-        )
-    return label
-
-
-def _check_dates(parts: Sequence[_Part]) -> None:
-    for name in parts[0].features.columns:
-        columns = {part.features.sources[0]: part.features.column(name) for part in parts}
-        dated = [source for source, column in columns.items() if column.dated]
-        plain = [
-            s for s, c in columns.items() if dated and not c.dated and not np.isnan(c.numbers).all()
-        ]
-        if plain:
-            raise InputError(
-                f"Column '{name}' holds dates in {dated[0]} and numbers in {plain[0]}. Write dates "
-                f"in both, or leave it out with --drop '{name}'."
-            )
 
 
 def _classes(
