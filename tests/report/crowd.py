@@ -55,7 +55,7 @@ def write_crowd(folder, methods, names, rounds=20):
         scores = [(a.accuracy, b.accuracy) for a, b in zip(alone, other, strict=True)]
         return [Gain("accuracy", a, b, b - a - 0.15, b - a + 0.15, 30) for a, b in scores]
 
-    summary = ComparisonSummary(runs=planned, config=config, status="finished")
+    summary = ComparisonSummary(separate_test=True, runs=planned, config=config, status="finished")
     rank(summary, started)
     judge(summary, started, ask)
     write_json(folder / "summary.json", summary.model_dump())

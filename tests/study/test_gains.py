@@ -88,6 +88,20 @@ def test_seeds_on_the_same_rows_do_not_narrow_the_interval_and_disagreeing_ones_
     assert site_gain([[site], [unlucky]]).verdict == "unclear"
 
 
+def test_seeds_that_hold_out_other_rows_narrow_the_interval_and_still_cover():
+    rng = np.random.default_rng(0)
+    truth, gains, single = norm.cdf(1) - norm.cdf(0.5), [], []
+    for _ in range(500):
+        site = simulated(rng, 600, 0.5, (0.5, 1))
+        held = [rng.permutation(600)[:120] for _ in range(3)]
+        seeds = [[Paired(site.labels[rows], site.alone[rows], site.other[rows])] for rows in held]
+        gains.append(site_gain(seeds, "accuracy", overlap=0.2))
+        single.append(site_gain(seeds[:1], "accuracy"))
+    assert 0.925 <= np.mean([gain.low <= truth <= gain.high for gain in gains]) <= 0.99
+    several, one = (np.median([g.high - g.low for g in group]) for group in (gains, single))
+    assert several < 0.8 * one
+
+
 def test_folds_need_not_share_a_scale():
     labels, evidence = np.tile([0, 0, 0, 1], 10), np.tile([-2, -1, 0, 1.0], 10)
     folds = [paired(labels, evidence + shift, evidence) for shift in (0, 50)]

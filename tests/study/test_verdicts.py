@@ -52,6 +52,7 @@ def test_each_site_gets_the_answer_that_was_planted(study):
         )
         assert verdict["low"] <= verdict["gain"] <= verdict["high"]
     assert str(result).startswith("Against training alone, fedavg helps small and hurts opposite.")
+    assert "still improving" not in str(result)
     assert "untested: it has no test rows" in str(result)
     assert "leave out the sites without test rows" in str(result)
     assert [v.method for v in result.summary.ceilings] == ["pooled"] * 5
@@ -96,6 +97,16 @@ def test_small_sites_are_cross_validated_so_that_every_row_is_tested_once(study,
 @pytest.mark.parametrize("options", [{"folds": 1}, {"test_fraction": 0.3}, {"partition": "iid"}])
 def test_cross_validation_gives_way(options, study):
     assert len(study(data=hospitals({"a": 60, "b": 43}), rounds=1, **options).runs) == 2
+
+
+def test_dealt_clients_are_judged_under_one_seed_and_too_few_rounds_are_pointed_out(compare):
+    result = compare(methods="local,fedavg", seeds="0,1", clients=4, rounds=4, metric="accuracy")
+    alone, federated = (run.sites for run in result.runs[:2])
+    expected = [
+        after.accuracy - before.accuracy for before, after in zip(alone, federated, strict=True)
+    ]
+    assert [verdict.gain for verdict in result.verdicts] == pytest.approx(expected)
+    assert "But fedavg was still improving" in str(result)
 
 
 def test_training_alone_can_be_added_later(study):

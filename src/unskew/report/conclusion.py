@@ -1,21 +1,24 @@
 """A comparison's answer, in plain words."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from unskew.core.errors import listed
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
 from unskew.report.tables import interval, percent, points
+from unskew.study.metrics import read_metrics
 from unskew.study.summary import Verdict, with_setting
 
 MOST_NAMED = 4
+STILL_RISING = 0.02  # in accuracy, over the last quarter of the rounds
 
 
 def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
         return []
-    sentences = (_recommended, _gains, _relabelled, _leader, _failures, _hint)
+    sentences = (_recommended, _gains, _unfinished, _relabelled, _leader, _failures, _hint)
     return [text for sentence in sentences if (text := sentence(found))]
 
 
@@ -50,6 +53,24 @@ def _sites(some: Sequence[Verdict], every: Sequence[Verdict]) -> str:
     *others, last = (verdict.site for verdict in some)
     names = f"{listed(others)} and {last}" if others else last
     return f"site{'s' * bool(others)} {names}" if last.isdecimal() else names
+
+
+def _unfinished(found: Findings) -> str:
+    """Training alone is given time to converge, and a method that is not would be wronged."""
+    method = found.featured
+    if method is None or all(verdict.verdict != "hurts" for verdict in found.verdicts[method]):
+        return ""
+    rises = []
+    for run in found.reported[method]:
+        lines = read_metrics(found.folder / run.folder)[:-1]  # the last may include fine-tuning
+        scores = [
+            m.get("validation_accuracy", m["test_accuracy"]) for m in lines if "test_accuracy" in m
+        ]
+        if len(scores) > 1:
+            rises.append(scores[-1] - scores[int(0.75 * (len(scores) - 1))])
+    if not rises or fmean(rises) < STILL_RISING:
+        return ""
+    return f"But {method} was still improving when it stopped: try more --rounds or a higher --lr."
 
 
 def _relabelled(found: Findings) -> str:

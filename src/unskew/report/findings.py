@@ -78,6 +78,11 @@ class Findings:
         return self.summary.skews.get(self.partition)
 
     @property
+    def qualifier(self) -> str:
+        """What a title needs to tell this partition from the others."""
+        return f" ({self.partition})" if len(self.runs) < len(self.summary.runs) else ""
+
+    @property
     def seeds(self) -> list[int]:
         return list(grouped(self.runs, lambda run: run.seed))
 

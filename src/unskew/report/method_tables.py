@@ -63,7 +63,7 @@ def fairness_table(found: Findings) -> Table:
         notes[0] += " Beat alone is the share of sites above training alone, by any margin."
     if any(site.n_test == 0 for site in found.example.sites) and found.folds == 1:
         notes.append("These figures leave out the sites without test rows.")
-    return _table("Accuracy across the sites", found.ranking, columns, notes)
+    return _table(f"Accuracy across the sites{found.qualifier}", found.ranking, columns, notes)
 
 
 def sweep_table(found: Findings) -> Table | None:
@@ -85,9 +85,7 @@ def sweep_table(found: Findings) -> Table | None:
     by_split = splits > 1 and not found.summary.separate_test
     note = f"{how}, split by split." if by_split else f"{how}."
     headers = ["method", "setting", f"validation {METRIC_NAMES[found.ranking[0].metric]}"]
-    return Table(
-        f"The sweep ({found.partition})", [*headers, "chosen", "diverged"], rows, [note], 2
-    )
+    return Table(f"The sweep{found.qualifier}", [*headers, "chosen", "diverged"], rows, [note], 2)
 
 
 def overview_table(partitions: Sequence[Findings]) -> Table:

@@ -33,7 +33,7 @@ def verdict_table(found: Findings, method: str) -> Table:
         for place, verdict in _in_order(verdicts)
     ]
     headers = ["site", "verdict", "score", "alone", method, "gain", "95% interval", *ceilings]
-    title = f"Each site with {method}, against training alone"
+    title = f"Each site with {method}, against training alone{found.qualifier}"
     return Table(title, [*headers, "test rows"], rows, _caveats(found, verdicts), words=3)
 
 
@@ -60,7 +60,7 @@ def skew_table(skews: Skews) -> Table:
         [
             kind,
             "skewed" if skew.skewed else "within chance",
-            listed((f"{entry.name} at {entry.site}" for entry in skew.differences[:3]), 3),
+            listed((f"{entry.name} (site {entry.site})" for entry in skew.differences[:3]), 3),
             f"{skew.score:.2f}",
         ]
         for kind, skew in kinds.items()
@@ -105,5 +105,5 @@ def _caveats(found: Findings, verdicts: Sequence[Verdict]) -> list[str]:
             "Where nothing truly differs, up to 1 site in 20 gets a clear verdict by chance."
         )
     if len(found.seeds) > 1 and not found.partition.startswith("natural"):
-        notes.append("Each seed deals the rows anew, so a site here is a mean over several deals.")
+        notes.append("Each seed deals other clients, so the verdicts are those of the first.")
     return notes

@@ -44,8 +44,8 @@ def judge(summary: ComparisonSummary, started: Mapping[str, RunSummary], ask: As
         methods = [counted(own) for own in grouped(runs, lambda run: run.method).values()]
         alone = next((own for own in methods if own and own[0].role == "alone"), [])
         for own in methods:
-            pairing = pairing_of(alone, own, _wanted(summary))
-            if own is not alone and pairing.seeds:
+            pairing = pairing_of(alone, own, _wanted(summary), summary.separate_test)
+            if own is not alone and pairing:
                 names = [site.name for site in started[own[0].folder].sites]
                 gains = dict(zip(names, ask(pairing, len(names)), strict=True))
                 into = summary.verdicts if own[0].role == "federated" else summary.ceilings

@@ -62,18 +62,24 @@ def metric_for(counts: np.ndarray) -> Metric:
     return "auc" if len(counts) == 2 else "balanced_accuracy"
 
 
-def site_gain(seeds: Sequence[Sequence[Paired]], wanted: Metric | None = None) -> Gain | None:
-    """The gain over some seeds, each a list of folds with distinct rows. None without rows."""
+def site_gain(
+    seeds: Sequence[Sequence[Paired]], wanted: Metric | None = None, overlap: float = 1
+) -> Gain | None:
+    """The gain over some seeds, each a list of folds with distinct rows. None without rows.
+
+    `overlap` is the share of one seed's test rows that another seed tests too.
+    """
     seeds = [kept for folds in seeds if (kept := [fold for fold in folds if len(fold.labels)])]
     if not seeds:
         return None
     metric, caveat = _metric(seeds, wanted)
     alone, score, errors, freedom = np.array([_estimate(folds, metric) for folds in seeds]).T
     gains = score - alone
-    # Seeds test the same rows again, or many of them, so they do not shrink the rows' error.
-    parts = [(errors.mean() ** 2, freedom.mean())]
+    # Only new rows shrink the rows' error. What else differs between seeds is due to training.
+    shared, fresh = errors.mean() ** 2 * np.array([overlap, 1 - overlap])
+    parts = [(shared + fresh / len(seeds), freedom.mean())]
     if len(seeds) > 1:
-        parts.append((gains.var(ddof=1) / len(seeds), len(seeds) - 1))
+        parts.append((max(gains.var(ddof=1) - fresh, 0) / len(seeds), len(seeds) - 1))
     variance, degrees = _summed(parts)
     margin = stdtrit(degrees, (1 + LEVEL) / 2) * variance**0.5
     low, high = max(gains.mean() - margin, -1), min(gains.mean() + margin, 1)

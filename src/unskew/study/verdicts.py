@@ -1,11 +1,11 @@
 """Whether each method helps each site. Only `gains_at` and `gains_in` touch predictions."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from unskew.core.grouping import grouped
 from unskew.core.tree import record
 from unskew.study.gains import Gain, Metric, Paired, site_gain
 from unskew.study.predictions import Predictions, read_predictions
@@ -18,6 +18,7 @@ class Pairing:
 
     seeds: list[list[tuple[str, str]]]
     metric: Metric | None = None
+    overlap: float = 1
 
 
 def gains_at(read: Callable[[str], Predictions], pairing: Pairing) -> Gain | None:
@@ -27,7 +28,7 @@ def gains_at(read: Callable[[str], Predictions], pairing: Pairing) -> Gain | Non
         return Paired(alone.label, alone.logits, other.logits)
 
     seeds = [[paired(*map(read, pair)) for pair in folds] for folds in pairing.seeds]
-    return site_gain(seeds, pairing.metric)
+    return site_gain(seeds, pairing.metric, pairing.overlap)
 
 
 def gains_in(folder: Path, pairing: Pairing, sites: int) -> list[Gain | None]:
@@ -41,15 +42,22 @@ def gains_in(folder: Path, pairing: Pairing, sites: int) -> list[Gain | None]:
 
 
 def pairing_of(
-    alone: Sequence[PlannedRun], other: Sequence[PlannedRun], metric: Metric | None
-) -> Pairing:
+    alone: Sequence[PlannedRun],
+    other: Sequence[PlannedRun],
+    metric: Metric | None,
+    separate_test: bool,
+) -> Pairing | None:
     """Pair two methods' runs on the splits that both have."""
     baseline = {run.split: run.folder for run in alone}
-    seeds = defaultdict(list)
-    for run in other:
-        if run.split in baseline:
-            seeds[run.seed].append((baseline[run.split], run.folder))
-    return Pairing(list(seeds.values()), metric)
+    paired = [run for run in other if run.split in baseline]
+    if not paired:
+        return None
+    first, by_seed = paired[0], grouped(paired, lambda run: run.seed).values()
+    seeds = [[(baseline[run.split], run.folder) for run in folds] for folds in by_seed]
+    if not first.partition.startswith("natural"):  # another seed deals other clients altogether
+        return Pairing(seeds[:1], metric)
+    same_rows = separate_test or first.fold is not None
+    return Pairing(seeds, metric, 1 if same_rows else first.config["test_fraction"])
 
 
 def verdicts_of(run: PlannedRun, gains: Mapping[str, Gain | None]) -> list[Verdict]:
