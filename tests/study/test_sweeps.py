@@ -5,6 +5,8 @@ from scipy import stats
 import unskew
 from tests.helpers import clients
 from unskew import InputError
+from unskew.study.choosing import Chooser
+from unskew.study.summary import PlannedRun, RunSummary
 
 DATA = clients([40, 40, 40, 40], shape=(6,), test_rows=200)
 
@@ -30,16 +32,20 @@ def test_lists_multiply_and_the_best_on_validation_is_reported_on_test(sweep, tm
         chosen = own[own.chosen]
         assert chosen.validation_accuracy.tolist() == [own.validation_accuracy.max()]
         assert standing.accuracy == pytest.approx(chosen.accuracy.item())
+    assert result.summary.separate_test
     assert "Own options" not in str(result)
     assert unskew.resume(result.folder, quiet=True).ranking == result.ranking
 
 
-def test_without_a_test_set_each_split_chooses_on_its_own_validation_rows(sweep):
-    data = {key: DATA[key] for key in ("x", "y", "client")}
-    frame = sweep(data=data, methods="fedavg", lr=[1, 4], folds=4).to_frame()
-    best = frame.groupby("fold").validation_accuracy.max()
-    assert frame[frame.chosen].validation_accuracy.tolist() == best.tolist()
-    assert frame[frame.chosen].setting.nunique() > 1
+@pytest.mark.parametrize(("separate_test", "chosen"), [(True, "b0 b1"), (False, "a0 b1")])
+def test_without_a_test_set_each_split_chooses_on_its_own_validation_rows(separate_test, chosen):
+    scores = {"a0": 0.8, "b0": 0.7, "a1": 0.5, "b1": 0.9}
+    about = {"method": "m", "partition": "iid", "config": {}}
+    runs = [PlannedRun(**about, folder=f, seed=f[1], setting={"kind": f[0]}) for f in scores]
+    about |= {"seed": 0, "classes": [], "sites": [], "fingerprints": {}}
+    finished = {f: RunSummary(**about, validation={"accuracy": v}) for f, v in scores.items()}
+    Chooser(finished, None).mark_chosen(runs, separate_test)
+    assert [run.folder for run in runs if run.chosen] == chosen.split()
 
 
 def test_a_diverged_setting_is_passed_over(sweep):
