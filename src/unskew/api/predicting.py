@@ -20,7 +20,7 @@ from unskew.study.trained import Trained, load_trained
 if TYPE_CHECKING:
     import pandas
 
-BATCH_VALUES = 2**23
+BATCH_VALUES = 2**22
 
 
 def load(
@@ -110,14 +110,13 @@ class Predictor:
             for values in (schema.mean, schema.deviation)
         )
         per_row = model.architecture.activations_per_row + math.prod(schema.shape)
-        parts = []
+        probabilities = np.empty((len(x), len(schema.classes)))
         with torch.no_grad(), globals_restored(model.device):
             for rows in torch.arange(len(x)).split(max(BATCH_VALUES // per_row, 1)):
                 batch = x.index_select(0, rows).to(dtype)
                 batch = batch if schema.divisor == 1 else batch / schema.divisor
                 batch = (batch - mean) / deviation if schema.mean else batch
-                parts.append(self.module(batch).double().softmax(1))
-        probabilities = torch.cat(parts).numpy()
+                probabilities[rows.numpy()] = self.module(batch).double().softmax(1).numpy()
         if (broken := np.flatnonzero(np.isnan(probabilities).any(1))).size:
             raise InputError(
                 f"The model gives no number for example {broken[0] + 1}. Check it for extreme values."

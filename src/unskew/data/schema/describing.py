@@ -48,9 +48,7 @@ def describe_table(
         ],
     }
     shown = [f"  {title}: {listed(items, MOST_SHOWN)}" for title, items in lines.items() if items]
-    head = (
-        f"{len(features):,} columns give {schema.shape[0]:,} inputs. In the {rows:,} training rows:"
-    )
+    head = f"Columns used: {len(features):,}. Model inputs: {schema.shape[0]:,}. In the {rows:,} training rows:"
     return "\n".join([head, *shown])
 
 

@@ -1,6 +1,5 @@
 """The column to predict."""
 
-
 import numpy as np
 
 from unskew.core.errors import InputError
