@@ -210,6 +210,12 @@ def test_times_are_not_taken_for_libsvm_pairs(saved):
     assert read(path, label="1").train.x.column("column 2").numbers.tolist() == [0.5, 1.5, 2.5]
 
 
+def test_pandas_own_types_are_named_as_they_print():
+    frame = CLEAN.assign(disease=pd.cut(CLEAN.age, [0, 50, 70]))
+    data = read(frame)
+    assert (data.classes, len(data.train)) == (["(0, 50]", "(50, 70]"], (CLEAN.age <= 70).sum())
+
+
 def test_arrow_tables_and_long_site_codes():
     table = pa.table({"x": [1, 2], "disease": [0, 1], "ward": [2**60, 2**60 + 1]})
     data = load_dataset([Source("t", table)], None, Reading(label="disease", site="ward"), None)

@@ -48,8 +48,8 @@ def describe_table(
         ],
     }
     shown = [f"  {title}: {listed(items, MOST_SHOWN)}" for title, items in lines.items() if items]
-    head = f"Columns used: {len(features):,}. Model inputs: {schema.shape[0]:,}. In the {rows:,} training rows:"
-    return "\n".join([head, *shown])
+    sizes = f"Columns used: {len(features):,}. Model inputs: {schema.shape[0]:,}."
+    return "\n".join([f"{sizes} In the {rows:,} training rows:", *shown])
 
 
 def table_warnings(

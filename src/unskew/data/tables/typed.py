@@ -70,8 +70,10 @@ def _sheet(
     columns, strings = {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
         if pa.types.is_dictionary(array.type):
-            array = array.cast(array.type.value_type)
+            array = array.dictionary_decode()
         if name in coded and pa.types.is_integer(array.type):
             array = array.cast(pa.string())  # a float cannot tell long codes apart
         if (column := _numeric(array)) is None:
@@ -105,14 +107,13 @@ def _numeric(array: Any) -> Column | None:
 def _strings(array: Any, name: str, source: str) -> Any:
     if pa.types.is_boolean(array.type):
         array = pa.array(["False", "True"]).take(array.cast(pa.int8()))
+    if isinstance(array.type, pa.BaseExtensionType):  # such as pandas's periods and intervals
+        values = array.to_pandas()
+        return pa.array(list(map(str, values)), pa.string(), mask=values.isna().to_numpy())
     try:
-        strings = array.cast(pa.string())
+        return array.cast(pa.string())
     except pa.ArrowException:
-        if not isinstance(array.type, pa.BaseExtensionType):
-            raise InputError(
-                f"In {source}, column '{name}' holds {array.type} values. Spread it over plain "
-                f"columns, or leave it out with --drop '{name}'."
-            ) from None
-        values = [None if value is None else str(value) for value in array.to_pandas()]
-        strings = pa.array(values, pa.string())
-    return strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
+        raise InputError(
+            f"In {source}, column '{name}' holds {array.type} values. Spread it over plain "
+            f"columns, or leave it out with --drop '{name}'."
+        ) from None
