@@ -56,6 +56,10 @@ def _lone_file(path: Path, site: str | None) -> Path:
 
 
 def _recommended(folder: Path, summary: ComparisonSummary, notes: list[str]) -> Path:
+    if summary.status == "interrupted":
+        raise InputError(
+            f"The comparison in {folder} has not ended. Finish it with `unskew resume`."
+        )
     chosen = [recommendation.folder for recommendation in summary.recommendations]
     if len(summary.runs) == 1:
         chosen = [summary.runs[0].folder]

@@ -108,8 +108,10 @@ def _strings(array: Any, name: str, source: str) -> Any:
     if pa.types.is_boolean(array.type):
         array = pa.array(["False", "True"]).take(array.cast(pa.int8()))
     if isinstance(array.type, pa.BaseExtensionType):  # such as pandas's periods and intervals
-        values = array.to_pandas()
-        return pa.array(list(map(str, values)), pa.string(), mask=values.isna().to_numpy())
+        names = map(str, array.drop_null().to_pandas())
+        return pa.array(
+            [next(names) if ok else None for ok in array.is_valid().to_pylist()], pa.string()
+        )
     try:
         return array.cast(pa.string())
     except pa.ArrowException:
