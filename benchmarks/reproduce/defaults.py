@@ -6,11 +6,18 @@ score is read. The small task is run with three seeds and the others with one.
 
 import sys
 
+from sklearn.datasets import load_breast_cancer
 from tabulate_runs import SEEDS, final, header, row, run
 
 DIGITS = {"data": "digits", "model": "mlp-100", "partition": "classes:2", "clients": 20}
 FASHION = {"data": "fashion-mnist", "model": "simple-cnn", "partition": "classes:2", "clients": 10}
 CROWD = FASHION | {"clients": 100, "per_round": 10}
+TABLE = {
+    "data": dict(zip("xy", load_breast_cancer(return_X_y=True), strict=True)),
+    "normalize": True,
+    "model": "logreg",
+    "clients": 4,
+}
 STEPS = {"rounds": 200, "steps": 10, "batch_size": 64}
 ANCHORED_TASKS = {
     "digits": DIGITS | STEPS | {"per_round": 5},
@@ -22,11 +29,11 @@ RATES = (0.003, 0.01, 0.03, 0.1)
 SEARCHES = {
     "stratify": (
         {"digits": DIGITS | {"rounds": 10}, "cnn": FASHION | {"rounds": 2}},
-        [
-            ("stratify", {"batch_size": size, "lr": lr})
-            for size in (128, 32)
-            for lr in (0.001, 0.003, 0.01)
-        ],
+        [("stratify", {"batch_size": 128, "lr": lr}) for lr in (0.001, 0.003, 0.01)],
+    ),
+    "stratify-rounds": (
+        {"digits": DIGITS, "table": TABLE},
+        [("stratify", {"batch_size": 128, "lr": 0.003, "rounds": n}) for n in (10, 20, 50)],
     ),
     "single": (
         {"digits": DIGITS | {"rounds": 5}, "cnn": FASHION | {"budget_gradients": 10_000}},
@@ -45,9 +52,9 @@ SEARCHES = {
         [("fedamd", {"tau": 2, "lr": lr}) for lr in (0.03, 0.1)],
     ),
     "baselines": (
-        ANCHORED_TASKS,
-        [(method, {"lr": lr}) for method in ("fedpage", "bvr-lsgd") for lr in RATES]
-        + [("minibatch-sgd", {"lr": 10 * lr}) for lr in RATES],
+        {"digits": ANCHORED_TASKS["digits"]},
+        [(method, {"lr": lr}) for method in ("fedpage", "bvr-lsgd") for lr in RATES[1:]]
+        + [("minibatch-sgd", {"lr": 10 * lr}) for lr in RATES[1:]],
     ),
 }
 

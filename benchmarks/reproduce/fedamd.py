@@ -47,7 +47,8 @@ def late_accuracy(result):
 
 
 header("Method", "Rate", "Accuracy", "Bytes", "Round trips", "Gradients")
-for lr in (0.01, 0.001):
-    for name, own in CONTENDERS.items():
+for lr, names in ((0.01, CONTENDERS), (0.001, list(CONTENDERS)[:-1])):
+    for name in names:
+        own = CONTENDERS[name]
         runs = [run("fedamd", f"{name} {lr}", seed, **SETTING, **own, lr=lr) for seed in SEEDS]
         row(name, lr, spread(map(late_accuracy, runs)), *costs(runs[0]))

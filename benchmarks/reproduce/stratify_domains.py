@@ -20,7 +20,7 @@ CONTENDERS = {
     "pooled": {"method": "pooled", **ADAM},
     **{
         f"stratify, {selection}": {"method": "stratify", "param": {"selection": selection}, **ADAM}
-        for selection in ("uniform", "weighted", "remaining")
+        for selection in ("uniform", "weighted")
     },
     "fedavg": {"method": "fedavg"},
 }

@@ -1,7 +1,7 @@
 """Stratify under the worst label skew: Fashion-MNIST on ten clients with one class each.
 
-Every method sees each row five times. The averaging methods do so with their usual SGD, once with
-an epoch between averages and once with five steps. They get one seed, and the others three.
+Every method sees each row five times. The averaging methods do so with their default SGD and one
+seed.
 """
 
 from tabulate_runs import SEEDS, costs, final, header, row, run
@@ -19,11 +19,7 @@ CONTENDERS = {
     "pooled": {"method": "pooled", **ADAM},
     "stratify": {"method": "stratify", **ADAM},
     **{
-        f"{method}, {name}": {"method": method, **work}
-        for name, work in {
-            "5 rounds of an epoch": {"rounds": 5, "epochs": 1},
-            "47 rounds of 5 steps": {"rounds": 47, "steps": 5},
-        }.items()
+        f"{method}, 5 rounds of an epoch": {"method": method, "rounds": 5}
         for method in ("fedavg", "fedprox", "scaffold")
     },
 }

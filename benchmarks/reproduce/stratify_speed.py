@@ -1,9 +1,8 @@
 """The seconds of a Stratify epoch against a pooled one, on the default engine.
 
-The two take turns, and each run's first epoch is left out as warm-up.
+The two take turns, so that a drift in the machine's speed reaches both. The first pair is warm-up.
 """
 
-from itertools import pairwise
 from statistics import median
 from tempfile import TemporaryDirectory
 
@@ -15,16 +14,19 @@ SETTING = {
     "partition": "classes:1",
     "clients": 10,
     "optimizer": "adam",
+    "lr": 0.001,
     "batch_size": 128,
-    "rounds": 3,
+    "rounds": 1,
     "quiet": True,
 }
 
-seconds = {"pooled": [], "stratify": []}
-for method in 2 * list(seconds):
+
+def epoch_seconds(method):
     with TemporaryDirectory() as folder:
-        metrics = unskew.run(**SETTING, method=method, out=folder).metrics
-    seconds[method] += [b["seconds"] - a["seconds"] for a, b in pairwise(metrics)]
-for method, epochs in seconds.items():
-    print(f"{method}: {median(epochs):.2f} s an epoch ({min(epochs):.2f} to {max(epochs):.2f})")
-print(f"ratio: {median(seconds['stratify']) / median(seconds['pooled']):.2f}")
+        return unskew.run(**SETTING, method=method, out=folder).metrics[0]["seconds"]
+
+
+pairs = [(epoch_seconds("pooled"), epoch_seconds("stratify")) for _ in range(5)][1:]
+for pooled, stratify in pairs:
+    print(f"pooled {pooled:.2f} s, stratify {stratify:.2f} s: {stratify / pooled:.2f} times")
+print(f"median: {median(stratify / pooled for pooled, stratify in pairs):.2f} times")

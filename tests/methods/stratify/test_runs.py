@@ -56,11 +56,12 @@ def test_the_traffic_is_printed_before_the_first_step(mode, run, capsys, monkeyp
     assert int(trips) == pytest.approx(cost.round_trips, rel=0.1)
 
 
-def test_options_that_do_not_apply_are_pointed_out(run, capsys):
+def test_unused_options_and_too_few_steps_are_pointed_out(run, capsys):
     result = run(**OPTIONS | BATCH, epochs=3, per_round=2, quiet=False)
     printed = capsys.readouterr().err
     assert "epochs=1" in printed
     assert "all the sites in every epoch" in printed
+    assert "only 12 optimiser steps" in printed
     assert result.cost.gradient_samples == 2 * 43
 
 

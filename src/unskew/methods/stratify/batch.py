@@ -23,6 +23,7 @@ from unskew.training.options import Training
 from unskew.training.requests import JointGradient
 
 Batch = dict[int, np.ndarray]  # each serving site's tickets
+FEW_STEPS = 100
 
 
 class Stratify(StratifyBase):
@@ -41,6 +42,11 @@ class Stratify(StratifyBase):
         visit = 2 * (payload_bytes(fed.initial) + exchanged)
         size = visit * sum(map(len, batches)) + payload_bytes(batches)
         announce(fed, "stratify", size, len(batches) * (1 + exchanges))
+        if (steps := len(batches) * fed.rounds) < FEW_STEPS:
+            fed.note(
+                f"stratify takes only {steps} optimiser steps here. If it is still improving at "
+                "the end, raise --rounds or lower --batch-size."
+            )
         first = one_cycle(fed.training, 0, 1) if self.lr_schedule == "one-cycle" else fed.training
         return StratifyState(fed.initial, census, fresh_moments(first, flat))
 
