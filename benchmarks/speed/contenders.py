@@ -1,4 +1,4 @@
-"""Run one contender on one workload, and print what was measured as JSON.
+"""Run one contender on one workload's saved arrays, and print what was measured as JSON.
 
 Each runs in a process of its own, so that none inherits another's threads or allocator.
 """
@@ -9,23 +9,29 @@ import resource
 import sys
 import tempfile
 import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import torch
-from workloads import LR, MOMENTUM, WORKLOADS, Workload
+import torch.nn.functional as F
+from workloads import LR, MOMENTUM, SCORING_BATCH, WORKLOADS, Workload
 
-import unskew
-from unskew.models.catalogue import MODELS
+Measured = tuple[list[float], float]  # when each round ended, and the final accuracy
 
 
-def run_unskew(work: Workload, arrays: dict, **options: str) -> tuple[list[float], float]:
+def run_unskew(work: Workload, arrays: dict, **options: str) -> Measured:
+    import unskew
+    from unskew.study.metrics import MetricsLog
+
+    ends, add = [], MetricsLog.add
+    MetricsLog.add = lambda log, line: (add(log, line), ends.append(time.time()))
     with tempfile.TemporaryDirectory() as folder:
         schedule = Path(folder, "schedule.json")
-        schedule.write_text(json.dumps(work.schedule()))
+        schedule.write_text(json.dumps(work.schedule()[: int(options.pop("rounds", work.rounds))]))
         result = unskew.run(
             data=arrays,
-            model=work.model,
+            model=lambda shape, classes: work.module(arrays),
             schedule=schedule,
             epochs=work.epochs,
             batch_size=work.batch_size,
@@ -36,16 +42,14 @@ def run_unskew(work: Workload, arrays: dict, **options: str) -> tuple[list[float
             **options,
         )
         assert result.status == "finished"
-        return [line["seconds"] for line in result.metrics], result.test.accuracy
+        return ends, result.test.accuracy
 
 
-def run_plain(work: Workload, arrays: dict) -> tuple[list[float], float]:
+def run_plain(work: Workload, arrays: dict) -> Measured:
     """FedAvg as one would write it in PyTorch, on tensors in memory and with all cores."""
-    x, y, owner, x_test, y_test = map(torch.from_numpy, arrays.values())
-    shards = [(x[owner == client], y[owner == client]) for client in range(work.clients)]
-    torch.manual_seed(0)
-    model = MODELS[work.model](x.shape[1:], int(y.max()) + 1)
-    local, ends, began = copy.deepcopy(model), [], time.perf_counter()
+    shards, (x_test, y_test) = _tensors(work, arrays)
+    model = work.module(arrays)
+    local, ends = copy.deepcopy(model), []
     for cohort in work.schedule():
         total = {name: torch.zeros_like(value) for name, value in model.state_dict().items()}
         cohort_rows = sum(len(shards[client][1]) for client in cohort)
@@ -56,22 +60,84 @@ def run_plain(work: Workload, arrays: dict) -> tuple[list[float], float]:
             for _ in range(work.epochs):
                 for rows in torch.randperm(len(labels)).split(work.batch_size):
                     optimiser.zero_grad()
-                    torch.nn.functional.cross_entropy(local(inputs[rows]), labels[rows]).backward()
+                    F.cross_entropy(local(inputs[rows]), labels[rows]).backward()
                     optimiser.step()
             for name, value in local.state_dict().items():
                 total[name].add_(value, alpha=len(labels) / cohort_rows)
         model.load_state_dict(total)
         with torch.no_grad():
-            guesses = torch.cat([model(batch).argmax(1) for batch in x_test.split(250)])
+            guesses = torch.cat([model(batch).argmax(1) for batch in x_test.split(SCORING_BATCH)])
         accuracy = (guesses == y_test).float().mean().item()
-        ends.append(time.perf_counter() - began)
+        ends.append(time.time())
     return ends, accuracy
 
 
+def run_pfl(work: Workload, arrays: dict) -> Measured:
+    """It scores no client after the first round, and shares the test set among its processes."""
+    from pfl.aggregate.simulate import SimulatedBackend
+    from pfl.aggregate.weighting import WeightByDatapoints
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.central_evaluation import CentralEvaluationCallback
+    from pfl.data import FederatedDataset
+    from pfl.data.dataset import Dataset
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Weighted
+    from pfl.model.pytorch import PyTorchModel
+
+    np.random.seed(0)
+    shards, test = _tensors(work, arrays)
+    module, ends, scores = work.module(arrays), [], []
+    module.loss = lambda x, y: F.cross_entropy(module(x), y.long())
+    module.metrics = torch.no_grad()(
+        lambda x, y: {"accuracy": Weighted(int((module(x).argmax(1) == y).sum()), len(y))}
+    )
+
+    class Scored(CentralEvaluationCallback):
+        def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
+            stop, metrics = self._eval(model)
+            scores.extend(getattr(value, "overall_value", value) for _, value in metrics)
+            ends.append(time.time())
+            return stop, metrics
+
+    order, turn = [client for cohort in work.schedule() for client in cohort], count()
+    clients = FederatedDataset(
+        lambda client: Dataset(shards[client], user_id=client),
+        lambda: order[next(turn) % len(order)],
+        {client: len(labels) for client, (_, labels) in enumerate(shards)},
+    )
+    scoring = NNEvalHyperParams(local_batch_size=SCORING_BATCH)
+    FederatedAveraging().run(
+        NNAlgorithmParams(
+            central_num_iterations=work.rounds,
+            evaluation_frequency=10**9,
+            train_cohort_size=work.per_round,
+            val_cohort_size=0,
+        ),
+        SimulatedBackend(clients, None, [WeightByDatapoints()]),
+        PyTorchModel(
+            module,
+            lambda parameters, lr: torch.optim.SGD(parameters, lr, MOMENTUM),
+            torch.optim.SGD(module.parameters(), 1.0),
+        ),
+        NNTrainHyperParams(
+            local_num_epochs=work.epochs, local_learning_rate=LR, local_batch_size=work.batch_size
+        ),
+        scoring,
+        [Scored(Dataset(test), scoring)],
+        send_metrics_to_platform=False,
+    )
+    return ends, scores[-1]
+
+
+def _tensors(work: Workload, arrays: dict) -> tuple[list[tuple], tuple]:
+    x, y, owner, *test = map(torch.from_numpy, arrays.values())
+    return [(x[owner == n], y[owner == n]) for n in range(work.clients)], tuple(test)
+
+
 if __name__ == "__main__":
-    workload, contender, *settings = sys.argv[1:]
-    work = WORKLOADS[workload]
-    run = {"unskew": run_unskew, "plain": run_plain}[contender]
-    ends, accuracy = run(work, work.arrays(), **dict(s.split("=") for s in settings))
+    workload, file, contender, *settings = sys.argv[1:]
+    run = {"unskew": run_unskew, "plain": run_plain, "pfl": run_pfl}[contender]
+    options = dict(setting.split("=") for setting in settings)
+    ends, accuracy = run(WORKLOADS[workload], dict(np.load(file)), **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(json.dumps({"round": np.diff(ends).mean(), "accuracy": accuracy, "peak": peak}))
+    print(json.dumps({"ends": ends, "accuracy": accuracy, "peak": peak}))

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from unskew.core.errors import InputError
 from unskew.core.plugins import explain
 from unskew.models.net import Architecture
+from unskew.models.pooled import ConvolutionCalls
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -40,6 +41,8 @@ def inspect_module(module: nn.Module, x: Tensor, classes: int) -> Architecture:
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with torch.enable_grad(), _BatchNormCalls() as batch_norms:
         _check_logits(module.train(), x, classes)
+    with torch.no_grad(), ConvolutionCalls() as convolutions:
+        module(x)
     for name, buffer in buffers.items():
         module.get_buffer(name).detach_().copy_(buffer)
 
@@ -57,6 +60,7 @@ def inspect_module(module: nn.Module, x: Tensor, classes: int) -> Architecture:
         widest_convolution=max(widths, default=0),
         products_per_row=sum(outputs * layer.weight[0].numel() for layer, outputs in weighted),
         activations_per_row=sum(n for layer, n in calls if not list(layer.children())),
+        convolutions=tuple(convolutions.seen),
     )
 
 

@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from unskew.core.params import Params
 from unskew.core.weights import Buffers, Weights
+from unskew.models.pooled import Convolution
 
 Phase = Literal["train", "lone row", "eval"]
 Slot = tuple[dict[str, Any], str]
@@ -26,6 +27,7 @@ class Architecture:
     widest_convolution: int  # in channels; 0 without any
     products_per_row: int
     activations_per_row: int
+    convolutions: tuple[Convolution | None, ...] = ()  # None for one that is not pooled at once
 
 
 class Net:

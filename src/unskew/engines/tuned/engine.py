@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from unskew.core.params import Params
@@ -16,6 +17,7 @@ from unskew.engines.jobs import Job, Order, Outcome, Share, SingleJob
 from unskew.engines.journal import Entry
 from unskew.engines.simulator import Piece, Simulator
 from unskew.engines.tuned.fused import fused_gradients
+from unskew.engines.tuned.native.conv_pool import Libraries, libraries_for
 from unskew.engines.tuned.planning import alike, balanced, shape_for, worth_splitting
 from unskew.engines.tuned.runner import TunedRunner
 from unskew.engines.tuned.stack import StackJob
@@ -111,8 +113,19 @@ class TunedEngine(Simulator):
         return Workers(
             cores,
             cores if self.device.type == "cpu" else 1,
-            lambda: TunedRunner(model.replica(), self.device, self.simulation.precision),
+            lambda: TunedRunner(
+                model.replica(), self.device, self.simulation.precision, self._libraries
+            ),
         )
+
+    @cached_property
+    def _libraries(self) -> Libraries:
+        in_floats = self.setting.initial.params.flat.dtype == torch.float32
+        shapes = self.setting.architecture.convolutions
+        found = libraries_for(shapes) if self.device.type == "cpu" and in_floats else {}
+        if found:
+            self.plans["narrow convolutions"] = "compiled"
+        return found
 
     def _jobs(self, group: list[Order], path: str) -> list[Job]:
         shape = shape_for(self.setting, group[0].training.batch_size, self.device)

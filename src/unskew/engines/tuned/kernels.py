@@ -7,27 +7,81 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unskew.engines.tuned.deferring import Promise, Promises
 from unskew.engines.tuned.lanes import Lanes
+from unskew.engines.tuned.native.conv_pool import ConvPool, Libraries
+from unskew.models.pooled import RISING, Convolution, halves, plain_convolution
 from unskew.training.runner import KeyedDropout
 
 LARGE_PRODUCT = 2**22  # multiplications, above which oneDNN repays its overhead
+FEWEST_IMAGES = 4  # with fewer, the compiled kernel's lanes are mostly empty
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Kernels(KeyedDropout):
     """For one client: channels-last convolutions, pooling before ReLU, and oneDNN's products."""
 
-    def __init__(self, seeds: Sequence[int]) -> None:
+    def __init__(self, seeds: Sequence[int], libraries: Libraries) -> None:
         super().__init__(seeds)
+        self._libraries = libraries
+        self._promises = Promises()
         self._last_relu: tuple[Tensor, Tensor, int] | None = None
         self.replacements |= {
             F.linear: self.linear,
-            F.conv2d: self.conv2d,
+            F.conv2d: self._deferred if libraries else self.conv2d,
             F.relu: self._relu,
             torch.relu: self._relu,
             F.max_pool2d: self._relu_last,
             Tensor.view: _view,
         }
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._promises.open:
+            promise = self._promises.of(args[0]) if args else None
+            if promise and func in RISING and len(args) == 1 and kwargs.keys() <= {"inplace"}:
+                same = args[0] if kwargs.get("inplace") else None
+                return self._promises.make(promise.then(RISING[func]), same)
+            if promise and func is F.max_pool2d and halves(*args[1:], **kwargs):
+                return promise.pooled()
+            self._promises.keep((*args, *kwargs.values()))
+        return self.replacements.get(func, func)(*args, **kwargs)
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        if error[0] is None:
+            self._promises.keep_all()
+
+    def conv_pool(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution
+    ) -> Tensor:
+        return ConvPool.apply(x, weight, bias, shape, self._libraries[shape])
+
+    def _deferred(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
+    ) -> Tensor:
+        shape = plain_convolution(input, weight, bias, *args, **kwargs)
+        if not (
+            shape in self._libraries
+            and len(input) >= FEWEST_IMAGES
+            and weight.shape[1] == shape.channels
+            and (bias is None or (bias.shape, bias.dtype) == ((shape.filters,), torch.float32))
+            and input.dtype == weight.dtype == torch.float32
+        ):
+            return self.conv2d(input, weight, bias, *args, **kwargs)
+        version = self.version(input)
+
+        def unchanged() -> Tensor:
+            if self.version(input) != version:
+                raise RuntimeError("a convolution's input was changed in place")
+            return input
+
+        promise = Promise(
+            lambda: self.conv2d(unchanged(), weight, bias, *args, **kwargs),
+            lambda: self.conv_pool(unchanged(), weight, bias, shape),
+            lambda: input.new_empty((len(input), *shape.output)),
+        )
+        return self._promises.make(promise)
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if (
@@ -69,8 +123,8 @@ class Kernels(KeyedDropout):
 class StackKernels(Kernels):
     """For clients under `vmap`: their channels lie side by side, as one grouped convolution."""
 
-    def __init__(self, seeds: Sequence[int], lanes: Lanes) -> None:
-        super().__init__(seeds)
+    def __init__(self, seeds: Sequence[int], libraries: Libraries, lanes: Lanes) -> None:
+        super().__init__(seeds, libraries)
         self._lanes = lanes
         self.replacements[F.group_norm] = self.group_norm
 
@@ -106,6 +160,19 @@ class StackKernels(Kernels):
         if input.ndim != 4:
             return F.max_pool2d(input, *args, **kwargs)
         return self._unpacked(F.max_pool2d(_packed(self._lanes.stacked(input)), *args, **kwargs))
+
+    def conv_pool(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution
+    ) -> Tensor:
+        lanes = self._lanes
+        tensors = (
+            lanes.stacked(x),
+            lanes.stacked(weight),
+            None if bias is None else lanes.stacked(bias),
+        )
+        with lanes.outside():
+            pooled = super().conv_pool(*tensors, shape)
+        return lanes.each(pooled)
 
     def group_norm(
         self, input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float

@@ -8,19 +8,29 @@ from torch import Tensor
 from unskew.core.params import Params
 from unskew.engines.tuned.kernels import Kernels, StackKernels
 from unskew.engines.tuned.lanes import Lanes
+from unskew.engines.tuned.native.conv_pool import Libraries
+from unskew.models.net import Net
 from unskew.training.optimisers import Moments
 from unskew.training.options import Training
 from unskew.training.runner import Runner
+
+FEW_THREADS = 4  # the compiled kernel uses one core, and more than this would beat it
 
 
 class TunedRunner(Runner):
     """It leaves the global generators alone, so several can run side by side."""
 
+    def __init__(
+        self, net: Net, device: torch.device, precision: str, libraries: Libraries
+    ) -> None:
+        super().__init__(net, device, precision)
+        self.libraries = libraries
+
     def begin_step(self, seeds: Sequence[int]) -> None:
         self.seeds = seeds
 
     def mode(self) -> Kernels:
-        return Kernels(self.seeds)
+        return Kernels(self.seeds, self.libraries if torch.get_num_threads() <= FEW_THREADS else {})
 
     def descend(
         self, training: Training, params: Tensor, direction: Tensor, moments: Moments
@@ -49,10 +59,11 @@ class StackRunner(Runner):
     def __init__(self, host: Runner, seeds: Sequence[int]) -> None:
         super().__init__(host.net, host.device, host.precision)
         self.seeds = seeds
+        self._libraries = host.libraries if isinstance(host, TunedRunner) else {}
         self._lanes = Lanes(len(seeds))
 
     def mode(self) -> Kernels:
-        return StackKernels(self.seeds, self._lanes)
+        return StackKernels(self.seeds, self._libraries, self._lanes)
 
     def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:
         lanes = self._lanes

@@ -1,0 +1,200 @@
+/* A convolution and the 2x2 max-pooling after it, forward and backward, in float32.
+
+   Libraries put channels in a vector's lanes, which stand idle when there are only a few. Here each
+   lane holds another image. The sizes are macros, set for each layer when this is compiled:
+   C channels of H x W, O filters of K x K, padding P, and V floats in a vector. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#if V == 16
+#define LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#else
+#define LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#endif
+
+#define SUMS (V == 16 ? 24 : 12) /* vectors that can stay in registers */
+#define FITS(n, most, d) ((d) <= (most) && (n) % (d) == 0) ? (d)
+#define TILE(n, most) /* the largest divisor of n up to most, and up to 8 */                       \
+  (FITS(n, most, 8) : FITS(n, most, 7) : FITS(n, most, 6) : FITS(n, most, 5) : FITS(n, most, 4)    \
+   : FITS(n, most, 3) : FITS(n, most, 2) : 1)
+#define UNROLLED(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
+#define EACH(i, n) for (int i = 0; i < (n); i++)
+
+enum {
+  HP = H + 2 * P, WP = W + 2 * P,                       /* padded input */
+  HO = (HP - K + 1) / 2, WO = (WP - K + 1) / 2,         /* pooled output */
+  INPUTS = C * H * W, OUTPUTS = O * HO * WO, WEIGHTS = O * C * K * K,
+  FORWARD_FILTERS = TILE(O, SUMS / 4),
+  BACKWARD_FILTERS = TILE(O, SUMS / K),
+  COLUMNS = TILE(2 * WO, 8),
+};
+
+typedef float vec __attribute__((vector_size(4 * V)));
+typedef int mask __attribute__((vector_size(4 * V)));
+typedef mask corner; /* which of the four was largest */
+
+static inline vec pick(mask first, vec a, vec b) { return (vec)((first & (mask)a) | (~first & (mask)b)); }
+
+static inline void transpose(vec rows[V]) {
+  for (int step = 1; step < V; step *= 2) {
+    vec mixed[V];
+    UNROLLED(i, V / 2) {
+      mixed[2 * i] = __builtin_shufflevector(rows[i], rows[i + V / 2], LOW);
+      mixed[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + V / 2], HIGH);
+    }
+    UNROLLED(i, V) rows[i] = mixed[i];
+  }
+}
+
+/* `count` rows of `size` values become `size` vectors. Lanes without a row are zero. */
+static void to_lanes(const float *rows, int count, long size, vec *lanes) {
+  long at = 0;
+  for (; at + V <= size; at += V) {
+    vec block[V];
+    UNROLLED(i, V) if (i < count) memcpy(&block[i], rows + i * size + at, sizeof(vec));
+                   else block[i] = (vec){0};
+    transpose(block);
+    UNROLLED(i, V) lanes[at + i] = block[i];
+  }
+  for (; at < size; at++) EACH(i, V) lanes[at][i] = i < count ? rows[i * size + at] : 0;
+}
+
+static void from_lanes(const vec *lanes, int count, long size, float *rows) {
+  long at = 0;
+  for (; at + V <= size; at += V) {
+    vec block[V];
+    UNROLLED(i, V) block[i] = lanes[at + i];
+    transpose(block);
+    UNROLLED(i, V) if (i < count) memcpy(rows + i * size + at, &block[i], sizeof(vec));
+  }
+  for (; at < size; at++) EACH(i, count) rows[i * size + at] = lanes[at][i];
+}
+
+static void load_images(const float *x, int count, vec *flat, vec padded[C][HP][WP]) {
+  to_lanes(x, count, INPUTS, P ? flat : &padded[0][0][0]);
+  if (P) EACH(c, C) EACH(y, H) memcpy(&padded[c][y + P][P], flat + (c * H + y) * W, W * sizeof(vec));
+}
+
+typedef struct { vec x[C][HP][WP], flat[INPUTS], y[O][HO][WO]; } Forward;
+
+/* `corners` gets an int for each output, with the images rounded up to a multiple of 16. */
+int forward(int images, const float *x, const float w[O][C][K][K], const float *bias, float *y,
+            corner *corners) {
+  Forward *s = aligned_alloc(sizeof(vec), sizeof *s);
+  if (!s) return 1;
+  if (P) memset(s->x, 0, sizeof s->x);
+  for (long first = 0; first < images; first += V, corners += OUTPUTS) {
+    int count = images - first < V ? images - first : V;
+    load_images(x + first * INPUTS, count, s->flat, s->x);
+    EACH(row, HO) for (int o = 0; o < O; o += FORWARD_FILTERS) EACH(column, WO) {
+      vec sums[FORWARD_FILTERS][4];
+      UNROLLED(f, FORWARD_FILTERS) UNROLLED(q, 4) sums[f][q] = (vec){0} + (bias ? bias[o + f] : 0);
+      EACH(c, C) _Pragma("GCC unroll 1") EACH(ky, K) _Pragma("GCC unroll 1") EACH(kx, K) {
+        const vec *at = &s->x[c][2 * row + ky][2 * column + kx];
+        UNROLLED(f, FORWARD_FILTERS) UNROLLED(q, 4)
+          sums[f][q] += w[o + f][c][ky][kx] * at[q / 2 * WP + q % 2];
+      }
+      UNROLLED(f, FORWARD_FILTERS) {
+        vec best = sums[f][0];
+        mask which = {0};
+        UNROLLED(q, 3) { /* as in PyTorch, the first of equals wins, and a NaN always */
+          vec next = sums[f][q + 1];
+          mask wins = (next > best) | (next != next);
+          best = pick(wins, next, best);
+          which = (wins & (q + 1)) | (~wins & which);
+        }
+        s->y[o + f][row][column] = best;
+        corners[((o + f) * HO + row) * WO + column] = which;
+      }
+    }
+    from_lanes(&s->y[0][0][0], count, OUTPUTS, y + first * OUTPUTS);
+  }
+  free(s);
+  return 0;
+}
+
+typedef vec Plane[2 * HO][2 * WO]; /* the gradient at one filter's output, before pooling */
+typedef struct {
+  vec x[C][HP][WP], flat[INPUTS], dy[O][HO][WO], dx[C][HP][WP], dw[O][C][K][K], db[O];
+  Plane planes[O];
+} Backward;
+
+static vec unpool(const vec *dy, const corner *corners, Plane plane) {
+  vec sum = {0};
+  EACH(row, HO) EACH(column, WO) {
+    vec value = *dy++;
+    mask which = *corners++;
+    UNROLLED(q, 4) plane[2 * row + q / 2][2 * column + q % 2] = (vec)((which == q) & (mask)value);
+    sum += value;
+  }
+  return sum;
+}
+
+static void add_weight_gradient(const Plane *planes, const vec x[C][HP][WP], vec dw[][C][K][K]) {
+  EACH(c, C) EACH(ky, K) {
+    vec sums[BACKWARD_FILTERS][K];
+    UNROLLED(f, BACKWARD_FILTERS) UNROLLED(kx, K) sums[f][kx] = dw[f][c][ky][kx];
+    EACH(row, 2 * HO) _Pragma("GCC unroll 1") EACH(column, 2 * WO)
+      UNROLLED(f, BACKWARD_FILTERS) UNROLLED(kx, K)
+        sums[f][kx] += planes[f][row][column] * x[c][row + ky][column + kx];
+    UNROLLED(f, BACKWARD_FILTERS) UNROLLED(kx, K) dw[f][c][ky][kx] = sums[f][kx];
+  }
+}
+
+static void input_gradient(const Plane *planes, const float w[O][C][K][K], vec dx[C][HP][WP]) {
+  memset(dx, 0, C * sizeof *dx);
+  EACH(row, 2 * HO) for (int column = 0; column < 2 * WO; column += COLUMNS) EACH(c, C) EACH(ky, K) {
+    vec *to = &dx[c][row + ky][column], sums[COLUMNS + K - 1];
+    UNROLLED(i, COLUMNS + K - 1) sums[i] = to[i];
+    _Pragma("GCC unroll 1") EACH(o, O) UNROLLED(kx, K) UNROLLED(i, COLUMNS)
+      sums[i + kx] += w[o][c][ky][kx] * planes[o][row][column + i];
+    UNROLLED(i, COLUMNS + K - 1) to[i] = sums[i];
+  }
+}
+
+static void sum_lanes(const vec *lanes, long size, float *sums) {
+  long at = 0;
+  for (; at + V <= size; at += V) {
+    vec block[V], sum = {0};
+    UNROLLED(i, V) block[i] = lanes[at + i];
+    transpose(block);
+    UNROLLED(i, V) sum += block[i];
+    memcpy(sums + at, &sum, sizeof sum);
+  }
+  for (; at < size; at++) {
+    sums[at] = 0;
+    EACH(i, V) sums[at] += lanes[at][i];
+  }
+}
+
+/* `dx` is null where the input needs no gradient. */
+int backward(int images, const float *x, const float w[O][C][K][K], const corner *corners,
+             const float *dy, float *dx, float *dw, float *db) {
+  Backward *s = aligned_alloc(sizeof(vec), sizeof *s);
+  if (!s) return 1;
+  if (P) memset(s->x, 0, sizeof s->x);
+  memset(s->dw, 0, sizeof s->dw);
+  memset(s->db, 0, sizeof s->db);
+  for (long first = 0; first < images; first += V, corners += OUTPUTS) {
+    int count = images - first < V ? images - first : V;
+    load_images(x + first * INPUTS, count, s->flat, s->x);
+    to_lanes(dy + first * OUTPUTS, count, OUTPUTS, &s->dy[0][0][0]);
+    for (int o = 0; o < O; o += BACKWARD_FILTERS) {
+      Plane *planes = s->planes + (dx ? o : 0); /* reusing a few keeps them in the cache */
+      EACH(f, BACKWARD_FILTERS)
+        s->db[o + f] += unpool(&s->dy[o + f][0][0], corners + (o + f) * HO * WO, planes[f]);
+      add_weight_gradient(planes, s->x, s->dw + o);
+    }
+    if (!dx) continue;
+    input_gradient(s->planes, w, s->dx);
+    if (P) EACH(c, C) EACH(y, H) memcpy(s->flat + (c * H + y) * W, &s->dx[c][y + P][P], W * sizeof(vec));
+    from_lanes(P ? s->flat : &s->dx[0][0][0], count, INPUTS, dx + first * INPUTS);
+  }
+  sum_lanes(&s->dw[0][0][0][0], WEIGHTS, dw);
+  sum_lanes(s->db, O, db);
+  free(s);
+  return 0;
+}

@@ -1,0 +1,117 @@
+"""The compiled convolution with pooling, against PyTorch's own."""
+
+import os
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests import nets
+from tests.contract.test_contract import SIZES, every_method, quick
+from tests.helpers import ENGINES, assert_same_weights, clients
+from unskew.engines.tuned.native import building
+from unskew.engines.tuned.native.conv_pool import ConvPool
+from unskew.models.pooled import Convolution
+
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
+pytestmark = pytest.mark.skipif(
+    CAPABILITY not in building.INSTRUCTIONS or not (shutil.which("cc") or os.environ.get("CI")),
+    reason="needs AVX2 and a C compiler",
+)
+OPTIONS = {"rounds": 2, "batch_size": 8, "per_round": 4, "device": "cpu", "data": clients(SIZES)}
+
+
+@pytest.fixture(autouse=True)
+def _even_for_tiny_layers(monkeypatch):
+    monkeypatch.setattr("unskew.engines.tuned.native.conv_pool.LEAST_PRODUCTS", 0)
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize(
+    ("sizes", "images"),
+    [((1, 28, 28, 6, 5, 0), 33), ((6, 12, 12, 16, 5, 2), 16), ((3, 9, 11, 7, 3, 1), 5)],
+)
+def test_values_and_gradients_are_pytorchs(sizes, images, lanes, monkeypatch):
+    # The compiler splits a vector that is wider than the processor's.
+    monkeypatch.setitem(building.INSTRUCTIONS, f"V{lanes}", (f"-DV={lanes}", "-mavx2", "-mfma"))
+    shape = Convolution(*sizes)
+    library = building.build(shape, "cc", f"V{lanes}")
+    torch.manual_seed(0)
+    # Small whole numbers: every sum is exact, and ties in the pooling are common.
+    x, weight, bias = (
+        torch.randint(-2, 3, (2, *size)).float().requires_grad_()
+        for size in (
+            (images, *shape[:3]),
+            (shape.filters, shape.channels, *[shape.kernel] * 2),
+            (shape.filters,),
+        )
+    )
+    ours = ConvPool.apply(x, weight, bias, shape, library)
+    each = zip(x, weight, bias, strict=True)
+    theirs = torch.stack([F.max_pool2d(F.conv2d(*own, padding=shape.padding), 2) for own in each])
+    slope = torch.randint_like(ours, -2, 3)
+    results = [(y, torch.autograd.grad(y, (x, weight, bias), slope)) for y in (ours, theirs)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_nan_spreads_as_in_pytorch():
+    shape = Convolution(3, 9, 11, 7, 3, 1)
+    x, weight = torch.randn(5, 3, 9, 11), torch.randn(7, 3, 3, 3)
+    x[1, 0, 4, 4] = torch.nan
+    ours = ConvPool.apply(x, weight, None, shape, building.compiled(shape))
+    assert torch.equal(ours.isnan(), F.max_pool2d(F.conv2d(x, weight, padding=1), 2).isnan())
+
+
+@every_method
+def test_every_method_agrees_with_the_reference(method, run):
+    options = OPTIONS | quick(method) | {"model": nets.vector_net, "optimizer": "sgd", "lr": 0.01}
+    if method == "stratify-single":
+        pytest.skip("its batches of one row never use the kernel")
+    tuned = run(**options, **ENGINES["auto-threads"])
+    assert tuned.summary.plans["narrow convolutions"] == "compiled"
+    assert "plain" not in tuned.summary.plans.values()
+    assert_same_weights(tuned, run(**options, engine="serial"), 1e-5)
+
+
+class Curious(nn.Module):
+    """It has other uses for what passes between its convolution and its pooling."""
+
+    def __init__(self, habit):
+        super().__init__()
+        self.habit = habit
+        self.conv, self.head = nn.Conv2d(1, 4, 3, padding=1), nn.Linear(64, 4)
+
+    def forward(self, x):
+        convolved = self.conv(x)
+        active = F.relu(convolved, inplace=self.habit == "in place")
+        pooled = F.max_pool2d(active, 2)
+        if self.habit != "none":
+            pooled = pooled + torch.stack([convolved, active]).mean((0, 3, 4))[..., None, None]
+        return self.head(pooled.flatten(1))
+
+
+@pytest.mark.parametrize("habit", ["none", "reuse", "in place"])
+@pytest.mark.parametrize("per_round", [1, 4])
+def test_a_module_may_look_at_what_was_put_off(habit, per_round, run, monkeypatch):
+    calls, forward = [], ConvPool.forward
+    monkeypatch.setattr(
+        ConvPool, "forward", staticmethod(lambda *a: calls.append(1) or forward(*a))
+    )
+    options = OPTIONS | {"model": lambda *_: Curious(habit), "per_round": per_round}
+    options |= {"data": clients([40, 30, 23, 17]), "epochs": 2}
+    tuned = run(**options)
+    assert tuned.summary.plans["FedAvg.direction"] == "stacked"
+    assert len(calls) > 20  # the trials and the scoring make about ten
+    assert_same_weights(tuned, run(**options, engine="serial"), 1e-5)
+
+
+@pytest.mark.parametrize("compiler", ["", "no-such-compiler", "false"])
+def test_without_a_working_compiler_pytorch_does_it(compiler, run, monkeypatch):
+    options = OPTIONS | {"model": nets.vector_net}
+    compiled = run(**options)
+    monkeypatch.setenv("UNSKEW_CC", compiler)
+    plain = run(**options)
+    assert "narrow convolutions" not in plain.summary.plans
+    assert_same_weights(plain, compiled, 1e-5)
