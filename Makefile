@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/unskew compare examples/demo.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

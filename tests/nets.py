@@ -65,3 +65,11 @@ class AwkwardNet(nn.Module):
 
 def awkward_net(input_shape, num_classes):
     return AwkwardNet(num_classes)
+
+
+def batch_norm_doubles(input_shape, num_classes):
+    return batch_norm_net(input_shape, num_classes).double()
+
+
+def layer_norm_doubles(input_shape, num_classes):
+    return layer_norm_net(input_shape, num_classes).double()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "Comparison",
+    "Diagnosis",
     "Each",
     "FedAvg",
     "Federation",
@@ -32,7 +33,9 @@ __all__ = [  # noqa: F405
     "__version__",
     "average",
     "compare",
+    "diagnose",
     "load",
+    "measure",
     "record",
     "resume",
     "run",

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from unskew.api.diagnosing import Diagnosis, diagnose, measure
 from unskew.api.predicting import Predictor, load
 from unskew.api.results import Comparison, RunResult
 from unskew.api.training import compare, resume, run

@@ -1,26 +1,24 @@
 """`run`, `compare` and `resume`."""
 
-import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from unskew.api.arguments import PathLike, gather
+from unskew.api.conducting import conduct_comparison, conduct_run, stoppable
 from unskew.api.results import Comparison, RunResult
-from unskew.core.errors import InputError, Interrupted
-from unskew.core.stopping import StopRequest
-from unskew.report.pages import publish, publish_briefly
+from unskew.core import extras
+from unskew.core.errors import InputError
 from unskew.study.compare_config import CompareConfig
-from unskew.study.comparing import Backend, execute_all, runs_begun
+from unskew.study.comparing import runs_begun
 from unskew.study.config import RunConfig
 from unskew.study.config_file import read_config
 from unskew.study.folders import differences
 from unskew.study.inputs import Inputs
 from unskew.study.planning import plan
 from unskew.study.progress import Progress
-from unskew.study.resolving import departures, resolve_run
-from unskew.study.running import execute
+from unskew.study.resolving import resolve_run
+from unskew.study.spreading import backend_for
 from unskew.study.staging import Stage
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
@@ -33,6 +31,8 @@ def run(config: PathLike | None = None, *, quiet: bool = False, **options: Any) 
     same `out` continues the run. A diverged run returns normally, with that status.
     """
     given = gather(config, options, "run")
+    if given.values.get("engine") == "sites":
+        return _at_sites({"method": "fedavg"} | given.values, given.out, quiet)
     return _run(RunConfig.of(given.values), given.objects, given.out, quiet)
 
 
@@ -44,6 +44,8 @@ def compare(config: PathLike | None = None, *, quiet: bool = False, **options: A
     of values for a training option or a parameter is swept, and the best chosen on validation rows.
     """
     given = gather(config, options, "compare", {"method": "methods", "seed": "seeds"})
+    if given.values.get("engine") == "sites":
+        return _at_sites(given.values, given.out, quiet)
     settings = CompareConfig.of(given.values)
     inputs = Inputs(settings, given.objects)
     return _compare(plan(settings, inputs, runs_begun(given.out)), inputs, given.out, quiet)
@@ -55,6 +57,8 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     out, summary = earlier.folder, earlier.summary
     config_file = out / "config.toml"
     values = read_config(config_file) if config_file.exists() else summary.config
+    if values.get("engine") == "sites":
+        return _at_sites(values, out, quiet)
     if isinstance(summary, RunSummary):
         return _run(RunConfig.of(values), {}, out, quiet)
     settings = CompareConfig.of(values)
@@ -75,29 +79,22 @@ def read_result(folder: PathLike) -> RunResult | Comparison:
     return RunResult(out, summary) if isinstance(summary, RunSummary) else Comparison(out, summary)
 
 
+def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool) -> Any:
+    """Repeat or continue what `serve` or `rehearse` began."""
+    extras.require("sites", "A study across real sites")
+    from unskew.api.serving import rehearse, serve
+
+    return (serve if values.get("certs") else rehearse)(out=out, quiet=quiet, **values)
+
+
 def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) -> RunResult:
     inputs = Inputs(config, objects)
     staged = Stage(inputs).prepare(resolve_run(config, inputs))
-    progress = Progress(quiet)
-    for note in departures(config, [staged.config]):
-        progress.say(note)
-    with _stoppable(out) as stop, progress.shown():
-        return RunResult(out, execute(staged, out, progress, stop, publish))
+    with stoppable(out) as stop:
+        return conduct_run(config, staged, out, Progress(quiet), stop)
 
 
 def _compare(summary: ComparisonSummary, inputs: Inputs, out: Path, quiet: bool) -> Comparison:
-    with _stoppable(out) as stop:
-        execute_all(summary, Backend(inputs), out, Progress(quiet), stop, publish, publish_briefly)
-    return Comparison(out, summary)
-
-
-@contextmanager
-def _stoppable(out: Path) -> Iterator[StopRequest]:
-    stop = StopRequest()
-    try:
-        with stop.listening():
-            yield stop
-    except KeyboardInterrupt:
-        if not (out / "summary.json").exists():
-            raise
-        raise Interrupted(f"Continue with: unskew resume {shlex.quote(str(out))}") from None
+    backend = backend_for(summary, inputs)
+    with stoppable(out) as stop:
+        return conduct_comparison(summary, backend, out, Progress(quiet), stop)

@@ -47,7 +47,7 @@ def _top(
     """Federated learning when the clients' data differ. Try: unskew compare"""
 
 
-def conclude(result: "unskew.RunResult | unskew.Comparison") -> None:
+def conclude(result: object) -> None:
     print(result)
     if isinstance(result, unskew.RunResult) and result.summary.divergence is not None:
         print(f"Diverged {result.summary.divergence}. Try a lower --lr.", file=sys.stderr)

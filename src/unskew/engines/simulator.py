@@ -152,7 +152,8 @@ class Simulator(BaseEngine):
             return self.predict(split, self._in_batches(pieces))
 
     def _in_batches(self, pieces: list[Piece]) -> list[Piece]:
-        size = SCORING_ACTIVATIONS // max(self.setting.architecture.activations_per_row, 1)
+        values = self.setting.architecture.activations_per_row + math.prod(self.data.input_shape)
+        size = SCORING_ACTIVATIONS // values
         size = size if self.device.type == "cpu" else 16 * size
         size = min(max(size, 16), 4096)
         return [(w, rows[i : i + size]) for w, rows in pieces for i in range(0, len(rows), size)]

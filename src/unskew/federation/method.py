@@ -40,6 +40,11 @@ class Method(BaseModel):
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
 
+    @classmethod
+    def at_real_sites(cls) -> bool:
+        """False for a yardstick that needs all the rows in one place."""
+        return cls.federated or cls.personal
+
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""
 

@@ -146,6 +146,11 @@ class Options(DataOptions, SiteOptions):
         "fp32", ENGINE, "fp32|bf16", "bf16 lowers the precision of the passes, not of the weights."
     )
 
+    @property
+    def disturbs(self) -> bool:
+        """Whether inputs that are whole numbers would not stay so."""
+        return self.normalize or self.augment
+
     @field_validator(
         "norm", "optimizer", "weighting", "engine", "device", "precision", mode="before"
     )

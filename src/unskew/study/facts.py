@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from unskew.data.federated import Federated, Part
+from unskew.data.schema.schema import Agreement
+from unskew.federation.cost import Cost
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Facts:
     test_origin: str
     description: str
     notes: list[str]
+    schema_cost: Cost
 
     @staticmethod
     def of(data: Federated) -> "Facts":
@@ -37,8 +40,13 @@ class Facts:
             data.test_origin,
             data.description,
             data.notes,
+            cost_of(data.agreement),
         )
 
     @property
     def scored_parts(self) -> tuple[Part, ...]:
         return ("test", "validation") if self.has_validation else ("test",)
+
+
+def cost_of(agreement: Agreement) -> Cost:
+    return Cost(agreement.bytes_up, agreement.bytes_down, agreement.round_trips)

@@ -3,10 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 NAME = "metrics.jsonl"
+TAIL_BYTES = 4096
 
 
 class MetricsLog:
@@ -32,3 +34,11 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     path = folder / NAME
     whole_lines = path.read_text().split("\n")[:-1] if path.is_file() else []
     return [json.loads(line) for line in whole_lines]
+
+
+def rounds_logged(folder: Path) -> int:
+    """By a run in another process. Only the end of the file is read."""
+    with suppress(OSError, ValueError, IndexError), (folder / NAME).open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+        return json.loads(file.read().split(b"\n")[-2])["round"]
+    return 0

@@ -1,7 +1,7 @@
 """Progress on standard error: bars at a terminal, and an occasional line in a log."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
@@ -56,22 +56,32 @@ class Progress:
         """`done` is the share of the current run, from 0 to 1."""
         if accuracy is not None:
             self._accuracy = f", accuracy {accuracy:.1%}"
-        now = time.monotonic()
-        if now - self._drawn_at < DRAW_SECONDS:
-            return
-        self._drawn_at = now
-        self._bars.update(self._current, completed=done, figures=stage + self._accuracy)
-        if self._all is not None:
-            count = f"run {self._runs_ended + 1} of {self._runs}"
-            self._bars.update(self._all, completed=self._runs_ended + done, figures=count)
-        if not self._live and now - self._logged_at >= LOG_SECONDS:
-            self._logged_at = now
-            self._console.print("; ".join(map(_plain, reversed(self._bars.tasks))), soft_wrap=True)
+        if time.monotonic() - self._drawn_at >= DRAW_SECONDS:
+            self._bars.update(self._current, completed=done, figures=stage + self._accuracy)
+            self._draw(done, f"run {self._runs_ended + 1} of {self._runs}")
 
-    def say(self, text: str) -> None:
-        """Print `text`, unless it was printed before."""
-        if text not in self._said:
-            self._said.add(text)
+    def update_elsewhere(self, shares_done: Sequence[float]) -> None:
+        """For runs that other processes are training."""
+        self._draw(sum(shares_done), f"{self._runs_ended} of {self._runs} runs done")
+
+    def ended_elsewhere(self, notes: Sequence[str]) -> None:
+        self._runs_ended += 1
+        self.update_elsewhere([])
+        for note in notes:
+            self.say(note)
+
+    def _draw(self, under_way: float, count: str) -> None:
+        now = self._drawn_at = time.monotonic()
+        if self._all is not None:
+            self._bars.update(self._all, completed=self._runs_ended + under_way, figures=count)
+        if not self._live and self._bars.tasks and now - self._logged_at >= LOG_SECONDS:
+            self._logged_at = now
+            self.tell("; ".join(map(_plain, reversed(self._bars.tasks))))
+
+    def say(self, text: str, topic: str = "") -> None:
+        """Print `text`, unless it or another on its `topic` was printed before."""
+        if text and (topic or text) not in self._said:
+            self._said.add(topic or text)
             self.tell(text)
 
     def tell(self, text: str) -> None:

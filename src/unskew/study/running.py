@@ -65,7 +65,8 @@ def _train(
     _prepare_checkpoint(folder / "checkpoint", earlier, summary)
     write_json(folder / "summary.json", summary.model_dump())
     write_config(folder / "config.toml", summary.config)
-    for note in filter(None, [staged.facts.description, *summary.notes]):
+    progress.say(staged.facts.description, topic="data")
+    for note in summary.notes:
         progress.say(note)
     engine = staged.engine(folder=folder / "checkpoint", stop=stop, announce=progress.say)
     loop = Loop(staged, engine, folder, progress)
@@ -104,6 +105,8 @@ def _blank_summary(staged: Staged) -> RunSummary:
             for name, rows, tests, counts in sites
         ],
         inputs=data.inputs,
+        schema_cost=CostSummary(**asdict(data.schema_cost)),
+        description=data.description,
         config=config.model_dump(),
         fingerprints=staged.fingerprints,
     )

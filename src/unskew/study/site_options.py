@@ -1,11 +1,26 @@
-"""The options of a coordinator of real sites. Nothing here may import torch."""
+"""The options of a coordinator, and of a real site. Nothing here may import torch."""
+
+from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
-from unskew.study.fields import SITES, Amount, Names, OptionSet, option
+from unskew.study.data_options import DataOptions
+from unskew.study.fields import (
+    DATA,
+    ENGINE,
+    METHOD,
+    MODEL,
+    SITES,
+    Amount,
+    Names,
+    OptionSet,
+    Repeated,
+    option,
+)
 
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 DEFAULT_TIMEOUT = 60
+SIMULATION_ONLY = ("data", "data_dir", "test", "site", "partition", "clients", "min_size")
 
 
 class SiteOptions(OptionSet):
@@ -28,4 +43,29 @@ class SiteOptions(OptionSet):
     )
     max_message: Amount | None = option(
         None, SITES, "SIZE", "The largest reply to accept. Default: 64MB plus 8 times the model."
+    )
+
+
+class JoinOptions(DataOptions):
+    """A site's own data options override the coordinator's."""
+
+    data: Repeated = option([], DATA, "PATH", "This site's table, image folder or .npz file.")
+    certs: str | None = option(None, SITES, "DIR", "This site's folder from `unskew certs`.")
+    state: str | None = option(None, SITES, "DIR", "Where its state, log and models are kept.")
+    accept: Names = option([], SITES, "A,B", "Take part only in these methods, or diagnose.")
+    classes: Names = option(
+        [], SITES, "A,B", "All the study's classes, so as not to tell which this site holds."
+    )
+    stay: bool = option(False, SITES, "", "When a study ends, wait for the next.")
+    max_message: Amount = option(4 * 10**9, SITES, "SIZE", "The largest request, in bytes.")
+    method: Repeated = option([], METHOD, "FILE.py:CLASS", "A method that is not built in.")
+    model: Repeated = option(
+        [],
+        MODEL,
+        "FILE.py:FUNC",
+        "A model that is not built in. Naming built-in ones bars the rest.",
+    )
+    workers: PositiveInt | None = option(None, ENGINE, "N", "Cores to use. Default: all.")
+    device: Literal["auto", "cpu", "cuda", "mps"] = option(
+        "auto", ENGINE, "auto|cpu|cuda|mps", "Where to compute."
     )

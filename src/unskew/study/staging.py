@@ -127,15 +127,14 @@ def model_for(
         lambda dtype: Feeder(data, dtype).plain(data.train, rows),
         len(data.classes),
         config.seed,
-        whole_numbers=has_whole_numbers(config, data),
+        whole_numbers=has_whole_numbers(data) and not config.disturbs,
         init=init,
         device=torch.device("cpu" if config.engine == "dask" else config.device),
     )
 
 
-def has_whole_numbers(config: RunConfig, data: Federated) -> bool:
-    disturbed = config.normalize or config.augment or data.noise is not None
-    return data.train.x.dtype == torch.int64 and not disturbed
+def has_whole_numbers(data: Federated) -> bool:
+    return data.train.x.dtype == torch.int64 and data.noise is None
 
 
 def simulation_of(

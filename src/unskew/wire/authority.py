@@ -137,7 +137,7 @@ def make_request(name: str, folder: Path) -> Path:
 def check_names(names: Sequence[str], taken: Sequence[str] = ()) -> None:
     seen = {name.lower() for name in taken}
     for name in names:
-        if not re.fullmatch(r"\w[\w .-]*", name) or len(name.encode()) > 64:
+        if not re.fullmatch(r"\w[\w .()&+'-]*", name) or len(name.encode()) > 64:
             raise InputError(
                 f"'{name}' cannot name a site. Use up to 64 letters, digits, dots and hyphens."
             )

@@ -133,7 +133,11 @@ class Dialler:
                 f"The coordinator's certificate does not name {self._address.rpartition(':')[0]}. "
                 "Dial the name that `unskew certs --host` was given, or have this one added."
             )
-        why = "" if "refused" in details else f" ({printable(details.rpartition('error: ')[2])})"
+        why = (
+            ""
+            if "refused" in details or "reset" in details
+            else f" ({printable(details.rpartition('error: ')[2])})"
+        )
         if (
             complaint := f"Waiting for the coordinator at {self._address}{why}."
         ) != self._complaint:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster, wait
+from distributed import Client, KilledWorker, LocalCluster
 
 from unskew.core.errors import InputError
 
@@ -46,19 +47,19 @@ def as_done(
     """The number and result of each (function, *arguments). `check` may raise to end the wait."""
 
     def submit(number: int, attempt: int) -> None:
-        running[client.submit(*calls[number], pure=False, priority=-number)] = number, attempt
+        future = client.submit(*calls[number], pure=False, priority=-number)
+        running[future] = number, attempt
+        future.add_done_callback(done.put)
 
     running: dict[Any, tuple[int, int]] = {}
+    done: SimpleQueue[Any] = SimpleQueue()
     for number in range(len(calls)):
         submit(number, 1)
     try:
         while running:
             check()
-            try:
-                done = wait(list(running), POLL_SECONDS, "FIRST_COMPLETED").done
-            except TimeoutError:
-                continue
-            for future in done:
+            with suppress(Empty):
+                future = done.get(timeout=POLL_SECONDS)
                 number, attempt = running.pop(future)
                 try:
                     yield number, future.result()
@@ -70,4 +71,5 @@ def as_done(
                         ) from None
                     submit(number, attempt + 1)
     finally:
-        client.cancel(list(running))
+        if running:
+            client.cancel(list(running))

@@ -98,6 +98,11 @@ def check_values(reply: Tree, model: Weights, sent: set[Layout]) -> None:
             raise BadFrame("values that are not finite")
 
 
+def check_finite(answer: Tree) -> None:
+    if not all(map(_is_finite, _nodes(answer))):
+        raise BadFrame("values that are not finite")
+
+
 def odd_ones_out(replies: Mapping[int, Tree]) -> list[int]:
     """The sites whose reply is shaped unlike that of most."""
     forms = {

@@ -1,6 +1,6 @@
 """The coordinator's engine. It holds no data and no site's state, only each state's number."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -23,12 +23,13 @@ from unskew.engines.remote.messages import (
     TaskAnswer,
     TaskRequest,
 )
+from unskew.engines.remote.scoring import check_scores, evaluation_of
 from unskew.engines.replies import Replies
 from unskew.federation.engine import Each
 from unskew.federation.setting import Setting
 from unskew.federation.site import POOL, Task
 from unskew.training import joint
-from unskew.training.scores import Evaluation, Scores
+from unskew.training.scores import Evaluation
 from unskew.wire.call import Call
 from unskew.wire.frames import BadFrame
 
@@ -54,6 +55,7 @@ class RemoteEngine(BaseEngine):
         tasks: Mapping[str, Task],
         min_sites: int | None,
         around: Surroundings,
+        keep: Callable[[Ledger], None],
     ) -> None:
         super().__init__(setting, torch.device("cpu"), around)
         count = len(setting.names)
@@ -62,6 +64,7 @@ class RemoteEngine(BaseEngine):
         self._floors = [0] * count
         self._names = {task: name for name, task in tasks.items()}
         self._min_sites = min_sites
+        self._keep = keep
         self._latest: Mapping[int, Tree] = {}
 
     @contextmanager
@@ -75,6 +78,7 @@ class RemoteEngine(BaseEngine):
             except Exception as error:  # no annotation gives the shape of a plain tensor
                 self._blame(self._latest, error)
                 raise
+            self._keep(self.ledger)
 
     def snapshot(self) -> EngineState:
         self.store[LEDGER] = self.ledger
@@ -114,17 +118,17 @@ class RemoteEngine(BaseEngine):
         return replies
 
     def evaluate(self, model: Weights | None, personal: bool, part: Part, full: bool) -> Evaluation:
-        """Predictions stay at the sites, so only accuracy and loss are known for all together."""
+        """Predictions stay at the sites, so there is no AUC for all of them together."""
         assert part != "train"
         requests = {
             site: ScoreRequest(model, personal, part, full, version)
             for site, version in enumerate(self.ledger.versions)
         }
-        answers = self.link.ask(requests, ScoreAnswer, _checked_scores, self.needed)
-        scored = [scores for scores in answers.values() if scores.rows]
-        rows = sum(scores.rows for scores in scored)
-        overall = Scores(rows, _mean(scored, "accuracy"), loss=_mean(scored, "loss"))
-        return Evaluation(overall, [answers.get(site, Scores(0)) for site in requests])
+        check = partial(check_scores, len(self.setting.classes))
+        answers = self.link.ask(requests, ScoreAnswer, check, self.needed)
+        if full and part == "test":
+            self._note_absences([site for site in requests if site not in answers])
+        return evaluation_of([answers.get(site) for site in requests])
 
     @property
     def needed(self) -> int | None:
@@ -190,24 +194,18 @@ class RemoteEngine(BaseEngine):
         self.loss_sum += answer.loss_sum
         self.loss_rows += answer.loss_rows
 
+    def _note_absences(self, unscored: list[int]) -> None:
+        names = self.setting.names
+        if missed := [f"{names[site]} ({n})" for site, n in enumerate(self.ledger.missed) if n]:
+            self.note(f"Training went on without these sites, so many times: {listed(missed, 9)}.")
+        if unscored:
+            self.note(
+                f"These sites were absent from the scores: {listed(names[s] for s in unscored)}."
+            )
+
     def _blame(self, replies: Mapping[int, Tree], cause: Exception | None) -> None:
         if odd := checks.odd_ones_out(replies):
             raise InputError(
                 f"The reply of {listed(self.setting.names[site] for site in odd)} is shaped unlike "
                 "the others'. Check that every site runs the same model and method, then resume."
             ) from cause
-
-
-def _checked_scores(site: int, answer: ScoreAnswer) -> Scores:
-    shares = (answer.accuracy, answer.balanced_accuracy, answer.auc)
-    sound = all(share is None or 0 <= share <= 1 for share in shares)
-    if not (sound and answer.rows >= 0 and 0 <= (answer.loss or 0) < float("inf")):
-        raise BadFrame("impossible scores")
-    return Scores(**vars(answer))
-
-
-def _mean(sites: Sequence[Scores], score: str) -> float | None:
-    values = [(getattr(scores, score), scores.rows) for scores in sites]
-    if not values or any(value is None for value, _ in values):
-        return None
-    return sum(value * rows for value, rows in values) / sum(rows for _, rows in values)

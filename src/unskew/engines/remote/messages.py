@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from torch import Tensor
 
 from unskew.core.errors import InputError
@@ -61,6 +62,7 @@ class ScoreAnswer:
     balanced_accuracy: float | None
     auc: float | None
     loss: float | None
+    by_class: np.ndarray | None = None  # the right answers, and the rows
 
 
 @record

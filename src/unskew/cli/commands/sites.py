@@ -1,0 +1,141 @@
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
+from unskew.cli.flags import with_flags
+from unskew.core import extras
+from unskew.core.errors import InputError
+from unskew.study.compare_config import CompareConfig
+from unskew.study.site_options import SIMULATION_ONLY, JoinOptions
+
+PANEL = "Real sites"
+_NOT_SERVED = {"methods", "engine", "scheduler"}
+
+Method = Annotated[
+    str | None, typer.Option(metavar="NAME|FILE.py:CLASS", help="Train this one method.")
+]
+Methods = Annotated[
+    str | None,
+    typer.Option(metavar="A,B", help="Compare these. Default: a short list, with verdicts."),
+]
+Diagnose = Annotated[bool, typer.Option("--diagnose", help="Measure the skew, and train nothing.")]
+Measures = Annotated[
+    str | None, typer.Option(metavar="A,B", help="With --diagnose: trained measures to add.")
+]
+
+
+def _prepare(command: str) -> None:
+    extras.require("sites", f"unskew {command}")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we explain each failure ourselves
+
+
+@app.command(rich_help_panel=PANEL)
+@with_flags(CompareConfig, {*_NOT_SERVED, *SIMULATION_ONLY, "workers", "device"})
+def serve(
+    config: ConfigFile = None,
+    method: Method = None,
+    methods: Methods = None,
+    diagnose: Diagnose = False,
+    measures: Measures = None,
+    out: Out = None,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Coordinate real sites. It has no data."""
+    with explained():
+        _prepare("serve")
+        from unskew.api.serving import serve
+
+        options |= {"method": method, "methods": methods, "measures": measures}
+        conclude(serve(config, diagnose=diagnose, out=out, quiet=quiet, **options))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_flags(CompareConfig, {*_NOT_SERVED, "listen", "certs", "sites"})
+def rehearse(
+    config: ConfigFile = None,
+    method: Method = None,
+    methods: Methods = None,
+    diagnose: Diagnose = False,
+    measures: Measures = None,
+    out: Out = None,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Play a simulated study out with a coordinator and site processes on this machine."""
+    with explained():
+        _prepare("rehearse")
+        from unskew.api.serving import rehearse
+
+        options |= {"method": method, "methods": methods, "measures": measures}
+        conclude(rehearse(config, diagnose=diagnose, out=out, quiet=quiet, **options))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_flags(JoinOptions, {"site", "normalize"})
+def join(
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The coordinator.")],
+    simulated: Annotated[str | None, typer.Option(hidden=True)] = None,
+    while_input_lasts: Annotated[bool, typer.Option(hidden=True)] = False,
+    **options: Any,
+) -> None:
+    """Be one site. It only dials out, and retries until the coordinator is up."""
+    if while_input_lasts:
+        threading.Thread(target=_exit_with_input, daemon=True).start()
+    with explained():
+        _prepare("join")
+        from unskew.api.joining import join
+
+        for folder in join(address, options, simulated):
+            print(folder)
+
+
+@app.command(rich_help_panel=PANEL)
+def certs(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the bundles.")],
+    sites: Annotated[str, typer.Option(metavar="A,B", help="Add a bundle for each.")] = "",
+    host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A name or address that sites dial. Default: loopback."),
+    ] = None,
+    request: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="At a site: make its own key, and a request to sign."),
+    ] = "",
+    sign: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Certify a site's request.")
+    ] = None,
+    renew: Annotated[str, typer.Option(metavar="A,B", help="Sites, or server.")] = "",
+    revoke: Annotated[str, typer.Option(metavar="A,B", help="Shut these sites out.")] = "",
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long certificates last.")] = 365,
+) -> None:
+    """Make, sign, renew and revoke the certificates of a coordinator and its sites."""
+    with explained():
+        _prepare("certs")
+        from unskew.api.certifying import Orders, certify, request_certificate
+
+        hosts = _names(",".join(host or []))
+        orders = Orders(_names(sites), hosts, sign or [], _names(renew), _names(revoke))
+        if request and any(vars(orders).values()):
+            raise InputError("--request is run at a site, and the rest at the authority. Do one.")
+        try:
+            done = request_certificate(request, out) if request else certify(orders, out, days)
+        except OSError as error:
+            raise InputError(f"Could not write in {out}: {error}. Choose another --out.") from None
+        print("\n".join(done))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _exit_with_input() -> None:
+    """A rehearsal's sites must not outlive it, even if it is killed."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(0)

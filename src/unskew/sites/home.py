@@ -1,0 +1,75 @@
+"""A site's state folder: who it is, its audit log, and a folder for each run."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from unskew.core.errors import InputError
+from unskew.core.files import read_json, write_json
+from unskew.engines.remote.messages import Refusal
+from unskew.study import folders
+from unskew.study.config_file import check_format
+from unskew.wire.bundle import write_private
+
+FORMAT = 1
+ABOUT, SEED, AUDIT = "site.json", "seed", "audit.jsonl"
+
+
+class Home:
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder
+        if not (folder / ABOUT).exists():
+            write_private(folder / SEED, secrets.token_bytes(32))
+            about = {"format": FORMAT, "name": name, "identity": secrets.token_hex(16)}
+            write_json(folder / ABOUT, about)
+        about = read_json(folder / ABOUT, "site's record")
+        check_format(about.get("format"), FORMAT, folder / ABOUT)
+        if about["name"] != name:
+            raise InputError(f"{folder} is the state of {about['name']}. Give {name} its own.")
+        self.identity = str(about["identity"])
+        self.seed = (folder / SEED).read_bytes()
+        self._log = (folder / AUDIT).open("a", encoding="utf-8", buffering=1)
+
+    def run(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.+=-]{0,120}", name):
+            raise Refusal("It was sent a run name that is no plain folder name.")
+        return self.folder / "runs" / name
+
+    def audit(self, run: str | None, request: str, received: int, sent: bytes) -> None:
+        """It is written before `sent` leaves."""
+        entry = {
+            "format": FORMAT,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "run": run,
+            "request": request,
+            "bytes_in": received,
+            "bytes_out": len(sent),
+            "sha256_out": hashlib.sha256(sent).hexdigest(),
+        }
+        self._log.write(json.dumps(entry) + "\n")
+
+    def close(self) -> None:
+        self._log.close()
+
+
+@contextmanager
+def home_in(folder: Path, name: str) -> Iterator[Home]:
+    ours = {folders.LOCK, SEED, f"{SEED}.new", f"{ABOUT}.partial"}
+    if folder.is_file() or (
+        folder.is_dir()
+        and not (folder / ABOUT).exists()
+        and {path.name for path in folder.iterdir()} - ours
+    ):
+        raise InputError(f"{folder} holds other files. Give --state a new or empty folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with folders.claimed(folder):
+        home = Home(folder, name)
+        try:
+            yield home
+        finally:
+            home.close()

@@ -1,0 +1,111 @@
+"""A whole run on each of a cluster's workers. Its folder comes back as bytes."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unskew.core.errors import Interrupted
+from unskew.core.files import write_atomic
+from unskew.core.stopping import StopRequest
+from unskew.engines.cluster.cargo import Cargo, on_cargo, pack, shipped
+from unskew.engines.cluster.connection import as_done, connected
+from unskew.federation.method import Method
+from unskew.study import folders
+from unskew.study.comparing import Backend
+from unskew.study.config import RunConfig
+from unskew.study.inputs import Inputs
+from unskew.study.progress import Progress
+from unskew.study.running import Publish, earlier_run, execute
+from unskew.study.staging import Stage
+from unskew.study.summary import PlannedRun, RunSummary, read_summary
+
+AT_WORKER = {"engine": "auto", "scheduler": None, "workers": 1}
+
+
+class DaskBackend(Backend):
+    """A run whose worker is lost starts again on another."""
+
+    def __init__(self, inputs: Inputs, first: RunConfig) -> None:
+        super().__init__(inputs)
+        self._inputs, self._first = inputs, first
+
+    def check(self, run: PlannedRun, folder: Path) -> RunSummary | None:
+        config = RunConfig.of(run.config | AT_WORKER | {"device": "cpu"})
+        return earlier_run(self.stage.prepare(config), folder / run.folder)
+
+    def train(
+        self,
+        runs: Sequence[PlannedRun],
+        folder: Path,
+        progress: Progress,
+        stop: StopRequest,
+        publish: Publish,
+    ) -> Iterator[tuple[PlannedRun, RunSummary]]:
+        def check() -> None:
+            if stop.made:
+                raise Interrupted
+
+        if not runs:
+            return
+        first = self._first
+        loaded = Loaded(self._inputs, {run.config["method"] for run in runs})
+        cargo = Cargo(partial(Trainer, loaded, publish), first.device)
+        workers = min(first.workers or 1, len(runs))
+        with connected(first.scheduler, workers) as client, shipped(client, cargo) as name:
+            calls = [(on_cargo, name, "train", pack(run.config)) for run in runs]
+            for number, files in as_done(client, calls, check):
+                summary = _unpack(files, folder / runs[number].folder)
+                progress.ended_elsewhere(summary.notes)
+                yield runs[number], summary
+
+
+class Loaded(Inputs):
+    """Inputs that need none of their files any more."""
+
+    def __init__(self, inputs: Inputs, methods: set[str]) -> None:
+        for name in ("dataset", "model_name", "factory", "init", "schedule"):
+            vars(self)[name] = getattr(inputs, name)
+        self._methods = {name: inputs.method(name) for name in methods}
+        self._fingerprints = {name: inputs.fingerprints(name) for name in methods}
+
+    def method(self, name: str) -> type[Method]:
+        return self._methods[name]
+
+    def fingerprints(self, method: str) -> dict[str, str]:
+        return self._fingerprints[method]
+
+
+class Trainer:
+    """At a worker."""
+
+    def __init__(
+        self, inputs: Inputs, publish: Publish, device: torch.device, stop: StopRequest
+    ) -> None:
+        self._stage, self._publish, self._stop = Stage(inputs), publish, stop
+        self._device = device.type
+
+    def train(self, config: dict[str, Any]) -> dict[str, bytes]:
+        staged = self._stage.prepare(RunConfig.of(config | AT_WORKER | {"device": self._device}))
+        with tempfile.TemporaryDirectory() as scratch, suppress(Interrupted):
+            folder = Path(scratch)
+            execute(staged, folder, Progress(quiet=True), self._stop, self._publish)
+            files = (path for path in folder.rglob("*") if path.is_file())
+            return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+        return {}  # the comparison was stopped, and nobody waits for this
+
+
+def _unpack(files: dict[str, bytes], folder: Path) -> RunSummary:
+    """The report comes last, because a run without one counts as not ended."""
+    with folders.claimed(folder):
+        for name in sorted(files, key=lambda name: (name != "summary.json", name == "report.html")):
+            if name != folders.LOCK:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomic(folder / name, files[name])
+    summary = read_summary(folder)
+    assert isinstance(summary, RunSummary)
+    return summary

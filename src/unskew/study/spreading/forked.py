@@ -1,0 +1,131 @@
+"""A whole run on each core. The processes are forked, so they share the data that was loaded."""
+
+import ctypes
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing import get_context
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from unskew.core.errors import Interrupted
+from unskew.core.stopping import StopRequest
+from unskew.engines.hardware import set_threads
+from unskew.engines.tuned.planning import shape_for
+from unskew.study.comparing import Backend
+from unskew.study.config import RunConfig
+from unskew.study.metrics import rounds_logged
+from unskew.study.progress import Progress
+from unskew.study.running import Publish, execute
+from unskew.study.summary import PlannedRun, RunSummary, read_summary
+
+RUNS_PER_CORE = 4  # with fewer, cores would idle at the end for longer than sharing a run wastes
+POLL_SECONDS = 0.5
+PR_SET_PDEATHSIG = 1
+ONE_CORE = {"workers": 1}
+
+
+def worth_forking(first: RunConfig, runs: int, backend: Backend) -> bool:
+    cores = first.workers or 1
+    possible = sys.platform == "linux" and first.device == "cpu" and first.engine == "auto"
+    if not possible or first.track or min(cores, runs) < 2:
+        return False
+    staged = backend.stage.prepare(first)
+    shape = shape_for(staged.setting, first.batch_size, staged.model.device)
+    return shape.overhead_bound or runs >= RUNS_PER_CORE * cores
+
+
+class ForkedBackend(Backend):
+    def __init__(self, plain: Backend, cores: int) -> None:
+        self.stage = plain.stage
+        self._cores = cores
+
+    def train(
+        self,
+        runs: Sequence[PlannedRun],
+        folder: Path,
+        progress: Progress,
+        stop: StopRequest,
+        publish: Publish,
+    ) -> Iterator[tuple[PlannedRun, RunSummary]]:
+        waiting = list(enumerate(runs))[::-1]
+        failed: list[PlannedRun] = []
+        busy: dict[Any, PlannedRun] = {}
+        processes = dict(self._fork(runs, folder, publish) for _ in runs[: self._cores])
+
+        def hand_out(pipe: Connection) -> None:
+            if waiting and not failed:
+                number, busy[pipe] = waiting.pop()
+                pipe.send_bytes(str(number).encode())
+
+        try:
+            for pipe in processes:
+                hand_out(pipe)
+            while busy and not failed:
+                if stop.made:
+                    raise Interrupted
+                for ready in wait(list(busy), POLL_SECONDS):
+                    run, summary = busy.pop(ready), None
+                    with suppress(EOFError, OSError):
+                        ready.recv_bytes()  # type: ignore[union-attr]
+                        summary = read_summary(folder / run.folder)
+                    if not isinstance(summary, RunSummary):
+                        failed.append(run)
+                        continue
+                    hand_out(ready)  # type: ignore[arg-type]
+                    progress.ended_elsewhere(summary.notes)
+                    yield run, summary
+                progress.update_elsewhere([_share_done(run, folder) for run in busy.values()])
+        finally:
+            for pipe, process in processes.items():
+                pipe.close()
+                process.terminate()  # a request to stop where the run can be resumed
+            for process in processes.values():
+                process.join()
+        # Here the error can be explained, and memory that ran out for several may do for one.
+        for run in [*failed, *busy.values(), *(run for _, run in reversed(waiting))]:
+            yield run, self._execute(run, folder, progress, stop, publish)
+
+    def _fork(self, *work: Any) -> tuple[Connection, Any]:
+        context = get_context("fork")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=self._work, args=(theirs, *work), daemon=True)
+        with warnings.catch_warnings():  # about threads, whose locks the child never takes
+            warnings.simplefilter("ignore", DeprecationWarning)
+            process.start()
+        theirs.close()
+        return ours, process
+
+    def _work(
+        self, pipe: Connection, runs: Sequence[PlannedRun], folder: Path, publish: Publish
+    ) -> None:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        set_threads(1)  # OpenMP's threads do not survive a fork
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on
+        try:
+            while True:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                run, stop = runs[int(pipe.recv_bytes())], StopRequest()
+                signal.signal(signal.SIGTERM, stop.make)
+                self._execute(run, folder, Progress(quiet=True), stop, publish)
+                if stop.made:
+                    break
+                pipe.send_bytes(b"ended")
+        finally:
+            sys.stdout.flush()
+            os._exit(0)
+
+    def _execute(
+        self, run: PlannedRun, folder: Path, progress: Progress, stop: StopRequest, publish: Publish
+    ) -> RunSummary:
+        staged = self.stage.prepare(RunConfig.of(run.config | ONE_CORE))
+        return execute(staged, folder / run.folder, progress, stop, publish)
+
+
+def _share_done(run: PlannedRun, folder: Path) -> float:
+    rounds = run.config.get("rounds")
+    return rounds_logged(folder / run.folder) / rounds if rounds else 0

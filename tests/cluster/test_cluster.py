@@ -1,0 +1,124 @@
+"""Dask, with real worker processes on loopback."""
+
+import os
+import random
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import unskew
+from tests import nets
+from tests.contract.test_contract import OPTIONS, SIZES, every_method, in_double, normed_net, quick
+from tests.helpers import assert_same_weights, clients, command
+from tests.processes import until
+from unskew.engines.cluster.cargo import claim_slot
+from unskew.study.metrics import rounds_logged
+
+# One group, so that only one of pytest's processes starts a cluster.
+pytestmark = pytest.mark.xdist_group("cluster")
+
+OWN_FILE = """
+import torch, unskew
+
+@unskew.record
+class Pull:
+    towards: unskew.Params
+
+class Anchored(unskew.FedAvg):
+    @unskew.task
+    def train(self, site, model):
+        end = yield unskew.Fit(model, self.direction, given=Pull(model.params * 0.5))
+        return end.weights - model
+
+    def direction(self, step):
+        return step.gradient() + (step.params - step.given.towards)
+
+def net(shape, classes):
+    class Net(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x.flatten(1))
+    return Net(64, classes).double()
+"""
+
+
+@every_method
+def test_a_cluster_agrees_with_the_reference(method, run, on_cluster):
+    options = {**quick(method), "data": clients(SIZES), "model": in_double(normed_net(method))}
+    options |= OPTIONS | {"rounds": 1 if method == "stratify-single" else 2}
+    spread, reference = run(**options, **on_cluster), run(**options, engine="serial")
+    assert_same_weights(spread, reference, 1e-9)
+    assert spread.cost == reference.cost
+
+
+def test_scoring_is_spread_too(run, on_cluster, monkeypatch):
+    monkeypatch.setattr("unskew.engines.cluster.engine.SCORING_PRODUCTS", 10**4)
+    options = {"method": "finetune", "data": clients(SIZES), "model": nets.vector_net, "rounds": 1}
+    spread, reference = run(**options, **on_cluster), run(**options, engine="serial")
+    assert spread.test.loss == pytest.approx(reference.test.loss, abs=1e-5)
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1]], ids=["clients", "runs"])
+def test_workers_need_none_of_the_users_files(seeds, on_cluster, tmp_path, monkeypatch):
+    (code := tmp_path / "own.py").write_text(OWN_FILE)
+    options = {"methods": [f"{code}:Anchored"], "model": f"{code}:net", "seeds": seeds}
+    options |= {"data": clients(SIZES), "rounds": 2, "quiet": True}
+    here = unskew.compare(**options, engine="serial", out=tmp_path / "here")
+    from unskew.engines.cluster import cargo
+
+    pack = cargo.Cargo.__init__
+    monkeypatch.setattr(cargo.Cargo, "__init__", lambda *a: pack(*a) or code.unlink())
+    there = unskew.compare(**options, **on_cluster, out=tmp_path / "there")
+    assert not code.exists()
+    for ours, theirs in zip(here.runs, there.runs, strict=True):
+        assert_same_weights(theirs, ours, 1e-9)
+        assert theirs.report.exists()
+
+
+def test_a_finished_comparison_is_not_trained_again(on_cluster, tmp_path):
+    options = {"methods": ["local", "fedavg"], "rounds": 1, "clients": 3, "out": tmp_path}
+    first = unskew.compare(**options, **on_cluster, quiet=True)
+    again = unskew.resume(tmp_path, quiet=True)
+    assert [run.summary.seconds for run in again.runs] == [r.summary.seconds for r in first.runs]
+    assert len(again.summary.verdicts) == 3
+
+
+def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
+    kills, rng = int(os.environ.get("UNSKEW_TEST_KILLS", 2)), random.Random(0)
+    options = {"method": "scaffold", "data": clients(SIZES), "model": "cnn", "lr": 0.001}
+    options |= {"rounds": 4 * kills, "batch_size": 8}
+    with ThreadPoolExecutor() as pool:
+        broken = pool.submit(run, **options, **on_cluster, out=tmp_path / "broken")
+        for kill in range(kills):
+            seen = rounds_logged(tmp_path / "broken")
+            until(lambda seen=seen: broken.done() or rounds_logged(tmp_path / "broken") > seen)
+            time.sleep(rng.uniform(0, 0.05))
+            assert not broken.done(), f"only {kill} kills came in time"
+            for pid in cluster.run(os.getpid, on_error="ignore").values():  # our own workers
+                os.kill(pid, signal.SIGKILL)
+        assert_same_weights(broken.result(), run(**options, **on_cluster))
+
+
+def test_without_a_scheduler_the_cluster_is_local(tmp_path):
+    done = command("run", "--engine", "dask", "--workers", 1, "--rounds", 1, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_missing_scheduler_is_explained(run, monkeypatch):
+    monkeypatch.setattr("unskew.engines.cluster.connection.CONNECT_SECONDS", 0.2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(unskew.InputError, match="No Dask scheduler answers"):
+            run(engine="dask", scheduler=f"127.0.0.1:{unused.getsockname()[1]}")
+    with pytest.raises(unskew.InputError, match="Add --engine dask"):
+        run(scheduler="127.0.0.1:1")
+
+
+def test_workers_on_one_machine_take_gpus_in_turn_and_a_lost_ones_is_reused(tmp_path):
+    held = [claim_slot(tmp_path) for _ in range(3)]
+    assert [slot for slot, _ in held] == [0, 1, 2]
+    held[1][1].release()
+    assert claim_slot(tmp_path)[0] == 1

@@ -1,0 +1,107 @@
+"""Real `unskew` processes on loopback, forked from one that has imported everything already."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import time
+from itertools import count
+
+import numpy as np
+
+from tests import nets
+from tests.helpers import clients
+from unskew.api.certifying import Orders, certify
+from unskew.study.metrics import rounds_logged
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["unskew.cli.main", "unskew.api.joining", "unskew.api.serving"])
+NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]
+PATIENCE_SECONDS = 240
+
+
+def net(name):
+    return f"{nets.__file__}:{name}"
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def _main(words, log):
+    from unskew.cli.main import main
+
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+    sys.argv = ["unskew", *words]
+    main()
+
+
+class Command:
+    def __init__(self, words, log):
+        self.words, self._log = list(map(str, words)), log
+        log.touch()
+        self.start()
+
+    def start(self):
+        self.process = FORKS.Process(target=_main, args=(self.words, str(self._log)))
+        self.process.start()
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+    def status(self):
+        self.process.join(PATIENCE_SECONDS)
+        return self.process.exitcode
+
+    @property
+    def said(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        until(lambda: text in self.said or not self.process.is_alive())
+        assert text in self.said
+
+
+class Network:
+    """Certificates, a file for each site, a free port, and the processes that were started."""
+
+    def __init__(self, folder, sizes, names="abc"):
+        self.folder, self.names, self.certs = folder, list(names), folder / "certs"
+        certify(Orders(self.names, [], [], [], []), self.certs, 365)
+        data = clients(sizes) if sizes else {}
+        for number, name in enumerate(self.names if sizes else []):
+            own = data["client"] == number
+            np.savez(folder / f"{name}.npz", x=data["x"][own], y=data["y"][own])
+        self.files = [str(folder / f"{name}.npz") for name in self.names]
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.place = {"listen": self.address, "certs": str(self.certs / "server")}
+        self._commands, self._numbers = [], count()
+
+    def start(self, *words):
+        self._commands.append(Command(words, self.folder / f"{next(self._numbers)}.log"))
+        return self._commands[-1]
+
+    def join(self, name, *more, certs=None, state=None, data=None, models=NETS):
+        return self.start(
+            *("join", self.address, "--certs", certs or self.certs / name, "--workers", 1),
+            *("--state", self.folder / (state or f"{name}-state"), "--device", "cpu"),
+            *("--data", data or self.folder / f"{name}.npz", *more),
+            *(word for model in models for word in ("--model", net(model))),
+        )
+
+    def serve(self, *more, out="out"):
+        place = ("--listen", self.address, "--certs", self.certs / "server")
+        return self.start("serve", *place, "--out", self.folder / out, *more)
+
+    def rounds(self, out="out"):
+        return rounds_logged(self.folder / out)
+
+    def close(self):
+        for command in self._commands:
+            command.kill()
