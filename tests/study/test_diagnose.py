@@ -129,3 +129,12 @@ def test_four_hospitals(quietly):
     assert result.quantity_skew.skewed
     assert any("switzerland" in entry.site for entry in result.feature_skew.differences)
     assert result.relabelled == []
+
+
+def test_a_hospital_that_codes_the_outcome_the_other_way_is_named(quietly):
+    frames = {}
+    for site in ("cleveland", "hungarian", "switzerland", "va"):
+        file = needed(REAL_DATA / "heart-disease") / f"processed.{site}.data"
+        frame = pandas.read_csv(file, names=[*"abcdefghijklm", "ill"], na_values="?")
+        frames[site] = frame.assign(ill=((frame.ill > 0) ^ (site == "hungarian")).astype(int))
+    assert [entry.site for entry in quietly(data=frames, label="ill").relabelled] == ["hungarian"]
