@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from unskew.core.amounts import amount
 from unskew.federation.server import Federation
 from unskew.report.tables import Table
-from unskew.skew.diagnosis.groups import as_distances, groups_of
+from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.measures import MEASURES, Survey
 from unskew.study.config import RunConfig
 from unskew.study.config_file import IN_MEMORY

@@ -136,6 +136,16 @@ def test_no_single_move_improves_the_coalitions(seed):
         assert fedcollab.mean_bound(moved, *problem) >= fedcollab.mean_bound(found, *problem) - 1e-9
 
 
+def test_tiny_sites_find_each_other_beside_large_ones():
+    # The published experiment's sizes and distances, whose best coalitions single moves miss.
+    group = np.repeat([0, 1, 2, 2], 5)
+    between = np.array([[0.02, 0.15, 1], [0.15, 0.02, 1], [1, 1, 0.2]])
+    distances = between[np.ix_(group, group)] * (1 - np.eye(20))
+    sizes = np.repeat([2100, 14], 10)
+    found = fedcollab.best_coalitions(distances, sizes, 10, 5, np.random.default_rng(0))
+    assert ((found[:, None] == found) == (group[:, None] == group)).all()
+
+
 def test_race_draws_from_the_softmax_and_never_runs_short():
     rng, distances = np.random.default_rng(0), np.array([0.492799, 0.246400])
     draws = [Race(K=1).choose(distances, [0, 1], rng)[0] for _ in range(5000)]

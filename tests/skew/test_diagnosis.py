@@ -8,8 +8,8 @@ from tests.sites import federation, planted
 from unskew.methods.catalogue import METHODS
 from unskew.skew.diagnosis import chance, kinds
 from unskew.skew.diagnosis.diagnosing import diagnosis_of, skews_of
-from unskew.skew.diagnosis.groups import groups_of, silhouette
 from unskew.skew.diagnosis.suggestions import GUIDE
+from unskew.skew.groups import groups_of, silhouette
 
 HALVES = [["0", "1"], ["2", "3"]]
 

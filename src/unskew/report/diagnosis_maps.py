@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from unskew.report.drawing import canvas, evenly, inline, panels, shortened
 from unskew.report.maps import shares_map
 from unskew.skew.diagnosis.findings import DiagnosisSummary
-from unskew.skew.diagnosis.groups import as_distances, clustered_order
+from unskew.skew.groups import as_distances, clustered_order
 from unskew.skew.measures import MEASURES
 
 SHORT_NAME = 2

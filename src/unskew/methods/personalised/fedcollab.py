@@ -32,7 +32,7 @@ class FedCollab(Method):
     disc_rows: PositiveInt | None = None
     """Rows that a site trains them on, half of its own at most. Default: half the smallest site's."""
     restarts: PositiveInt = 100
-    """Greedy searches for the coalitions, of which the best is kept."""
+    """Greedy searches for the coalitions from everyone alone. The best of all is kept."""
 
     def start(self, fed: Federation) -> None:
         sites = len(fed.sites)
@@ -74,17 +74,30 @@ def mean_bound(
 def best_coalitions(
     distances: np.ndarray, sizes: Sequence[int], c: float, restarts: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """The number of each site's coalition."""
-    found = (_greedy(distances, np.array(sizes), c, rng) for _ in range(restarts))
+    """The number of each site's coalition.
+
+    Moves of one site rarely gather many tiny sites, as each gains more by joining a large one. So
+    searches start from the cuts of a tree of the distances, as well as from everyone alone.
+    """
+    starts = [*[np.arange(len(sizes))] * restarts, *_tree_cuts(distances, restarts)]
+    found = (_greedy(start, distances, np.array(sizes), c, rng) for start in starts)
     return min(found, key=lambda member_of: mean_bound(member_of, distances, sizes, c))
 
 
+def _tree_cuts(distances: np.ndarray, most: int) -> list[np.ndarray]:
+    from unskew.skew.groups import tree_cuts  # SciPy's clustering is slow to import
+
+    return tree_cuts(distances, range(1, min(len(distances), most + 1)))
+
+
 def _greedy(
-    distances: np.ndarray, sizes: np.ndarray, c: float, rng: np.random.Generator
+    start: np.ndarray, distances: np.ndarray, sizes: np.ndarray, c: float, rng: np.random.Generator
 ) -> np.ndarray:
-    count = len(sizes)
-    member_of, links = np.arange(count), distances * (sizes[:, None] + sizes)
-    totals = np.stack([np.ones(count), sizes, np.zeros(count)])  # members, rows, Σ nⱼ·Dᵢⱼ
+    count, member_of = len(sizes), start.copy()
+    links = distances * (sizes[:, None] + sizes)
+    inside = ((start[:, None] == start) * distances) @ sizes
+    # By coalition: members, rows, and Σ nⱼ·Dᵢⱼ.
+    totals = np.stack([np.bincount(start, part, count) for part in (np.ones(count), sizes, inside)])
 
     def summed_bounds(totals: np.ndarray) -> np.ndarray:
         rows = np.maximum(totals[1], 1)

@@ -7,9 +7,9 @@ import numpy as np
 from unskew.federation.server import Federation
 from unskew.skew.diagnosis import kinds
 from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skews
-from unskew.skew.diagnosis.groups import as_distances, groups_of
 from unskew.skew.diagnosis.meanings import camps, label_meanings, relabelled
 from unskew.skew.diagnosis.suggestions import suggestions
+from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.measures import MEASURES, Survey, named_measures
 
 DECIMALS = 5

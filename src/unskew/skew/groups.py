@@ -26,14 +26,18 @@ def groups_of(distances: np.ndarray) -> list[list[int]]:
     """The cut of an average-linkage tree with the best silhouette, or nothing if none is clear."""
     if len(distances) < 3:
         return []
-    tree, squares = _tree(distances), distances**2
-    counts = range(2, min(len(distances) - 1, MOST_GROUPS) + 1)
-    cuts = [fcluster(tree, count, "maxclust") for count in counts]
-    widths = [silhouette(squares, cut) for cut in cuts]
+    cuts = tree_cuts(distances, range(2, min(len(distances) - 1, MOST_GROUPS) + 1))
+    widths = [silhouette(distances**2, cut) for cut in cuts]
     if max(widths) < CLEAR:
         return []
     best = cuts[int(np.argmax(widths))]
     return sorted(np.flatnonzero(best == number).tolist() for number in np.unique(best))
+
+
+def tree_cuts(distances: np.ndarray, counts: range) -> list[np.ndarray]:
+    """For each of `counts`, every site's group, from 0, when there are at most that many."""
+    tree = _tree(distances) if counts else None
+    return [fcluster(tree, count, "maxclust").astype(np.int64) - 1 for count in counts]
 
 
 def silhouette(distances: np.ndarray, group_of: np.ndarray) -> float:
