@@ -136,13 +136,14 @@ def test_no_single_move_improves_the_coalitions(seed):
         assert fedcollab.mean_bound(moved, *problem) >= fedcollab.mean_bound(found, *problem) - 1e-9
 
 
-def test_tiny_sites_find_each_other_beside_large_ones():
-    # The published experiment's sizes and distances, whose best coalitions single moves miss.
+@pytest.mark.parametrize("seed", range(4))
+def test_tiny_sites_find_each_other_beside_large_ones(seed):
+    # The published experiment's sizes and distances, whose best coalitions single moves mostly miss.
     group = np.repeat([0, 1, 2, 2], 5)
     between = np.array([[0.02, 0.15, 1], [0.15, 0.02, 1], [1, 1, 0.2]])
     distances = between[np.ix_(group, group)] * (1 - np.eye(20))
     sizes = np.repeat([2100, 14], 10)
-    found = fedcollab.best_coalitions(distances, sizes, 10, 5, np.random.default_rng(0))
+    found = fedcollab.best_coalitions(distances, sizes, 10, 5, np.random.default_rng(seed))
     assert ((found[:, None] == found) == (group[:, None] == group)).all()
 
 

@@ -26,7 +26,8 @@ def groups_of(distances: np.ndarray) -> list[list[int]]:
     """The cut of an average-linkage tree with the best silhouette, or nothing if none is clear."""
     if len(distances) < 3:
         return []
-    cuts = tree_cuts(distances, range(2, min(len(distances) - 1, MOST_GROUPS) + 1))
+    tree, counts = _tree(distances), range(2, min(len(distances) - 1, MOST_GROUPS) + 1)
+    cuts = [fcluster(tree, count, "maxclust") for count in counts]
     widths = [silhouette(distances**2, cut) for cut in cuts]
     if max(widths) < CLEAR:
         return []
@@ -34,10 +35,12 @@ def groups_of(distances: np.ndarray) -> list[list[int]]:
     return sorted(np.flatnonzero(best == number).tolist() for number in np.unique(best))
 
 
-def tree_cuts(distances: np.ndarray, counts: range) -> list[np.ndarray]:
-    """For each of `counts`, every site's group, from 0, when there are at most that many."""
-    tree = _tree(distances) if counts else None
-    return [fcluster(tree, count, "maxclust").astype(np.int64) - 1 for count in counts]
+def branches(distances: np.ndarray) -> list[np.ndarray]:
+    """A mask of the sites under each fork of the tree, the closest first."""
+    masks = list(np.eye(len(distances), dtype=bool))
+    for left, right, *_ in _tree(distances) if len(distances) > 1 else []:
+        masks.append(masks[int(left)] | masks[int(right)])
+    return masks[len(distances) :]
 
 
 def silhouette(distances: np.ndarray, group_of: np.ndarray) -> float:

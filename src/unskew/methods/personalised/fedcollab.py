@@ -77,17 +77,17 @@ def best_coalitions(
     """The number of each site's coalition.
 
     Moves of one site rarely gather many tiny sites, as each gains more by joining a large one. So
-    searches start from the cuts of a tree of the distances, as well as from everyone alone.
+    besides everyone alone, searches start with one branch of a tree of the distances together.
     """
-    starts = [*[np.arange(len(sizes))] * restarts, *_tree_cuts(distances, restarts)]
+    from unskew.skew.groups import branches  # SciPy's clustering is slow to import
+
+    alone = np.arange(len(sizes))
+    starts = [
+        np.where(inside, inside.argmax(), alone) for inside in branches(distances)[-restarts:]
+    ]
+    starts = [alone] * restarts + starts
     found = (_greedy(start, distances, np.array(sizes), c, rng) for start in starts)
     return min(found, key=lambda member_of: mean_bound(member_of, distances, sizes, c))
-
-
-def _tree_cuts(distances: np.ndarray, most: int) -> list[np.ndarray]:
-    from unskew.skew.groups import tree_cuts  # SciPy's clustering is slow to import
-
-    return tree_cuts(distances, range(1, min(len(distances), most + 1)))
 
 
 def _greedy(
