@@ -102,7 +102,7 @@ def _caveats(found: Findings, verdicts: Sequence[Verdict]) -> list[str]:
     ]
     if len(verdicts) > FEW_SITES:
         notes.append(
-            "Where nothing truly differs, up to 1 site in 20 gets a clear verdict by chance."
+            "Where nothing truly differs, about 1 site in 20 gets a clear verdict by chance."
         )
     if len(found.seeds) > 1 and not found.partition.startswith("natural"):
         notes.append("Each seed deals other clients, so the verdicts are those of the first.")
