@@ -1,5 +1,5 @@
 """FedCollab's label-shift experiment on Fashion-MNIST (Bao et al., 2023): twenty sites in four
-groups, two of large sites and two of tiny ones. Usage: python fedcollab.py [SEED]
+groups, two of large sites and two of tiny ones. Usage: python fedcollab.py [SEED [METHOD ...]]
 """
 
 import sys
@@ -46,14 +46,15 @@ def mlp(input_shape, num_classes):
 seed = int(sys.argv[1]) if len(sys.argv) > 1 else 0
 options = {"rounds": 200, "epochs": 1, "batch_size": 32, "lr": 0.1, "momentum": 0, "eval_every": 0}
 data, alone = dealt(seed), []
-for method, published in PUBLISHED.items():
+for method in sys.argv[2:] or PUBLISHED:
     out = f"runs/fedcollab/{method}-{seed}"
     options["param"] = {"C": 10, "patience": 10} if method == "fedcollab" else {}
     run = unskew.run(data=data, model=mlp, method=method, seed=seed, workers=1, out=out, **options)
     scores = [site.accuracy for site in run.sites]
-    alone = alone or scores
-    gaining = fmean(score > own for score, own in zip(scores, alone, strict=True))
-    print(f"{method}: {fmean(scores):.2%} (published {published:.2%}); {gaining:.0%} beat local")
+    print(f"{method}: {fmean(scores):.2%} (published {PUBLISHED[method]:.2%})")
+    if alone:
+        print(f"sites that beat local: {np.mean(np.greater(scores, alone)):.0%}")
+    alone = scores if method == "local" else alone
     if run.summary.collaboration:
         coalitions = {tuple(np.flatnonzero(row).tolist()) for row in run.summary.collaboration}
         print(f"coalitions: {sorted(coalitions)} (published {PUBLISHED_COALITIONS})")

@@ -69,6 +69,6 @@ def row(name, seeds):
 
 
 if __name__ == "__main__":
-    seeds = list(map(int, sys.argv[1:])) or [1, 2]
+    seeds = list(map(int, sys.argv[1:])) or [1]
     headers = ["measure", *SKEWS, "CPU seconds", "sent", "trips"]
     print(Table(f"Seeds {seeds}", headers, [row(name, seeds) for name in MEASURES]).markdown())
