@@ -7,6 +7,7 @@ from tests import nets
 from tests.helpers import assert_same_weights, clients
 from unskew.core.amounts import parse_amount
 from unskew.methods.stratify import batch
+from unskew.study.resolving import DEFAULT_ROUNDS
 
 SMALL = {"data": clients([30, 12, 21, 9]), "model": nets.vector_net, "batch_size": 8}
 MODEL_BYTES = sum(tensor.nbytes for tensor in nets.vector_net(None, 4).parameters())
@@ -38,10 +39,10 @@ def test_a_budget_changes_only_where_a_run_ends(run):
     assert_same_weights(run(**options, budget_bytes=2.5 * ROUND_BYTES), run(**options, rounds=2))
 
 
-def test_a_budget_lifts_the_methods_own_number_of_rounds(run):
+def test_a_budget_lifts_the_default_number_of_rounds(run):
     options = SMALL | {"method": "stratify", "param": {"schedule": "capped", "cap": 1}}
-    result = run(**options, budget_gradients=40 * 4, eval_every=0)
-    assert result.summary.rounds_done == 40 > batch.Stratify.defaults["rounds"]
+    result = run(**options, budget_gradients=55 * 4, eval_every=0)
+    assert result.summary.rounds_done == 55 > DEFAULT_ROUNDS
 
 
 def test_stratify_stops_within_an_epoch(run):

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Generator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Literal
 
 import numpy as np
@@ -29,7 +29,7 @@ FEW_STEPS = 100
 class Stratify(StratifyBase):
     """The server steps on batches drawn across sites by a label schedule. A round is an epoch."""
 
-    defaults = {"rounds": 10, "optimizer": "adam", "batch_size": 128, "momentum": 0}
+    defaults = {"optimizer": "adam", "lr": 0.003, "batch_size": 128}
     sends = "label counts, and the gradients and BatchNorm statistics of as few as one row"
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
@@ -67,10 +67,10 @@ class Stratify(StratifyBase):
         self, state: StratifyState, batch: Batch, training: Training, fed: Federation
     ) -> StratifyState:
         parts = fed.ask(self.serve, batch, state.model, Each(batch.__getitem__))
-        gradient = state.model.params.zeros()
-        for part in parts.values():
-            gradient.flat.add_(part.params.flat)
-        gradient = self.clipped(gradient / sum(map(len, batch.values())))
+        gradient, rows = state.model.params.zeros(), sum(map(len, batch.values()))
+        for part, repeats in groupby(parts.values()):  # one object may answer for many sites
+            gradient.flat.add_(part.params.flat, alpha=len(list(repeats)) / rows)
+        gradient = self.clipped(gradient)
         params, moments = map_tensors(torch.clone, (state.model.params, state.moments))
         descend(training, params.flat, gradient.flat, moments)
         return StratifyState(Weights(params, part.buffers), state.census, moments, state.served + 1)
@@ -86,10 +86,15 @@ class Stratify(StratifyBase):
         bounds = batch_bounds(
             len(sites), fed.training.batch_size, bool(fed.architecture.batch_norms)
         )
-        return [
-            {site: tickets[a:b][sites[a:b] == site] for site in sorted(set(sites[a:b].tolist()))}
-            for a, b in pairwise(bounds)
-        ]
+        # Sorted by step and site, the tickets of each request are one slice.
+        keys = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)) * len(fed.sites) + sites
+        order = np.argsort(keys, kind="stable")
+        requests, starts = np.unique(keys[order], return_index=True)
+        tickets, batches = tickets[order], [Batch() for _ in bounds[1:]]
+        for key, (a, b) in zip(requests.tolist(), pairwise([*starts.tolist(), None]), strict=True):
+            step, site = divmod(key, len(fed.sites))
+            batches[step][site] = tickets[a:b]
+        return batches
 
 
 def one_cycle(peak: Training, step: float, steps: int) -> Training:

@@ -67,7 +67,7 @@ def pseudonym(secret: bytes, run_id: bytes, label: str) -> bytes:
 def rows_for(site: Site, tickets: np.ndarray) -> np.ndarray:
     """The rows that `tickets` name in this epoch. Asking twice gives the same rows."""
     deck = site.memo("deck", lambda: _deck(site, 0))
-    if tickets.max() < len(deck):
+    if max(tickets.tolist()) < len(deck):  # quicker than NumPy for a few
         return deck[tickets]
     reuses, places = np.divmod(tickets, len(deck))
     decks = {r: site.memo(r, partial(_deck, site, r)) for r in set(reuses.tolist())}
