@@ -15,6 +15,7 @@ from unskew.core.stopping import StopRequest
 from unskew.engines.cluster.cargo import Cargo, on_cargo, pack, shipped
 from unskew.engines.cluster.connection import as_done, connected
 from unskew.federation.method import Method
+from unskew.skew.diagnosis.findings import Skews
 from unskew.study import folders
 from unskew.study.comparing import Backend
 from unskew.study.config import RunConfig
@@ -25,6 +26,7 @@ from unskew.study.staging import Stage
 from unskew.study.summary import PlannedRun, RunSummary, read_summary
 
 AT_WORKER = {"engine": "auto", "scheduler": None, "workers": 1}
+HERE = AT_WORKER | {"device": "cpu"}  # for checks and summaries, which need no cluster
 
 
 class DaskBackend(Backend):
@@ -35,8 +37,11 @@ class DaskBackend(Backend):
         self._inputs, self._first = inputs, first
 
     def check(self, run: PlannedRun, folder: Path) -> RunSummary | None:
-        config = RunConfig.of(run.config | AT_WORKER | {"device": "cpu"})
+        config = RunConfig.of(run.config | HERE)
         return earlier_run(self.stage.prepare(config), folder / run.folder)
+
+    def skews(self, run: PlannedRun) -> Skews | None:
+        return super().skews(run.model_copy(update={"config": run.config | HERE}))
 
     def train(
         self,

@@ -55,7 +55,7 @@ class ForkedBackend(Backend):
         waiting = list(enumerate(runs))[::-1]
         failed: list[PlannedRun] = []
         busy: dict[Any, PlannedRun] = {}
-        processes = dict(self._fork(runs, folder, publish) for _ in runs[: self._cores])
+        processes: dict[Connection, Any] = {}
 
         def hand_out(pipe: Connection) -> None:
             if waiting and not failed:
@@ -63,8 +63,8 @@ class ForkedBackend(Backend):
                 pipe.send_bytes(str(number).encode())
 
         try:
-            for pipe in processes:
-                hand_out(pipe)
+            for _ in runs[: self._cores]:
+                hand_out(self._fork(processes, runs, folder, stop, publish))
             while busy and not failed:
                 if stop.made:
                     raise Interrupted
@@ -90,33 +90,40 @@ class ForkedBackend(Backend):
         for run in [*failed, *busy.values(), *(run for _, run in reversed(waiting))]:
             yield run, self._execute(run, folder, progress, stop, publish)
 
-    def _fork(self, *work: Any) -> tuple[Connection, Any]:
+    def _fork(self, processes: dict[Connection, Any], *work: Any) -> Connection:
         context = get_context("fork")
         ours, theirs = context.Pipe()
-        process = context.Process(target=self._work, args=(theirs, *work), daemon=True)
+        process = context.Process(target=self._work, args=(theirs, [ours, *processes], *work))
         with warnings.catch_warnings():  # about threads, whose locks the child never takes
             warnings.simplefilter("ignore", DeprecationWarning)
             process.start()
         theirs.close()
-        return ours, process
+        processes[ours] = process
+        return ours
 
     def _work(
-        self, pipe: Connection, runs: Sequence[PlannedRun], folder: Path, publish: Publish
+        self,
+        pipe: Connection,
+        parents_ends: Sequence[Connection],
+        runs: Sequence[PlannedRun],
+        folder: Path,
+        stop: StopRequest,
+        publish: Publish,
     ) -> None:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        set_threads(1)  # OpenMP's threads do not survive a fork
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on
+        """It ends when its pipe is closed or a run fails, without a word: the parent reports."""
         try:
-            while True:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                run, stop = runs[int(pipe.recv_bytes())], StopRequest()
-                signal.signal(signal.SIGTERM, stop.make)
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on
+            signal.signal(signal.SIGTERM, stop.make)
+            set_threads(1)  # OpenMP's threads do not survive a fork
+            for end in parents_ends:
+                end.close()
+            while not stop.made:
+                run = runs[int(pipe.recv_bytes())]
                 self._execute(run, folder, Progress(quiet=True), stop, publish)
-                if stop.made:
-                    break
+                sys.stdout.flush()
                 pipe.send_bytes(b"ended")
         finally:
-            sys.stdout.flush()
             os._exit(0)
 
     def _execute(
