@@ -28,6 +28,8 @@ class Inputs:
     def __init__(self, options: Options, objects: Mapping[str, Any]) -> None:
         self._options = options
         self._objects = objects
+        self._methods: dict[str, type[Method]] = {}
+        self._digests: dict[Path, str] = {}
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -89,7 +91,9 @@ class Inputs:
     def method(self, name: str) -> type[Method]:
         if name.startswith(IN_MEMORY):
             return checked(self._object(name, "method"), label_of(name))
-        return find_method(name)
+        if name not in self._methods:
+            self._methods[name] = find_method(name)
+        return self._methods[name]
 
     def fingerprints(self, method: str) -> dict[str, str]:
         """Digests of all that a run depends on besides its options."""
@@ -99,8 +103,13 @@ class Inputs:
             "init file": self._options.init,
             "schedule file": self._options.schedule,
         }
-        digests = {role: file_digest(Path(path)) for role, path in files.items() if path}
+        digests = {role: self._digest(Path(path)) for role, path in files.items() if path}
         return {"data": self.dataset.digest, **digests}
+
+    def _digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = file_digest(path)
+        return self._digests[path]
 
     def _source(self, name: str, role: str) -> Source:
         if name.startswith(IN_MEMORY):
