@@ -87,8 +87,8 @@ def test_a_finished_comparison_is_not_trained_again(on_cluster, tmp_path):
 
 def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
     kills, rng = int(os.environ.get("UNSKEW_TEST_KILLS", 2)), random.Random(0)
-    options = {"method": "scaffold", "data": clients(SIZES), "model": "cnn", "lr": 0.001}
-    options |= {"rounds": 4 * kills, "batch_size": 8}
+    options = {"method": "scaffold", "data": clients(SIZES), "model": nets.batch_norm_net}
+    options |= {"rounds": 4 * kills, "batch_size": 8, "epochs": 4}
     with ThreadPoolExecutor() as pool:
         broken = pool.submit(run, **options, **on_cluster, out=tmp_path / "broken")
         for kill in range(kills):

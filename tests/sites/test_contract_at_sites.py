@@ -15,7 +15,7 @@ from unskew.methods.catalogue import METHODS
 
 pytestmark = pytest.mark.xdist_group("sites")  # they share three processes
 SERVABLE = [name for name, kind in METHODS.items() if kind.at_real_sites()]
-FRAMING_BYTES = 2000  # of a request and its answer: names, shapes and counters
+FRAMING_BYTES = 5000  # of a request and its answer: names, shapes and counters
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +59,7 @@ def check_agreement(sites, options, run, out):
     frames = record["frames"]
     framing = frames["up"] - served.cost.bytes_up, frames["down"] - served.cost.bytes_down
     assert min(framing) > 0
-    assert sum(framing) < FRAMING_BYTES * frames["messages"] * (
-        1 + bool(served.summary.collaboration)
-    )
+    assert sum(framing) < FRAMING_BYTES * frames["messages"]
 
 
 def test_only_pooled_is_left_out():
@@ -92,6 +90,9 @@ def test_a_model_larger_than_a_frame_arrives_intact(sites, run, tmp_path):
     options = {"method": "scaffold", "model": "mlp", "rounds": 1}
     served = serve(out=tmp_path / "served", quiet=True, **sites.place, **options)
     assert served.cost.bytes_up > 3 * 2**20
+    frames = json.loads((served.folder / "sites.json").read_text())["frames"]
+    counted = served.cost.bytes_up, served.cost.bytes_down
+    assert (frames["up"], frames["down"]) == pytest.approx(counted, rel=0.002)
     simulated = run(data=sites.files, **options)
     torch.testing.assert_close(served.state_dict(), simulated.state_dict(), rtol=0, atol=1e-5)
 

@@ -42,7 +42,7 @@ def test_an_error_in_one_run_reaches_the_caller(tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path):
-    words = "--methods fedavg,scaffold --clients 4 --rounds 60 --workers 2 --device cpu --out"
+    words = "--methods fedavg,scaffold --clients 4 --rounds 25 --steps 5 --workers 2 --device cpu --out"
     with subprocess.Popen(
         [sys.executable, "-m", "unskew", "compare", *words.split(), tmp_path]
     ) as p:
@@ -50,6 +50,6 @@ def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path
         p.send_signal(how)
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "interrupted"
     resumed = unskew.resume(tmp_path, quiet=True)  # a survivor would still hold the folder's lock
-    unbroken = unskew.compare(**OPTIONS, rounds=60, workers=1, out=tmp_path / "unbroken")
+    unbroken = unskew.compare(**OPTIONS, rounds=25, steps=5, workers=1, out=tmp_path / "unbroken")
     for ours, theirs in zip(resumed.runs, unbroken.runs, strict=True):
         assert_same_weights(ours, theirs)

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -46,30 +48,32 @@ def as_done(
 ) -> Iterator[tuple[int, Any]]:
     """The number and result of each (function, *arguments). `check` may raise to end the wait."""
 
-    def submit(number: int, attempt: int) -> None:
-        future = client.submit(*calls[number], pure=False, priority=-number)
-        running[future] = number, attempt
-        future.add_done_callback(done.put)
-
-    running: dict[Any, tuple[int, int]] = {}
+    futures = [client.submit(*call, pure=False, priority=-n) for n, call in enumerate(calls)]
+    running = {future: number for number, future in enumerate(futures)}
+    attempts: Counter[int] = Counter()
     done: SimpleQueue[Any] = SimpleQueue()
-    for number in range(len(calls)):
-        submit(number, 1)
+    while futures:  # so that a result is freed as soon as it is fetched
+        futures.pop().add_done_callback(done.put)
     try:
         while running:
             check()
-            with suppress(Empty):
+            try:
                 future = done.get(timeout=POLL_SECONDS)
-                number, attempt = running.pop(future)
-                try:
-                    yield number, future.result()
-                except KilledWorker:
-                    if attempt == MOST_ATTEMPTS:
-                        raise InputError(
-                            "Every worker that takes this work dies. Give the workers more "
-                            "memory, then resume."
-                        ) from None
-                    submit(number, attempt + 1)
+                result = future.result()
+            except Empty:
+                continue
+            except KilledWorker:
+                attempts[running[future]] += 1
+                if attempts[running[future]] == MOST_ATTEMPTS:
+                    raise InputError(
+                        "Every worker that takes this work dies. Give them more memory, then resume."
+                    ) from None
+                future.retry()
+                future.add_done_callback(done.put)
+                continue
+            except CancelledError:
+                raise InputError("The Dask scheduler is gone. Start it again, then resume.") from None
+            yield running.pop(future), result
     finally:
-        if running:
+        if running and client.status == "running":
             client.cancel(list(running))
