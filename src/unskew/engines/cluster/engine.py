@@ -24,9 +24,11 @@ from unskew.engines.cluster.connection import as_done, connected
 from unskew.engines.jobs import Order, Outcome
 from unskew.engines.simulator import Piece, Simulation
 from unskew.engines.tuned.engine import TunedEngine
-from unskew.engines.tuned.planning import alike, balanced, shape_for
+from unskew.engines.tuned.planning import alike, balanced, name_of, shape_for
 
 SCORING_PRODUCTS = 2**33  # in one task; less is done sooner here
+
+Work = tuple[list[Order], dict[str, str]]  # and how each rule is to be run
 
 
 class DaskEngine(TunedEngine):
@@ -55,25 +57,19 @@ class DaskEngine(TunedEngine):
         return max(super().sites_at_once, len(self._client.nthreads()))
 
     def train(self, orders: list[Order]) -> dict[int, Outcome]:
-        piles = []
+        held, piles = self._held(order.fit.start for order in orders), []
+
+        def call(method: str, pile: list[Order]) -> tuple[Any, ...]:
+            bare = [replace(order, fit=replace(order.fit, start=None)) for order in pile]  # type: ignore[arg-type]
+            return self._call(method, (bare, self.plans), [held[id(o.fit.start)] for o in pile])
+
         for group in alike(orders):
+            if name_of(group[0].fit.rule) not in self.plans:  # one worker's trial binds them all
+                self.plans |= self._results([call("plan", group[:1])])[0]
             width = shape_for(self.setting, group[0].training.batch_size, self.device).width
             piles += balanced(group, -(-len(group) // width))
-        held = self._held(order.fit.start for order in orders)
-        calls = [
-            self._call(
-                "train",
-                [replace(order, fit=replace(order.fit, start=None)) for order in pile],  # type: ignore[arg-type]
-                [held[id(order.fit.start)] for order in pile],
-            )
-            for pile in piles
-        ]
-        outcomes: dict[int, Outcome] = {}
-        for _, blob in as_done(self._client, calls, self.journal.check_stop):
-            ended, plans = decode(blob)
-            outcomes |= ended
-            self.plans |= plans
-        return outcomes
+        ends = self._results([call("train", pile) for pile in piles])
+        return {site: outcome for ended in ends for site, outcome in ended.items()}
 
     def predict(self, split: Split, pieces: list[Piece]) -> list[Tensor]:
         rows = sum(len(rows) for _, rows in pieces)
@@ -87,8 +83,11 @@ class DaskEngine(TunedEngine):
             self._call("predict", (part, [rows for _, rows in lot]), [held[id(w)] for w, _ in lot])
             for lot in lots
         ]
-        blobs = dict(as_done(self._client, calls, self.journal.check_stop))
-        return [logits for number in range(len(lots)) for logits in decode(blobs[number])]
+        return [logits for lot in self._results(calls) for logits in lot]
+
+    def _results(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        done = {n: decode(blob) for n, blob in as_done(self._client, calls, self.journal.check_stop)}
+        return [done[number] for number in range(len(calls))]
 
     def _held(self, models: Iterable[Weights]) -> dict[int, Any]:
         """Each distinct model as a task's result: sent once, and remade if its worker is lost."""
@@ -100,7 +99,7 @@ class DaskEngine(TunedEngine):
 
 
 class Hand:
-    """A worker's copy of the run. It keeps nothing between tasks but how each rule is run."""
+    """A worker's copy of the run. It keeps nothing between tasks."""
 
     def __init__(self, simulation: Simulation, device: torch.device, stop: StopRequest) -> None:
         model = simulation.model.on(device)
@@ -108,19 +107,28 @@ class Hand:
         self._simulation = replace(simulation, model=model, setting=setting, stop=stop)
         self._engine = TunedEngine(self._simulation)
 
-    def train(self, orders: list[Order], starts: list[bytes]) -> bytes:
-        engine = self._engine
-        for order, start in zip(orders, self._decoded(starts), strict=True):
-            fit = order.fit
-            fit.start, own = start, (fit.given, fit.carry, fit.moments)
-            fit.given, fit.carry, fit.moments = map_tensors(lambda t: t.to(engine.device), own)
-        with engine.tuned_process():
-            return encode((engine.train(orders), engine.plans))
+    def plan(self, work: Work, starts: list[bytes]) -> bytes:
+        with self._engine.tuned_process():
+            self._engine.path_for(self._orders(work, starts)[0])
+        return encode(self._engine.plans)
+
+    def train(self, work: Work, starts: list[bytes]) -> bytes:
+        with self._engine.tuned_process():
+            return encode(self._engine.train(self._orders(work, starts)))
 
     def predict(self, work: tuple[Part, list[np.ndarray]], models: list[bytes]) -> bytes:
         engine, pieces = self._engine, list(zip(self._decoded(models), work[1], strict=True))
         with engine.tuned_process():
             return encode(engine.predict(engine.data.part(work[0]), pieces))
+
+    def _orders(self, work: Work, starts: list[bytes]) -> list[Order]:
+        (orders, plans), device = work, self._engine.device
+        self._engine.plans = dict(plans)
+        for order, start in zip(orders, self._decoded(starts), strict=True):
+            fit = order.fit
+            fit.start, own = start, (fit.given, fit.carry, fit.moments)
+            fit.given, fit.carry, fit.moments = map_tensors(lambda t: t.to(device, copy=True), own)
+        return orders
 
     def _decoded(self, blobs: list[bytes]) -> list[Weights]:
         distinct = {blob: decode(blob, self._engine.device) for blob in set(blobs)}

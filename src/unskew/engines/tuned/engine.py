@@ -18,7 +18,7 @@ from unskew.engines.journal import Entry
 from unskew.engines.simulator import Piece, Simulator
 from unskew.engines.tuned.fused import fused_gradients
 from unskew.engines.tuned.native.conv_pool import Libraries, libraries_for
-from unskew.engines.tuned.planning import alike, balanced, shape_for, worth_splitting
+from unskew.engines.tuned.planning import alike, balanced, name_of, shape_for, worth_splitting
 from unskew.engines.tuned.runner import TunedRunner
 from unskew.engines.tuned.stack import StackJob
 from unskew.engines.tuned.trial import PLAIN, STACKED, TRIAL_ROWS, fastest_path
@@ -62,7 +62,7 @@ class TunedEngine(Simulator):
         shared: list[Entry] = []
         alone: list[Entry] = []
         for group in alike(orders):
-            path = self._path(group[0])
+            path = self.path_for(group[0])
             (alone if path == PLAIN else shared).extend(
                 map(self.journal.enter, self._jobs(group, path))
             )
@@ -80,7 +80,7 @@ class TunedEngine(Simulator):
         self.cost.round_trips += trips
         self.cost.bytes_up += size * len(shares)
         self.cost.bytes_down += size * len(shares)
-        path = self.plans.get(supervised.__name__) or self._path(self._sample_order(supervised))
+        path = self.plans.get(supervised.__name__) or self.path_for(self._sample_order(supervised))
         rows = sum(len(share.request.rows) for share in shares)
         set_threads(self._workers.cores if worth_splitting(self.setting, rows) else 1)
         if path != PLAIN:
@@ -141,9 +141,8 @@ class TunedEngine(Simulator):
             for pile in balanced(group, stacks)
         ]
 
-    def _path(self, order: Order) -> str:
-        rule = order.fit.rule
-        name = getattr(rule, "__qualname__", type(rule).__qualname__)
+    def path_for(self, order: Order) -> str:
+        name = name_of(order.fit.rule)
         if name not in self.plans:
             stackable = shape_for(self.setting, order.training.batch_size, self.device).width > 1
             self.plans[name] = self.try_paths(order, stackable)

@@ -9,6 +9,7 @@ import torch
 from unskew.core.tree import outline
 from unskew.engines.jobs import Order
 from unskew.federation.setting import Setting
+from unskew.training.step import Rule
 
 TINY_STEP = 2**21  # multiplications in a batch, below which Python's overhead outweighs them
 SMALL_MODEL = 2**18
@@ -43,6 +44,10 @@ def shape_for(setting: Setting, batch_size: int, device: torch.device) -> Shape:
 def worth_splitting(setting: Setting, rows: int) -> bool:
     """Whether operations on this many rows are large enough to share among spare cores."""
     return rows * setting.architecture.products_per_row > 2 * TINY_STEP
+
+
+def name_of(rule: Rule) -> str:
+    return getattr(rule, "__qualname__", type(rule).__qualname__)
 
 
 def alike(orders: list[Order]) -> list[list[Order]]:
