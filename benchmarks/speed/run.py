@@ -12,6 +12,8 @@ import torch
 from measuring import CORES, HERE, Timing, best_rate, measure, operations, saved_arrays
 from workloads import WORKLOADS
 
+from unskew.engines.hardware import cpu_has_bf16
+
 PEER_PACKAGES = ("pfl==0.6.*", f"torch=={torch.__version__.partition('+')[0]}", "pydantic")
 
 
@@ -35,7 +37,7 @@ def contenders(workload: str, file: Path, python: Path) -> tuple[dict, dict]:
     ours = {"unskew": partial(run, "unskew")}
     if workload != "crowd":
         ours["unskew, no compiler"] = partial(run, "unskew", UNSKEW_CC="")
-    if workload == "device":
+    if workload == "device" and cpu_has_bf16():
         ours["unskew, bf16"] = partial(run, "unskew", "precision=bf16")
     return peers, ours
 

@@ -12,7 +12,7 @@ from tests import nets
 from tests.contract.test_contract import SIZES, every_method, quick
 from tests.helpers import ENGINES, assert_same_weights, clients
 from unskew.engines.tuned.native import building
-from unskew.engines.tuned.native.conv_pool import ConvPool
+from unskew.engines.tuned.native.conv_pool import NarrowConvPool, WideConvPool
 from unskew.models.pooled import Convolution
 
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
@@ -30,14 +30,20 @@ def _even_for_tiny_layers(monkeypatch):
 
 @pytest.mark.parametrize("lanes", [8, 16])
 @pytest.mark.parametrize(
-    ("sizes", "images"),
-    [((1, 28, 28, 6, 5, 0), 33), ((6, 12, 12, 16, 5, 2), 16), ((3, 9, 11, 7, 3, 1), 5)],
+    ("kernel", "sizes", "images"),
+    [
+        ("narrow", (1, 28, 28, 6, 5, 0), 33),
+        ("narrow", (6, 12, 12, 16, 5, 2), 16),
+        ("narrow", (3, 9, 11, 7, 3, 1), 5),
+        ("wide", (32, 14, 14, 24, 5, 2), 4),
+        ("wide", (48, 9, 11, 13, 3, 0), 5),
+    ],
 )
-def test_values_and_gradients_are_pytorchs(sizes, images, lanes, monkeypatch):
+def test_values_and_gradients_are_pytorchs(kernel, sizes, images, lanes, monkeypatch):
     # The compiler splits a vector that is wider than the processor's.
     monkeypatch.setitem(building.INSTRUCTIONS, f"V{lanes}", (f"-DV={lanes}", "-mavx2", "-mfma"))
     shape = Convolution(*sizes)
-    library = building.build(shape, "cc", f"V{lanes}")
+    library = building.build(kernel, shape, "cc", f"V{lanes}")
     torch.manual_seed(0)
     # Small whole numbers: every sum is exact, and ties in the pooling are common.
     x, weight, bias = (
@@ -48,8 +54,11 @@ def test_values_and_gradients_are_pytorchs(sizes, images, lanes, monkeypatch):
             (shape.filters,),
         )
     )
-    ours = ConvPool.apply(x, weight, bias, shape, library)
-    each = zip(x, weight, bias, strict=True)
+    each = list(zip(x, weight, bias, strict=True))
+    if kernel == "narrow":
+        ours = NarrowConvPool.apply(x, weight, bias, shape, library)
+    else:
+        ours = torch.stack([WideConvPool.apply(*own, shape, library) for own in each])
     theirs = torch.stack([F.max_pool2d(F.conv2d(*own, padding=shape.padding), 2) for own in each])
     slope = torch.randint_like(ours, -2, 3)
     results = [(y, torch.autograd.grad(y, (x, weight, bias), slope)) for y in (ours, theirs)]
@@ -60,7 +69,7 @@ def test_a_nan_spreads_as_in_pytorch():
     shape = Convolution(3, 9, 11, 7, 3, 1)
     x, weight = torch.randn(5, 3, 9, 11), torch.randn(7, 3, 3, 3)
     x[1, 0, 4, 4] = torch.nan
-    ours = ConvPool.apply(x, weight, None, shape, building.compiled(shape))
+    ours = NarrowConvPool.apply(x, weight, None, shape, building.compiled("narrow", shape))
     assert torch.equal(ours.isnan(), F.max_pool2d(F.conv2d(x, weight, padding=1), 2).isnan())
 
 
@@ -70,9 +79,20 @@ def test_every_method_agrees_with_the_reference(method, run):
     if method == "stratify-single":
         pytest.skip("its batches of one row never use the kernel")
     tuned = run(**options, **ENGINES["auto-threads"])
-    assert tuned.summary.plans["narrow convolutions"] == "compiled"
+    assert tuned.summary.plans["pooled convolutions"] == "compiled"
     assert "plain" not in tuned.summary.plans.values()
     assert_same_weights(tuned, run(**options, engine="serial"), 1e-5)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_wide_model_agrees_with_the_reference(precision, run, monkeypatch):
+    calls, backward = [], WideConvPool.backward
+    monkeypatch.setattr(WideConvPool, "backward", staticmethod(lambda *a: calls.append(1) or backward(*a)))
+    options = OPTIONS | {"data": clients([16, 21], (1, 16, 16), test_rows=8), "per_round": 2}
+    options |= {"model": "cnn", "lr": 1e-4, "rounds": 1}
+    tuned = run(**options, precision=precision)
+    assert len(calls) == 2 + 5  # the trial, and the batches
+    assert_same_weights(tuned, run(**options, engine="serial"), 1e-6 if precision == "fp32" else 1e-3)
 
 
 class Curious(nn.Module):
@@ -95,9 +115,9 @@ class Curious(nn.Module):
 @pytest.mark.parametrize("habit", ["none", "reuse", "in place"])
 @pytest.mark.parametrize("per_round", [1, 4])
 def test_a_module_may_look_at_what_was_put_off(habit, per_round, run, monkeypatch):
-    calls, forward = [], ConvPool.forward
+    calls, forward = [], NarrowConvPool.forward
     monkeypatch.setattr(
-        ConvPool, "forward", staticmethod(lambda *a: calls.append(1) or forward(*a))
+        NarrowConvPool, "forward", staticmethod(lambda *a: calls.append(1) or forward(*a))
     )
     options = OPTIONS | {"model": lambda *_: Curious(habit), "per_round": per_round}
     options |= {"data": clients([40, 30, 23, 17]), "epochs": 2}
@@ -113,5 +133,5 @@ def test_without_a_working_compiler_pytorch_does_it(compiler, run, monkeypatch):
     compiled = run(**options)
     monkeypatch.setenv("UNSKEW_CC", compiler)
     plain = run(**options)
-    assert "narrow convolutions" not in plain.summary.plans
+    assert "pooled convolutions" not in plain.summary.plans
     assert_same_weights(plain, compiled, 1e-5)

@@ -38,7 +38,9 @@ def test_they_get_the_verdicts_of_the_simulation_and_a_model_each(hospitals, tmp
         assert ours.model_dump() == pytest.approx(theirs.model_dump(), abs=1e-3)
     assert [site.status() for site in sites] == [0] * 4
     own_model = sites[0].said.splitlines()[-1]
-    assert set(unskew.load(own_model).predict(hospitals.files[0])) == {"up to 0", "above 0"}
+    with pytest.warns(UserWarning, match="columns"):  # the file has no header
+        predicted = unskew.load(own_model).predict(hospitals.files[0])
+    assert set(predicted) == {"up to 0", "above 0"}
 
 
 def test_sites_can_keep_their_labels_from_the_coordinator(hospitals, tmp_path):

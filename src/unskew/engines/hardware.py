@@ -38,6 +38,10 @@ def usable_cores() -> int:
     return cores
 
 
+def cpu_has_bf16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def set_threads(count: int) -> None:
     """Set how many threads one operation of the calling thread may use."""
     if torch.get_num_threads() != count:  # setting it empties oneDNN's cache of kernels

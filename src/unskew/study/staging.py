@@ -15,6 +15,7 @@ from unskew.data.federated import Federated
 from unskew.data.partitions.spec import parse
 from unskew.data.splitting import Division, divide
 from unskew.engines.base import BaseEngine
+from unskew.engines.hardware import cpu_has_bf16
 from unskew.engines.serial import SerialEngine
 from unskew.engines.simulator import Simulation, Simulator
 from unskew.engines.tuned.engine import TunedEngine
@@ -51,7 +52,7 @@ class Staged(ABC):
 
     @property
     def notes(self) -> list[str]:
-        return self.facts.notes + _lone_rows(self.setting)
+        return self.facts.notes + _lone_rows(self.setting) + _slow_precision(self.config)
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,13 @@ def _check_engine(config: RunConfig) -> None:
         extras.require("cluster", "--engine dask")
     elif config.scheduler:
         raise InputError("--scheduler names a Dask cluster. Add --engine dask, or drop it.")
+
+
+def _slow_precision(config: RunConfig) -> list[str]:
+    here = config.device == "cpu" and config.engine in ("auto", "serial")
+    if config.precision == "bf16" and here and not cpu_has_bf16():
+        return ["This processor has no bf16 instructions, so --precision fp32 would be faster."]
+    return []
 
 
 def _lone_rows(setting: Setting) -> list[str]:

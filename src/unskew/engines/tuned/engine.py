@@ -124,7 +124,7 @@ class TunedEngine(Simulator):
         shapes = self.setting.architecture.convolutions
         found = libraries_for(shapes) if self.device.type == "cpu" and in_floats else {}
         if found:
-            self.plans["narrow convolutions"] = "compiled"
+            self.plans["pooled convolutions"] = "compiled"
         return found
 
     def _jobs(self, group: list[Order], path: str) -> list[Job]:

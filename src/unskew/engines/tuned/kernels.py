@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unskew.engines.tuned.deferring import Promise, Promises
 from unskew.engines.tuned.lanes import Lanes
-from unskew.engines.tuned.native.conv_pool import ConvPool, Libraries
+from unskew.engines.tuned.native.conv_pool import Libraries, NarrowConvPool, WideConvPool, is_narrow
 from unskew.models.pooled import RISING, Convolution, halves, plain_convolution
 from unskew.training.runner import KeyedDropout
 
@@ -55,7 +55,8 @@ class Kernels(KeyedDropout):
     def conv_pool(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution
     ) -> Tensor:
-        return ConvPool.apply(x, weight, bias, shape, self._libraries[shape])
+        function = NarrowConvPool if is_narrow(shape) else WideConvPool
+        return function.apply(x, weight, bias, shape, self._libraries[shape])
 
     def _deferred(
         self, input: Tensor, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
@@ -124,7 +125,7 @@ class StackKernels(Kernels):
     """For clients under `vmap`: their channels lie side by side, as one grouped convolution."""
 
     def __init__(self, seeds: Sequence[int], libraries: Libraries, lanes: Lanes) -> None:
-        super().__init__(seeds, libraries)
+        super().__init__(seeds, {k: v for k, v in libraries.items() if is_narrow(k)})
         self._lanes = lanes
         self.replacements[F.group_norm] = self.group_norm
 

@@ -1,1 +1,1 @@
-"""A compiled kernel for narrow convolutions. Without a C compiler PyTorch's own are used."""
+"""Compiled kernels for convolutions with pooling. Without a C compiler PyTorch's own are used."""

@@ -1,4 +1,4 @@
-"""The compiled convolution with pooling, as a differentiable function."""
+"""The compiled convolutions with pooling, as differentiable functions."""
 
 import ctypes
 import math
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -14,29 +15,38 @@ from unskew.models.pooled import Convolution
 
 LEAST_PRODUCTS = 2**15  # for one image; a smaller layer does not repay being compiled
 MOST_PAIRS = 512  # of channels and filters; with more, oneDNN fills its vectors
-MOST_PIXELS = 2**16  # of the input's channels together, for which a block's scratch stays small
+MOST_PIXELS = 2**16  # of the input's channels together, so that the scratch space stays small
 LARGEST_KERNEL = 7
+MOST_WIDE_WEIGHTS = 2**17  # they are all passed over for each image
+FEWEST_WIDE_PLACES = 64
 LANES = 16
 
 Libraries = dict[Convolution, ctypes.CDLL]
 
 
 def libraries_for(shapes: Iterable[Convolution | None]) -> Libraries:
-    """For those layers that gain from the kernel, if it can be built."""
-    built = {shape: compiled(shape) for shape in shapes if shape and _suits(shape)}
+    """For those layers that gain from a kernel, if it can be built."""
+    suited = [shape for shape in shapes if shape and _suits(shape)]
+    built = {s: compiled("narrow" if is_narrow(s) else "wide", s) for s in suited}
     return {shape: library for shape, library in built.items() if library is not None}
 
 
+def is_narrow(shape: Convolution) -> bool:
+    return shape.channels * shape.filters <= MOST_PAIRS
+
+
 def _suits(shape: Convolution) -> bool:
+    weights, places = shape.filters * shape.channels * shape.kernel**2, math.prod(shape.output[1:])
+    wide = shape.channels % LANES == 0 and weights <= MOST_WIDE_WEIGHTS
     return (
-        math.prod(shape.output) * shape.channels * shape.kernel**2 >= LEAST_PRODUCTS
-        and shape.channels * shape.filters <= MOST_PAIRS
+        (is_narrow(shape) or (wide and places >= FEWEST_WIDE_PLACES))
+        and weights * places >= LEAST_PRODUCTS
         and shape.channels * shape.height * shape.width <= MOST_PIXELS
         and shape.kernel <= LARGEST_KERNEL
     )
 
 
-class ConvPool(torch.autograd.Function):
+class NarrowConvPool(torch.autograd.Function):
     """The tensors are float32 on the CPU, and may all have a leading axis of clients."""
 
     @staticmethod
@@ -69,9 +79,38 @@ class ConvPool(torch.autograd.Function):
         return dx, dw, db if for_bias else None, None, None
 
 
+class WideConvPool(torch.autograd.Function):
+    """PyTorch's own forward pass, and a compiled backward pass. For one client."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution, library: Any
+    ) -> Tensor:
+        x, weight = _channels_last(x), _channels_last(weight)
+        convolved = F.conv2d(x, weight, bias, padding=shape.padding)
+        y, ctx.places = F.max_pool2d(convolved, 2, return_indices=True)
+        ctx.save_for_backward(x, weight)
+        ctx.library = library
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, _, for_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
+        places, dy = _channels_last(ctx.places), _channels_last(grads[0].float())
+        dx = torch.empty_like(x) if for_x else None
+        dw, db = torch.empty_like(weight), weight.new_empty(len(weight))
+        _call(ctx.library.backward, [], len(x), x, weight, places, dy, dx, dw, db)
+        return dx, dw, db if for_bias else None, None, None
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
 def _call(function: Any, clients: list[int], images: int, *tensors: Tensor | None) -> None:
     count = math.prod(clients)
     places = [(0, 0) if t is None else (t.data_ptr(), t.nbytes // count) for t in tensors]
     for client in range(count):
-        if function(images, *[start + client * size for start, size in places]):
+        if function(images, *[ctypes.c_void_p(start + client * size) for start, size in places]):
             raise MemoryError("no memory for a convolution's scratch space")

@@ -1,11 +1,7 @@
-/* A convolution and the 2x2 max-pooling after it, forward and backward, in float32.
+/* Forward and backward for few channels. Libraries put channels in a vector's lanes, which then
+   stand idle. Here each lane holds another image. */
 
-   Libraries put channels in a vector's lanes, which stand idle when there are only a few. Here each
-   lane holds another image. The sizes are macros, set for each layer when this is compiled:
-   C channels of H x W, O filters of K x K, padding P, and V floats in a vector. */
-
-#include <stdlib.h>
-#include <string.h>
+#include "sizes.h"
 
 #if V == 16
 #define LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
@@ -15,24 +11,12 @@
 #define HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #endif
 
-#define SUMS (V == 16 ? 24 : 12) /* vectors that can stay in registers */
-#define FITS(n, most, d) ((d) <= (most) && (n) % (d) == 0) ? (d)
-#define TILE(n, most) /* the largest divisor of n up to most, and up to 8 */                       \
-  (FITS(n, most, 8) : FITS(n, most, 7) : FITS(n, most, 6) : FITS(n, most, 5) : FITS(n, most, 4)    \
-   : FITS(n, most, 3) : FITS(n, most, 2) : 1)
-#define UNROLLED(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
-#define EACH(i, n) for (int i = 0; i < (n); i++)
-
 enum {
-  HP = H + 2 * P, WP = W + 2 * P,                       /* padded input */
-  HO = (HP - K + 1) / 2, WO = (WP - K + 1) / 2,         /* pooled output */
-  INPUTS = C * H * W, OUTPUTS = O * HO * WO, WEIGHTS = O * C * K * K,
   FORWARD_FILTERS = TILE(O, SUMS / 4),
   BACKWARD_FILTERS = TILE(O, SUMS / K),
   COLUMNS = TILE(2 * WO, 8),
 };
 
-typedef float vec __attribute__((vector_size(4 * V)));
 typedef int mask __attribute__((vector_size(4 * V)));
 typedef mask corner; /* which of the four was largest */
 
