@@ -20,7 +20,10 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             file = saved_arrays(workload, Path(folder), arguments.data_dir)
             turns = [
-                {name: measure(file, "unskew", f"method={name}").round for name in ["fedavg", *methods]}
+                {
+                    name: measure(file, "unskew", f"method={name}").round
+                    for name in ["fedavg", *methods]
+                }
                 for _ in range(arguments.repeats)
             ]
         for name in methods:

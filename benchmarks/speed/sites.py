@@ -37,7 +37,9 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         shared = {"data": "digits", "partition": "iid", "model": "logreg", "quiet": True}
-        echo = rehearse(method=f"{__file__}:Echo", clients=4, rounds=1, out=Path(folder, "4"), **shared)
+        echo = rehearse(
+            method=f"{__file__}:Echo", clients=4, rounds=1, out=Path(folder, "4"), **shared
+        )
         print("4 sites:", *echo.summary.notes)
         fedavg = rehearse(method="fedavg", clients=20, rounds=60, out=Path(folder, "20"), **shared)
         seconds = np.median(np.diff([line["seconds"] for line in fedavg.metrics]))

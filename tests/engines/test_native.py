@@ -87,12 +87,16 @@ def test_every_method_agrees_with_the_reference(method, run):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_wide_model_agrees_with_the_reference(precision, run, monkeypatch):
     calls, backward = [], WideConvPool.backward
-    monkeypatch.setattr(WideConvPool, "backward", staticmethod(lambda *a: calls.append(1) or backward(*a)))
+    monkeypatch.setattr(
+        WideConvPool, "backward", staticmethod(lambda *a: calls.append(1) or backward(*a))
+    )
     options = OPTIONS | {"data": clients([16, 21], (1, 16, 16), test_rows=8), "per_round": 2}
     options |= {"model": "cnn", "lr": 1e-4, "rounds": 1}
     tuned = run(**options, precision=precision)
     assert len(calls) == 2 + 5  # the trial, and the batches
-    assert_same_weights(tuned, run(**options, engine="serial"), 1e-6 if precision == "fp32" else 1e-3)
+    assert_same_weights(
+        tuned, run(**options, engine="serial"), 1e-6 if precision == "fp32" else 1e-3
+    )
 
 
 class Curious(nn.Module):

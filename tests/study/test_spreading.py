@@ -42,7 +42,9 @@ def test_an_error_in_one_run_reaches_the_caller(tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path):
-    words = "--methods fedavg,scaffold --clients 4 --rounds 25 --steps 5 --workers 2 --device cpu --out"
+    words = (
+        "--methods fedavg,scaffold --clients 4 --rounds 25 --steps 5 --workers 2 --device cpu --out"
+    )
     with subprocess.Popen(
         [sys.executable, "-m", "unskew", "compare", *words.split(), tmp_path]
     ) as p:

@@ -1,10 +1,10 @@
 """Reaching a cluster, and waiting on it."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -72,7 +72,9 @@ def as_done(
                 future.add_done_callback(done.put)
                 continue
             except CancelledError:
-                raise InputError("The Dask scheduler is gone. Start it again, then resume.") from None
+                raise InputError(
+                    "The Dask scheduler is gone. Start it again, then resume."
+                ) from None
             yield running.pop(future), result
     finally:
         if running and client.status == "running":

@@ -86,7 +86,9 @@ class DaskEngine(TunedEngine):
         return [logits for lot in self._results(calls) for logits in lot]
 
     def _results(self, calls: list[tuple[Any, ...]]) -> list[Any]:
-        done = {n: decode(blob) for n, blob in as_done(self._client, calls, self.journal.check_stop)}
+        done = {
+            n: decode(blob) for n, blob in as_done(self._client, calls, self.journal.check_stop)
+        }
         return [done[number] for number in range(len(calls))]
 
     def _held(self, models: Iterable[Weights]) -> dict[int, Any]:
