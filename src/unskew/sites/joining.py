@@ -1,7 +1,7 @@
 """The process at a site: it answers the coordinator's requests, one at a time."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,6 +45,15 @@ class _Superseded(Exception):
     """Another request came while the site waited in an exchange."""
 
     by: Received
+
+
+@contextmanager
+def _shareable() -> Iterator[None]:
+    """For work that touches no data, whose errors the coordinator may read."""
+    try:
+        yield
+    except InputError as error:
+        raise Refusal(str(error)) from None
 
 
 class Member:
@@ -139,7 +148,8 @@ class Member:
             case OfferRequest():
                 return self._keeper.offer()
             case SealRequest():
-                return self._keeper.seal(request.names, request.offers)
+                with _shareable():
+                    return self._keeper.seal(request.names, request.offers)
         return self._gain(request)
 
     def _exchange(self, received: Received, dialler: Dialler, part: Any) -> Any:
@@ -188,7 +198,10 @@ class Member:
             if dataset.digest != briefing.digests[index]:
                 raise Refusal("Its data has changed since the study began. Restore the file.")
             sealed = briefing.secret
-            secret = self._keeper.open(briefing.names[0], sealed.dealer, sealed.envelopes[index])
+            with _shareable():
+                secret = self._keeper.open(
+                    briefing.names[0], sealed.dealer, sealed.envelopes[index]
+                )
             folder = self._home.run(briefing.run)
             self._run = SiteRun(briefing, self._policy, data, folder, secret, self._hardware)
             self._say(f"Running {briefing.run}.")
