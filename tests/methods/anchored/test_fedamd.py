@@ -103,7 +103,8 @@ def test_the_order_in_which_sites_run_does_not_matter(run, monkeypatch):
     forwards, ask = run(**options), Federation.ask
 
     def last_site_first(fed, task, sites, *arguments):
-        return {site: ask(fed, task, [site], *arguments)[site] for site in reversed(sites)}
+        replies = {site: ask(fed, task, [site], *arguments)[site] for site in reversed(sites)}
+        return {site: replies[site] for site in sites}  # `ask` promises site order
 
     monkeypatch.setattr(Federation, "ask", last_site_first)
     assert_same_weights(run(**options), forwards)
