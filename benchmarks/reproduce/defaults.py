@@ -47,10 +47,6 @@ SEARCHES = {
             for lr in RATES
         ],
     ),
-    "fedamd-cnn": (
-        {"cnn": CROWD | STEPS},
-        [("fedamd", {"tau": 2, "lr": lr}) for lr in (0.03, 0.1)],
-    ),
     "baselines": (
         {"digits": ANCHORED_TASKS["digits"]},
         [(method, {"lr": lr}) for method in ("fedpage", "bvr-lsgd") for lr in RATES[1:]]

@@ -34,7 +34,6 @@ class FedAMD(LargeBatchMethod):
     """Anchors refresh a shared gradient estimate; miners descend it, correcting as they go."""
 
     paper = "Wu, Guo, Qu, He, Liu and Gao, 2023, arXiv:2206.05891"
-    defaults = {**LargeBatchMethod.defaults, "lr": 0.03}
     fixed = PLAIN_STEPS  # unlike its baselines, it can weight the sites by their rows
     tolerates_absence = True
 

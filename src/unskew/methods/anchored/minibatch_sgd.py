@@ -9,7 +9,7 @@ from unskew.methods.anchored.routines import LargeBatchMethod, mean_gradient, wo
 class MinibatchSGD(Method):
     """One server step a round, on the cohort's gradients of the rows that local steps would see."""
 
-    defaults = {**LargeBatchMethod.defaults, "lr": 0.1}
+    defaults = {**LargeBatchMethod.defaults, "lr": 0.3}
     fixed = LargeBatchMethod.fixed
     tolerates_absence = True
     sends = "mean gradients of its rows"

@@ -20,7 +20,7 @@ CHUNK_ROWS = 128
 
 
 class LargeBatchMethod(Method):
-    defaults = {"rounds": 200, "steps": 10, "batch_size": 64}
+    defaults = {"rounds": 200, "steps": 10, "batch_size": 64, "lr": 0.03}
     fixed = PLAIN_STEPS | {"weighting": "uniform"}
     sends = "model updates, and mean gradients of its rows"
 
