@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/unskew compare examples/demo.toml
 
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/installed-dev

@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -18,6 +19,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["unskew.cli.main", "unskew.api.joining", "unskew.api.serving"])
 NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]
 PATIENCE_SECONDS = 240
+PORTS = count(10_000 + os.getpid() % 200 * 100)
 
 
 def net(name):
@@ -29,6 +31,13 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def free_port():
+    """Below the range that the system hands out, and apart from other test processes' ports."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def _main(words, log):
@@ -78,8 +87,7 @@ class Network:
             own = data["client"] == number
             np.savez(folder / f"{name}.npz", x=data["x"][own], y=data["y"][own])
         self.files = [str(folder / f"{name}.npz") for name in self.names]
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.place = {"listen": self.address, "certs": str(self.certs / "server")}
         self._commands, self._numbers = [], count()
 

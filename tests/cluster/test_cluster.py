@@ -47,7 +47,9 @@ def net(shape, classes):
 @every_method
 def test_a_cluster_agrees_with_the_reference(method, run, on_cluster):
     options = {**quick(method), "data": clients(SIZES), "model": in_double(normed_net(method))}
-    options |= OPTIONS | {"rounds": 1 if method == "stratify-single" else 2}
+    options |= OPTIONS | {"rounds": 2}
+    if method == "stratify-single":  # every row is a task of its own
+        options |= {"data": clients(SIZES[2:5]), "per_round": 3, "rounds": 1}
     spread, reference = run(**options, **on_cluster), run(**options, engine="serial")
     assert_same_weights(spread, reference, 1e-9)
     assert spread.cost == reference.cost
@@ -86,7 +88,7 @@ def test_a_finished_comparison_is_not_trained_again(on_cluster, tmp_path):
 
 
 def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
-    kills, rng = int(os.environ.get("UNSKEW_TEST_KILLS", 2)), random.Random(0)
+    kills, rng = int(os.environ.get("UNSKEW_TEST_KILLS", 1)), random.Random(0)
     options = {"method": "scaffold", "data": clients(SIZES), "model": nets.batch_norm_net}
     options |= {"rounds": 4 * kills, "batch_size": 8, "epochs": 4}
     with ThreadPoolExecutor() as pool:

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 import unskew
 from tests import nets
 from tests.helpers import assert_same_weights, clients
-from tests.sites import planted
+from tests.planted import planted
 from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.engines.simulator import Simulator

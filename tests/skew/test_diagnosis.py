@@ -4,7 +4,7 @@ from pytest import approx
 from scipy.stats import chi2_contingency, random_table
 from sklearn.metrics import silhouette_score
 
-from tests.sites import federation, planted
+from tests.planted import federation, planted
 from unskew.methods.catalogue import METHODS
 from unskew.skew.diagnosis import chance, kinds
 from unskew.skew.diagnosis.diagnosing import diagnosis_of, skews_of

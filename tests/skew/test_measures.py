@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.spatial.distance import jensenshannon
 from torch import nn
 
-from tests.sites import federation, planted
+from tests.planted import federation, planted
 from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.skew import blocks, discriminators, sketches

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.helpers import REAL_DATA, needed
-from tests.sites import planted
+from tests.planted import planted
 from unskew import InputError
 from unskew.api.diagnosing import diagnose, measure
 from unskew.cli.main import app

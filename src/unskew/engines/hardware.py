@@ -51,6 +51,7 @@ def set_threads(count: int) -> None:
 @contextmanager
 def threads_restored() -> Iterator[None]:
     before = torch.get_num_threads()
+    torch.set_num_threads(before)  # another library may have set OpenMP's count but not MKL's
     try:
         yield
     finally:

@@ -1,8 +1,8 @@
 """pFedJS's measure: the Jensen-Shannon divergence between sites' labels, or their features."""
 
 import numpy as np
+import scipy  # its parts load on first use
 from numpy.typing import ArrayLike
-from scipy.special import entr
 
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
@@ -16,11 +16,11 @@ def js_divergences(counts: ArrayLike) -> np.ndarray:
     """
     smoothed = np.asarray(counts, np.float64) + 1
     shares = (smoothed / smoothed.sum(-1, keepdims=True)).reshape(len(smoothed), -1)
-    entropy = entr(shares).sum(1)
+    entropy = scipy.special.entr(shares).sum(1)
     upper = np.zeros((len(shares), len(shares)))
     for site, own in enumerate(shares):
         later = slice(site + 1, None)
-        mixed = entr((own + shares[later]) / 2).sum(1)
+        mixed = scipy.special.entr((own + shares[later]) / 2).sum(1)
         upper[site, later] = mixed - (entropy[site] + entropy[later]) / 2
     histograms = shares.shape[1] // smoothed.shape[-1]
     return np.maximum(upper + upper.T, 0) / histograms

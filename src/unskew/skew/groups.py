@@ -1,8 +1,7 @@
 """Groups of similar sites, from any measure's matrix."""
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
-from scipy.spatial.distance import squareform
+import scipy  # its parts load on first use
 
 MOST_GROUPS = 20
 CLEAR = 0.5  # a mean silhouette
@@ -19,7 +18,11 @@ def as_distances(matrix: np.ndarray, is_distance: bool) -> np.ndarray:
 
 def clustered_order(distances: np.ndarray) -> np.ndarray:
     """An order of the sites in which similar ones are neighbours."""
-    return leaves_list(_tree(distances)) if len(distances) > 1 else np.zeros(1, np.int64)
+    return (
+        scipy.cluster.hierarchy.leaves_list(_tree(distances))
+        if len(distances) > 1
+        else np.zeros(1, np.int64)
+    )
 
 
 def groups_of(distances: np.ndarray) -> list[list[int]]:
@@ -27,7 +30,7 @@ def groups_of(distances: np.ndarray) -> list[list[int]]:
     if len(distances) < 3:
         return []
     tree, counts = _tree(distances), range(2, min(len(distances) - 1, MOST_GROUPS) + 1)
-    cuts = [fcluster(tree, count, "maxclust") for count in counts]
+    cuts = [scipy.cluster.hierarchy.fcluster(tree, count, "maxclust") for count in counts]
     widths = [silhouette(distances**2, cut) for cut in cuts]
     if max(widths) < CLEAR:
         return []
@@ -56,4 +59,6 @@ def silhouette(distances: np.ndarray, group_of: np.ndarray) -> float:
 
 
 def _tree(distances: np.ndarray) -> np.ndarray:
-    return linkage(squareform(distances, checks=False), "average")
+    return scipy.cluster.hierarchy.linkage(
+        scipy.spatial.distance.squareform(distances, checks=False), "average"
+    )

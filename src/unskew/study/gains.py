@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import log_softmax, stdtrit
+import scipy  # its parts load on first use
 
 from unskew.core.tree import record
 from unskew.training.scores import placements
@@ -81,7 +81,7 @@ def site_gain(
     if len(seeds) > 1:
         parts.append((max(gains.var(ddof=1) - fresh, 0) / len(seeds), len(seeds) - 1))
     variance, degrees = _summed(parts)
-    margin = stdtrit(degrees, (1 + LEVEL) / 2) * variance**0.5
+    margin = scipy.special.stdtrit(degrees, (1 + LEVEL) / 2) * variance**0.5
     low, high = max(gains.mean() - margin, -1), min(gains.mean() + margin, 1)
     rows = round(sum(len(fold.labels) for folds in seeds for fold in folds) / len(seeds))
     if rows < FEWEST_ROWS:
@@ -137,7 +137,9 @@ def _placed(fold: Paired, label: int) -> list[np.ndarray]:
     def evidence(logits: np.ndarray) -> np.ndarray:
         logits = logits.astype(float)
         two = logits.shape[1] == 2
-        return logits[:, 1] - logits[:, 0] if two else log_softmax(logits, 1)[:, label]
+        return (
+            logits[:, 1] - logits[:, 0] if two else scipy.special.log_softmax(logits, 1)[:, label]
+        )
 
     models = [placements(evidence(m), fold.labels == label) for m in (fold.alone, fold.other)]
     return [np.stack(side, 1) for side in zip(*models, strict=True)]

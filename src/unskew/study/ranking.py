@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # its parts load on first use
 
 from unskew.study.gains import LEVEL
 from unskew.study.summary import CostSummary, Difference, RunSummary, Standing
@@ -49,7 +49,7 @@ def paired_difference(seeds: Seeds, reference: Seeds, name: str) -> Difference |
     gaps = [_joined(seeds[seed]).accuracy - _joined(reference[seed]).accuracy for seed in both]
     if len(gaps) < 2:
         return Difference(to=name, mean=gaps[0]) if gaps else None
-    margin = stdtrit(len(gaps) - 1, (1 + LEVEL) / 2) * stdev(gaps) / len(gaps) ** 0.5
+    margin = scipy.special.stdtrit(len(gaps) - 1, (1 + LEVEL) / 2) * stdev(gaps) / len(gaps) ** 0.5
     mean = fmean(gaps)
     return Difference(to=name, mean=mean, low=max(mean - margin, -1), high=min(mean + margin, 1))
 

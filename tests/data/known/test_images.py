@@ -186,3 +186,11 @@ def test_digits_dg(republish, tmp_path):
     for rows in (dataset.train, dataset.test):
         assert rows.x.shape == (8, 3, 32, 32)
         assert rows.x[:, 1, 0, 0].tolist() == (10 * rows.domain + rows.y).tolist()
+
+
+def test_digits_are_scikit_learns(tmp_path):
+    from sklearn.datasets import load_digits
+
+    rows, bunch = KNOWN["digits"].load(tmp_path).train, load_digits()
+    assert np.array_equal(rows.x[:, 0] * 16, bunch.images)
+    assert np.array_equal(rows.y, bunch.target)

@@ -1,6 +1,8 @@
 """Readers for the image sets that are published as arrays."""
 
 import gzip
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,16 @@ def idx_array(packed: bytes) -> np.ndarray:
 
 
 def digits() -> Dataset:
-    from sklearn.datasets import load_digits  # slow to import
-
-    bunch = load_digits()
-    x = (bunch.images[:, None] / 16).astype(np.float32)
-    return Dataset("", _rows(x, bunch.target), None, DIGITS, [])
+    """Read from scikit-learn's own file where that is found, as importing it takes seconds."""
+    package = find_spec("sklearn")
+    file = Path((package and package.origin) or "").parent / "datasets/data/digits.csv.gz"
+    if file.exists():
+        table = np.loadtxt(file, delimiter=",")
+        pixels, labels = table[:, :-1], table[:, -1].astype(np.int64)
+    else:
+        pixels, labels = import_module("sklearn.datasets").load_digits(return_X_y=True)
+    x = (pixels.reshape(-1, 1, 8, 8) / 16).astype(np.float32)
+    return Dataset("", _rows(x, labels), None, DIGITS, [])
 
 
 def idx_files(*paths: Path, classes: list[str]) -> Dataset:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
+import scipy  # its parts load on first use
 
 DRAWS = 200
 LEAST_FREEDOM = 2
@@ -26,7 +26,7 @@ class Contrast:
         Sparse tables barely vary by chance, and then jump, so the law has a least width.
         """
         freedom = np.maximum(self.variance / 2 * (1 + np.sqrt(2 / DRAWS)), LEAST_FREEDOM)
-        return chdtrc(freedom, np.maximum(self.observed - self.mean + freedom, 0))
+        return scipy.special.chdtrc(freedom, np.maximum(self.observed - self.mean + freedom, 0))
 
     def score(self, tables: np.ndarray | slice = slice(None)) -> float:
         """The root of the share of the way from chance to the most, over some of the tables."""
@@ -92,4 +92,4 @@ def _random_table(lengths: np.ndarray, sizes: np.ndarray, rng: np.random.Generat
 
 
 def _xlogx(counts: np.ndarray) -> np.ndarray:
-    return xlogy(counts, counts)
+    return scipy.special.xlogy(counts, counts)

@@ -5,7 +5,7 @@ gives each of its labels to a different centre, started from several sites.
 """
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy  # its parts load on first use
 
 STARTS = 5
 SWEEPS = 8
@@ -36,7 +36,7 @@ def _as_named_by(camp: np.ndarray, meanings: np.ndarray, rows: np.ndarray) -> np
     """`meanings`, with each centre numbered by the label that the sites in `camp` give it."""
     votes = np.zeros((rows.shape[1],) * 2)
     np.add.at(votes, (meanings[camp], np.arange(len(votes))), np.sqrt(rows[camp]))
-    return linear_sum_assignment(votes, maximize=True)[1][meanings]
+    return scipy.optimize.linear_sum_assignment(votes, maximize=True)[1][meanings]
 
 
 def _settled(rows: np.ndarray, sums: np.ndarray, centres: np.ndarray) -> tuple[float, np.ndarray]:
@@ -45,7 +45,10 @@ def _settled(rows: np.ndarray, sums: np.ndarray, centres: np.ndarray) -> tuple[f
     meanings = np.zeros_like(rows)
     for _ in range(SWEEPS):
         costs = rows[..., None] * (centres**2).sum(1) - 2 * sums @ centres.T + moving
-        before, meanings = meanings, np.array([linear_sum_assignment(own)[1] for own in costs])
+        before, meanings = (
+            meanings,
+            np.array([scipy.optimize.linear_sum_assignment(own)[1] for own in costs]),
+        )
         if np.array_equal(before, meanings):
             break
         totals = np.zeros_like(centres)

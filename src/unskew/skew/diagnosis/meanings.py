@@ -7,8 +7,7 @@ A label that is sorted as another label is elsewhere probably means that one.
 import math
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.special import xlogy
+import scipy  # its parts load on first use
 
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
@@ -77,10 +76,12 @@ def _best_reading(own: np.ndarray, others: np.ndarray, level: float) -> np.ndarr
         return as_given
     # Few rows elsewhere are little to go on, however many the site has.
     certainty = np.minimum(theirs, theirs.T) / (np.minimum(theirs, theirs.T) + mine)
-    best_fit = xlogy(own, own / np.maximum(mine, 1)).sum(1, keepdims=True)
+    best_fit = scipy.special.xlogy(own, own / np.maximum(mine, 1)).sum(1, keepdims=True)
     misfit = best_fit - own @ np.log((others + 0.5) / (theirs + 0.5 * len(as_given))).T
     gains = certainty * (misfit.diagonal()[:, None] - misfit)
-    labels, meant = linear_sum_assignment(gains + 1e-6 * np.eye(len(known)), maximize=True)
+    labels, meant = scipy.optimize.linear_sum_assignment(
+        gains + 1e-6 * np.eye(len(known)), maximize=True
+    )
     moved = (labels != meant) & (mine[:, 0] > 0)
     gain = gains[labels, meant][moved]
     readings = min(math.lgamma(len(known) + 1), moved.sum() * math.log(len(known)))
