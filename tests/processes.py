@@ -35,7 +35,8 @@ def until(condition):
 
 def free_port():
     """Below the range that the system hands out, and apart from other test processes' ports."""
-    for port in PORTS:
+    while True:
+        port = next(PORTS)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 

@@ -81,7 +81,7 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
     from pfl.data import FederatedDataset
     from pfl.data.dataset import Dataset
     from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
-    from pfl.metrics import Weighted
+    from pfl.metrics import Metrics, Weighted
     from pfl.model.pytorch import PyTorchModel
 
     np.random.seed(0)
@@ -93,6 +93,9 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
     )
 
     class Scored(CentralEvaluationCallback):
+        def on_train_begin(self, *, model):
+            return Metrics()
+
         def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
             stop, metrics = self._eval(model)
             scores.extend(getattr(value, "overall_value", value) for _, value in metrics)
