@@ -5,7 +5,6 @@ Each runs in a process of its own, so that none inherits another's threads or al
 
 import copy
 import json
-import resource
 import sys
 import tempfile
 import time
@@ -98,7 +97,7 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
 
         def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
             stop, metrics = self._eval(model)
-            scores.extend(getattr(value, "overall_value", value) for _, value in metrics)
+            scores.extend(v.overall_value for name, v in metrics if "accuracy" in str(name).lower())
             ends.append(time.time())
             return stop, metrics
 
@@ -142,5 +141,6 @@ if __name__ == "__main__":
     run = {"unskew": run_unskew, "plain": run_plain, "pfl": run_pfl}[contender]
     options = dict(setting.split("=") for setting in settings)
     ends, accuracy = run(WORKLOADS[workload], dict(np.load(file)), **options)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Not getrusage, whose peak is inherited from the parent.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     print(json.dumps({"ends": ends, "accuracy": accuracy, "peak": peak}))

@@ -1,7 +1,7 @@
 """Trees: the nested plain data that methods keep and send."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -68,6 +68,25 @@ def map_tensors(change: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     if kind is list or kind is tuple:
         return kind(map_tensors(change, *twins) for twins in zip(tree, *others, strict=True))
     return tree
+
+
+def builder(tree: Tree) -> Callable[[Iterator[Tensor]], Tree]:
+    """A function that makes trees like `tree` from other tensors, faster than walking it anew."""
+    kind = type(tree)
+    if isinstance(tree, Tensor):
+        return next
+    if kind is Params:
+        return lambda tensors: tree.like(next(tensors))
+    if kind in FIELDS:
+        fields = {name: builder(getattr(tree, name)) for name in FIELDS[kind]}
+        return lambda tensors: kind(**{name: build(tensors) for name, build in fields.items()})
+    if isinstance(tree, dict):
+        values = {key: builder(value) for key, value in tree.items()}
+        return lambda tensors: {key: build(tensors) for key, build in values.items()}
+    if kind is list or kind is tuple:
+        items = list(map(builder, tree))
+        return lambda tensors: kind([build(tensors) for build in items])
+    return lambda tensors: tree
 
 
 def tensors_of(tree: Tree) -> list[Tensor]:

@@ -1,5 +1,7 @@
 """A model's whole state, and the change a site made to it."""
 
+import math
+
 from torch import Tensor
 
 from unskew.core.params import Params
@@ -40,6 +42,6 @@ class Weights:
 
     def is_finite(self) -> bool:
         # A sum is finite only if every term is. Buffers may hold infinities on purpose, as masks.
-        return bool(self.params.flat.sum().isfinite()) and not any(
+        return math.isfinite(self.params.flat.sum()) and not any(
             bool(buffer.isnan().any()) for buffer in self.buffers.values()
         )

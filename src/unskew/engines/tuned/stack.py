@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.core.tree import Tree, map_tensors, outline, tensors_of
+from unskew.core.tree import Tree, builder, map_tensors, outline, tensors_of
 from unskew.engines.jobs import Advice, Order, Outcome, Tally, Trainee, consult, follow, new_trainee
 from unskew.engines.tuned.runner import StackRunner
 from unskew.training.feed import Feeder
@@ -157,8 +157,8 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def unstack(tree: Tree) -> list[Tree]:
-    lanes = zip(*[tensor.unbind() for tensor in tensors_of(tree)], strict=True)
-    return [_refilled(tree, tensors) for tensors in lanes]
+    build = builder(tree)
+    return [build(iter(lane)) for lane in zip(*[t.unbind() for t in tensors_of(tree)], strict=True)]
 
 
 def _select(tree: Tree, index: Tensor) -> Tree:
