@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

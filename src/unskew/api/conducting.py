@@ -1,20 +1,16 @@
 """Seeing a run or a comparison through, wherever its sites are."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unskew.api.diagnosing import Diagnosis
 from unskew.api.results import Comparison, RunResult
 from unskew.core.errors import Interrupted
 from unskew.core.stopping import StopRequest
-from unskew.report.diagnosis import publish_diagnosis
 from unskew.report.pages import publish, publish_briefly
-from unskew.study import folders
 from unskew.study.comparing import Backend, execute_all
 from unskew.study.config import RunConfig
-from unskew.study.diagnosing import check_free, diagnose_staged
 from unskew.study.progress import Progress
 from unskew.study.resolving import departures
 from unskew.study.running import execute
@@ -38,16 +34,6 @@ def conduct_comparison(
     progress.say(backend.stage.prepare(first).facts.description, "data")  # runs may be elsewhere
     execute_all(summary, backend, out, progress, stop, publish, publish_briefly)
     return Comparison(out, summary)
-
-
-def conduct_diagnosis(
-    staged: Staged, measures: Sequence[str], out: Path, progress: Progress
-) -> Diagnosis:
-    with folders.claimed(out):
-        check_free(out)
-        summary = diagnose_staged(staged, measures, progress)
-        publish_diagnosis(out, summary)
-    return Diagnosis(out, summary)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """`diagnose` and `measure`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,11 +82,17 @@ def diagnose(config: PathLike | None = None, *, quiet: bool = False, **options: 
     settings = diagnose_config(given.values)
     check_free(given.out)
     staged = _staged(given.values, given.objects)
-    with folders.claimed(given.out):
-        check_free(given.out)
-        summary = diagnose_staged(staged, settings.measures, Progress(quiet))
-        publish_diagnosis(given.out, summary)
-    return Diagnosis(given.out, summary)
+    return conduct_diagnosis(staged, settings.measures, given.out, Progress(quiet))
+
+
+def conduct_diagnosis(
+    staged: Staged, measures: Sequence[str], out: Path, progress: Progress
+) -> Diagnosis:
+    with folders.claimed(out):
+        check_free(out)
+        summary = diagnose_staged(staged, measures, progress)
+        publish_diagnosis(out, summary)
+    return Diagnosis(out, summary)
 
 
 def measure(name: str, config: PathLike | None = None, **options: Any) -> np.ndarray:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from unskew.api.arguments import PathLike, gather
-from unskew.api.conducting import conduct_comparison, conduct_diagnosis, conduct_run, stoppable
-from unskew.api.diagnosing import Diagnosis
+from unskew.api.conducting import conduct_comparison, conduct_run, stoppable
+from unskew.api.diagnosing import Diagnosis, conduct_diagnosis
 from unskew.api.results import Comparison, RunResult
 from unskew.core.errors import InputError, listed
 from unskew.core.stopping import StopRequest

@@ -39,9 +39,6 @@ class Link:
             call.send(site, encode(request))
         return self.gather(call, requests, hint, check, needed)
 
-    def ask_all(self, request: Tree, hint: Any, needed: int | None = None) -> dict[int, Any]:
-        return self.ask(dict.fromkeys(range(len(self.hub.names)), request), hint, needed=needed)
-
     def gather(
         self, call: Call, sites: Iterable[int], hint: Any, check: Check, needed: int | None
     ) -> dict[int, Any]:
