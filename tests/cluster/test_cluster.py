@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from distributed import Status
 
 import unskew
 from tests import nets
@@ -90,7 +91,7 @@ def test_a_finished_comparison_is_not_trained_again(on_cluster, tmp_path):
 def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
     kills, rng = int(os.environ.get("UNSKEW_TEST_KILLS", 1)), random.Random(0)
     options = {"method": "scaffold", "data": clients(SIZES), "model": nets.batch_norm_net}
-    options |= {"rounds": 4 * kills, "batch_size": 8, "epochs": 4}
+    options |= {"rounds": 2 * kills + 2, "batch_size": 8, "epochs": 4}
     with ThreadPoolExecutor() as pool:
         broken = pool.submit(run, **options, **on_cluster, out=tmp_path / "broken")
         for kill in range(kills):
@@ -98,8 +99,10 @@ def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
             until(lambda seen=seen: broken.done() or rounds_logged(tmp_path / "broken") > seen)
             time.sleep(rng.uniform(0, 0.05))
             assert not broken.done(), f"only {kill} kills came in time"
-            for pid in cluster.run(os.getpid, on_error="ignore").values():  # our own workers
-                os.kill(pid, signal.SIGKILL)
+            for nanny in cluster.cluster.workers.values():
+                # Dask does not replace a worker that dies while it is still starting.
+                if nanny.process.status is Status.running:
+                    os.kill(nanny.pid, signal.SIGKILL)
         assert_same_weights(broken.result(), run(**options, **on_cluster))
 
 
