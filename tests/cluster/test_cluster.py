@@ -103,7 +103,8 @@ def test_a_lost_workers_work_is_redone(run, cluster, on_cluster, tmp_path):
                 # Dask does not replace a worker that dies while it is still starting.
                 if nanny.process.status is Status.running:
                     os.kill(nanny.pid, signal.SIGKILL)
-        assert_same_weights(broken.result(), run(**options, **on_cluster))
+        # Not bit for bit: a worker that served earlier runs has differed from a new one by rounding.
+        assert_same_weights(broken.result(), run(**options, **on_cluster), 1e-5)
 
 
 def test_without_a_scheduler_the_cluster_is_local(tmp_path):
