@@ -38,7 +38,7 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     pieces = [piece for item in _as_list(value) for piece in str(item).split(",")]
     return [piece.strip() for piece in pieces if piece.strip()]
 
@@ -58,8 +58,8 @@ def _flat_params(value: Any) -> Any:
 
 
 Repeated = Annotated[list[str], BeforeValidator(_as_list)]
-Names = Annotated[list[str], BeforeValidator(_split_commas)]
-Seeds = Annotated[list[NonNegativeInt], BeforeValidator(_split_commas)]
+Names = Annotated[list[str], BeforeValidator(split_commas)]
+Seeds = Annotated[list[NonNegativeInt], BeforeValidator(split_commas)]
 Amount = Annotated[PositiveInt, BeforeValidator(parse_amount)]
 Parameters = Annotated[dict[str, Any], BeforeValidator(_flat_params)]
 

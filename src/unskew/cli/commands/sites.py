@@ -11,6 +11,7 @@ from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
 from unskew.study.compare_config import CompareConfig
+from unskew.study.fields import split_commas
 from unskew.study.site_options import SIMULATION_ONLY, JoinOptions
 
 PANEL = "Real sites"
@@ -119,8 +120,9 @@ def certs(
         _prepare("certs")
         from unskew.api.certifying import Orders, certify, request_certificate
 
-        hosts = _names(",".join(host or []))
-        orders = Orders(_names(sites), hosts, sign or [], _names(renew), _names(revoke))
+        hosts = split_commas(host or [])
+        renewed, revoked = split_commas(renew), split_commas(revoke)
+        orders = Orders(split_commas(sites), hosts, sign or [], renewed, revoked)
         if request and any(vars(orders).values()):
             raise InputError("--request is run at a site, and the rest at the authority. Do one.")
         try:
@@ -128,10 +130,6 @@ def certs(
         except OSError as error:
             raise InputError(f"Could not write in {out}: {error}. Choose another --out.") from None
         print("\n".join(done))
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _exit_with_input() -> None:

@@ -116,11 +116,12 @@ class StackJob:
         form: list[Advice] = []
 
         def one_lane(*tensors: Tensor) -> tuple[Tensor, ...]:
-            form.append(self._consult_lane(_refilled(inputs, tensors), StackRunner(runner, seeds)))
+            lane = builder(inputs)(iter(tensors))
+            form.append(self._consult_lane(lane, StackRunner(runner, seeds)))
             return tuple(tensors_of(form[0]))
 
         outputs = torch.vmap(one_lane)(*tensors_of(inputs))
-        return _refilled(form[0], [output.contiguous() for output in outputs])
+        return builder(form[0])(output.contiguous() for output in outputs)
 
     def _consult_lane(self, inputs: Tree, runner: Runner) -> Advice:
         weights, x, y, start, given, carry = inputs
@@ -163,9 +164,3 @@ def unstack(tree: Tree) -> list[Tree]:
 
 def _select(tree: Tree, index: Tensor) -> Tree:
     return map_tensors(lambda tensor: tensor.index_select(0, index), tree)
-
-
-def _refilled(tree: Tree, tensors: Sequence[Tensor]) -> Tree:
-    """`tree` with `tensors` in place of its own, in order."""
-    supply = iter(tensors)
-    return map_tensors(lambda _: next(supply), tree)
