@@ -37,7 +37,11 @@ SEARCHES = {
     ),
     "single": (
         {"digits": DIGITS | {"rounds": 5}, "cnn": FASHION | {"budget_gradients": 10_000}},
-        [("stratify-single", {"lr": lr}) for lr in (0.0001, 0.0003, 0.001)],
+        [("stratify-single", {"lr": lr}) for lr in (0.003, 0.01, 0.03)]
+        + [
+            ("stratify-single", {"optimizer": "adam", "lr": 0.001, "optimizer_state": state})
+            for state in ("per_client", "travelling")
+        ],
     ),
     "fedamd": (
         ANCHORED_TASKS,

@@ -33,7 +33,7 @@ def test_plain_sgd_is_central_training_in_the_order_served(engine, run, served):
 
 @pytest.mark.parametrize("state", ["per_client", "travelling"])
 def test_adams_state_stays_at_each_site_or_travels(state, run, served):
-    result = run(**OPTIONS, param={"optimizer_state": state})
+    result = run(**OPTIONS, optimizer="adam", param={"optimizer_state": state})
     stays = state == "per_client"
     assert gap(result, replayed(served, torch.optim.Adam, by_site=stays)) < 1e-10
     assert gap(result, replayed(served, torch.optim.Adam, by_site=not stays)) > 1e-3
@@ -41,7 +41,7 @@ def test_adams_state_stays_at_each_site_or_travels(state, run, served):
 
 @pytest.mark.parametrize("state", ["per_client", "travelling"])
 def test_the_model_is_sent_once_for_each_change_of_site(state, run, served):
-    cost = run(**OPTIONS | {"rounds": 1}, param={"optimizer_state": state}).cost
+    cost = run(**OPTIONS | {"rounds": 1}, optimizer="adam", param={"optimizer_state": state}).cost
     assert all(before.keys() != after.keys() for before, after in pairwise(served))
     model = sum(tensor.nbytes for tensor in plain_net().parameters())
     parcel = model if state == "per_client" else 3 * model + 8

@@ -23,7 +23,8 @@ from unskew.training.step import Step
 class StratifySingle(StratifyBase):
     """One model travels by the label schedule, taking a step for each row. A round is an epoch."""
 
-    defaults = {"rounds": 5, "optimizer": "adam", "momentum": 0}
+    # Not the authors' Adam: with its state kept at each site, it learns badly under label skew.
+    defaults = {"rounds": 5, "optimizer": "sgd", "lr": 0.01, "momentum": 0}
     fixed = {**StratifyBase.fixed, "batch_size": 1}
     sends = "label counts, and the model after steps on as few as one row"
 
