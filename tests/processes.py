@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from itertools import count
+from types import ModuleType
 
 import numpy as np
 
@@ -16,7 +17,15 @@ from unskew.api.certifying import Orders, certify
 from unskew.study.metrics import rounds_logged
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["unskew.cli.main", "unskew.api.joining", "unskew.api.serving"])
+FORKS.set_forkserver_preload(
+    [
+        "unskew.cli.main",
+        "unskew.api.joining",
+        "unskew.api.serving",
+        "unskew.api.public",
+        "unskew.report.plates",
+    ]
+)
 NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]
 PATIENCE_SECONDS = 240
 PORTS = count(10_000 + os.getpid() % 200 * 100)
@@ -48,6 +57,12 @@ def _main(words, log):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     sys.argv = ["unskew", *words]
     main()
+
+
+def run_python(code, folder):
+    os.chdir(folder)
+    sys.modules["__main__"] = main = ModuleType("__main__")
+    exec(code, vars(main))
 
 
 class Command:

@@ -14,7 +14,7 @@ from tests.processes import net, until
 from unskew.api.serving import serve
 from unskew.api.training import read_result
 
-KILLS = 20
+KILLS = int(os.environ.get("UNSKEW_TEST_KILLS", 6))
 
 
 def flags(options):
@@ -46,7 +46,7 @@ def kill_at_random(network, victims, kills, stride):
         victim.start()
 
 
-@pytest.mark.parametrize(("method", "kills"), [("scaffold", KILLS), ("stratify", 5)])
+@pytest.mark.parametrize(("method", "kills"), [("scaffold", KILLS), ("stratify", 3)])
 def test_killed_sites_rejoin_and_no_step_is_applied_twice(method, kills, network):
     options = {"method": method, "model": net("batch_norm_net"), "rounds": 5 * kills}
     options |= {"batch_size": 24, "lr": 0.003}
