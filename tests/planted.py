@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from unskew.federation.server import Federation
-from unskew.study.config import RunConfig
-from unskew.study.config_file import IN_MEMORY
 from unskew.study.diagnosing import surveying
 from unskew.study.inputs import Inputs
+from unskew.study.options.files import IN_MEMORY
+from unskew.study.options.run import RunConfig
 from unskew.study.resolving import resolve_run
 from unskew.study.staging import Stage
 

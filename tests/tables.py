@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from unskew.data.holding import Holdout
 from unskew.data.partitions.spec import parse
 from unskew.data.reading import Reading
 from unskew.data.sources import Source, load_dataset
@@ -43,7 +44,11 @@ def read(*contents, test=None, **options):
 def prepared(*contents, how=None, **options):
     dataset = read(*contents, **options)
     spec = parse("natural" if dataset.sites else "iid")
-    return divide(dataset, Division(spec, len(dataset.sites) or 1, **how or {}))
+    holdout = {key: value for key, value in (how or {}).items() if key != "normalize"}
+    normalize = bool(how and how.get("normalize"))
+    return divide(
+        dataset, Division(spec, len(dataset.sites) or 1, 1, normalize, Holdout(**holdout))
+    )
 
 
 def features(data):

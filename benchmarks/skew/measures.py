@@ -19,10 +19,10 @@ from unskew.federation.server import Federation
 from unskew.report.tables import Table
 from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.measures import MEASURES, Survey
-from unskew.study.config import RunConfig
-from unskew.study.config_file import IN_MEMORY
 from unskew.study.diagnosing import surveying
 from unskew.study.inputs import Inputs
+from unskew.study.options.files import IN_MEMORY
+from unskew.study.options.run import RunConfig
 from unskew.study.resolving import resolve_run
 from unskew.study.staging import Stage
 

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import unskew
-from unskew.study.config import RunConfig
 from unskew.study.inputs import Inputs
+from unskew.study.options.run import RunConfig
 
 SIZES = (40, 150, 600)
 SITES = np.repeat(SIZES, 5)

@@ -16,6 +16,7 @@ from tests.contract.test_contract import OPTIONS, SIZES, every_method, in_double
 from tests.helpers import assert_same_weights, clients, command
 from tests.processes import until
 from unskew.engines.cluster.cargo import claim_slot
+from unskew.engines.cluster.connection import as_done, connected
 from unskew.study.metrics import rounds_logged
 
 # One group, so that only one of pytest's processes starts a cluster.
@@ -111,6 +112,15 @@ def test_without_a_scheduler_the_cluster_is_local(tmp_path):
     done = command("run", "--engine", "dask", "--workers", 1, "--rounds", 1, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_cluster_without_workers_is_named(monkeypatch):
+    def say(text):
+        raise unskew.InputError(text)
+
+    monkeypatch.setattr("unskew.engines.cluster.connection.POLLS_A_CENSUS", 1)
+    with connected(None, 0) as client, pytest.raises(unskew.InputError, match="no workers"):
+        list(as_done(client, [(abs, -1)], lambda: None, say))
 
 
 def test_a_missing_scheduler_is_explained(run, monkeypatch):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unskew.core.errors import InputError
-from unskew.data.dataset import from_arrays
+from unskew.data.arrays import from_arrays
 from unskew.data.partitions import dealers
 from unskew.data.partitions.counts import tabulate
 from unskew.data.partitions.deal import deal

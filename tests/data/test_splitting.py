@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.data.dataset import from_arrays
+from unskew.data.arrays import from_arrays
+from unskew.data.holding import Holdout
 from unskew.data.images import augment, turn
 from unskew.data.partitions.spec import parse
 from unskew.data.splitting import Division, divide
@@ -32,7 +33,7 @@ def numbers(split, site=None):
     st.sampled_from([0, 90]),
 )
 def test_each_row_is_in_exactly_one_part(text, clients, validation, test_rows):
-    how = Division(parse(text), clients, validation_fraction=validation)
+    how = Division(parse(text), clients, holdout=Holdout(validation_fraction=validation))
     data = divide(numbered(test_rows=test_rows), how)
     seen = np.concatenate([numbers(part) for part in (data.train, data.validation, data.test)])
     assert sorted(seen) == list(range(600 + test_rows))

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from unskew.core.files import write_json
-from unskew.study.concluding import judge, rank
-from unskew.study.gains import Gain
+from unskew.study.comparison.concluding import judge, rank
+from unskew.study.comparison.gains import Gain
 from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary
 
 ROLES = {"local": "alone", "pooled": "ceiling"}

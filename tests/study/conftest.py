@@ -9,7 +9,7 @@ from unskew.study.metrics import MetricsLog
 @pytest.fixture
 def compare(tmp_path, request, monkeypatch):
     if not request.node.get_closest_marker("report"):
-        monkeypatch.setattr("unskew.study.comparing.Backend.skews", lambda *_: None)
+        monkeypatch.setattr("unskew.study.comparison.backend.Backend.skews", lambda *_: None)
     defaults = {"out": tmp_path / "study", "quiet": True, "workers": 1, "rounds": 3, "per_round": 4}
     return lambda **options: unskew.compare(**defaults | options)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from unskew import InputError
-from unskew.study.config_file import read_config
+from unskew.study.options.files import read_config
 
 TEXT = 'rounds = 2\nper-round = 3\nmethod = "fedprox"\n[param]\nmu = 0.5\n'
 

@@ -4,7 +4,7 @@ from scipy.stats import norm
 from sklearn import metrics
 
 from unskew.core.codec import decode, encode
-from unskew.study.gains import Paired, site_gain
+from unskew.study.comparison.gains import Paired, site_gain
 
 
 def paired(labels, alone, other):

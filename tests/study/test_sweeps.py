@@ -5,7 +5,7 @@ from scipy import stats
 import unskew
 from tests.helpers import clients
 from unskew import InputError
-from unskew.study.choosing import Chooser
+from unskew.study.comparison.choosing import Chooser
 from unskew.study.summary import PlannedRun, RunSummary
 
 DATA = clients([40, 40, 40, 40], shape=(6,), test_rows=200)

@@ -1,1 +1,1 @@
-"""The Python API. The commands call nothing else."""
+"""The Python API, and the work behind each command."""

@@ -8,11 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from unskew.data.dataset import ARRAY_NAMES
+from unskew.data.arrays import ARRAY_NAMES
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
-from unskew.study.config import Options, merged
-from unskew.study.config_file import IN_MEMORY, anchored, read_config
+from unskew.study.options.files import IN_MEMORY, anchored, read_config
+from unskew.study.options.run import Options, merged
 
 PathLike = str | os.PathLike[str]
 

@@ -9,8 +9,10 @@ from unskew.api.results import Comparison, RunResult
 from unskew.core.errors import Interrupted
 from unskew.core.stopping import StopRequest
 from unskew.report.pages import publish, publish_briefly
-from unskew.study.comparing import Backend, execute_all
-from unskew.study.config import RunConfig
+from unskew.study.comparison.backend import Backend
+from unskew.study.comparison.executing import execute_all
+from unskew.study.names import SUMMARY
+from unskew.study.options.run import RunConfig
 from unskew.study.progress import Progress
 from unskew.study.resolving import departures
 from unskew.study.running import execute
@@ -43,6 +45,6 @@ def stoppable(out: Path) -> Iterator[StopRequest]:
         with stop.listening():
             yield stop
     except KeyboardInterrupt:
-        if not (out / "summary.json").exists():
+        if not (out / SUMMARY).exists():
             raise
         raise Interrupted(f"Continue with: unskew resume {shlex.quote(str(out))}") from None

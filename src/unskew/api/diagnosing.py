@@ -15,9 +15,10 @@ from unskew.report.pages import render
 from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skew, Suggestion
 from unskew.skew.measures import MEASURES, Survey
 from unskew.study import folders
-from unskew.study.diagnose_config import UNUSED, diagnose_config
 from unskew.study.diagnosing import check_free, diagnose_staged, run_config, surveying
 from unskew.study.inputs import Inputs
+from unskew.study.names import REPORT
+from unskew.study.options.diagnose import UNUSED, diagnose_config
 from unskew.study.progress import Progress
 from unskew.study.resolving import resolve_run
 from unskew.study.staging import Stage, Staged
@@ -32,7 +33,7 @@ class Diagnosis:
 
     @property
     def report(self) -> Path:
-        return self.folder / "report.html"
+        return self.folder / REPORT
 
     @property
     def sites(self) -> list[SiteFacts]:

@@ -14,9 +14,9 @@ from unskew.sites.holdings import DealtRows, OwnRows, Rows
 from unskew.sites.home import Home, home_in
 from unskew.sites.joining import Member
 from unskew.sites.policy import Policy
-from unskew.study.config_file import anchored, read_config
-from unskew.study.data_options import DataOptions
-from unskew.study.site_options import JoinOptions
+from unskew.study.options.data import DataOptions
+from unskew.study.options.files import anchored, read_config
+from unskew.study.options.sites import JoinOptions
 from unskew.wire.bundle import Bundle
 from unskew.wire.frames import checked_address
 

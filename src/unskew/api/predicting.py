@@ -13,9 +13,11 @@ import torch
 
 from unskew.core.errors import InputError
 from unskew.core.streams import globals_restored
+from unskew.data.federated import Scaling
 from unskew.data.sparse import resident
-from unskew.study.data_options import FileOptions
+from unskew.study.options.data import FileOptions
 from unskew.study.trained import Trained, load_trained
+from unskew.training.feed import Scaler
 
 if TYPE_CHECKING:
     import pandas
@@ -102,20 +104,15 @@ class Predictor:
 
     def _probabilities(self, inputs: Any) -> np.ndarray:
         model, schema, x = self._trained.model, self._trained.schema, resident(inputs)
-        dtype, axes = model.input_dtype, [1] * (len(schema.shape) - 1)
+        dtype = model.input_dtype
         if dtype == torch.int64 and x.dtype != dtype:
             raise InputError(f"The model takes whole numbers, not {inputs.dtype}. Convert them.")
-        mean, deviation = (
-            torch.tensor(values, dtype=dtype).view(-1, *axes)
-            for values in (schema.mean, schema.deviation)
-        )
+        scaler = Scaler(Scaling.of(schema), len(schema.shape), dtype, model.device)
         per_row = model.architecture.activations_per_row + math.prod(schema.shape)
         probabilities = np.empty((len(x), len(schema.classes)))
         with torch.no_grad(), globals_restored(model.device):
             for rows in torch.arange(len(x)).split(max(BATCH_VALUES // per_row, 1)):
-                batch = x.index_select(0, rows).to(dtype)
-                batch = batch if schema.divisor == 1 else batch / schema.divisor
-                batch = (batch - mean) / deviation if schema.mean else batch
+                batch = scaler.standardised(scaler.gathered(x, rows))
                 probabilities[rows.numpy()] = self.module(batch).double().softmax(1).numpy()
         if (broken := np.flatnonzero(np.isnan(probabilities).any(1))).size:
             raise InputError(

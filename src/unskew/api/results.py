@@ -17,10 +17,11 @@ from unskew.report.pages import render
 from unskew.report.spreadsheet import result_rows
 from unskew.report.tables import percent
 from unskew.study import folders
-from unskew.study.comparing import RECOMMENDED
-from unskew.study.concluding import started_runs
-from unskew.study.config_file import IN_MEMORY
+from unskew.study.comparison.concluding import started_runs
+from unskew.study.comparison.executing import RECOMMENDED
 from unskew.study.metrics import read_metrics
+from unskew.study.names import MODEL, REPORT
+from unskew.study.options.files import IN_MEMORY
 from unskew.study.summary import (
     ComparisonSummary,
     CostSummary,
@@ -43,7 +44,7 @@ class _Result:
 
     @property
     def report(self) -> Path:
-        return self.folder / "report.html"
+        return self.folder / REPORT
 
     def to_markdown(self) -> str:
         return exports.markdown(self._findings())
@@ -107,7 +108,7 @@ class RunResult(_Result):
         files = {entry.name: entry.model_file for entry in self.sites}
         if site is not None and site not in files:
             raise unknown("site", site, files)
-        path = self.folder / ((site is not None and files[site]) or "model.safetensors")
+        path = self.folder / ((site is not None and files[site]) or MODEL)
         if not path.exists():
             raise InputError(f"{self.summary.method} has no global model. Name a site.")
         return safetensors.torch.load_file(path)

@@ -12,21 +12,22 @@ from unskew.api.diagnosing import Diagnosis, conduct_diagnosis
 from unskew.api.results import Comparison, RunResult
 from unskew.core.errors import InputError, listed
 from unskew.core.stopping import StopRequest
+from unskew.sites.comparing import SitesBackend
 from unskew.sites.coordinator import Coordinator, listening
 from unskew.sites.messages import Cut
 from unskew.sites.rehearsal import Rehearsal
-from unskew.sites.serving import RemoteInputs, RemoteStage, SitesBackend, check_servable, servable
+from unskew.sites.staging import RemoteInputs, RemoteStage, check_servable, servable
 from unskew.study import folders
-from unskew.study.compare_config import SHORT_LIST, CompareConfig
-from unskew.study.comparing import runs_begun
-from unskew.study.config import Options, RunConfig
-from unskew.study.diagnose_config import DiagnoseConfig, diagnose_config
+from unskew.study.comparison.executing import runs_begun
+from unskew.study.comparison.planning import plan
 from unskew.study.diagnosing import check_free, run_config
 from unskew.study.inputs import Inputs
-from unskew.study.planning import plan
+from unskew.study.options.compare import SHORT_LIST, CompareConfig
+from unskew.study.options.diagnose import DiagnoseConfig, diagnose_config
+from unskew.study.options.run import Options, RunConfig
+from unskew.study.options.sites import SIMULATION_ONLY, SiteOptions
 from unskew.study.progress import Progress
 from unskew.study.resolving import VALIDATION_FRACTION, resolve_run
-from unskew.study.site_options import SIMULATION_ONLY, SiteOptions
 
 Result = RunResult | Comparison | Diagnosis
 

@@ -9,16 +9,17 @@ from unskew.api.conducting import conduct_comparison, conduct_run, stoppable
 from unskew.api.results import Comparison, RunResult
 from unskew.core import extras
 from unskew.core.errors import InputError
-from unskew.study.compare_config import CompareConfig
-from unskew.study.comparing import runs_begun
-from unskew.study.config import RunConfig
-from unskew.study.config_file import read_config
+from unskew.study.comparison.executing import runs_begun
+from unskew.study.comparison.planning import plan
+from unskew.study.comparison.spreading import backend_for
 from unskew.study.folders import differences
 from unskew.study.inputs import Inputs
-from unskew.study.planning import plan
+from unskew.study.names import CONFIG
+from unskew.study.options.compare import CompareConfig
+from unskew.study.options.files import read_config
+from unskew.study.options.run import RunConfig
 from unskew.study.progress import Progress
 from unskew.study.resolving import resolve_run
-from unskew.study.spreading import backend_for
 from unskew.study.staging import Stage
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
@@ -55,7 +56,7 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     """Continue the run or comparison in `folder`."""
     earlier = read_result(folder)
     out, summary = earlier.folder, earlier.summary
-    config_file = out / "config.toml"
+    config_file = out / CONFIG
     values = read_config(config_file) if config_file.exists() else summary.config
     if values.get("engine") == "sites":
         return _at_sites(values, out, quiet)

@@ -7,8 +7,17 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from unskew.study.fields import DATA, ENGINE, METHOD, MODEL, SITES, SPLIT, TRAINING, OptionSet
-from unskew.study.site_options import SiteOptions
+from unskew.study.options.fields import (
+    DATA,
+    ENGINE,
+    METHOD,
+    MODEL,
+    SITES,
+    SPLIT,
+    TRAINING,
+    OptionSet,
+)
+from unskew.study.options.sites import SiteOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unskew.data.partitions.counts import tabulate
-from unskew.data.schema.schema import Agreement
+from unskew.data.schema.schema import Agreement, Schema
 from unskew.data.sparse import SparseRows
 
 Part = Literal["train", "validation", "test"]
@@ -55,6 +55,10 @@ class Scaling:
     divisor: float = 1
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(schema: Schema) -> "Scaling":
+        return Scaling(schema.divisor, schema.mean, schema.deviation)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,9 @@ class Holdout:
     folds: int | None = None  # with `fold`, these replace `test_fraction`
     fold: int = 0
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Holdout) and vars(self) == vars(other)
+
 
 @dataclass(frozen=True)
 class Holding:
@@ -112,7 +115,7 @@ def federate(sites: Sequence[Holding], agreement: Agreement) -> Federated:
         train=Split(resident(pool.x), torch.from_numpy(pool.y), rows, starts),
         validation=_copied(pool, [site.validation for site in sites]),
         test=_copied(tested, [site.test for site in sites]),
-        scaling=Scaling(schema.divisor, schema.mean, schema.deviation),
+        scaling=Scaling.of(schema),
         noise=None,
         test_origin=HELD_OUT if dataset.test is None else OWN_TEST,
         notes=[*dataset.notes, *agreement.warnings],

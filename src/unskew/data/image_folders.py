@@ -11,8 +11,8 @@ import numpy as np
 
 from unskew.core.errors import InputError, listed
 from unskew.core.files import existing_file
-from unskew.core.tree import record
-from unskew.data.dataset import Dataset, from_arrays
+from unskew.data.arrays import from_arrays
+from unskew.data.dataset import Dataset
 from unskew.data.image_files import SUFFIXES, Picture, decode, measure
 
 LARGEST_DEFAULT_SIDE = 64
@@ -33,9 +33,9 @@ class Entry:
     part: str
 
 
-@record
+@dataclass(frozen=True)
 class ImageSurvey:
-    """All that a site has to tell of its training images for a shape to be agreed."""
+    """What decides the shape to which a folder's images are brought."""
 
     colour: bool
     size: tuple[int, ...]  # the height and width that all share; empty if they differ

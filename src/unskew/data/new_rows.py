@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from unskew.core.errors import InputError, listed
-from unskew.data.dataset import checked_inputs
+from unskew.data.arrays import checked_inputs, read_npz
 from unskew.data.image_folders import is_image_path, read_new_images
 from unskew.data.names import header_key, matching, no_column
 from unskew.data.reading import Reading
 from unskew.data.schema.encoding import category_places, encode_inputs
 from unskew.data.schema.schema import Schema
-from unskew.data.sources import is_frame, read_npz
+from unskew.data.sources import is_frame
 from unskew.data.sparse import is_sparse
 from unskew.data.table import Table
 from unskew.data.tables.cells import MISSING, blanked

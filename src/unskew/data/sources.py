@@ -1,8 +1,6 @@
 """From whatever the user names or passes to one `Dataset`."""
 
 import sys
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -14,14 +12,13 @@ import torch
 
 from unskew.core.errors import InputError, listed, unknown
 from unskew.core.files import existing_file
-from unskew.data.dataset import Dataset, from_arrays
+from unskew.data.arrays import Arrays, as_numpy, from_arrays, read_npz, torch_arrays
+from unskew.data.dataset import Dataset
 from unskew.data.downloads import default_data_dir
 from unskew.data.image_folders import load_image_folders
 from unskew.data.known import KNOWN
 from unskew.data.reading import Reading
 from unskew.data.sparse import is_sparse
-
-Arrays = dict[str, Any]
 
 ARRAYS, TABLE, LIBSVM, IMAGES = "arrays", "a table", "LIBSVM rows", "images"
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -150,20 +147,6 @@ def _check_no_image_size(name: str, reading: Reading) -> None:
         raise InputError(f"--image-size is for folders of images, and {name} is none. Drop it.")
 
 
-def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
-    file = existing_file(path, role)
-    try:
-        if not zipfile.is_zipfile(file):
-            raise zipfile.BadZipFile("not an archive")
-        with np.load(file, allow_pickle=False) as archive:
-            return {name: archive[name] for name in archive.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"The {role} {file} is not an .npz of plain arrays ({error}). Save it with "
-            "numpy.savez, with numbers or strings and no Python objects."
-        ) from None
-
-
 def _arrays(source: Source, kind: str) -> Arrays:
     content = source.content
     if kind == LIBSVM:
@@ -173,34 +156,15 @@ def _arrays(source: Source, kind: str) -> Arrays:
     if isinstance(content, str):
         return read_npz(content, "data file")
     if isinstance(content, Mapping):
-        return {key: _numpy(value) for key, value in content.items()}
+        return {key: as_numpy(value) for key, value in content.items()}
     if isinstance(content, torch.utils.data.Dataset):
-        return _torch_arrays(content, source.name)
+        return torch_arrays(content, source.name)
     if isinstance(content, tuple) and len(content) == 2:
-        return {"x": _numpy(content[0]), "y": _numpy(content[1])}
+        return {"x": as_numpy(content[0]), "y": as_numpy(content[1])}
     raise InputError(
         f"Cannot train on a {type(content).__name__}. Pass a name, a path, an (x, y) pair, a dict "
         "of arrays, a data frame or a torch data set; or a list of them, one for each site."
     )
-
-
-def _torch_arrays(dataset: Any, name: str) -> Arrays:
-    streamed = isinstance(dataset, torch.utils.data.IterableDataset)
-    items = list(dataset) if streamed else [dataset[index] for index in range(len(dataset))]
-    try:
-        return {
-            "x": np.stack([_numpy(x) for x, _ in items]),
-            "y": np.stack([_numpy(y) for _, y in items]),
-        }
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Could not gather {name} ({error}). Each item must be (input, label), with inputs of "
-            "one shape."
-        ) from None
-
-
-def _numpy(value: Any) -> Any:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
 
 
 def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -23,12 +23,12 @@ class Division:
     spec: Spec
     clients: int
     min_size: int = 1
-    test_fraction: float = 0.2
-    validation_fraction: float = 0
     normalize: bool = False
-    seed: int = 0
-    folds: int | None = None  # with `fold`, these replace `test_fraction`
-    fold: int = 0
+    holdout: Holdout = field(default_factory=Holdout)
+
+    @property
+    def seed(self) -> int:
+        return self.holdout.seed
 
 
 def divide(dataset: Dataset, how: Division) -> Federated:
@@ -44,10 +44,10 @@ def divide(dataset: Dataset, how: Division) -> Federated:
     seen = replace(
         dataset, train=_as_seen(dataset.train, dealt.owner, dataset, how), test=test_rows
     )
-    holdout = Holdout(how.test_fraction, how.validation_fraction, how.seed, how.folds, how.fold)
     rows, tests = _by_site(dealt.owner, how.clients), _by_site(test_owner, how.clients)
     sites = [
-        hold(seen, name, holdout, *own) for name, *own in zip(dealt.names, rows, tests, strict=True)
+        hold(seen, name, how.holdout, *own)
+        for name, *own in zip(dealt.names, rows, tests, strict=True)
     ]
     if not any(len(site.test) for site in sites):
         raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")

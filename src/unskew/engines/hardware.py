@@ -1,6 +1,7 @@
 """Finding the device and the cores, and process-wide settings that last only while training."""
 
 import ctypes
+import gc
 import math
 import platform
 from collections.abc import Iterator
@@ -83,3 +84,16 @@ def freed_memory_kept() -> Iterator[None]:
         for setting, _, value in MALLOC_SETTINGS:
             libc.mallopt(setting, value)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def old_objects_unscanned() -> Iterator[None]:
+    """A full collection would otherwise walk all of PyTorch's objects, every few thousand fits."""
+    if gc.get_freeze_count():  # the host program's own choice, which must outlast the run
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

@@ -10,14 +10,22 @@ from unskew.core.grouping import grouped
 from unskew.report.pages import render
 from unskew.report.tables import Table
 from unskew.skew.diagnosis.diagnosing import MEANING
-from unskew.skew.diagnosis.findings import LEVEL, DiagnosisSummary, Difference, Skew
+from unskew.skew.diagnosis.findings import (
+    LEVEL,
+    MODERATE,
+    STRONG,
+    DiagnosisSummary,
+    Difference,
+    Skew,
+)
 from unskew.skew.measures import MEASURES
-from unskew.study.config_file import config_text
 from unskew.study.diagnosing import FILE
 from unskew.study.inputs import label_of
+from unskew.study.names import REPORT
+from unskew.study.options.files import config_text
 
 MOST_BRIEFLY = 5
-STRENGTHS = {0.5: "strong", 0.2: "moderate", 0: "slight"}
+STRENGTHS = {STRONG: "strong", MODERATE: "moderate", 0: "slight"}
 
 
 def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
@@ -40,7 +48,7 @@ def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
         sent=cost and (amount(cost["bytes_up"], "B"), amount(cost["bytes_down"], "B")),
         config=config_text(summary.config),
     )
-    write_atomic(folder / "report.html", page)
+    write_atomic(folder / REPORT, page)
 
 
 def blocks(summary: DiagnosisSummary) -> list[str | Table]:

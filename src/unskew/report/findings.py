@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unskew.core.grouping import grouped
 from unskew.skew.diagnosis.findings import Skews
-from unskew.study.concluding import counted, rank, reference_of, started_runs
+from unskew.study.comparison.concluding import counted, rank, reference_of, started_runs
 from unskew.study.summary import (
     ComparisonSummary,
     PlannedRun,

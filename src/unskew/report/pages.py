@@ -16,8 +16,9 @@ from unskew.report.findings import Findings, read_findings
 from unskew.report.method_tables import overview_table
 from unskew.report.site_tables import scores_table, skew_table, verdict_grid, verdict_table
 from unskew.report.spreadsheet import csv_text, result_rows, verdict_rows
-from unskew.study.config_file import config_text
 from unskew.study.inputs import label_of
+from unskew.study.names import REPORT
+from unskew.study.options.files import config_text
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
 MOST_GRID_SITES = 50
@@ -35,7 +36,7 @@ def publish(folder: Path, figures: bool = True) -> None:
         write_atomic(folder / "tables.tex", exports.latex(partitions))
         if summary.verdicts:
             write_atomic(folder / "verdicts.csv", csv_text(verdict_rows(summary)))
-    write_atomic(folder / "report.html", _page(summary, partitions, figures))
+    write_atomic(folder / REPORT, _page(summary, partitions, figures))
 
 
 def publish_briefly(folder: Path) -> None:

@@ -1,10 +1,11 @@
-"""`results.csv` and `verdicts.csv`."""
+"""`results.csv`, `verdicts.csv`, and predictions."""
 
 import csv
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unskew.data.names import is_number
 from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary, setting_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -51,6 +52,13 @@ def csv_text(rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
+def predictions_csv(frame: Any) -> str:
+    for name in {"file", "prediction"} & set(frame.columns):
+        frame[name] = frame[name].map({value: _as_text(value) for value in frame[name].unique()})
+    return frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+
+
 def _as_text(value: Any) -> Any:
     """Keep a spreadsheet from running a user's name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    runs = isinstance(value, str) and value.startswith(FORMULA_STARTS) and len(value) > 1
+    return f"'{value}" if runs and not is_number(value) else value

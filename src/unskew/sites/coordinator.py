@@ -24,7 +24,7 @@ from unskew.sites.messages import (
     SealRequest,
     SiteFacts,
 )
-from unskew.study.site_options import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
+from unskew.study.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
 from unskew.wire.bundle import Bundle, Roster
 from unskew.wire.call import Patience
 from unskew.wire.frames import BadFrame

@@ -18,9 +18,9 @@ from unskew.data.schema.messages import Measure, Outline
 from unskew.data.splitting import Division, divide
 from unskew.engines.remote.messages import Refusal
 from unskew.sites.messages import Cut, FactsRequest, SchemaRequest
-from unskew.study.config import Options
-from unskew.study.data_options import DataOptions
 from unskew.study.inputs import Inputs
+from unskew.study.options.data import DataOptions
+from unskew.study.options.run import Options
 
 
 class Rows(Protocol):
@@ -87,8 +87,8 @@ class DealtRows:
 
     def prepared(self, request: FactsRequest) -> tuple[Federated, Dataset]:
         cut, (partition, clients, min_size) = request.cut, request.cut.dealing
-        how = Division(parse(partition or ""), clients or 1, min_size, normalize=cut.normalize)
-        data = divide(self._dataset, replace(how, **vars(cut.holdout)))
+        how = Division(parse(partition or ""), clients or 1, min_size, cut.normalize, cut.holdout)
+        data = divide(self._dataset, how)
         if self._name not in data.names:
             raise unknown("client", self._name, data.names)
         site = data.names.index(self._name)

@@ -13,7 +13,7 @@ from unskew.core.errors import InputError
 from unskew.core.files import read_json, write_json
 from unskew.engines.remote.messages import Refusal
 from unskew.study import folders
-from unskew.study.config_file import check_format
+from unskew.study.options.files import check_format
 from unskew.wire.bundle import write_private
 
 FORMAT = 1

@@ -25,9 +25,9 @@ from unskew.sites.messages import (
 )
 from unskew.sites.policy import Policy
 from unskew.sites.site_run import SiteRun
+from unskew.study.comparison.verdicts import Pairing, gains_at
 from unskew.study.predictions import NAME, read_predictions
 from unskew.study.staging import has_whole_numbers
-from unskew.study.verdicts import Pairing, gains_at
 from unskew.wire.bundle import Bundle
 from unskew.wire.call import BRIEFING
 from unskew.wire.dialler import Dialler, Done, Received

@@ -9,7 +9,8 @@ from unskew.data.holding import Holdout
 from unskew.data.reading import Reading
 from unskew.data.schema.messages import Question
 from unskew.data.schema.schema import Agreement, Schema
-from unskew.study.config import PER_METHOD, RunConfig
+from unskew.study.options.run import PER_METHOD, RunConfig
+from unskew.study.staging import holdout_of
 from unskew.wire.sealing import Offer
 
 DIAGNOSE = "diagnose"
@@ -34,10 +35,9 @@ class Cut:
 
     @staticmethod
     def of(config: RunConfig) -> "Cut":
-        fractions = config.test_fraction, config.validation_fraction or 0
         return Cut(
             Reading.of(config.model_dump()),
-            Holdout(*fractions, config.seed, config.folds, config.fold),
+            holdout_of(config),
             config.normalize,
             (config.partition, config.clients, config.min_size),
         )

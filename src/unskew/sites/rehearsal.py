@@ -11,10 +11,10 @@ from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.data.partitions.spec import parse
 from unskew.data.sources import Source, site_names
-from unskew.study.config import Options, RunConfig
-from unskew.study.config_file import IN_MEMORY, write_config
-from unskew.study.data_options import DataOptions
 from unskew.study.inputs import Inputs
+from unskew.study.options.data import DataOptions
+from unskew.study.options.files import IN_MEMORY, write_config
+from unskew.study.options.run import Options, RunConfig
 from unskew.study.staging import Stage
 from unskew.wire.authority import SERVER, Authority
 

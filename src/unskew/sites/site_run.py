@@ -26,9 +26,10 @@ from unskew.sites.holdings import placed
 from unskew.sites.messages import SHARED_OPTIONS, Briefing
 from unskew.sites.policy import Policy
 from unskew.skew.diagnosis import diagnosing
-from unskew.study.config import RunConfig
 from unskew.study.facts import Facts
 from unskew.study.model_file import Recipe, save_model
+from unskew.study.names import MODEL
+from unskew.study.options.run import RunConfig
 from unskew.study.predictions import write_predictions
 from unskew.study.running import predictions_of
 from unskew.study.staging import model_for, setting_of, simulation_of
@@ -101,4 +102,4 @@ class SiteRun:
         write_json(folder / "scores.json", {"format": SCORES_FORMAT, **vars(evaluation.overall)})
         recipe = Recipe.of(self._config, self._model)
         tensors = self._model.net.state_dict(weights)
-        save_model(folder / "model.safetensors", tensors, facts.classes, facts.inputs, recipe)
+        save_model(folder / MODEL, tensors, facts.classes, facts.inputs, recipe)

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from unskew.core.weights import Weights
-from unskew.federation.site import Site, Work, task
 from unskew.skew.blocks import Blocks
-from unskew.training.requests import Fit
 
 
 def cosine_similarities(
@@ -30,11 +28,3 @@ def cosine_similarities(
     cosines = (products / np.outer(lengths, lengths)).clip(-1, 1)
     np.fill_diagonal(cosines, 1)
     return cosines
-
-
-@task
-def train_own(site: Site, start: Weights | None = None) -> Work[Weights]:
-    """Train the site's personal model for a round, from `start` if given, and send it."""
-    end = yield Fit(start or site.model)
-    site.model = end.weights
-    return end.weights

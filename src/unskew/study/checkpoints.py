@@ -4,7 +4,7 @@ import time
 
 from unskew.core.store import Store
 from unskew.core.tree import Tree, record
-from unskew.study.config_file import check_format
+from unskew.study.options.files import check_format
 
 FORMAT = 1
 KEY = "checkpoint"

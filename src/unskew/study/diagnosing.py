@@ -13,9 +13,9 @@ from unskew.skew.diagnosis.diagnosing import diagnosis_of
 from unskew.skew.diagnosis.findings import DiagnosisSummary
 from unskew.skew.measures import MEASURES, named_measures
 from unskew.study import folders
-from unskew.study.config import RunConfig
-from unskew.study.diagnose_config import USED, DiagnoseConfig
 from unskew.study.loop import SET_UP
+from unskew.study.options.diagnose import USED, DiagnoseConfig
+from unskew.study.options.run import RunConfig
 from unskew.study.progress import Progress
 from unskew.study.resolving import VALIDATION_FRACTION
 from unskew.study.staging import Staged

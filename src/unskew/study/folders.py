@@ -13,7 +13,8 @@ import filelock
 from unskew.core.errors import InputError
 from unskew.core.files import PARTIAL_SUFFIX
 from unskew.study.inputs import label_of
-from unskew.study.site_options import SiteOptions
+from unskew.study.names import CHECKPOINT, METRICS
+from unskew.study.options.sites import SiteOptions
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
 LOCK = ".lock"
@@ -75,10 +76,10 @@ def earlier_work(folder: Path, kind: str) -> Any:
 
 def has_progress(folder: Path) -> bool:
     summary = read_summary(folder)
-    metrics = folder / "metrics.jsonl"
+    metrics = folder / METRICS
     ended = summary is not None and summary.status != "interrupted"
     has_rounds = metrics.is_file() and metrics.stat().st_size > 0
-    return ended or has_rounds or any(folder.glob("checkpoint/*"))
+    return ended or has_rounds or any((folder / CHECKPOINT).glob("*"))
 
 
 def check_same_run(

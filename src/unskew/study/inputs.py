@@ -12,14 +12,15 @@ from torch import Tensor
 from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.core.files import existing_file, file_digest, read_json
+from unskew.data.arrays import read_npz
 from unskew.data.dataset import Dataset
 from unskew.data.reading import Reading
-from unskew.data.sources import Source, load_dataset, read_npz
+from unskew.data.sources import Source, load_dataset
 from unskew.federation.method import Method
 from unskew.methods.catalogue import checked, find_method
 from unskew.models.catalogue import Factory, default_model, find_model, with_choices
-from unskew.study.config import Options
-from unskew.study.config_file import IN_MEMORY
+from unskew.study.options.files import IN_MEMORY
+from unskew.study.options.run import Options
 
 
 class Inputs:

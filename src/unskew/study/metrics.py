@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-NAME = "metrics.jsonl"
+from unskew.study.names import METRICS
+
 TAIL_BYTES = 4096
 
 
@@ -15,7 +16,7 @@ class MetricsLog:
     """Opens at the length that the checkpoint recorded, dropping the rounds to be replayed."""
 
     def __init__(self, folder: Path, length: int) -> None:
-        self._file = (folder / NAME).open("ab")
+        self._file = (folder / METRICS).open("ab")
         self._file.truncate(min(length, self._file.tell()))
 
     def add(self, line: Mapping[str, Any]) -> None:
@@ -31,14 +32,14 @@ class MetricsLog:
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    path = folder / NAME
+    path = folder / METRICS
     whole_lines = path.read_text().split("\n")[:-1] if path.is_file() else []
     return [json.loads(line) for line in whole_lines]
 
 
 def rounds_logged(folder: Path) -> int:
     """By a run in another process. Only the end of the file is read."""
-    with suppress(OSError, ValueError, IndexError), (folder / NAME).open("rb") as file:
+    with suppress(OSError, ValueError, IndexError), (folder / METRICS).open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
         return json.loads(file.read().split(b"\n")[-2])["round"]
     return 0

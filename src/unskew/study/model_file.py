@@ -15,8 +15,8 @@ from unskew.core.files import existing_file, write_atomic
 from unskew.data.schema.schema import Schema
 from unskew.models.catalogue import MODELS
 from unskew.models.model import Model
-from unskew.study.config import Options
-from unskew.study.config_file import check_format
+from unskew.study.options.files import check_format
+from unskew.study.options.run import Options
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ import safetensors.numpy
 from unskew.core.files import write_atomic
 from unskew.core.tree import record
 from unskew.data.federated import Part
-from unskew.study.config_file import check_format
+from unskew.study.options.files import check_format
 
 FORMAT = 1
 NAME = "predictions.safetensors"

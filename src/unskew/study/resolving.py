@@ -10,8 +10,8 @@ from unskew.data.partitions.deal import default_clients
 from unskew.data.partitions.spec import parse
 from unskew.engines.hardware import pick_device, usable_cores
 from unskew.methods.catalogue import configure
-from unskew.study.config import PER_METHOD, Options, RunConfig
 from unskew.study.inputs import Inputs, label_of
+from unskew.study.options.run import PER_METHOD, Options, RunConfig
 
 DEFAULT_ROUNDS = 50
 VALIDATION_FRACTION = 0.2

@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import Literal
 
 from unskew.core.errors import Interrupted, listed
-from unskew.core.files import write_json
 from unskew.core.stopping import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.core.weights import Weights
@@ -17,14 +16,15 @@ from unskew.data.federated import Part, Split
 from unskew.engines.base import BaseEngine
 from unskew.engines.simulator import Simulator
 from unskew.study import folders
-from unskew.study.config_file import write_config
 from unskew.study.inputs import label_of
 from unskew.study.loop import Loop, Position
 from unskew.study.model_file import Recipe, save_model
+from unskew.study.names import CHECKPOINT, CONFIG, MODEL, REPORT
+from unskew.study.options.files import write_config
 from unskew.study.predictions import Predictions, write_predictions
 from unskew.study.progress import Progress
 from unskew.study.staging import Staged
-from unskew.study.summary import CostSummary, RunSummary, ScoreSummary, SiteSummary
+from unskew.study.summary import CostSummary, RunSummary, ScoreSummary, SiteSummary, write_summary
 from unskew.training.scores import Evaluation
 
 Publish = Callable[[Path], None]
@@ -48,8 +48,8 @@ def execute(
         summary = earlier_run(staged, folder)
         if summary is None or summary.status == "interrupted":
             summary = _train(staged, folder, summary, progress, stop)
-        shutil.rmtree(folder / "checkpoint", ignore_errors=True)
-        if not (folder / "report.html").exists():
+        shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+        if not (folder / REPORT).exists():
             publish(folder)
         return summary
 
@@ -62,13 +62,13 @@ def _train(
     staged: Staged, folder: Path, earlier: RunSummary | None, progress: Progress, stop: StopRequest
 ) -> RunSummary:
     summary = _blank_summary(staged)
-    _prepare_checkpoint(folder / "checkpoint", earlier, summary)
-    write_json(folder / "summary.json", summary.model_dump())
-    write_config(folder / "config.toml", summary.config)
+    _prepare_checkpoint(folder / CHECKPOINT, earlier, summary)
+    write_summary(folder, summary)
+    write_config(folder / CONFIG, summary.config)
     progress.say(staged.facts.description, topic="data")
     for note in summary.notes:
         progress.say(note)
-    engine = staged.engine(folder=folder / "checkpoint", stop=stop, announce=progress.say)
+    engine = staged.engine(folder=folder / CHECKPOINT, stop=stop, announce=progress.say)
     loop = Loop(staged, engine, folder, progress)
     with closing(engine.store), globals_restored(engine.device), engine.running():
         try:
@@ -118,7 +118,7 @@ def _record_position(
     summary.rounds_done, summary.resumed_from = position.rounds, position.resumed_from
     summary.seconds, summary.divergence = position.seconds, position.divergence
     summary.cost, summary.plans = CostSummary(**asdict(engine.cost)), engine.plans
-    write_json(folder / "summary.json", summary.model_dump())
+    write_summary(folder, summary)
 
 
 def _conclude(
@@ -132,7 +132,7 @@ def _conclude(
     mixing = None if position.state is None else method.collaboration(position.state)
     summary.collaboration = None if mixing is None else mixing.tolist()
     if model is not None:
-        _save_model(folder / "model.safetensors", model, staged, summary)
+        _save_model(folder / MODEL, model, staged, summary)
     if method.personal and isinstance(engine, Simulator):  # real sites keep their own
         (folder / "sites").mkdir(exist_ok=True)
         for index, name in enumerate(folders.file_names(staged.facts.names)):

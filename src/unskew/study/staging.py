@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from unskew.core import extras
 from unskew.core.errors import InputError, listed
 from unskew.data.federated import Federated
+from unskew.data.holding import Holdout
 from unskew.data.partitions.spec import parse
 from unskew.data.splitting import Division, divide
 from unskew.engines.base import BaseEngine
@@ -26,9 +27,9 @@ from unskew.federation.setting import UNLIMITED, Setting
 from unskew.methods.catalogue import configure
 from unskew.models.catalogue import Factory
 from unskew.models.model import Model
-from unskew.study.config import RunConfig
 from unskew.study.facts import Facts
 from unskew.study.inputs import Inputs, label_of
+from unskew.study.options.run import RunConfig
 from unskew.study.trackers import check_trackers
 from unskew.training.feed import Feeder
 from unskew.training.options import Training
@@ -69,6 +70,10 @@ class Simulated(Staged):
         return SerialEngine(simulation) if config.engine == "serial" else TunedEngine(simulation)
 
 
+class Stager(Protocol):
+    def prepare(self, config: RunConfig) -> Staged: ...
+
+
 class Stage:
     """Sets up resolved runs, keeping the latest split and model for the next method."""
 
@@ -106,17 +111,13 @@ def checked(staged: StagedT) -> StagedT:
 
 def division_of(config: RunConfig) -> Division:
     assert config.partition and config.clients
-    return Division(
-        parse(config.partition),
-        config.clients,
-        config.min_size,
-        config.test_fraction,
-        config.validation_fraction or 0,
-        config.normalize,
-        config.seed,
-        config.folds,
-        config.fold,
-    )
+    dealing = parse(config.partition), config.clients, config.min_size
+    return Division(*dealing, config.normalize, holdout_of(config))
+
+
+def holdout_of(config: RunConfig) -> Holdout:
+    fractions = config.test_fraction, config.validation_fraction or 0
+    return Holdout(*fractions, config.seed, config.folds, config.fold)
 
 
 def model_for(

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from statistics import pstdev
@@ -10,17 +11,19 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from unskew.core.errors import InputError
-from unskew.core.files import read_json
+from unskew.core.files import read_json, write_json
 from unskew.core.version import VERSION
 from unskew.skew.diagnosis.findings import Skews
-from unskew.study.config_file import check_format
-from unskew.study.gains import Answer, Metric
+from unskew.study.comparison.gains import Answer, Metric
+from unskew.study.names import SUMMARY
+from unskew.study.options.files import check_format
 
 FORMAT = 1
 Status = Literal["finished", "diverged", "interrupted"]
 Role = Literal["alone", "federated", "ceiling"]
 
 
+@cache
 def _versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("torch", "numpy")}
     return {"unskew": VERSION, "python": platform.python_version(), **libraries}
@@ -93,7 +96,7 @@ class RunSummary(BaseModel):
     plans: dict[str, str] = {}
     config: dict[str, Any]
     fingerprints: dict[str, str]
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=lambda: dict(_versions()))
 
     @property
     def open_sites(self) -> list[SiteSummary]:
@@ -122,6 +125,10 @@ class PlannedRun(BaseModel):
     status: Status | Literal["waiting"] = "waiting"
     accuracy: float | None = None
     config: dict[str, Any]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("finished", "diverged")
 
     @property
     def split(self) -> tuple[int, int | None]:
@@ -218,7 +225,7 @@ class ComparisonSummary(BaseModel):
     skews: dict[str, Skews] = {}  # by partition, in its first split
     runs: list[PlannedRun]
     config: dict[str, Any]
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=lambda: dict(_versions()))
 
 
 def setting_text(setting: Mapping[str, Any]) -> str:
@@ -229,9 +236,13 @@ def with_setting(method: str, setting: Mapping[str, Any]) -> str:
     return f"{method} ({setting_text(setting)})" if setting else method
 
 
+def write_summary(folder: Path, summary: RunSummary | ComparisonSummary) -> None:
+    write_json(folder / SUMMARY, summary.model_dump())
+
+
 def read_summary(folder: Path) -> RunSummary | ComparisonSummary | None:
     """The folder's summary, or None if it has none of ours."""
-    path = folder / "summary.json"
+    path = folder / SUMMARY
     values = read_json(path, "summary") if path.is_file() else None
     if not isinstance(values, dict) or values.get("kind") not in ("run", "comparison"):
         return None

@@ -14,12 +14,11 @@ from unskew.data.names import value_key
 from unskew.data.schema.schema import Schema
 from unskew.models.catalogue import find_model, with_choices
 from unskew.models.model import Model
-from unskew.study.config_file import IN_MEMORY
 from unskew.study.inputs import label_of
 from unskew.study.model_file import Recipe, read_model
+from unskew.study.names import MODEL
+from unskew.study.options.files import IN_MEMORY
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
-
-GLOBAL_MODEL = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def load_trained(path: Path, site: str | None, model: Any = None) -> Trained:
 
 def _lone_file(path: Path, site: str | None) -> Path:
     """A model's file, or the folder in which a real site keeps its result."""
-    file = path if path.is_file() else path / GLOBAL_MODEL
+    file = path if path.is_file() else path / MODEL
     if not file.is_file():
         raise InputError(f"{path} holds no run or comparison. Give the folder that was its --out.")
     if site is not None:
@@ -84,10 +83,10 @@ def _model_file(summary: RunSummary, site: str | None, folder: Path, notes: list
     files = {entry.name: entry.model_file for entry in summary.sites}
     personal = summary.test.model == "personal"
     if site is None and not personal:
-        return GLOBAL_MODEL
-    if site is None and (folder / GLOBAL_MODEL).exists():
+        return MODEL
+    if site is None and (folder / MODEL).exists():
         notes.append("This is the global model. The scores are those of each site's own.")
-        return GLOBAL_MODEL
+        return MODEL
     if personal and not any(files.values()):
         raise InputError("Each real site keeps its own model. Predict from its --state folder.")
     if site is None:
@@ -98,7 +97,7 @@ def _model_file(summary: RunSummary, site: str | None, folder: Path, notes: list
     names = [site] if site in files else [n for n in files if value_key(n) == value_key(site)]
     if not names:
         raise unknown("site", site, files)
-    return files[names[0]] or GLOBAL_MODEL
+    return files[names[0]] or MODEL
 
 
 def _own_model(summary: RunSummary | None, weights: Path, notes: list[str]) -> str:

@@ -7,8 +7,29 @@ import torch
 from torch import Tensor
 
 from unskew.core.streams import seed_for, torch_stream
-from unskew.data.federated import Federated, Split
+from unskew.data.federated import Federated, Scaling, Split
 from unskew.data.images import augment
+from unskew.data.sparse import SparseRows
+
+
+class Scaler:
+    """From stored values to a model's inputs. Both steps may work in place."""
+
+    def __init__(
+        self, scaling: Scaling, axes: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self._divisor, self._dtype = scaling.divisor, dtype
+        self._mean, self._deviation = (
+            torch.tensor(values, dtype=dtype, device=device).view(-1, *[1] * (axes - 1))
+            for values in (scaling.mean, scaling.deviation)
+        )
+
+    def gathered(self, x: Tensor | SparseRows, index: Tensor) -> Tensor:
+        rows = x.index_select(0, index).to(self._dtype)
+        return rows if self._divisor == 1 else rows.div_(self._divisor)
+
+    def standardised(self, x: Tensor) -> Tensor:
+        return x.sub_(self._mean).div_(self._deviation) if len(self._mean) else x
 
 
 class Feeder:
@@ -18,35 +39,31 @@ class Feeder:
         self, data: Federated, dtype: torch.dtype, augmentation: Sequence[str] = ()
     ) -> None:
         self._data = data
-        self._dtype = dtype
         self._augmentation = augmentation
         self.is_random = bool(augmentation) or data.noise is not None
         self._device = data.train.x.device
         self._row_axes = [1] * len(data.input_shape)
-        self._mean, self._deviation = (
-            torch.tensor(values, dtype=dtype, device=self._device).view(-1, *self._row_axes[1:])
-            for values in (data.scaling.mean, data.scaling.deviation)
-        )
+        self._scaler = Scaler(data.scaling, len(data.input_shape), dtype, self._device)
 
     def plain(self, split: Split, rows: np.ndarray) -> Tensor:
         """Inputs for scoring, with nothing random in them."""
-        return self._standardised(self._scaled(split, self._index(rows)))
+        return self._scaler.standardised(self._scaler.gathered(split.x, self._index(rows)))
 
     def unaugmented(self, rows: np.ndarray, seed: int) -> Tensor:
         """Training inputs with their site's noise, but as they are otherwise."""
         index = self._index(rows)
-        return self._standardised(
-            self._disturbed(self._scaled(self._data.train, index), index, seed, ())
+        return self._scaler.standardised(
+            self._disturbed(self._scaler.gathered(self._data.train.x, index), index, seed, ())
         )
 
     def batches(self, rows: np.ndarray, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Training inputs and labels for a (clients, batch) array of rows, with a seed for each."""
         train, index = self._data.train, self._index(rows.reshape(-1))
-        x = self._scaled(train, index).unflatten(0, rows.shape)
+        x = self._scaler.gathered(train.x, index).unflatten(0, rows.shape)
         if self.is_random:
             parts = zip(x, index.view(rows.shape), seeds, strict=True)
             x = torch.stack([self._disturbed(*part, self._augmentation) for part in parts])
-        return self._standardised(x), train.y.index_select(0, index).view(rows.shape)
+        return self._scaler.standardised(x), train.y.index_select(0, index).view(rows.shape)
 
     def batch(self, rows: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
         x, y = self.batches(rows[None], [seed])
@@ -55,10 +72,6 @@ class Feeder:
     def _index(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows).to(self._device)
 
-    def _scaled(self, split: Split, index: Tensor) -> Tensor:
-        x, divisor = split.x.index_select(0, index).to(self._dtype), self._data.scaling.divisor
-        return x if divisor == 1 else x.div_(divisor)
-
     def _disturbed(self, x: Tensor, index: Tensor, seed: int, steps: Sequence[str]) -> Tensor:
         generator = torch_stream(seed_for(seed, "inputs"))
         x = augment(x, steps, generator)
@@ -66,6 +79,3 @@ class Feeder:
             return x
         levels = self._data.noise[index].view(-1, *self._row_axes)
         return x + levels * torch.randn(x.shape, generator=generator).to(x)
-
-    def _standardised(self, x: Tensor) -> Tensor:
-        return x.sub_(self._mean).div_(self._deviation) if len(self._mean) else x

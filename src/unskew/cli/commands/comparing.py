@@ -5,8 +5,8 @@ import typer
 import unskew
 from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
-from unskew.study.compare_config import CompareConfig
-from unskew.study.config import RunConfig
+from unskew.study.options.compare import CompareConfig
+from unskew.study.options.run import RunConfig
 
 
 @app.command()

@@ -6,7 +6,7 @@ import typer
 import unskew
 from unskew.cli.app import app, conclude, explained
 from unskew.cli.papers import PAPERS
-from unskew.study.config_file import config_text
+from unskew.study.options.files import config_text
 
 
 # Everything after the paper's name, --help included, belongs to that paper's own parser.

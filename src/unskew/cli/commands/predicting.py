@@ -10,7 +10,7 @@ from unskew.cli.app import app, explained
 from unskew.cli.flags import with_flags
 from unskew.core.errors import InputError
 from unskew.core.files import write_atomic
-from unskew.study.data_options import FileOptions
+from unskew.study.options.data import FileOptions
 
 OWN_HEADERS = (b"prediction,probability_", b"file,prediction,probability_")
 
@@ -35,6 +35,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Apply a trained model, with its preprocessing, to new rows or images."""
+    from unskew.report.spreadsheet import predictions_csv
+
     with explained():
         target = None if out is None else _writable(Path(out))
         predictor = unskew.load(folder, site=for_site, model=model)
@@ -44,9 +46,9 @@ def predict(
         for note in (*predictor.notes, *(warning.message for warning in caught)):
             print(note, file=sys.stderr)
         if target is None:
-            sys.stdout.write(_csv(frame))
+            sys.stdout.write(predictions_csv(frame))
         else:
-            _write(target, _csv(frame))
+            _write(target, predictions_csv(frame))
             print(f"Wrote {len(frame):,} predictions to {target}")
 
 
@@ -63,20 +65,6 @@ def _writable(path: Path) -> Path:
         if start and not start.startswith(OWN_HEADERS):
             raise InputError(f"{path} holds other work than predictions. Choose another --out.")
     return path
-
-
-def _csv(frame: Any) -> str:
-    from unskew.data.names import is_number
-    from unskew.report.spreadsheet import FORMULA_STARTS
-
-    def as_text(value: Any) -> Any:
-        text = str(value)
-        runs = text.startswith(FORMULA_STARTS) and len(text) > 1 and not is_number(text)
-        return f"'{text}" if runs else value
-
-    for name in {"file", "prediction"} & set(frame.columns):
-        frame[name] = frame[name].map({value: as_text(value) for value in frame[name].unique()})
-    return frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
 
 
 def _write(path: Path, text: str) -> None:

@@ -10,9 +10,9 @@ from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
-from unskew.study.compare_config import CompareConfig
-from unskew.study.fields import split_commas
-from unskew.study.site_options import SIMULATION_ONLY, JoinOptions
+from unskew.study.options.compare import CompareConfig
+from unskew.study.options.fields import split_commas
+from unskew.study.options.sites import SIMULATION_ONLY, JoinOptions
 
 PANEL = "Real sites"
 _NOT_SERVED = {"methods", "engine", "scheduler"}
@@ -35,46 +35,36 @@ def _prepare(command: str) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we explain each failure ourselves
 
 
-@app.command(rich_help_panel=PANEL)
-@with_flags(CompareConfig, {*_NOT_SERVED, *SIMULATION_ONLY, "workers", "device"})
-def serve(
-    config: ConfigFile = None,
-    method: Method = None,
-    methods: Methods = None,
-    diagnose: Diagnose = False,
-    measures: Measures = None,
-    out: Out = None,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
-    """Coordinate real sites. It has no data."""
-    with explained():
-        _prepare("serve")
-        from unskew.api.serving import serve
+def _add_study_command(name: str, about: str, without: set[str]) -> None:
+    @app.command(name, help=about, rich_help_panel=PANEL)
+    @with_flags(CompareConfig, _NOT_SERVED | without)
+    def study(
+        config: ConfigFile = None,
+        method: Method = None,
+        methods: Methods = None,
+        diagnose: Diagnose = False,
+        measures: Measures = None,
+        out: Out = None,
+        quiet: Quiet = False,
+        **options: Any,
+    ) -> None:
+        with explained():
+            _prepare(name)
+            from unskew.api import serving
 
-        options |= {"method": method, "methods": methods, "measures": measures}
-        conclude(serve(config, diagnose=diagnose, out=out, quiet=quiet, **options))
+            options |= {"method": method, "methods": methods, "measures": measures}
+            conduct = {"serve": serving.serve, "rehearse": serving.rehearse}[name]
+            conclude(conduct(config, diagnose=diagnose, out=out, quiet=quiet, **options))
 
 
-@app.command(rich_help_panel=PANEL)
-@with_flags(CompareConfig, {*_NOT_SERVED, "listen", "certs", "sites"})
-def rehearse(
-    config: ConfigFile = None,
-    method: Method = None,
-    methods: Methods = None,
-    diagnose: Diagnose = False,
-    measures: Measures = None,
-    out: Out = None,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
-    """Play a simulated study out with a coordinator and site processes on this machine."""
-    with explained():
-        _prepare("rehearse")
-        from unskew.api.serving import rehearse
-
-        options |= {"method": method, "methods": methods, "measures": measures}
-        conclude(rehearse(config, diagnose=diagnose, out=out, quiet=quiet, **options))
+_add_study_command(
+    "serve", "Coordinate real sites. It has no data.", {*SIMULATION_ONLY, "workers", "device"}
+)
+_add_study_command(
+    "rehearse",
+    "Play a simulated study out with a coordinator and site processes on this machine.",
+    {"listen", "certs", "sites"},
+)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -10,8 +10,8 @@ from unskew.core.errors import unknown
 from unskew.data.partitions.spec import parse
 from unskew.methods.catalogue import configure, find_method
 from unskew.models.catalogue import find_model
-from unskew.study.config import PER_METHOD, RunConfig, merged
-from unskew.study.config_file import anchored
+from unskew.study.options.files import anchored
+from unskew.study.options.run import PER_METHOD, RunConfig, merged
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -14,6 +15,10 @@ from unskew.core.errors import InputError
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.5
+POLLS_A_CENSUS = 20
+NO_WORKERS = (
+    "The cluster has no workers. Waiting for one; Ctrl-C stops, and the work can be resumed."
+)
 MOST_ATTEMPTS = 4  # each of which Dask itself repeats on three more workers
 
 
@@ -44,12 +49,16 @@ def connected(scheduler: str | None, workers: int) -> Iterator[Client]:
 
 
 def as_done(
-    client: Client, calls: Sequence[tuple[Any, ...]], check: Callable[[], None]
+    client: Client,
+    calls: Sequence[tuple[Any, ...]],
+    check: Callable[[], None],
+    say: Callable[[str], None],
 ) -> Iterator[tuple[int, Any]]:
     """The number and result of each (function, *arguments). `check` may raise to end the wait."""
 
     futures = [client.submit(*call, pure=False, priority=-n) for n, call in enumerate(calls)]
     running = {future: number for number, future in enumerate(futures)}
+    polls = count(1)
     attempts: Counter[int] = Counter()
     done: SimpleQueue[Any] = SimpleQueue()
     while futures:  # so that a result is freed as soon as it is fetched
@@ -61,6 +70,8 @@ def as_done(
                 future = done.get(timeout=POLL_SECONDS)
                 result = future.result()
             except Empty:
+                if next(polls) % POLLS_A_CENSUS == 0 and not client.nthreads():
+                    say(NO_WORKERS)
                 continue
             except KilledWorker:
                 attempts[running[future]] += 1

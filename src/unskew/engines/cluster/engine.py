@@ -86,9 +86,8 @@ class DaskEngine(TunedEngine):
         return [logits for lot in self._results(calls) for logits in lot]
 
     def _results(self, calls: list[tuple[Any, ...]]) -> list[Any]:
-        done = {
-            n: decode(blob) for n, blob in as_done(self._client, calls, self.journal.check_stop)
-        }
+        waiting = as_done(self._client, calls, self.journal.check_stop, self.simulation.announce)
+        done = {number: decode(blob) for number, blob in waiting}
         return [done[number] for number in range(len(calls))]
 
     def _held(self, models: Iterable[Weights]) -> dict[int, Any]:

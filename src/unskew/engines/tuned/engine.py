@@ -12,7 +12,13 @@ from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
 from unskew.core.weights import Update
 from unskew.data.federated import Split
-from unskew.engines.hardware import exact_floats, freed_memory_kept, set_threads, threads_restored
+from unskew.engines.hardware import (
+    exact_floats,
+    freed_memory_kept,
+    old_objects_unscanned,
+    set_threads,
+    threads_restored,
+)
 from unskew.engines.jobs import Job, Order, Outcome, Share, SingleJob
 from unskew.engines.journal import Entry
 from unskew.engines.simulator import Piece, Simulator
@@ -38,7 +44,7 @@ class TunedEngine(Simulator):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with self.tuned_process(), closing(self._workers):
+        with self.tuned_process(), old_objects_unscanned(), closing(self._workers):
             yield
 
     @contextmanager

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from unskew.core.params import Params
-from unskew.engines.tuned.kernels import Kernels, StackKernels
+from unskew.engines.tuned.kernels import Kernels
 from unskew.engines.tuned.lanes import Lanes
 from unskew.engines.tuned.native.conv_pool import Libraries
+from unskew.engines.tuned.stack_kernels import StackKernels
 from unskew.models.net import Net
 from unskew.training.optimisers import Moments
 from unskew.training.options import Training

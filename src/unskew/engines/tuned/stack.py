@@ -37,7 +37,6 @@ class StackJob:
     ) -> None:
         self._orders = orders
         self._feeder = feeder
-        self._width = width
         self._gather_tails = gather_tails
         self._strict = strict
         self._rule, self._training = orders[0].fit.rule, orders[0].training

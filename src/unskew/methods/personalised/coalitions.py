@@ -9,8 +9,7 @@ from unskew.core.tree import record
 from unskew.federation.averaging import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
-from unskew.methods.personalised.mixing import adopt, spread
-from unskew.skew.similarity import train_own
+from unskew.methods.personalised.mixing import adopt, spread, train_own
 
 SHELF = "coalition model"
 MOST_NAMED = 12

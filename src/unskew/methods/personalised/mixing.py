@@ -9,9 +9,9 @@ from unskew.core.weights import Weights
 from unskew.federation.averaging import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
-from unskew.federation.site import Site, task
+from unskew.federation.site import Site, Work, task
 from unskew.skew.blocks import Blocks
-from unskew.skew.similarity import train_own
+from unskew.training.requests import Fit
 
 
 def mix(matrix: np.ndarray, models: Mapping[int, Weights]) -> Iterator[dict[int, Weights]]:
@@ -39,6 +39,14 @@ def mixing_round(matrix: np.ndarray, fed: Federation) -> None:
     among = matrix[np.ix_(cohort, cohort)]
     for models in mix(among / among.sum(1, keepdims=True), fed.ask(train_own, cohort)):
         fed.ask(adopt, models, Each(models.get))
+
+
+@task
+def train_own(site: Site, start: Weights | None = None) -> Work[Weights]:
+    """Train the site's personal model for a round, from `start` if given, and send it."""
+    end = yield Fit(start or site.model)
+    site.model = end.weights
+    return end.weights
 
 
 @task

@@ -8,9 +8,8 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.personalised.mixing import adopt
+from unskew.methods.personalised.mixing import adopt, train_own
 from unskew.skew import shapley
-from unskew.skew.similarity import train_own
 
 MEMORY = 0.2
 ROUNDING = 1e-12

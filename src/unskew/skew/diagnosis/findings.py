@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 FORMAT = 1
 LEVEL = 0.01  # of each test
+STRONG, MODERATE = 0.5, 0.2  # the least scores of such skews
 
 
 class SiteFacts(BaseModel):

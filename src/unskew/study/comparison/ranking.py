@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import numpy as np
 import scipy  # its parts load on first use
 
-from unskew.study.gains import LEVEL
+from unskew.study.comparison.gains import LEVEL
 from unskew.study.summary import CostSummary, Difference, RunSummary, Standing
 
 Seeds = Mapping[int, Sequence[RunSummary]]  # each seed's finished folds

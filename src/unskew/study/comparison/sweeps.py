@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from unskew.federation.method import Method
-from unskew.study.compare_config import alternatives
+from unskew.study.options.compare import alternatives
 
 
 def swept_params(kind: type[Method], params: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -1,4 +1,4 @@
-"""What the classes of options are made of. Nothing here may import torch."""
+"""What the classes of options are made of."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self

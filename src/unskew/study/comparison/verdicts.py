@@ -7,7 +7,7 @@ from typing import Any
 
 from unskew.core.grouping import grouped
 from unskew.core.tree import record
-from unskew.study.gains import Gain, Metric, Paired, site_gain
+from unskew.study.comparison.gains import Gain, Metric, Paired, site_gain
 from unskew.study.predictions import Predictions, read_predictions
 from unskew.study.summary import PlannedRun, Verdict
 

@@ -1,4 +1,4 @@
-"""The options of a comparison. Nothing here may import torch."""
+"""The options of a comparison."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -12,8 +12,8 @@ from pydantic import (
 )
 
 from unskew.core.errors import InputError
-from unskew.study.config import PARTITION_HELP, PER_METHOD, Options
-from unskew.study.fields import METHOD, SPLIT, TRAINING, Names, Seeds, option
+from unskew.study.options.fields import METHOD, SPLIT, TRAINING, Names, Seeds, option
+from unskew.study.options.run import PARTITION_HELP, PER_METHOD, Options
 
 SHORT_LIST = ["local", "fedavg", "scaffold", "finetune", "pooled"]
 

@@ -1,13 +1,13 @@
-"""The options of a diagnosis. Nothing here may import torch."""
+"""The options of a diagnosis."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from unskew.core.errors import InputError
-from unskew.study.compare_config import CompareConfig
-from unskew.study.config import RunConfig
-from unskew.study.data_options import DataOptions
-from unskew.study.fields import METHOD, Names, option
+from unskew.study.options.compare import CompareConfig
+from unskew.study.options.data import DataOptions
+from unskew.study.options.fields import METHOD, Names, option
+from unskew.study.options.run import RunConfig
 
 SPLITTING = ("partition", "clients", "min_size", "test_fraction", "validation_fraction", "seed")
 TRAINING = ("model", "norm", "dropout", "init", "batch_size", "optimizer", "lr", "momentum")

@@ -1,11 +1,11 @@
-"""The options of a coordinator, and of a real site. Nothing here may import torch."""
+"""The options of a coordinator, and of a real site."""
 
 from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
-from unskew.study.data_options import DataOptions
-from unskew.study.fields import (
+from unskew.study.options.data import DataOptions
+from unskew.study.options.fields import (
     DATA,
     ENGINE,
     METHOD,

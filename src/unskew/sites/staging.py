@@ -1,4 +1,4 @@
-"""Runs and comparisons whose sites are real. They go through the same loop as simulated ones."""
+"""Setting up runs whose sites are real. They go through the same loop as simulated ones."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from unskew.core.codec import encode
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError
 from unskew.core.files import read_json, write_json
 from unskew.core.tree import payload_bytes
 from unskew.data.dataset import Dataset, Rows
 from unskew.engines.base import Surroundings
-from unskew.engines.remote.checks import check_finite
 from unskew.engines.remote.engine import Ledger, RemoteEngine
 from unskew.engines.remote.tasks import tasks_in, tasks_of
 from unskew.federation.cost import Cost
@@ -27,15 +26,12 @@ from unskew.sites.coordinator import Coordinator, Surveyed
 from unskew.sites.messages import DIAGNOSE, OWN, SHARED_OPTIONS, Briefing, Cut
 from unskew.skew.diagnosis import diagnosing
 from unskew.study import folders
-from unskew.study.comparing import Backend
-from unskew.study.config import Options, RunConfig
-from unskew.study.config_file import check_format
+from unskew.study.comparison.planning import SMALL_SITE
 from unskew.study.facts import Facts, cost_of
-from unskew.study.gains import Gain
 from unskew.study.inputs import Inputs, label_of
-from unskew.study.planning import SMALL_SITE
+from unskew.study.options.files import check_format
+from unskew.study.options.run import Options, RunConfig
 from unskew.study.staging import Staged, checked, setting_of
-from unskew.study.verdicts import Pairing
 from unskew.wire.hub import DEFAULT_LIMIT
 
 FORMAT = 1
@@ -74,7 +70,7 @@ class Served(Staged):
     def engine(self, **surroundings: Any) -> RemoteEngine:
         around, options = Surroundings(**surroundings), self.coordinator.options
         path = around.folder and around.folder.parent / RECORD
-        run = _run_name(path) or f"{self._label}-seed{self.config.seed}-{secrets.token_hex(4)}"
+        run = run_name(path) or f"{self._label}-seed{self.config.seed}-{secrets.token_hex(4)}"
 
         def keep(ledger: Ledger | None = None) -> None:
             frames = ledger and ledger.frame_bytes
@@ -146,29 +142,6 @@ class RemoteStage:
         return checked(Served(*parts))
 
 
-class SitesBackend(Backend):
-    """Each site works out its own verdicts, since its labels and predictions stay with it."""
-
-    def __init__(self, inputs: Inputs, coordinator: Coordinator) -> None:
-        self.stage = RemoteStage(inputs, coordinator)  # type: ignore[assignment]
-        self._coordinator = coordinator
-
-    def gains(self, folder: Path, pairing: Pairing, sites: int) -> Sequence[Gain | None]:
-        def at_sites(alone: str, other: str) -> tuple[str, str]:
-            return str(_run_name(folder / alone / RECORD)), str(_run_name(folder / other / RECORD))
-
-        def finite(site: int, gain: Gain | None) -> Gain | None:
-            check_finite(gain)
-            return gain
-
-        named = replace(pairing, seeds=[[at_sites(*p) for p in folds] for folds in pairing.seeds])
-        link, needed = self._coordinator.link, self._coordinator.options.min_sites
-        gains = link.ask(dict.fromkeys(range(sites), named), Gain | None, finite, needed)
-        if absent := [name for site, name in enumerate(link.hub.names) if site not in gains]:
-            link.hub.say(f"{listed(absent)} gave no verdict. Resume when it is back to add it.")
-        return [gains.get(site) for site in range(sites)]
-
-
 def servable(name: str) -> bool:
     return METHODS[name].at_real_sites()
 
@@ -180,7 +153,7 @@ def check_servable(inputs: Inputs, methods: Sequence[str]) -> None:
             raise InputError(f"{label_of(name)} needs all the rows in one place. Leave it out.")
 
 
-def _run_name(path: Path | None) -> str | None:
+def run_name(path: Path | None) -> str | None:
     if path is None or not path.exists():
         return None
     record = read_json(path, "record of the sites")

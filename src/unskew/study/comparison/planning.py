@@ -10,12 +10,12 @@ from unskew.core.errors import InputError
 from unskew.data.partitions.spec import parse
 from unskew.methods.yardsticks import PATIENCE, STRONG_ALONE, Local, Pooled
 from unskew.study import folders
-from unskew.study.compare_config import CompareConfig
-from unskew.study.config import RunConfig
+from unskew.study.comparison.sweeps import grid, swept_params
 from unskew.study.inputs import Inputs, label_of
+from unskew.study.options.compare import CompareConfig
+from unskew.study.options.run import RunConfig
 from unskew.study.resolving import VALIDATION_FRACTION, departures, params_by_method, resolve_run
 from unskew.study.summary import ComparisonSummary, PlannedRun, Role
-from unskew.study.sweeps import grid, swept_params
 
 FOLDS = 5
 SMALL_SITE = 500  # rows, of which a single hold-out would test only a hundred

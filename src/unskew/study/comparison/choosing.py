@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from unskew.core.grouping import grouped
-from unskew.study.gains import Metric, metric_for
+from unskew.study.comparison.gains import Metric, metric_for
 from unskew.study.summary import PlannedRun, Recommendation, RunSummary, ScoreSummary, Trial
 
 Merit = tuple[bool, float, float]

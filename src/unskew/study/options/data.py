@@ -1,11 +1,11 @@
-"""The options that say where the rows are and how to read them. Nothing here may import torch."""
+"""The options that say where the rows are and how to read them."""
 
 import codecs
 from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from unskew.study.fields import DATA, Names, OptionSet, Repeated, option
+from unskew.study.options.fields import DATA, Names, OptionSet, Repeated, option
 
 _SEPARATOR_NAMES = ("comma", "semicolon", "tab", "pipe", "space")
 

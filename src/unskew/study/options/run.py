@@ -1,7 +1,4 @@
-"""The options of a run. The commands' flags are made from these fields.
-
-Nothing here may import torch, which would slow `--help`.
-"""
+"""The options of a run. The commands' flags are made from these fields."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -15,8 +12,8 @@ from pydantic import (
 )
 
 from unskew.core.errors import InputError
-from unskew.study.data_options import DataOptions
-from unskew.study.fields import (
+from unskew.study.options.data import DataOptions
+from unskew.study.options.fields import (
     ENGINE,
     METHOD,
     MODEL,
@@ -28,7 +25,7 @@ from unskew.study.fields import (
     Seeds,
     option,
 )
-from unskew.study.site_options import SiteOptions
+from unskew.study.options.sites import SiteOptions
 
 # These can differ between the methods of one comparison.
 PER_METHOD = (

@@ -1,67 +1,21 @@
-"""Many runs on the same splits, starts and client sequences."""
+"""A comparison in its folder, from checking its runs to its final files."""
 
-from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from unskew.core.errors import InputError, Interrupted, listed
-from unskew.core.files import write_json
+from unskew.core.errors import InputError, listed
 from unskew.core.grouping import grouped
 from unskew.core.stopping import StopRequest
-from unskew.federation.server import Federation
-from unskew.skew.diagnosis.diagnosing import skews_of
-from unskew.skew.diagnosis.findings import Skews
 from unskew.study import folders
-from unskew.study.concluding import judge, rank, started_runs
-from unskew.study.config import RunConfig
-from unskew.study.config_file import write_config
-from unskew.study.diagnosing import surveying
-from unskew.study.gains import Gain
-from unskew.study.inputs import Inputs
+from unskew.study.comparison.backend import Backend
+from unskew.study.comparison.concluding import judge, rank, started_runs
+from unskew.study.names import CONFIG, REPORT
+from unskew.study.options.files import write_config
 from unskew.study.progress import Progress
-from unskew.study.running import Publish, earlier_run, execute
-from unskew.study.staging import Stage
-from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary
-from unskew.study.verdicts import Pairing, gains_in
+from unskew.study.running import Publish
+from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary, write_summary
 
 RECOMMENDED = "recommended.toml"
-
-
-class Backend:
-    """Where a comparison's runs train and their predictions lie: here, one run after another."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        self.stage = Stage(inputs)
-
-    def check(self, run: PlannedRun, folder: Path) -> RunSummary | None:
-        """Refuse a run that could not start, and return what the comparison holds of it."""
-        return earlier_run(self.stage.prepare(RunConfig.of(run.config)), folder / run.folder)
-
-    def train(
-        self,
-        runs: Sequence[PlannedRun],
-        folder: Path,
-        progress: Progress,
-        stop: StopRequest,
-        publish: Publish,
-    ) -> Iterator[tuple[PlannedRun, RunSummary]]:
-        """Yield each run as it ends, in any order, or raise `Interrupted`."""
-        for run in runs:
-            if stop.made:
-                raise Interrupted
-            staged = self.stage.prepare(RunConfig.of(run.config))
-            yield run, execute(staged, folder / run.folder, progress, stop, publish)
-
-    def gains(self, folder: Path, pairing: Pairing, sites: int) -> Sequence[Gain | None]:
-        """Each site's answer, in site order."""
-        return gains_in(folder, pairing, sites)
-
-    def skews(self, run: PlannedRun) -> Skews | None:
-        """How the sites of this run differ. Elsewhere than here, that is `diagnose`'s to ask."""
-        if run.config["engine"] not in ("auto", "serial") or run.config["clients"] < 2:
-            return None
-        with surveying(self.stage.prepare(RunConfig.of(run.config))) as engine:
-            return skews_of(Federation(engine))
 
 
 def runs_begun(folder: Path) -> list[PlannedRun]:
@@ -89,8 +43,8 @@ def execute_all(
         )
     with folders.claimed(folder):
         summary.status = "interrupted"
-        write_json(folder / "summary.json", summary.model_dump())
-        write_config(folder / "config.toml", summary.config)
+        write_summary(folder, summary)
+        write_config(folder / CONFIG, summary.config)
         try:
             try:
                 with progress.shown(len(left)):
@@ -103,14 +57,14 @@ def execute_all(
             summary.status = "finished"
             _measure_skews(summary, backend)
         finally:
-            write_json(folder / "summary.json", summary.model_dump())
+            write_summary(folder, summary)
             publish(folder)
 
 
 def _is_done(run: PlannedRun, backend: Backend, folder: Path) -> bool:
     earlier = backend.check(run, folder)
     run.status = earlier.status if earlier else "waiting"
-    return run.status in ("finished", "diverged") and (folder / run.folder / "report.html").exists()
+    return run.has_ended and (folder / run.folder / REPORT).exists()
 
 
 def _check_nothing_is_dropped(summary: ComparisonSummary, folder: Path) -> None:

@@ -16,11 +16,12 @@ from unskew.core.errors import Interrupted
 from unskew.core.stopping import StopRequest
 from unskew.engines.hardware import set_threads
 from unskew.engines.tuned.planning import shape_for
-from unskew.study.comparing import Backend
-from unskew.study.config import RunConfig
+from unskew.study.comparison.backend import Backend
 from unskew.study.metrics import rounds_logged
+from unskew.study.options.run import RunConfig
 from unskew.study.progress import Progress
 from unskew.study.running import Publish, execute
+from unskew.study.staging import Stage
 from unskew.study.summary import PlannedRun, RunSummary, read_summary
 
 RUNS_PER_CORE = 4  # with fewer, cores would idle at the end for longer than sharing a run wastes
@@ -29,19 +30,19 @@ PR_SET_PDEATHSIG = 1
 ONE_CORE = {"workers": 1}
 
 
-def worth_forking(first: RunConfig, runs: int, backend: Backend) -> bool:
+def worth_forking(first: RunConfig, runs: int, stage: Stage) -> bool:
     cores = first.workers or 1
     possible = sys.platform == "linux" and first.device == "cpu" and first.engine == "auto"
     if not possible or first.track or min(cores, runs) < 2:
         return False
-    staged = backend.stage.prepare(first)
+    staged = stage.prepare(first)
     shape = shape_for(staged.setting, first.batch_size, staged.model.device)
     return shape.overhead_bound or runs >= RUNS_PER_CORE * cores
 
 
 class ForkedBackend(Backend):
-    def __init__(self, plain: Backend, cores: int) -> None:
-        self.stage = plain.stage
+    def __init__(self, stage: Stage, cores: int) -> None:
+        super().__init__(stage)
         self._cores = cores
 
     def train(

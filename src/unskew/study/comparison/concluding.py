@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from unskew.core.grouping import grouped
-from unskew.study.choosing import Chooser
-from unskew.study.gains import Gain, Metric
-from unskew.study.ranking import Seeds, fill_scores, paired_difference
+from unskew.study.comparison.choosing import Chooser
+from unskew.study.comparison.gains import Gain, Metric
+from unskew.study.comparison.ranking import Seeds, fill_scores, paired_difference
+from unskew.study.comparison.verdicts import Pairing, pairing_of, verdicts_of
 from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary, Standing, read_summary
-from unskew.study.verdicts import Pairing, pairing_of, verdicts_of
 
 REFERENCE = "fedavg"
 
@@ -26,7 +26,7 @@ def rank(summary: ComparisonSummary, started: Mapping[str, RunSummary]) -> None:
         run.status = started[run.folder].status if run.folder in started else "waiting"
         run.accuracy = started[run.folder].test.accuracy if run.folder in started else None
     summary.ranking, summary.recommendations = [], []
-    ended = all(run.status in ("finished", "diverged") for run in summary.runs)
+    ended = all(run.has_ended for run in summary.runs)
     for runs in grouped(summary.runs, lambda run: run.partition).values():
         finished = {run.folder: started[run.folder] for run in runs if run.status == "finished"}
         chooser = Chooser(finished, _wanted(summary))

@@ -17,9 +17,10 @@ from unskew.engines.cluster.connection import as_done, connected
 from unskew.federation.method import Method
 from unskew.skew.diagnosis.findings import Skews
 from unskew.study import folders
-from unskew.study.comparing import Backend
-from unskew.study.config import RunConfig
+from unskew.study.comparison.backend import Backend
 from unskew.study.inputs import Inputs
+from unskew.study.names import REPORT, SUMMARY
+from unskew.study.options.run import RunConfig
 from unskew.study.progress import Progress
 from unskew.study.running import Publish, earlier_run, execute
 from unskew.study.staging import Stage
@@ -33,7 +34,7 @@ class DaskBackend(Backend):
     """A run whose worker is lost starts again on another."""
 
     def __init__(self, inputs: Inputs, first: RunConfig) -> None:
-        super().__init__(inputs)
+        super().__init__(Stage(inputs))
         self._inputs, self._first = inputs, first
 
     def check(self, run: PlannedRun, folder: Path) -> RunSummary | None:
@@ -63,7 +64,7 @@ class DaskBackend(Backend):
         workers = min(first.workers or 1, len(runs))
         with connected(first.scheduler, workers) as client, shipped(client, cargo) as name:
             calls = [(on_cargo, name, "train", pack(run.config)) for run in runs]
-            for number, files in as_done(client, calls, check):
+            for number, files in as_done(client, calls, check, progress.say):
                 summary = _unpack(files, folder / runs[number].folder)
                 progress.ended_elsewhere(summary.notes)
                 yield runs[number], summary
@@ -107,7 +108,7 @@ class Trainer:
 def _unpack(files: dict[str, bytes], folder: Path) -> RunSummary:
     """The report comes last, because a run without one counts as not ended."""
     with folders.claimed(folder):
-        for name in sorted(files, key=lambda name: (name != "summary.json", name == "report.html")):
+        for name in sorted(files, key=lambda name: (name != SUMMARY, name == REPORT)):
             if name != folders.LOCK:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 write_atomic(folder / name, files[name])
