@@ -1,5 +1,6 @@
 """Methods written outside the package."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from tests import nets
 from tests.helpers import assert_same_weights, clients
 from tests.quadratics import position, quadratic_clients
 
-FEDADAM = f"{Path(__file__).parents[2] / 'examples' / 'fedadam.py'}:FedAdam"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FEDADAM, MOON = f"{EXAMPLES / 'fedadam.py'}:FedAdam", f"{EXAMPLES / 'moon.py'}:Moon"
 SMALL = {
     "data": clients([30, 12, 21, 9, 16]),
     "model": nets.vector_net,
@@ -27,6 +29,42 @@ def test_the_example_follows_its_formula(run):
     square = 0.99 * 0.001**2 + 0.01 * update**2
     assert position(result) == pytest.approx(0.5 * 0.1 * update / (square**0.5 + 0.001))
     assert result.summary.method == "FedAdam"
+
+
+def test_the_moon_example_is_its_papers_loop(run):
+    def factory(*_):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(6, 5), torch.nn.Tanh(), torch.nn.Linear(5, 4)
+        return torch.nn.Sequential(*layers).double()
+
+    data, shared = clients([10, 10], (6,)), factory()
+    x, y = torch.tensor(data["x"]).double().chunk(2), torch.tensor(data["y"]).chunk(2)
+    last = [factory(), factory()]
+    for _ in range(2):
+        for site in (0, 1):
+            own = copy.deepcopy(shared)
+            optimiser = torch.optim.SGD(own.parameters(), 0.5)
+            for _ in range(3):
+                others = (net[:2](x[site]).detach() for net in (shared, last[site]))
+                likeness = torch.stack(
+                    [F.cosine_similarity(own[:2](x[site]), z) for z in others], 1
+                )
+                contrast = F.cross_entropy(likeness / 0.5, torch.zeros(10).long())
+                optimiser.zero_grad()
+                (F.cross_entropy(own(x[site]), y[site]) + contrast).backward()
+                optimiser.step()
+            last[site] = own
+        first, second = (net.state_dict() for net in last)
+        shared.load_state_dict({name: (first[name] + second[name]) / 2 for name in first})
+    result = run(data=data, model=factory, method=MOON, rounds=2, epochs=3, lr=0.5, momentum=0)
+    torch.testing.assert_close(result.state_dict(), dict(shared.state_dict()), rtol=0, atol=1e-12)
+    assert result.summary.plans["Moon.direction"] == "stacked"
+
+
+def test_a_list_is_averaged_in_the_order_of_its_shares():
+    values = [torch.tensor(1.0), torch.tensor(5.0)]
+    assert unskew.average(values) == 3
+    assert unskew.average(values, {7: 0.75, 9: 0.25}) == 2
 
 
 class ProxAsALoss(unskew.FedAvg):
@@ -123,9 +161,21 @@ class Hoarding(unskew.FedAvg):
         return state
 
 
+class Remembering(unskew.FedAvg):
+    def start(self, fed):
+        self.count = 0
+
+
+class Forgetful(unskew.FedAvg):
+    def round(self, model, fed):
+        return self.mean_update(model, fed)
+
+
 @pytest.mark.parametrize(
     ("method", "message"),
     [
+        (Remembering, "sets self.count"),
+        (Forgetful, "is Update, which has no 'model'"),
         (Undecorated, "@unskew.task"),
         (InPlace, "in place"),
         (Hoarding, "keep or send a set"),
@@ -136,3 +186,24 @@ class Hoarding(unskew.FedAvg):
 def test_mistakes_name_their_fix(method, message, run):
     with pytest.raises(unskew.InputError, match=message):
         run(**SMALL, method=method)
+
+
+def test_habits_from_plain_classes_are_explained():
+    with pytest.raises(unskew.InputError, match="has no type: mu = 0.1"):
+
+        class Untyped(unskew.FedAvg):
+            mu = 0.1
+
+    with pytest.raises(unskew.InputError, match="defines __init__"):
+
+        class Constructed(unskew.FedAvg):
+            def __init__(self, mu):
+                self.mu = mu
+
+
+def test_weights_and_parameters_are_not_mistaken_for_each_other():
+    model = unskew.Weights(unskew.Params.of({"w": torch.ones(2)}), {})
+    with pytest.raises(TypeError, match="Take its .params"):
+        model.params - model
+    with pytest.raises(TypeError, match="with_params"):
+        model + model.params

@@ -26,6 +26,13 @@ def test_a_page_stands_alone_and_users_text_stays_text(tmp_path):
         assert f">{each.test.accuracy:.1%}</td>" in result._repr_html_()
 
 
+def test_a_leader_that_costs_far_more_is_said_to(tmp_path):
+    options = {"methods": "fedavg,stratify", "rounds": 2, "partition": "classes:1"}
+    result = unskew.compare(**options, out=tmp_path, quiet=True)
+    dear, usual = (standing.cost.round_trips for standing in result.ranking)
+    assert f"{dear / usual:.0f} times the round trips of fedavg" in str(result)
+
+
 def test_a_spreadsheet_runs_no_formula():
     assert csv_text([{"method": "=1+1", "gain": -0.5}]).splitlines()[1] == "'=1+1,-0.5"
 

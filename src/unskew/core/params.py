@@ -110,4 +110,8 @@ Operand = Params | Tensor | float
 
 
 def _flat(value: Operand) -> Tensor | float:
-    return value.flat if isinstance(value, Params) else value
+    if isinstance(value, Params):
+        return value.flat
+    if hasattr(value, "params"):
+        raise TypeError(f"Params do not combine with {type(value).__name__}. Take its .params")
+    return value

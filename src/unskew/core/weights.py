@@ -38,6 +38,11 @@ class Weights:
         return Update(self.params - start.params, self.buffers)
 
     def __add__(self, update: Update) -> "Weights":
+        if not isinstance(update, Update):
+            raise TypeError(
+                f"Weights take an Update, not {type(update).__name__}. For a move of the parameters "
+                "alone, write model.with_params(model.params + move)"
+            )
         return Weights(self.params + update.params, update.buffers)
 
     def is_finite(self) -> bool:

@@ -1,6 +1,6 @@
 """Combining replies, one at a time and in site order, so that memory and bits stay fixed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from unskew.core.tree import Tree, map_tensors
 
 
 def average(
-    replies: Mapping[int, Tree],
+    replies: Mapping[int, Tree] | Iterable[Tree],
     shares: Mapping[int, float] | None = None,
     part: Callable[[Any], Tree] = lambda reply: reply,
 ) -> Any:
@@ -19,6 +19,9 @@ def average(
 
     Whole-number tensors, such as BatchNorm's counter, keep their type and take the largest value.
     """
+    if not isinstance(replies, Mapping):  # in the order of the shares
+        listed = list(replies)
+        replies = dict(zip(shares or range(len(listed)), listed, strict=True))
     shares = shares or dict.fromkeys(replies, 1 / len(replies))
     total, seen = None, 0.0
     for site, share in shares.items():

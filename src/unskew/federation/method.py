@@ -3,14 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PydanticUserError
 
 from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,27 @@ class Partway:
     done: float  # the share of the round, for the progress bar
 
 
-class Method(BaseModel):
+class _Checked(ModelMetaclass):
+    """Explains two habits from plain classes in a method's own terms, rather than pydantic's."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **more: Any) -> Any:
+        if "__init__" in body:
+            raise InputError(
+                f"{name} defines __init__. Declare its parameters as fields, as in `mu: float = "
+                "0.1`, and return any other state from start."
+            )
+        try:
+            return super().__new__(cls, name, bases, body, **more)
+        except PydanticUserError as error:
+            if error.code != "model-field-missing-annotation":
+                raise
+            raise InputError(
+                f"A parameter of {name} has no type: {error.message.split('`')[1]}. Declare it as "
+                "in `mu: float = 0.1`, or move a constant out of the class."
+            ) from None
+
+
+class Method(BaseModel, metaclass=_Checked):
     """A method's fields are its parameters. All else that it remembers is explicit state.
 
     The server's state is whatever `start` and `round` return: plain data, never changed in place.
@@ -39,6 +64,12 @@ class Method(BaseModel):
     needs_validation: ClassVar[bool] = False
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise InputError(
+            f"{type(self).__name__} sets self.{name}, which no checkpoint or other process would "
+            "see. Keep it in the state that round returns, in site.state or in step.carry."
+        )
 
     @classmethod
     def at_real_sites(cls) -> bool:
@@ -78,7 +109,8 @@ class Method(BaseModel):
         model = state.get("model") if isinstance(state, dict) else getattr(state, "model", None)
         if model is None and not self.personal:
             raise InputError(
-                f"The state of {type(self).__name__} has no 'model'. Return the global weights "
-                "from start and round, keep them under that name, or override global_model."
+                f"The state of {type(self).__name__} is {type(state).__name__}, which has no "
+                "'model'. Return the global Weights from start and round (as in `return model + "
+                "update`), keep them under that name, or override global_model."
             )
         return model

@@ -84,7 +84,8 @@ def _call_factory(factory: Factory, shape: tuple[int, ...], classes: int) -> nn.
         raise
     except Exception as error:
         raise InputError(
-            f"Building the model failed: {explain(error)}. It is called as FUNC({shape}, {classes})."
+            f"Building the model failed: {explain(error)}. It is called as FUNC({shape}, {classes}): "
+            "wrap a class that takes other arguments in such a function."
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"The model function gave a {type(module).__name__}. Return an nn.Module.")

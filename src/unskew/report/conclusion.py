@@ -11,6 +11,7 @@ from unskew.study.metrics import read_metrics
 from unskew.study.summary import Verdict, with_setting
 
 MOST_NAMED = 4
+DEAR = 3  # times the reference's cost
 STILL_RISING = 0.02  # in accuracy, over the last quarter of the rounds
 
 
@@ -18,7 +19,7 @@ def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
         return []
-    sentences = (_recommended, _gains, _unfinished, _relabelled, _leader, _failures, _hint)
+    sentences = (_recommended, _gains, _unfinished, _relabelled, _leader, _price, _failures, _hint)
     return [text for sentence in sentences if (text := sentence(found))]
 
 
@@ -97,6 +98,28 @@ def _leader(found: Findings) -> str:
     return f"{text}{doubt} (95% interval over seeds {interval(gap.low, gap.high)})."
 
 
+def _price(found: Findings) -> str:
+    """Equal rounds can hide a winner's far greater cost."""
+    scored = [entry for entry in found.ranking if entry.role == "federated" and entry.seeds]
+    costs = {entry.method: entry.cost for entry in scored}
+    if not scored or (gap := scored[0].difference) is None:
+        return ""
+    own, usual = scored[0].cost, costs.get(gap.to)
+    if own is None or usual is None:
+        return ""
+    pairs = {
+        "bytes": (own.bytes_up + own.bytes_down, usual.bytes_up + usual.bytes_down),
+        "round trips": (own.round_trips, usual.round_trips),
+        "gradients": (own.gradient_samples, usual.gradient_samples),
+    }
+    dear = [f"{a / b:.0f} times the {name}" for name, (a, b) in pairs.items() if a >= DEAR * b > 0]
+    if not dear:
+        return ""
+    budgeted = any(found.example.config[f"budget_{name}"] for name in ("bytes", "gradients"))
+    fix = "" if budgeted else " --budget-bytes or --budget-gradients compares at equal cost."
+    return f"{scored[0].method} takes {' and '.join(dear)} of {gap.to}.{fix}"
+
+
 def _failures(found: Findings) -> str:
     failed = [entry for entry in found.ranking if len(entry.seeds) < len(found.seeds)]
     if not failed:
@@ -110,6 +133,8 @@ def _failures(found: Findings) -> str:
 
 
 def _hint(found: Findings) -> str:
+    if found.partition != found.summary.runs[-1].partition:  # once is enough
+        return ""
     hints = []
     if len(_federated(found)) > 1 and not found.example.config["validation_fraction"]:
         hints.append("a recommendation needs --validation-fraction 0.2")

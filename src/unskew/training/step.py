@@ -98,6 +98,12 @@ class Step:
         """The logits of `weights` on this batch, in evaluation mode and without gradient."""
         return self._runner.predict(weights, self.x)
 
+    def features(self, weights: Weights, watch: str) -> Tensor:
+        """As `predict`, but the input of the layer named `watch`, one row for each sample."""
+        with self._runner.net.watching(watch) as watched:
+            logits = self.predict(weights)
+        return Output(logits, weights.params, watched).features
+
 
 Rule = Callable[[Step], Params]
 
