@@ -155,3 +155,16 @@ def test_a_comparison_gives_its_recommended_run(tmp_path):
     unskew.compare(data=sites, **options, out=tmp_path, quiet=True, workers=1)
     model = unskew.load(tmp_path)
     assert "recommended method, fedavg" in model.notes[0] and len(model.predict(NEW)) == 12
+
+
+def test_one_columns_code_for_a_gap_holds_there_alone_and_in_predictions(run):
+    frame = patients(80).assign(visits=[0, 1, 2, 3] * 20)
+    coded = frame.assign(chol=(frame.chol + 1).fillna(0))
+    options = {"label": "disease", "clients": 2, "rounds": 2}
+    blank = run(data=frame.assign(chol=frame.chol + 1), **options)
+    told = run(data=coded, missing="Chol=0", **options)
+    assert told.summary.inputs["features"] == blank.summary.inputs["features"]
+    expected = unskew.load(blank.folder).predict_proba(frame.assign(chol=frame.chol + 1))
+    assert (unskew.load(told.folder).predict_proba(coded) == expected).all()
+    with pytest.raises(unskew.InputError, match="no column 'col'.*Correct --missing"):
+        run(data=coded, missing="col=0", **options)

@@ -96,3 +96,8 @@ def test_ctrl_c_is_status_130(tmp_path):
 
 def test_version():
     assert command("--version").stdout == f"unskew {unskew.__version__}\n"
+
+
+def test_data_in_the_place_of_a_config_is_explained():
+    done = invoke("diagnose", "a.csv", "b.csv")
+    assert done.exit_code == 2 and "a.csv is data" in done.output

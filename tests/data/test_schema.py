@@ -235,3 +235,11 @@ def test_suspect_columns_are_warned_of_and_honest_ones_are_not():
     assert notes.count("Column '") == 6
     mixed = prepared(a, b.assign(disease=(b.disease == "sick") * 1)).notes
     assert any("written in more than one way" in note for note in mixed)
+
+
+def test_a_site_that_spells_its_categories_otherwise_is_named():
+    sites = [patients(60, seed).assign(sex=["Male", "Female"] * 30) for seed in range(3)]
+    assert not [note for note in prepared(*sites).notes if "write them alike" in note]
+    sites[1]["sex"] = sites[1]["sex"].str[0]
+    (note,) = [note for note in prepared(*sites).notes if "write them alike" in note]
+    assert "'sex' has F, M at site b, but Female, Male at site a" in note

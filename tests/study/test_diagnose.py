@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pandas
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 
 from tests.helpers import REAL_DATA, needed
 from tests.planted import planted
+from tests.tables import patients
 from unskew import InputError
 from unskew.api.diagnosing import diagnose, measure
 from unskew.cli.main import app
@@ -138,3 +140,19 @@ def test_a_hospital_that_codes_the_outcome_the_other_way_is_named(quietly):
         frame = pandas.read_csv(file, names=[*"abcdefghijklm", "ill"], na_values="?")
         frames[site] = frame.assign(ill=((frame.ill > 0) ^ (site == "hungarian")).astype(int))
     assert [entry.site for entry in quietly(data=frames, label="ill").relabelled] == ["hungarian"]
+
+
+def test_the_next_command_runs_as_printed_on_the_same_rows(quietly, tmp_path):
+    files = [tmp_path / f"ward {number}.csv" for number in range(2)]
+    for seed, file in enumerate(files):
+        patients(60, seed).to_csv(file, index=False)
+    found = quietly(data=files, label="disease", drop="blood pressure", missing="-999")
+    (line,) = [line for line in str(found).splitlines() if line.startswith("Next: unskew ")]
+    more = ["--rounds", "1", "--folds", "1", "--workers", "1", "--out", str(tmp_path / "study")]
+    assert CliRunner().invoke(app, [*shlex.split(line)[2:], *more]).exit_code == 0
+    summary = json.loads((tmp_path / "study/summary.json").read_text())
+    assert {verdict["site"] for verdict in summary["verdicts"]} == {"ward 0", "ward 1"}
+    assert (summary["config"]["drop"], summary["config"]["missing"]) == (
+        ["blood pressure"],
+        ["-999"],
+    )

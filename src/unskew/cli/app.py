@@ -1,6 +1,7 @@
 """What all the commands share."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from unskew.core import plugins
 from unskew.core.errors import InputError
 
 BAD_INPUT, DIVERGED, INTERRUPTED = 2, 3, 130
+DATA_SUFFIX = re.compile(r"(?i)\.(csv|tsv|data|xlsx|parquet|npz|gz|zip)$")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,9 +23,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _not_data(path: str | None) -> str | None:
+    if path and DATA_SUFFIX.search(path):
+        raise typer.BadParameter(f"{path} is data, not a config. Put --data before each file.")
+    return path
+
+
 ConfigFile = Annotated[
     str | None,
-    typer.Argument(help="A TOML file of options. Flags override it.", show_default=False),
+    typer.Argument(
+        help="A TOML file of options. Flags override it.", show_default=False, callback=_not_data
+    ),
 ]
 Out = Annotated[
     str | None,

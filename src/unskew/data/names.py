@@ -73,6 +73,13 @@ def matching(wanted: str, headers: Sequence[str]) -> list[str]:
     return [h for h in headers if fnmatchcase(header_key(h), key)] if "*" in wanted else []
 
 
+def gaps_of(name: str, headers: Sequence[str], reading: Reading) -> list[str]:
+    """The user's spellings of a missing value in one of the columns."""
+    return [
+        gap for wanted, gap in reading.gaps() if not wanted or name in matching(wanted, headers)
+    ]
+
+
 def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> InputError:
     if wanted.isdecimal():
         return InputError(f"{place} has columns 1 to {len(headers)}, not {wanted}. {fix}")
@@ -97,8 +104,13 @@ def check_same_columns(headers: Mapping[str, Sequence[str]]) -> None:
 
 
 def check_named(reading: Reading, headers: Mapping[str, Sequence[str]]) -> None:
-    """A column to drop or to treat as categories must exist somewhere."""
-    for flag, columns in (("--drop", reading.drop), ("--categorical", reading.categorical)):
+    """A column that an option names must exist somewhere."""
+    gapped = [column for column, _ in reading.gaps() if column]
+    for flag, columns in {
+        "--drop": reading.drop,
+        "--categorical": reading.categorical,
+        "--missing": gapped,
+    }.items():
         for wanted in columns:
             if not any(matching(wanted, own) for own in headers.values()):
                 place, own = next(iter(headers.items()))

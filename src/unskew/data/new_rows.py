@@ -12,7 +12,7 @@ import torch
 from unskew.core.errors import InputError, listed
 from unskew.data.arrays import checked_inputs, read_npz
 from unskew.data.image_folders import is_image_path, read_new_images
-from unskew.data.names import header_key, matching, no_column
+from unskew.data.names import gaps_of, header_key, matching, no_column
 from unskew.data.reading import Reading
 from unskew.data.schema.encoding import category_places, encode_inputs
 from unskew.data.schema.schema import Schema
@@ -145,7 +145,9 @@ def _table(content: Any, name: str, schema: Schema, options: Mapping[str, Any]) 
         known = set(map(header_key, schema.headers))
         spare = [header for header in table.headers if header_key(header) not in known]
         raise no_column(absent[0], spare, name, "The model needs it: add it, even if empty.")
-    columns = {column: blanked(table.column(column), MISSING, reading.missing) for column in names}
+    columns = {
+        n: blanked(table.column(n), MISSING, gaps_of(n, schema.headers, reading)) for n in names
+    }
     table = replace(table, columns=columns)
     return NewRows(
         encode_inputs(schema, table, trained=True), [*sheet.notes, *_unfamiliar(table, schema)]

@@ -34,6 +34,11 @@ class Reading:
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         return cls(**given)
 
+    def gaps(self) -> list[tuple[str, str]]:
+        """Each entry of `missing` with its column, as in chol=0, or with "" for all columns."""
+        parts = (entry.partition("=") for entry in self.missing)
+        return [(a.strip(), b.strip()) if a and b else ("", a + sign + b) for a, sign, b in parts]
+
     def column_flags(self) -> list[str]:
         """The flags that were given and mean nothing without columns."""
         names = ("label", "label_above", "site", "domain", "drop", "categorical", "columns")

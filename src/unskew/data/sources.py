@@ -79,6 +79,7 @@ def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
         label=reading.label or data.label,
         site=reading.site or data.site,
         categorical=(*data.categorical, *reading.categorical),
+        missing=(*data.missing, *reading.missing),
     )
     sites = [Source(site, frame) for site, frame in data.sites.items()]
     test = None if data.test is None else Source(f"{name}'s test set", data.test)

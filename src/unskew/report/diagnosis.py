@@ -1,5 +1,6 @@
 """A diagnosis in words and tables, its page, and `diagnosis.json`."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -22,7 +23,9 @@ from unskew.skew.measures import MEASURES
 from unskew.study.diagnosing import FILE
 from unskew.study.inputs import label_of
 from unskew.study.names import REPORT
-from unskew.study.options.files import config_text
+from unskew.study.options.data import DataOptions
+from unskew.study.options.files import IN_MEMORY, config_text
+from unskew.study.options.run import RunConfig
 
 MOST_BRIEFLY = 5
 STRENGTHS = {STRONG: "strong", MODERATE: "moderate", 0: "slight"}
@@ -60,7 +63,7 @@ def blocks(summary: DiagnosisSummary) -> list[str | Table]:
         _groups(summary, MOST_BRIEFLY),
         "\n".join([*conclusion(summary), *summary.notes]),
         _suggested(summary),
-        f"Next, on the same data: {_command(summary)}",
+        f"Next: {_command(summary)}",
     ]
     return [part for part in parts if part]
 
@@ -151,7 +154,22 @@ def _suggested(summary: DiagnosisSummary) -> Table:
 
 
 def _command(summary: DiagnosisSummary) -> str:
-    return f"unskew compare --methods local,{','.join(s.method for s in summary.suggested)}"
+    """The comparison of the suggested methods, on the data and the split that were diagnosed."""
+    config, methods = summary.config, ",".join(["local", *(s.method for s in summary.suggested)])
+    if config.get("engine") == "sites":
+        return f"unskew serve --methods {methods}, with the same sites and data options"
+    if IN_MEMORY in str(config):
+        return f"unskew.compare(methods={methods!r}, ...), with the same data"
+    dealing = () if config.get("partition") == "natural" else ("partition", "clients", "min_size")
+    words = ["unskew", "compare", "--methods", methods]
+    for key in (*DataOptions.model_fields, *dealing):
+        value, flag = config.get(key), f"--{key.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value is not None and value != RunConfig.model_fields[key].default:
+            for item in value if isinstance(value, list) else [value]:
+                words += [f"{flag}={item}"] if str(item).startswith("-") else [flag, str(item)]
+    return shlex.join(words)
 
 
 def _figures(summary: DiagnosisSummary) -> dict[str, str]:

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import REAL_DATA, needed
 from unskew.data.known import KNOWN
+from unskew.data.reading import Reading
+from unskew.data.sources import Source, load_dataset
 
 
 def test_the_four_hospitals():
@@ -20,7 +22,9 @@ def test_the_four_hospitals():
         "switzerland": (123, 115, 118),
         "va": (200, 149, 198),
     }
-    assert table.sites["switzerland"]["chol"].isna().all()
+    hospitals = load_dataset([Source("", "heart-disease")], None, Reading(), REAL_DATA)
+    swiss = hospitals.train.site == hospitals.sites.index("switzerland")
+    assert hospitals.train.x.column("chol").is_blank[swiss].all()
 
 
 def test_adult_has_one_spelling_of_its_labels():

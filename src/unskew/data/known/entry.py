@@ -21,6 +21,7 @@ class KnownTable:
     label: str
     site: str | None = None
     categorical: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

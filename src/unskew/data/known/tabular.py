@@ -41,9 +41,9 @@ def heart_disease(*paths: Path) -> KnownTable:
     sites = {}
     for site, path in zip(HEART_SITES, paths, strict=True):
         frame = _frame(path, HEART_COLUMNS, dtype=float)
-        frame = frame.replace({"chol": 0, "trestbps": 0}, np.nan)  # not measured
         sites[site] = frame.assign(disease=np.where(frame["disease"] > 0, "present", "absent"))
-    return KnownTable(sites, None, "disease", categorical=("cp", "restecg", "slope", "thal"))
+    coded, not_measured = ("cp", "restecg", "slope", "thal"), ("chol=0", "trestbps=0")
+    return KnownTable(sites, None, "disease", categorical=coded, missing=not_measured)
 
 
 def adult(train: Path, test: Path) -> KnownTable:

@@ -86,6 +86,7 @@ def table_warnings(
             )
     scales = _scale_warnings(outlines, censuses, asked, summaries)
     warnings += [text for name, text in scales if not identifying[asked.numbers.index(name)]]
+    warnings += _spelling_warnings(outlines, asked, summaries)
     return (*warnings, *_label_warnings(schema, outlines))
 
 
@@ -110,13 +111,31 @@ def _scale_warnings(
         far = gap > UNIT_GAP * np.maximum(spread, spread[middle])
         if (odd := far & (gap > np.minimum(np.abs(mean), abs(mean[middle])))).any():
             first = odd.argmax()
+            there, usual = (
+                f"{mean[i]:.3g} at site {outlines[sites[i]].site}" for i in (first, middle)
+            )
+            text = (
+                f"Column '{name}' averages {there} but {usual}. Check that the unit is the same. If "
+                f"a number stands for a missing value, say so as in --missing '{name}=0'."
+            )
+            yield name, text
+
+
+def _spelling_warnings(
+    outlines: Sequence[Outline], asked: Measure, summaries: Sequence[Summary]
+) -> Iterator[str]:
+    """Where a site shares none of its few categories with any other, as with M and Male."""
+    for place, name in enumerate(asked.categories):
+        lists = [list(summary.categories[place]) for summary in summaries]
+        holders = Counter(key for own in lists for key in set(map(value_key, own)))
+        plural = [site for site, own in enumerate(lists) if 1 < len(own) <= MOST_SHOWN]
+        apart = [site for site in plural if all(holders[value_key(v)] == 1 for v in lists[site])]
+        if apart and len(plural) > 1:
+            odd, usual = apart[0], next(site for site in plural if site != apart[0])
             yield (
-                name,
-                (
-                    f"Column '{name}' averages {mean[first]:.3g} at site {outlines[sites[first]].site} "
-                    f"but {mean[middle]:.3g} at site {outlines[sites[middle]].site}. Check that the "
-                    "unit is the same, and that no number stands for a missing value."
-                ),
+                f"Column '{name}' has {listed(lists[odd])} at site {outlines[odd].site}, but "
+                f"{listed(lists[usual])} at site {outlines[usual].site}. If these mean the same, "
+                "write them alike."
             )
 
 

@@ -1,5 +1,7 @@
 """The column to predict."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from unskew.core.errors import InputError
@@ -11,11 +13,11 @@ from unskew.data.tables.cells import MISSING, SURELY_MISSING, blanked
 FEW_CLASSES = 20
 
 
-def with_gaps(column: Column, reading: Reading) -> Column:
+def with_gaps(column: Column, extra: Sequence[str]) -> Column:
     """Among words, the likes of "none" are classes. Among numbers they are gaps."""
-    strict = blanked(column, MISSING, reading.missing)
+    strict = blanked(column, MISSING, extra)
     numeric = not strict.texts and not strict.is_blank.all()
-    return strict if numeric else blanked(column, SURELY_MISSING, reading.missing)
+    return strict if numeric else blanked(column, SURELY_MISSING, extra)
 
 
 def as_classes(label: Column, table: Table, name: str, reading: Reading) -> Column:

@@ -11,6 +11,7 @@ from unskew.data import limits
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.names import (
     check_same_columns,
+    gaps_of,
     matching,
     no_column,
     number_text,
@@ -117,14 +118,14 @@ def _part(sheet: Sheet, reading: Reading, is_test: bool) -> _Part:
     if set(roles["label"]) & set(roles.get("site", ())):
         raise InputError("--label and --site name the same column. Change one.")
     apart = {role: _one_column(table, names) for role, names in roles.items()}
-    label = with_gaps(apart["label"], reading)
+    label = with_gaps(apart["label"], gaps_of(roles["label"][0], table.headers, reading))
     unused = {name for names in roles.values() for name in names}
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
     if table.headed and (index := saved_index(table)) and index not in unused:
         notes.append(f"The first column of {source} has no name and numbers the rows: left out.")
         unused.add(index)
     columns = {
-        name: blanked(column, MISSING, reading.missing)
+        name: blanked(column, MISSING, gaps_of(name, table.headers, reading))
         for name, column in table.columns.items()
         if name not in unused
     }

@@ -52,7 +52,9 @@ class SourceOptions(OptionSet):
 class FileOptions(OptionSet):
     """How a table was saved."""
 
-    missing: Names = option([], DATA, "A,B", "More spellings of a missing value, such as -999.")
+    missing: Names = option(
+        [], DATA, "A,B", "More spellings of a missing value: -999, or for one column chol=0."
+    )
     columns: Names = option([], DATA, "A,B", "Names for the columns of files without a header.")
     header: str | None = option(
         None, DATA, "ROW|none", "The header's row, from 1. Default: found from the file."
