@@ -168,3 +168,12 @@ def test_one_columns_code_for_a_gap_holds_there_alone_and_in_predictions(run):
     assert (unskew.load(told.folder).predict_proba(coded) == expected).all()
     with pytest.raises(unskew.InputError, match="no column 'col'.*Correct --missing"):
         run(data=coded, missing="col=0", **options)
+
+
+def test_an_identifier_is_kept_as_written_and_an_absurd_value_is_named(run, tmp_path):
+    model = unskew.load(run(data=patients(80), label="disease", clients=2, rounds=1).folder)
+    new = patients(3).assign(id=["007", "12", "A-1"], age=[50, 430, 60])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    with pytest.warns(UserWarning, match="'age', 1 of 3 rows .* 430 in row 3"):
+        frame = model.predict_frame(tmp_path / "new.csv", keep="id")
+    assert (frame.columns[0], list(frame["id"])) == ("id", ["007", "12", "A-1"])

@@ -243,3 +243,5 @@ def test_a_site_that_spells_its_categories_otherwise_is_named():
     sites[1]["sex"] = sites[1]["sex"].str[0]
     (note,) = [note for note in prepared(*sites).notes if "write them alike" in note]
     assert "'sex' has F, M at site b, but Female, Male at site a" in note
+    sites[2]["disease"] = sites[2]["disease"].map({"sick": "krank", "healthy": "gesund"})
+    assert any("label is gesund, krank at site c" in note for note in prepared(*sites).notes)

@@ -207,3 +207,26 @@ def test_weights_and_parameters_are_not_mistaken_for_each_other():
         model.params - model
     with pytest.raises(TypeError, match="with_params"):
         model + model.params
+
+
+def test_parts_that_have_no_effect_are_named(run):
+    class Unheeded(unskew.FedAvg):
+        personal = True
+
+        @unskew.task
+        def train(self, site, model):
+            return (yield unskew.Fit(model)).weights - model
+
+        def direction(self, step):
+            return step.params.zeros()
+
+    def softly(shape, classes):
+        return torch.nn.Sequential(nets.vector_net(shape, classes), torch.nn.Softmax(1))
+
+    notes = " ".join(run(**SMALL | {"model": softly}, method=Unheeded).summary.notes)
+    assert all(words in notes for words in ("direction was never", "no task set", "a softmax"))
+    assert not [note for note in run(**SMALL, method="finetune").summary.notes if "AUC" not in note]
+    with pytest.warns(UserWarning, match="Did you mean direction"):
+
+        class Misspelt(unskew.FedAvg):
+            def directon(self, step): ...

@@ -23,7 +23,7 @@ def test_markdown_keeps_names_as_text():
 
 
 def test_latex_keeps_names_as_text():
-    assert TABLE.latex().splitlines()[8:10] == [
+    assert TABLE.latex().splitlines()[9:11] == [
         r"{[}a{]}\_b \& c$|$d & \textbf{$-$1.5\% $\pm$ 2} \\",
         r"x y\textbackslash{} & -- \\",
     ]

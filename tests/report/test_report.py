@@ -44,3 +44,10 @@ def test_amounts():
         "1 kB",
         "1.25 MB",
     ]
+
+
+def test_a_model_that_always_names_the_commoner_class_is_said_to(run):
+    x, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 10 == 0
+    options = {"partition": "iid", "clients": 2, "rounds": 20, "model": "logreg", "lr": 0.1}
+    assert "At 0, 1, fedavg does about as well as always" in str(run(data=(x, y), **options))
+    assert "about as well" not in str(run(data=(x + 5 * y[:, None], y), **options))

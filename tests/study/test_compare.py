@@ -1,5 +1,7 @@
 import csv
+import importlib
 import json
+import sys
 
 import pytest
 
@@ -96,3 +98,30 @@ def test_every_run_is_checked_before_any_trains(options, message, compare, tmp_p
     with pytest.raises(InputError, match=message):
         compare(**options)
     assert not (tmp_path / "study").exists()
+
+
+def test_edited_code_is_refused_however_it_was_named_and_comments_are_not(tmp_path, monkeypatch):
+    def write(width, remark=""):
+        (tmp_path / "edited_parts.py").write_text(
+            f"import torch\n{remark}\nWIDTH = {width}\nclass Net(torch.nn.Sequential):\n"
+            "    def __init__(self):\n"
+            "        super().__init__(torch.nn.Flatten(), torch.nn.Linear(64, WIDTH))\n"
+            "        self.append(torch.nn.Linear(WIDTH, 10))\n"
+        )
+        (tmp_path / "edited.py").write_text(
+            f"import edited_parts\n{remark}\ndef build(*_):\n    return edited_parts.Net()\n"
+        )
+        for name in ("edited_parts", "edited"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        return importlib.import_module("edited").build
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    options = {"methods": ["fedavg"], "rounds": 1, "out": tmp_path / "out", "quiet": True}
+    write(4)
+    first = unskew.compare(model=f"{tmp_path / 'edited.py'}:build", **options)
+    again = unskew.compare(model=write(4, "# a remark"), **options)
+    assert again.runs[0].summary.seconds == first.runs[0].summary.seconds
+    for model in (write(5, "# wider"), f"{tmp_path / 'edited.py'}:build"):
+        with pytest.raises(unskew.InputError, match="model's code has changed"):
+            unskew.compare(model=model, **options)

@@ -122,7 +122,7 @@ def test_changed_data_code_or_config_is_refused_by_name(run, interrupt_after, tm
     config = out / "config.toml"
     for file, content, message in (
         (data, (tmp_path / "other.npz").read_bytes(), "the data has changed"),
-        (model, b"from tests.nets import batch_norm_net as vector_net", "model file has changed"),
+        (model, b"from tests.nets import batch_norm_net as vector_net", "model's code has changed"),
         (
             config,
             config.read_bytes().replace(b"lr = 0.01", b"lr = 0.5"),

@@ -1,5 +1,6 @@
 """`join`: be one site."""
 
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,8 @@ def join(address: str, values: Mapping[str, Any], simulated: str | None = None) 
             member.take_part(address, options.max_message)
             folders = _tidied(home, list(member.results))
             _log("The coordinator has finished.")
+            if folders:
+                _log(f"To use the latest model: unskew predict {shlex.quote(options.state)} FILE")
             if not options.stay:
                 return folders
 

@@ -81,26 +81,30 @@ class Predictor:
         """A probability for each row and each of `classes`."""
         return self._apply(data, options)[0]
 
-    def predict_frame(self, data: Any, **options: Any) -> "pandas.DataFrame":
-        """What `unskew predict` writes. A data frame's index is kept."""
+    def predict_frame(
+        self, data: Any, *, keep: str | None = None, **options: Any
+    ) -> "pandas.DataFrame":
+        """What `unskew predict` writes. A data frame's index is kept, and so is the column `keep`."""
         import pandas as pd  # slow to import
 
-        probabilities, files = self._apply(data, options)
+        probabilities, keys = self._apply(data, options, keep)
         columns = [f"probability_{name}" for name in self._trained.schema.classes]
         index = data.index if isinstance(data, pd.DataFrame) else None
         frame = pd.DataFrame(probabilities, index, columns)
         frame.insert(0, "prediction", np.array(self.classes)[probabilities.argmax(1)])
-        if files is not None:
-            frame.insert(0, "file", files)
+        for name, cells in keys.items():
+            frame.insert(0, name, cells, allow_duplicates=True)
         return frame
 
-    def _apply(self, data: Any, options: dict[str, Any]) -> tuple[np.ndarray, list[str] | None]:
+    def _apply(
+        self, data: Any, options: dict[str, Any], keep: str | None = None
+    ) -> tuple[np.ndarray, dict[str, list[str]]]:
         from unskew.data.new_rows import read_new_rows  # slow to import
 
-        rows = read_new_rows(data, self._trained.schema, FileOptions.of(options).given())
+        rows = read_new_rows(data, self._trained.schema, FileOptions.of(options).given(), keep)
         for note in rows.notes:
             warnings.warn(note, stacklevel=3)
-        return self._probabilities(rows.x), rows.files
+        return self._probabilities(rows.x), rows.keys
 
     def _probabilities(self, inputs: Any) -> np.ndarray:
         model, schema, x = self._trained.model, self._trained.schema, resident(inputs)

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+# What other libraries call our options, where the spelling gives no hint.
+ELSEWHERE = {"learning_rate": "lr", "algorithm": "method", "local_epochs": "epochs"}
+
 
 class InputError(Exception):
     """Bad options, data, models or folders. The command exits with status 2."""
@@ -26,7 +29,7 @@ class Interrupted(KeyboardInterrupt):
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     choices = list(known)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    nearest = difflib.get_close_matches(ELSEWHERE.get(name, name.lower()), choices, n=1)
     if nearest:
         fix = f"Did you mean '{nearest[0]}'?"
     else:

@@ -49,10 +49,14 @@ def load(reference: str, role: str) -> Any:
     return getattr(module, name)
 
 
+def is_users(file: str) -> bool:
+    return not file.startswith(_LIBRARY_FOLDERS)
+
+
 def place_of(error: BaseException) -> str | None:
     """The deepest line of the user's own code that an exception passed through."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
+    own = [frame for frame in frames if is_users(frame.filename)]
     return f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else None
 
 

@@ -12,7 +12,7 @@ import torch
 from unskew.core.errors import InputError, listed
 from unskew.data.arrays import checked_inputs, read_npz
 from unskew.data.image_folders import is_image_path, read_new_images
-from unskew.data.names import gaps_of, header_key, matching, no_column
+from unskew.data.names import gaps_of, header_key, matching, no_column, number_text
 from unskew.data.reading import Reading
 from unskew.data.schema.encoding import category_places, encode_inputs
 from unskew.data.schema.schema import Schema
@@ -27,6 +27,7 @@ from unskew.data.tables.roles import renamed
 
 # Habits of those who wrote the training data. A file's layout, such as its header, is not one.
 INHERITED = ("decimal", "dates", "encoding", "missing")
+FAR = 6  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,15 @@ class NewRows:
 
     x: Any
     notes: list[str] = field(default_factory=list)
-    files: list[str] | None = None  # of images
+    keys: dict[str, list[str]] = field(default_factory=dict)  # a column that tells rows apart
 
 
-def read_new_rows(data: Any, schema: Schema, options: Mapping[str, Any]) -> NewRows:
-    """`options` are data options that say how a table was saved."""
+def read_new_rows(
+    data: Any, schema: Schema, options: Mapping[str, Any], keep: str | None
+) -> NewRows:
+    """`options` say how a table was saved, and `keep` names a column of it to carry along."""
+    if keep is not None and schema.form != "table":
+        raise InputError("--keep names a column, and this model takes no table. Drop it.")
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     name = "the data" if path is None else str(path)
     if path is not None and not path.exists():
@@ -51,7 +56,7 @@ def read_new_rows(data: Any, schema: Schema, options: Mapping[str, Any]) -> NewR
     if path is not None and holds_libsvm(path):
         return _libsvm(path, schema)
     if schema.form == "table":
-        return _table(path or _as_frame(data, schema), name, schema, options)
+        return _table(path or _as_frame(data, schema), name, schema, options, keep)
     if path is not None or is_frame(data):
         raise InputError(
             f"The model was not trained on a table such as {name}. Give it {_wanted(schema)}."
@@ -76,7 +81,7 @@ def _images(path: Path, schema: Schema) -> NewRows:
     if len(schema.shape) != 3:
         raise InputError(f"The model was not trained on images. Give it {_wanted(schema)}.")
     files, pixels = read_new_images(path, schema.shape)
-    return NewRows(pixels, files=files)
+    return NewRows(pixels, keys={"file": files})
 
 
 def _array(data: Any, name: str, schema: Schema) -> NewRows:
@@ -130,11 +135,15 @@ def _as_frame(data: Any, schema: Schema) -> Any:
         raise InputError(f"The data is not a table ({error}). Give {_wanted(schema)}.") from None
 
 
-def _table(content: Any, name: str, schema: Schema, options: Mapping[str, Any]) -> NewRows:
+def _table(
+    content: Any, name: str, schema: Schema, options: Mapping[str, Any], keep: str | None
+) -> NewRows:
     names = tuple(feature.name for feature in schema.features)
     named = tuple(feature.name for feature in schema.features if feature.kind == "category")
     inherited = {key: getattr(schema.reading, key) for key in INHERITED}
-    reading = Reading.of({**inherited, **options, "expected": names, "categorical": named})
+    # As the site's column would, the kept one holds names: 007 stays 007.
+    roles = {"expected": (*names, *filter(None, [keep])), "categorical": named, "site": keep}
+    reading = Reading.of({**inherited, **options, **roles})
     sheet = read_sheet(content, name, reading)
     numbered_frame = is_frame(content) and all(type(c) is int for c in content.columns)
     unnamed = not sheet.table.headed or (numbered_frame and not sheet.table.has(names[0]))
@@ -148,10 +157,34 @@ def _table(content: Any, name: str, schema: Schema, options: Mapping[str, Any]) 
     columns = {
         n: blanked(table.column(n), MISSING, gaps_of(n, schema.headers, reading)) for n in names
     }
+    keys = {} if keep is None else _kept(table, keep)
     table = replace(table, columns=columns)
-    return NewRows(
-        encode_inputs(schema, table, trained=True), [*sheet.notes, *_unfamiliar(table, schema)]
-    )
+    x = encode_inputs(schema, table, trained=True)
+    return NewRows(x, [*sheet.notes, *_unfamiliar(table, schema), *_extreme(table, schema)], keys)
+
+
+def _kept(table: Table, name: str) -> dict[str, list[str]]:
+    if not table.has(name):
+        raise no_column(name, table.headers, table.sources[0], "Correct --keep.")
+    column = table.column(name)
+    cells = ["" if number != number else number_text(number) for number in column.numbers.tolist()]
+    for row in np.flatnonzero(column.is_text):
+        cells[row] = next(iter(column[row : row + 1].text_counts()))
+    return {name: cells}
+
+
+def _extreme(table: Table, schema: Schema) -> list[str]:
+    notes = []
+    for feature in (feature for feature in schema.features if feature.kind == "number"):
+        numbers = table.column(feature.name).numbers
+        far = (np.abs(numbers - feature.mean) > FAR * feature.deviation) & ~np.isin(numbers, (0, 1))
+        if (rows := np.flatnonzero(far)).size:
+            notes.append(
+                f"In column '{feature.name}', {len(rows):,} of {len(table):,} rows are far from the "
+                f"training mean of {feature.mean:.3g}, such as {numbers[rows[0]]:g} in "
+                f"{table.place_of(rows[0])}. Check the unit."
+            )
+    return notes
 
 
 def _by_position(sheet: Sheet, schema: Schema) -> Sheet:

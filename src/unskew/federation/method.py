@@ -1,5 +1,7 @@
 """The base class of every method."""
 
+import difflib
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 else:
     ModelMetaclass = type(BaseModel)
 
+HOOKS = ("check", "start", "prepare", "round", "finish", "train", "direction", "mean_update")
+
 
 @dataclass(frozen=True)
 class Partway:
@@ -27,7 +31,7 @@ class Partway:
 
 
 class _Checked(ModelMetaclass):
-    """Explains two habits from plain classes in a method's own terms, rather than pydantic's."""
+    """Explains slips in a method's class, in its own terms rather than pydantic's."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **more: Any) -> Any:
         if "__init__" in body:
@@ -35,6 +39,12 @@ class _Checked(ModelMetaclass):
                 f"{name} defines __init__. Declare its parameters as fields, as in `mu: float = "
                 "0.1`, and return any other state from start."
             )
+        hooks = [
+            hook for hook in HOOKS if hook not in body and any(hasattr(b, hook) for b in bases)
+        ]
+        for own in (key for key, value in body.items() if callable(value) and key not in HOOKS):
+            for hook in difflib.get_close_matches(own, hooks, n=1, cutoff=0.88):
+                warnings.warn(f"{name}.{own} overrides nothing. Did you mean {hook}?", stacklevel=2)
         try:
             return super().__new__(cls, name, bases, body, **more)
         except PydanticUserError as error:

@@ -35,12 +35,12 @@ def inspect_module(module: nn.Module, x: Tensor, classes: int) -> Architecture:
 
     hooks = [layer.register_forward_hook(note) for layer in module.modules()]
     with torch.no_grad():
-        _check_logits(module.eval(), x, classes)
+        out = _checked_logits(module.eval(), x, classes)
     for hook in hooks:
         hook.remove()
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with torch.enable_grad(), _BatchNormCalls() as batch_norms:
-        _check_logits(module.train(), x, classes)
+        _checked_logits(module.train(), x, classes)
     with torch.no_grad(), ConvolutionCalls() as convolutions:
         module(x)
     for name, buffer in buffers.items():
@@ -61,10 +61,11 @@ def inspect_module(module: nn.Module, x: Tensor, classes: int) -> Architecture:
         products_per_row=sum(outputs * layer.weight[0].numel() for layer, outputs in weighted),
         activations_per_row=sum(n for layer, n in calls if not list(layer.children())),
         convolutions=tuple(convolutions.seen),
+        ends_in_softmax=bool((out >= 0).all() and ((out.sum(1) - 1).abs() < 1e-5).all()),
     )
 
 
-def _check_logits(module: nn.Module, x: Tensor, classes: int) -> None:
+def _checked_logits(module: nn.Module, x: Tensor, classes: int) -> Tensor:
     try:
         logits = module(x)
     except Exception as error:
@@ -80,3 +81,4 @@ def _check_logits(module: nn.Module, x: Tensor, classes: int) -> None:
             f"The model returned {got} for {len(x)} rows. Return one logit for each of the "
             f"{classes} classes: shape {(len(x), classes)}."
         )
+    return logits

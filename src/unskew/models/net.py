@@ -28,6 +28,7 @@ class Architecture:
     products_per_row: int
     activations_per_row: int
     convolutions: tuple[Convolution | None, ...] = ()  # None for one that is not pooled at once
+    ends_in_softmax: bool = False
 
 
 class Net:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from unskew.core.errors import listed
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
@@ -11,6 +13,7 @@ from unskew.study.metrics import read_metrics
 from unskew.study.summary import Verdict, with_setting
 
 MOST_NAMED = 4
+LOOKS_GOOD, NEAR_CHANCE = 0.7, 0.55  # in accuracy, and in balanced accuracy
 DEAR = 3  # times the reference's cost
 STILL_RISING = 0.02  # in accuracy, over the last quarter of the rounds
 
@@ -18,9 +21,26 @@ STILL_RISING = 0.02  # in accuracy, over the last quarter of the rounds
 def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
-        return []
-    sentences = (_recommended, _gains, _unfinished, _relabelled, _leader, _price, _failures, _hint)
+        return list(filter(None, [_one_answer(found)]))  # a single run has no other conclusion
+    sentences = (
+        _recommended,
+        _gains,
+        _one_answer,
+        _unfinished,
+        _relabelled,
+        _leader,
+        _alone,
+        _price,
+        _failures,
+        _hint,
+    )
     return [text for sentence in sentences if (text := sentence(found))]
+
+
+def doubts(notes: Sequence[str]) -> list[str]:
+    """The warnings about a table that is used as it stands, which could change every result."""
+    about_data = [note for note in notes if note.startswith(("Column '", "The label is"))]
+    return [f"Check the data. {note}" for note in about_data if "left out" not in note][:MOST_NAMED]
 
 
 def _recommended(found: Findings) -> str:
@@ -96,6 +116,34 @@ def _leader(found: Findings) -> str:
         return f"{text}, under one seed."
     doubt = ", which may be chance" if gap.low <= 0 else ""
     return f"{text}{doubt} (95% interval over seeds {interval(gap.low, gap.high)})."
+
+
+def _alone(found: Findings) -> str:
+    alone = next((entry for entry in found.ranking if entry.role == "alone" and entry.seeds), None)
+    rivals = [entry.accuracy or 0 for entry in found.ranking if entry.role == "federated"]
+    if alone is None or not rivals or (alone.accuracy or 0) <= max(rivals):
+        return ""
+    return f"Training alone tests better than any of them, at {percent(alone.accuracy)}."
+
+
+def _one_answer(found: Findings) -> str:
+    """With one class far commoner, a model that always names it looks accurate."""
+    method = found.featured or (found.ranking[0].method if len(found.ranking) == 1 else None)
+    runs = [found.started[run.folder] for run in found.reported.get(method or "", [])]
+    if not runs or len(runs[0].classes) != 2 or (len(runs) > 1 and found.partition != "natural"):
+        return ""
+    idle = []
+    for same in zip(*(run.sites for run in runs), strict=True):
+        scored = [(s.accuracy, s.balanced_accuracy) for s in same if s.auc is not None]
+        accuracy, balanced = np.mean(np.array(scored, float), 0) if scored else (0, 0)
+        if accuracy >= LOOKS_GOOD and balanced <= NEAR_CHANCE:
+            idle.append(same[0].name)
+    if not idle:
+        return ""
+    return (
+        f"At {listed(idle)}, {method} does about as well as always answering with the commoner "
+        "class, so its accuracy flatters it. Use its probabilities, with a threshold of your own."
+    )
 
 
 def _price(found: Findings) -> str:

@@ -8,6 +8,7 @@ from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.core.grouping import grouped
+from unskew.report.conclusion import doubts
 from unskew.report.pages import render
 from unskew.report.tables import Table
 from unskew.skew.diagnosis.diagnosing import MEANING
@@ -40,7 +41,7 @@ def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
         title=f"How {len(summary.sites):,} sites differ",
         about=[data, summary.config.get("partition")],
         summary=summary,
-        words=conclusion(summary),
+        words=conclusion(summary) + doubts(summary.notes),
         verdicts=_verdicts(summary),
         classes=_differences("class", summary.label_skew.differences),
         columns=_differences("feature", summary.feature_skew.differences),

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from unskew.core.amounts import amount
+from unskew.core.errors import listed
 from unskew.core.grouping import grouped
 from unskew.report.findings import METRIC_NAMES, Findings
 from unskew.report.tables import MISSING, Table, interval, percent, points
+from unskew.study.inputs import label_of
 from unskew.study.summary import Standing, setting_text
 
 MOST_FAILURES = 8
@@ -34,7 +37,7 @@ def ranking_table(found: Findings) -> Table:
         "gradients": lambda s: amount(s.cost.gradient_samples) if s.cost else MISSING,
     }
     seeds = found.seeds
-    over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean ± sd over {len(seeds)} seeds"
+    over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean ± sd over {_seeds([found])}"
     folds = f", {found.folds}-fold cross-validation" if found.folds > 1 else ""
     title = f"{found.partition}, {len(found.example.sites):,} sites{folds}, {over}"
     table = _table(title, found.ranking, columns, _ranking_notes(found))
@@ -101,10 +104,24 @@ def overview_table(partitions: Sequence[Findings]) -> Table:
         notes.clear()
     if any(len(entry.seeds) < seeds for column in entries for entry in column.values()):
         notes.append("Runs that diverged or have not finished are left out.")
-    title = "Test accuracy by partition" + f", mean ± sd over {seeds} seeds" * (seeds > 1)
+    notes.append(_setting(partitions[0]))
+    title = "Test accuracy by partition" + f", mean ± sd over {_seeds(partitions)}" * (seeds > 1)
     return Table(
         title, ["method", *(found.partition for found in partitions)], rows, notes, 1, best
     )
+
+
+def _seeds(partitions: Sequence[Findings]) -> str:
+    count = len(partitions[0].seeds)
+    whole = all(len(entry.seeds) == count for found in partitions for entry in found.ranking)
+    return f"{'' if whole else 'up to '}{count} seeds"
+
+
+def _setting(found: Findings) -> str:
+    run, rounds = found.example, {run.config["rounds"] for run in found.runs}
+    data = listed((Path(label_of(name)).name for name in run.config["data"]), 4)
+    length = f", {run.config['rounds']} rounds" if len(rounds) == 1 and None not in rounds else ""
+    return f"Data {data}, model {label_of(run.config['model'])}, {len(run.sites):,} sites{length}."
 
 
 def _table(title: str, ranking: Sequence[Standing], columns: Columns, notes: list[str]) -> Table:
@@ -125,7 +142,7 @@ def _accuracy(entry: Standing) -> str:
 
 
 def _leader(ranking: Sequence[Standing]) -> Standing | None:
-    rivals = [entry for entry in ranking if entry.role != "ceiling" and entry.seeds]
+    rivals = [entry for entry in ranking if entry.role == "federated" and entry.seeds]
     return rivals[0] if len(rivals) > 1 else None
 
 
@@ -154,6 +171,8 @@ def _ranking_notes(found: Findings) -> list[str]:
                 notes.append("* Each site's own model on that site's share of the same rows.")
     if keeping := _keeping_best(found):
         notes.append(f"For {' and '.join(keeping)}, the round with the lowest validation loss.")
+    if any(run.role == "alone" and run.config["param"].get("min_steps") for run in found.runs):
+        notes.append("local takes extra steps at small sites, so that it is no weak baseline.")
     if found.ranking[0].metric != "accuracy" and any(e.validation for e in found.ranking):
         notes.append(f"The validation score is {METRIC_NAMES[found.ranking[0].metric]}.")
     failed = [run for run in found.runs if run.chosen and run.status != "finished"]

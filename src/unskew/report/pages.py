@@ -10,7 +10,7 @@ import jinja2
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.report import exports
-from unskew.report.conclusion import conclusion
+from unskew.report.conclusion import conclusion, doubts
 from unskew.report.contents import tables_of
 from unskew.report.findings import Findings, read_findings
 from unskew.report.method_tables import overview_table
@@ -86,7 +86,7 @@ def _part(found: Findings, plates: dict[str, Any]) -> dict[str, Any]:
         tables["skew"] = skew_table(found.skews)
     return {
         "partition": found.partition,
-        "words": conclusion(found),
+        "words": conclusion(found) + doubts(found.example.notes),
         "tables": tables,
         "plates": plates,
     }

@@ -53,7 +53,7 @@ def csv_text(rows: Sequence[dict[str, Any]]) -> str:
 
 
 def predictions_csv(frame: Any) -> str:
-    for name in {"file", "prediction"} & set(frame.columns):
+    for name in frame.columns[: list(frame.columns).index("prediction") + 1]:
         frame[name] = frame[name].map({value: _as_text(value) for value in frame[name].unique()})
     return frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
 

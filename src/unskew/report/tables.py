@@ -57,11 +57,13 @@ class Table:
             " & ".join(line) + r" \\"
             for line in (map(_latex, self.headers), *self._cells(_latex, r"\textbf{{{}}}"))
         )
+        bold = ["The best federated method is in bold."] * bool(self.best)
         columns = "l" * self.words + "r" * (len(self.headers) - self.words)
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\small",
-            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
+            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes, *bold]))}}}",
+            rf"\label{{tab:{re.sub(r'[^a-z0-9]+', '-', self.title.lower()).strip('-')}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

@@ -13,22 +13,23 @@ from unskew.core.errors import InputError
 from unskew.core.files import read_json, write_json
 from unskew.engines.remote.messages import Refusal
 from unskew.study import folders
+from unskew.study.names import SITE
 from unskew.study.options.files import check_format
 from unskew.wire.bundle import write_private
 
 FORMAT = 1
-ABOUT, SEED, AUDIT = "site.json", "seed", "audit.jsonl"
+SEED, AUDIT = "seed", "audit.jsonl"
 
 
 class Home:
     def __init__(self, folder: Path, name: str) -> None:
         self.folder = folder
-        if not (folder / ABOUT).exists():
+        if not (folder / SITE).exists():
             write_private(folder / SEED, secrets.token_bytes(32))
             about = {"format": FORMAT, "name": name, "identity": secrets.token_hex(16)}
-            write_json(folder / ABOUT, about)
-        about = read_json(folder / ABOUT, "site's record")
-        check_format(about.get("format"), FORMAT, folder / ABOUT)
+            write_json(folder / SITE, about)
+        about = read_json(folder / SITE, "site's record")
+        check_format(about.get("format"), FORMAT, folder / SITE)
         if about["name"] != name:
             raise InputError(f"{folder} is the state of {about['name']}. Give {name} its own.")
         self.identity = str(about["identity"])
@@ -59,10 +60,10 @@ class Home:
 
 @contextmanager
 def home_in(folder: Path, name: str) -> Iterator[Home]:
-    ours = {folders.LOCK, SEED, f"{SEED}.new", f"{ABOUT}.partial"}
+    ours = {folders.LOCK, SEED, f"{SEED}.new", f"{SITE}.partial"}
     if folder.is_file() or (
         folder.is_dir()
-        and not (folder / ABOUT).exists()
+        and not (folder / SITE).exists()
         and {path.name for path in folder.iterdir()} - ours
     ):
         raise InputError(f"{folder} holds other files. Give --state a new or empty folder.")

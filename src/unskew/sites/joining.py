@@ -37,7 +37,9 @@ from unskew.wire.sealing import Keeper
 Request = (
     TaskRequest | ScoreRequest | SchemaRequest | FactsRequest | OfferRequest | SealRequest | Pairing
 )
-UNSHARED = "Its operator has the reason, which may quote its data. Resume once it is back."
+UNSHARED = (
+    "Its operator has the reason, which may quote its data. Once it is mended, run this again."
+)
 
 
 @dataclass

@@ -12,6 +12,7 @@ import filelock
 
 from unskew.core.errors import InputError
 from unskew.core.files import PARTIAL_SUFFIX
+from unskew.core.fingerprint import differ
 from unskew.study.inputs import label_of
 from unskew.study.names import CHECKPOINT, METRICS
 from unskew.study.options.sites import SiteOptions
@@ -88,7 +89,7 @@ def check_same_run(
     changed = differences(earlier.config, config) + [
         f"the {role} has changed"
         for role in sorted({*earlier.fingerprints, *fingerprints})
-        if earlier.fingerprints.get(role) != fingerprints.get(role)
+        if differ(earlier.fingerprints.get(role), fingerprints.get(role))
     ]
     if changed:
         raise InputError(

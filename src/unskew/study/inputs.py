@@ -9,18 +9,20 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.core.files import existing_file, file_digest, read_json
+from unskew.core.fingerprint import code_digest
 from unskew.data.arrays import read_npz
 from unskew.data.dataset import Dataset
 from unskew.data.reading import Reading
 from unskew.data.sources import Source, load_dataset
 from unskew.federation.method import Method
-from unskew.methods.catalogue import checked, find_method
-from unskew.models.catalogue import Factory, default_model, find_model, with_choices
+from unskew.methods.catalogue import METHODS, checked, find_method
+from unskew.models.catalogue import MODELS, Factory, default_model, find_model, with_choices
 from unskew.study.options.files import IN_MEMORY
 from unskew.study.options.run import Options
+
+MODEL_CODE = "model's code"
 
 
 class Inputs:
@@ -30,7 +32,7 @@ class Inputs:
         self._options = options
         self._objects = objects
         self._methods: dict[str, type[Method]] = {}
-        self._digests: dict[Path, str] = {}
+        self._fingerprints: dict[str, dict[str, str]] = {}
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -47,9 +49,13 @@ class Inputs:
         return self._options.model or default_model(self.dataset.input_shape)
 
     @cached_property
-    def factory(self) -> Factory:
+    def _bare_factory(self) -> Factory:
         name = self.model_name
-        factory = self._object(name, "model") if name.startswith(IN_MEMORY) else find_model(name)
+        return self._object(name, "model") if name.startswith(IN_MEMORY) else find_model(name)
+
+    @cached_property
+    def factory(self) -> Factory:
+        name, factory = self.model_name, self._bare_factory
         if isinstance(factory, torch.nn.Module) or not callable(factory):
             raise InputError(
                 f"The model {label_of(name)} is not a function. Give one that builds it: "
@@ -98,19 +104,15 @@ class Inputs:
 
     def fingerprints(self, method: str) -> dict[str, str]:
         """Digests of all that a run depends on besides its options."""
-        files = {
-            "model file": plugins.file_of(self.model_name),
-            "method file": plugins.file_of(method),
-            "init file": self._options.init,
-            "schedule file": self._options.schedule,
-        }
-        digests = {role: self._digest(Path(path)) for role, path in files.items() if path}
-        return {"data": self.dataset.digest, **digests}
-
-    def _digest(self, path: Path) -> str:
-        if path not in self._digests:
-            self._digests[path] = file_digest(path)
-        return self._digests[path]
+        if method not in self._fingerprints:
+            files = {"init file": self._options.init, "schedule file": self._options.schedule}
+            found = {role: file_digest(Path(path)) for role, path in files.items() if path}
+            if self.model_name not in MODELS:
+                found[MODEL_CODE] = code_digest(self._bare_factory)
+            if method not in METHODS:
+                found["method's code"] = code_digest(self.method(method))
+            self._fingerprints[method] = {"data": self.dataset.digest, **found}
+        return self._fingerprints[method]
 
     def _source(self, name: str, role: str) -> Source:
         if name.startswith(IN_MEMORY):

@@ -2,3 +2,4 @@
 
 SUMMARY, CONFIG, REPORT = "summary.json", "config.toml", "report.html"
 METRICS, MODEL, CHECKPOINT = "metrics.jsonl", "model.safetensors", "checkpoint"
+SITE = "site.json"  # marks a real site's state folder

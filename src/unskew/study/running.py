@@ -1,7 +1,7 @@
 """One run in its folder, from claiming it to the final files."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +15,7 @@ from unskew.core.weights import Weights
 from unskew.data.federated import Part, Split
 from unskew.engines.base import BaseEngine
 from unskew.engines.simulator import Simulator
+from unskew.federation.method import Method
 from unskew.study import folders
 from unskew.study.inputs import label_of
 from unskew.study.loop import Loop, Position
@@ -74,6 +75,9 @@ def _train(
         try:
             loop.train(title_of(summary))
             _conclude(summary, staged, engine, loop.position, folder)
+            if summary.status == "finished":
+                for note in _unused_parts(staged.method, engine):
+                    engine.note(note)
             summary.notes += engine.notes
         except KeyboardInterrupt:
             summary.status = "interrupted"
@@ -81,6 +85,15 @@ def _train(
             raise Interrupted from None
     _record_position(summary, engine, loop.position, folder)
     return summary
+
+
+def _unused_parts(method: Method, engine: BaseEngine) -> Iterator[str]:
+    """Parts of a method that had no effect, which is likely a slip of its author's."""
+    name, rules = type(method).__name__, [rule.rpartition(".")[2] for rule in engine.plans]
+    if "direction" in vars(type(method)) and "supervised" in rules and "direction" not in rules:
+        yield f"{name}.direction was never used. Name it in the fit: Fit(model, self.direction)."
+    if method.personal and isinstance(engine, Simulator) and not engine.personal_models:
+        yield f"{name} is personal, but no task set site.model, so no site has a model of its own."
 
 
 def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: RunSummary) -> None:

@@ -34,6 +34,7 @@ from unskew.study.trackers import check_trackers
 from unskew.training.feed import Feeder
 from unskew.training.options import Training
 
+SOFTMAX = "The model seems to end in a softmax, and will learn badly. Return its logits instead."
 StagedT = TypeVar("StagedT", bound="Staged")
 
 
@@ -53,7 +54,8 @@ class Staged(ABC):
 
     @property
     def notes(self) -> list[str]:
-        return self.facts.notes + _lone_rows(self.setting) + _slow_precision(self.config)
+        slips = [SOFTMAX] * self.setting.architecture.ends_in_softmax
+        return self.facts.notes + slips + _lone_rows(self.setting) + _slow_precision(self.config)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from unskew.core import plugins
 from unskew.core.errors import InputError, listed, unknown
-from unskew.core.files import file_digest
+from unskew.core.fingerprint import code_digest, differ
 from unskew.data.names import value_key
 from unskew.data.schema.schema import Schema
 from unskew.models.catalogue import find_model, with_choices
 from unskew.models.model import Model
-from unskew.study.inputs import label_of
+from unskew.study.inputs import MODEL_CODE, label_of
 from unskew.study.model_file import Recipe, read_model
-from unskew.study.names import MODEL
+from unskew.study.names import MODEL, SITE
 from unskew.study.options.files import IN_MEMORY
 from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
@@ -32,6 +32,8 @@ class Trained:
 def load_trained(path: Path, site: str | None, model: Any = None) -> Trained:
     """`model` is a factory or its name, in place of the one that the run names."""
     notes: list[str] = []
+    if (path / SITE).is_file():
+        path = _latest_at_site(path, notes)
     summary = read_summary(path)
     if isinstance(summary, ComparisonSummary):
         path = _recommended(path, summary, notes)
@@ -42,6 +44,14 @@ def load_trained(path: Path, site: str | None, model: Any = None) -> Trained:
     built = _build(recipe, schema, model or recipe.model or _own_model(run, file, notes))
     _set_weights(built.net.module, tensors, file)
     return Trained(built, schema, file, notes)
+
+
+def _latest_at_site(state: Path, notes: list[str]) -> Path:
+    models = sorted(state.glob(f"runs/*/{MODEL}"), key=lambda file: file.stat().st_mtime_ns)
+    if not models:
+        raise InputError(f"No run has ended at the site whose state is {state}. Finish one first.")
+    notes.append(f"Using the site's latest model, from {models[-1].parent}.")
+    return models[-1].parent
 
 
 def _lone_file(path: Path, site: str | None) -> Path:
@@ -85,7 +95,7 @@ def _model_file(summary: RunSummary, site: str | None, folder: Path, notes: list
     if site is None and not personal:
         return MODEL
     if site is None and (folder / MODEL).exists():
-        notes.append("This is the global model. The scores are those of each site's own.")
+        notes.append("This is the global model. The report's accuracy is that of each site's own.")
         return MODEL
     if personal and not any(files.values()):
         raise InputError("Each real site keeps its own model. Predict from its --state folder.")
@@ -113,7 +123,7 @@ def _own_model(summary: RunSummary | None, weights: Path, notes: list[str]) -> s
                 f"The model was defined in {file}, which is gone. Say where it is now, with --model "
                 f"FILE.py:{label_of(name)}."
             )
-        if file_digest(file) != summary.fingerprints.get("model file"):
+        if differ(code_digest(find_model(name)), summary.fingerprints.get(MODEL_CODE)):
             notes.append(f"{file} has changed since the model was trained.")
     return name
 

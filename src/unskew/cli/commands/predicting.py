@@ -1,3 +1,4 @@
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -12,14 +13,17 @@ from unskew.core.errors import InputError
 from unskew.core.files import write_atomic
 from unskew.study.options.data import FileOptions
 
-OWN_HEADERS = (b"prediction,probability_", b"file,prediction,probability_")
+OWN_HEADER = re.compile(rb"([^,\n]*,)?prediction,probability_")
 
 
 @app.command()
 @with_flags(FileOptions)
 def predict(
     folder: Annotated[
-        str, typer.Argument(help="The folder of a run or a comparison, or a model's file.")
+        str,
+        typer.Argument(
+            help="The folder of a run, a comparison or a site's state, or a model's file."
+        ),
     ],
     file: Annotated[str, typer.Argument(help="A table, an .npz, an image or a folder of images.")],
     for_site: Annotated[
@@ -27,6 +31,9 @@ def predict(
     ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")
+    ] = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="COL", help="A column to copy, such as an identifier.")
     ] = None,
     model: Annotated[
         str | None,
@@ -42,7 +49,7 @@ def predict(
         predictor = unskew.load(folder, site=for_site, model=model)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            frame = predictor.predict_frame(file, **options)
+            frame = predictor.predict_frame(file, keep=keep, **options)
         for note in (*predictor.notes, *(warning.message for warning in caught)):
             print(note, file=sys.stderr)
         if target is None:
@@ -61,8 +68,8 @@ def _writable(path: Path) -> Path:
         raise InputError(f"Predictions are written as CSV. Give --out {path.with_suffix('.csv')}.")
     if path.exists():
         with path.open("rb") as file:
-            start = file.read(64) if path.is_file() else b"?"
-        if start and not start.startswith(OWN_HEADERS):
+            start = file.read(512) if path.is_file() else b"?"
+        if start and not OWN_HEADER.match(start):
             raise InputError(f"{path} holds other work than predictions. Choose another --out.")
     return path
 

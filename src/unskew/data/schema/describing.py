@@ -158,6 +158,16 @@ def _label_warnings(schema: Schema, outlines: Sequence[Outline]) -> list[str]:
             f"The label is written in more than one way: {listed(schema.classes, MOST_SHOWN)}. Each "
             "is a class of its own. If some mean the same, write them alike."
         )
+    held = {o.site: [name for name, rows in o.classes.items() if rows] for o in outlines}
+    holders = Counter(value_key(name) for own in held.values() for name in own)
+    apart = [
+        site for site, own in held.items() if own and all(holders[value_key(n)] == 1 for n in own)
+    ]
+    if len(apart) == 1 and 2 * len(held[apart[0]]) == len(keys) > 2 and not warnings:
+        warnings.append(
+            f"The label is {listed(held[apart[0]])} at site {apart[0]} and at no other. If these "
+            "mean what the others' labels do, write them alike."
+        )
     all_told = counts.total() == sum(outline.rows for outline in outlines)  # sites may hide them
     if all_told and (untrained := [name for name in schema.classes if not counts[value_key(name)]]):
         warnings.append(f"No training row has these classes: {listed(untrained)}.")

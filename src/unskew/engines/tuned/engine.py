@@ -34,7 +34,7 @@ from unskew.training.requests import Fit
 from unskew.training.runner import Runner
 from unskew.training.step import Rule, Step, supervised
 
-WAVE_BYTES = 2**30
+CPU_WAVE_BYTES, GPU_WAVE_BYTES = 2**29, 2**30
 COPIES_PER_SITE = 8  # weights, moments, the update, and a method's own vectors
 MOST_SITES_AT_ONCE = 1024
 
@@ -61,7 +61,8 @@ class TunedEngine(Simulator):
 
     @cached_property
     def sites_at_once(self) -> int:
-        fitting = WAVE_BYTES // (COPIES_PER_SITE * self.setting.initial.params.flat.nbytes)
+        room = CPU_WAVE_BYTES if self.device.type == "cpu" else GPU_WAVE_BYTES
+        fitting = room // (COPIES_PER_SITE * self.setting.initial.params.flat.nbytes)
         return max(min(fitting, MOST_SITES_AT_ONCE), self._workers.most_threads)
 
     def train(self, orders: list[Order]) -> dict[int, Outcome]:

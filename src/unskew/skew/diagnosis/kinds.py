@@ -44,7 +44,7 @@ def feature_skew(counts: np.ndarray, sites: Names, names: Names, rng: np.random.
     def difference(features: list[int]) -> Difference:
         clearest = max(features, key=lambda feature: (each.observed - each.mean)[feature])
         site, how = _standing_out(counts[:, :, clearest])
-        how = how if len(features) == 1 else "other or missing values"
+        how = how if len(features) == 1 else "another mix of values or gaps"
         score = each.score(np.array(features))
         return Difference(name=names[clearest], score=score, site=sites[site], how=how)
 

@@ -82,9 +82,6 @@ class Loaded(Inputs):
     def method(self, name: str) -> type[Method]:
         return self._methods[name]
 
-    def fingerprints(self, method: str) -> dict[str, str]:
-        return self._fingerprints[method]
-
 
 class Trainer:
     """At a worker."""

@@ -69,10 +69,13 @@ def _is_done(run: PlannedRun, backend: Backend, folder: Path) -> bool:
 
 def _check_nothing_is_dropped(summary: ComparisonSummary, folder: Path) -> None:
     kept = {run.folder for run in summary.runs}
-    if dropped := [run.folder for run in runs_begun(folder) if run.folder not in kept]:
+    earlier = runs_begun(folder)
+    if dropped := [run.folder for run in earlier if run.folder not in kept]:
+        methods = dict.fromkeys(run.config["method"] for run in (*earlier, *summary.runs))
         raise InputError(
             f"{folder} holds runs that this comparison leaves out: {listed(dropped, 3)}. Keep "
-            "their methods, partitions, seeds, folds and swept values, or choose another --out."
+            "their methods, partitions, seeds, folds and swept values, or choose another --out. "
+            f"All the methods together are: {','.join(methods)}"
         )
 
 

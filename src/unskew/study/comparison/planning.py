@@ -32,7 +32,10 @@ def plan(
     labels = [label_of(name).lower() for name in config.methods]
     for option, items in (("methods", labels), ("partition", partitions), ("seeds", config.seeds)):
         if repeated := [item for place, item in enumerate(items) if item in items[:place]]:
-            raise InputError(f"--{option} has {repeated[0]} twice. Give each once.")
+            hint = " To set two of its settings side by side, give one a subclass of its own."
+            raise InputError(
+                f"--{option} has {repeated[0]} twice. Give each once.{hint * (option == 'methods')}"
+            )
     config = _with_held_out_rows(config, inputs, earlier)
     runs, folds = [], config.folds or 1
     for partition in partitions or [""]:
