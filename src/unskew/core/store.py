@@ -10,7 +10,7 @@ import torch
 from unskew.core.codec import decode, encode
 from unskew.core.tree import Tree, map_tensors, payload_bytes
 
-MEMORY_BUDGET = 512 * 2**20
+MEMORY_BUDGET = 256 * 2**20
 PART_BYTES = 64 * 2**20  # SQLite limits the size of one value
 
 
