@@ -8,7 +8,7 @@ from tests.planted import federation, planted
 from unskew.methods.catalogue import METHODS
 from unskew.skew.diagnosis import chance, kinds
 from unskew.skew.diagnosis.diagnosing import diagnosis_of, skews_of
-from unskew.skew.diagnosis.suggestions import GUIDE
+from unskew.skew.diagnosis.suggestions import SETTING_FOR, Measured, guide, leaders
 from unskew.skew.groups import groups_of, silhouette
 
 HALVES = [["0", "1"], ["2", "3"]]
@@ -60,7 +60,8 @@ def test_scores_run_from_chance_to_the_extreme(rng):
 def test_random_shards_show_nothing():
     summary = diagnosed(planted(sites=12, rows=15))
     assert (found(summary), summary.groups) == ([], {})
-    assert [entry.method for entry in summary.suggested] == ["fedavg"]
+    assert summary.suggested[-1].method == "fedavg"
+    assert not any(METHODS[entry.method].personal for entry in summary.suggested)
 
 
 def test_label_skew_is_not_reported_as_feature_skew():
@@ -82,7 +83,8 @@ def test_swapped_labels_are_neither_label_nor_feature_skew():
     summary = diagnosed(planted("meaning"))
     assert found(summary) == ["meaning"]
     assert summary.groups == {"meaning": HALVES}
-    assert summary.suggested[0].method == "fedcollab"
+    assert METHODS[summary.suggested[0].method].personal
+    assert "swapped:2" in summary.suggested[0].why
 
 
 @pytest.mark.parametrize(("classes", "odd"), [(2, 0), (2, 3), (4, 0)])
@@ -149,5 +151,28 @@ def test_groups_need_a_clear_gap(rng):
     assert silhouette(clear, cut) == approx(silhouette_score(clear, cut, metric="precomputed"))
 
 
-def test_only_methods_that_exist_are_suggested():
-    assert {method for methods in GUIDE.values() for method in methods} <= set(METHODS)
+def test_the_guide_has_every_method_under_every_finding():
+    for setting in SETTING_FOR.values():
+        assert {row.method for row in guide() if row.setting == setting} == set(METHODS)
+
+
+def test_leaders_are_chosen_on_validation_rows_and_a_dear_one_must_earn_it():
+    def row(method, validation, model="shared", trips=30, diverged=0):
+        scores = {"validation": validation, "accuracy": 1 - validation}
+        return Measured(
+            setting="", method=method, model=model, diverged=diverged, round_trips=trips, **scores
+        )
+
+    rows = [
+        fedavg := row("fedavg", 0.6),
+        row("cheap", 0.7),
+        row("runner-up", 0.65),
+        row("dear", 0.8, trips=1000),
+        row("unstable", 0.9, diverged=1),
+        row("own", 0.75, "personal"),
+        row("own and dear", 0.755, "personal", trips=1000),
+        row("alone", 0.99, "yardstick"),
+    ]
+    assert [row.method for row in leaders(rows, fedavg, False)] == ["dear", "own", "cheap"]
+    assert [row.method for row in leaders(rows, fedavg, True)] == ["own"]
+    assert not leaders([fedavg, row("level", 0.605)], fedavg, False)
