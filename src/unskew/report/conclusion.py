@@ -123,7 +123,7 @@ def _alone(found: Findings) -> str:
     rivals = [entry.accuracy or 0 for entry in found.ranking if entry.role == "federated"]
     if alone is None or not rivals or (alone.accuracy or 0) <= max(rivals):
         return ""
-    return f"Training alone tests better than any of them, at {percent(alone.accuracy)}."
+    return f"Training alone tests better than any federated method, at {percent(alone.accuracy)}."
 
 
 def _one_answer(found: Findings) -> str:
