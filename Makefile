@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/installed
 	$(BIN)/unskew compare examples/demo.toml
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -24,5 +27,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,ckks,sites,cluster,wandb,tensorboard]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,ckks,sites,cluster,onnx,privacy,wandb,tensorboard]"
 	touch $@ .venv/installed

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import unskew
+from tests.helpers import DEVICE
 
 os.environ["UNSKEW_OFFLINE"] = "1"
 os.environ["XDG_CACHE_HOME"] = f"{tempfile.gettempdir()}/unskew-tests-{os.getuid()}"
@@ -29,5 +30,5 @@ def _skip_drawing(request, monkeypatch):
 def run(tmp_path):
     """`unskew.run`, quietly and into a new folder each time."""
     folders = (tmp_path / f"run{number}" for number in count())
-    defaults = {"quiet": True, "workers": 1}
+    defaults = {"quiet": True, "workers": 1, "device": DEVICE}
     return lambda **options: unskew.run(**{"out": next(folders), **defaults, **options})

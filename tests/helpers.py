@@ -13,6 +13,7 @@ ENGINES = {
     "auto": {"engine": "auto", "workers": 1},
     "auto-threads": {"engine": "auto", "workers": 2},
 }
+DEVICE = os.environ.get("UNSKEW_TEST_DEVICE", "cpu")
 REAL_DATA = Path(os.environ.get("UNSKEW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

@@ -4,20 +4,21 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from unskew.experiment.diagnosis import idle_engine
+from unskew.experiment.inputs import Inputs
+from unskew.experiment.options.files import IN_MEMORY
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.resolve import resolve_run
+from unskew.experiment.simulation import SimulatedSites
 from unskew.federation.server import Federation
-from unskew.study.diagnosing import surveying
-from unskew.study.inputs import Inputs
-from unskew.study.options.files import IN_MEMORY
-from unskew.study.options.run import RunConfig
-from unskew.study.resolving import resolve_run
-from unskew.study.staging import Stage
 
 
 @contextmanager
 def federation(arrays, **options):
-    config = RunConfig.of({"data": IN_MEMORY + "data", "model": "logreg", "workers": 1, **options})
+    usual = {"model": "logreg", "workers": 1, "converge": False}  # as in a diagnosis
+    config = RunConfig.of({"data": IN_MEMORY + "data", **usual, **options})
     inputs = Inputs(config, {IN_MEMORY + "data": arrays})
-    with surveying(Stage(inputs).prepare(resolve_run(config, inputs))) as engine:
+    with idle_engine(SimulatedSites(inputs).prepare(resolve_run(config, inputs))) as engine:
         yield Federation(engine)
 
 

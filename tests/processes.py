@@ -13,17 +13,17 @@ import numpy as np
 
 from tests import nets
 from tests.helpers import clients
-from unskew.api.certifying import Orders, certify
-from unskew.study.metrics import rounds_logged
+from unskew.deployment.certificates import CertificateChanges, certify
+from unskew.experiment.metrics import rounds_logged
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "unskew.cli.main",
-        "unskew.api.joining",
-        "unskew.api.serving",
+        "unskew.deployment.site.join",
+        "unskew.api.serve",
         "unskew.api.public",
-        "unskew.report.plates",
+        "unskew.report.figures",
     ]
 )
 NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]
@@ -97,7 +97,7 @@ class Network:
 
     def __init__(self, folder, sizes, names="abc"):
         self.folder, self.names, self.certs = folder, list(names), folder / "certs"
-        certify(Orders(self.names, [], [], [], []), self.certs, 365)
+        certify(CertificateChanges(self.names, [], [], [], []), self.certs, 365)
         data = clients(sizes) if sizes else {}
         for number, name in enumerate(self.names if sizes else []):
             own = data["client"] == number

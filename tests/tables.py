@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from unskew.data.holding import Holdout
+from unskew.data.holdout import Holdout
 from unskew.data.partitions.spec import parse
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 from unskew.data.sources import Source, load_dataset
-from unskew.data.splitting import Division, divide
+from unskew.data.split import SplitSpec, split_dataset
 
 
 def patients(rows=40, seed=0):
@@ -37,7 +37,7 @@ def source(content, name="frame"):
 def read(*contents, test=None, **options):
     """Paths or frames. Frames are the sites a, b and so on."""
     sources = [source(content, name) for content, name in zip(contents, "abcdef", strict=False)]
-    reading = Reading.of({"label": "disease", **options})
+    reading = ReadOptions.of({"label": "disease", **options})
     return load_dataset(sources, None if test is None else source(test, "test"), reading, None)
 
 
@@ -46,8 +46,8 @@ def prepared(*contents, how=None, **options):
     spec = parse("natural" if dataset.sites else "iid")
     holdout = {key: value for key, value in (how or {}).items() if key != "normalize"}
     normalize = bool(how and how.get("normalize"))
-    return divide(
-        dataset, Division(spec, len(dataset.sites) or 1, 1, normalize, Holdout(**holdout))
+    return split_dataset(
+        dataset, SplitSpec(spec, len(dataset.sites) or 1, 1, normalize, Holdout(**holdout))
     )
 
 

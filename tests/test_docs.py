@@ -1,20 +1,41 @@
 """The manual's `sh` and `python` blocks run as they stand, and its links and lists are true."""
 
+import json
 import os
 import re
 import shlex
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 import unskew
-from tests.processes import FORKS, run_python
+from tests.helpers import REAL_DATA, needed
+from tests.processes import FORKS, PATIENCE_SECONDS, free_port, run_python
 from unskew.methods.catalogue import METHODS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SHELL, QUOTED = re.compile("[&|<>$*;]"), re.compile("'[^']*'")
+STATEMENT = re.compile(r"^(cat > (\S+) <<'END'\n(.*?)^END$|[^\n]+)", re.MULTILINE | re.DOTALL)
+DATA_OF = {"survival-study": "tcga-brca/tcga-brca.csv"}  # what a page has its reader fetch
+
+
+def check_hospitals(folder):
+    study, final = unskew.read(folder / "study"), unskew.read(folder / "final")
+    assert [overall.verdict for overall in study.overall] == ["helps"]
+    assert final.summary.privacy.secure_aggregation and final.summary.privacy.epsilon <= 2
+    assert "valley" not in str(final) and "across the sites" not in str(final)  # they keep theirs
+    assert json.loads((folder / "check/evaluation.json").read_text())["test"]["auc"] > 0.65
+
+
+def check_ablation(folder):
+    table = (folder / "ablation/tables.tex").read_text()
+    assert all(re.search(f"(?m)^{row} &", table) for row in ("FedAvg", "clip", "stretch", "both"))
+
+
+CHECK_OF = {"hospitals": check_hospitals, "ablation": check_ablation}
 
 
 def blocks(page):
@@ -22,30 +43,48 @@ def blocks(page):
 
 
 def steps_of(language, code):
-    """As Python, or None for a block that needs a shell. Each new interpreter costs seconds."""
+    """Python for each step, and whether to wait for it. Each new interpreter would cost seconds."""
     if language == "python":
-        return [code]
-    lines = code.replace("\\\n", " ").strip().splitlines()
-    if not all(line.startswith("unskew ") and not set(line) & set("&|<>$*;") for line in lines):
-        return None
-    calls = (shlex.split(line, comments=True) for line in lines)
-    return [
-        f"import sys, unskew.cli.main as cli; sys.argv = {words}; cli.main()" for words in calls
-    ]
+        yield code, True
+        return
+    for line, name, text in STATEMENT.findall(code.replace("\\\n", " ")):
+        command = line.removesuffix(" &")
+        if name:
+            yield f"import pathlib; pathlib.Path({name!r}).write_text({text!r})", True
+        elif line.startswith("unskew ") and not SHELL.search(QUOTED.sub("", command)):
+            words = shlex.split(command, comments=True)
+            call = f"import sys, unskew.cli.main as cli; sys.argv = {words}; cli.main()"
+            yield call, command == line
+        else:
+            yield f"import subprocess; subprocess.run(['bash', '-euc', {line!r}], check=True)", True
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path):
+    if page.stem in DATA_OF:
+        shutil.copy(needed(REAL_DATA / DATA_OF[page.stem]), tmp_path)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for language, code in blocks(page):
-        if (steps := steps_of(language, code)) is None:
-            subprocess.run(
-                ["bash", "-euc", code], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
-            )
-        for step in steps or []:
-            (process := FORKS.Process(target=run_python, args=(step, tmp_path))).start()
-            process.join()
-            assert process.exitcode == 0, step
+    port, started = free_port(), {}
+    try:
+        for language, code in blocks(page):
+            for step, wait in steps_of(language, code.replace(":7443", f":{port}")):
+                script = f"import os; os.environ['PATH'] = {path!r}\n{step}"
+                (process := FORKS.Process(target=run_python, args=(script, tmp_path))).start()
+                started[process] = step
+                if wait:
+                    assert_succeeds(process, step)
+            for process, step in started.items():
+                assert_succeeds(process, step)
+    finally:
+        for process in started:
+            process.kill()
+    if page.stem in CHECK_OF:
+        CHECK_OF[page.stem](tmp_path)
+
+
+def assert_succeeds(process, step):
+    process.join(PATIENCE_SECONDS)
+    assert process.exitcode == 0, step
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
@@ -62,3 +101,12 @@ def test_every_public_name_and_method_is_in_the_manual():
     assert not [name for name in unskew.__all__ if not re.search(rf"`{name}[`(]", api)]
     manual = "".join(page.read_text() for page in PAGES)
     assert not [name for name in METHODS if f"`{name}`" not in manual]
+
+
+def test_the_citation_file_has_this_version_and_every_paper():
+    citation = (ROOT / "CITATION.cff").read_text()
+    assert f"\nversion: {unskew.__version__}\n" in citation
+    papers = " ".join(method.paper for method in METHODS.values())
+    assert not [
+        key for key in re.findall(r"(?:arXiv|doi):([^\s;,]+)", papers) if key not in citation
+    ]

@@ -9,11 +9,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import unskew
-import unskew.cli.commands.predicting
+import unskew.cli.commands.predict
 from tests.tables import patients
 from unskew import InputError
 from unskew.cli.app import app
-from unskew.study.predictions import read_predictions
+from unskew.experiment.predictions import read_predictions
 
 NEW = patients(12, seed=9)
 MODEL = """
@@ -82,7 +82,7 @@ def test_the_command_writes_labels_and_probabilities(trained, tmp_path, text):
 def test_what_the_model_cannot_use_is_told(trained, tmp_path):
     model = unskew.load(trained, site="a")
     with pytest.warns(UserWarning, match="'city', 12 of 12 rows.*Atlantis"):
-        assert len(model.predict(NEW.assign(city="Atlantis", age=None))) == 12
+        assert len(model.predict(NEW.assign(city="Atlantis", chol=None))) == 12
     with pytest.raises(InputError, match="no column 'age'. The nearest is 'ages'"):
         model.predict(NEW.rename(columns={"age": "ages"}))
     with pytest.raises(InputError, match="'age' holds numbers, but row 1 of the data has 'old'"):
@@ -177,3 +177,55 @@ def test_an_identifier_is_kept_as_written_and_an_absurd_value_is_named(run, tmp_
     with pytest.warns(UserWarning, match="'age', 1 of 3 rows .* 430 in row 3"):
         frame = model.predict_frame(tmp_path / "new.csv", keep="id")
     assert (frame.columns[0], list(frame["id"])) == ("id", ["007", "12", "A-1"])
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("gap", ["", ",,,,,,,,", "Second ward", "id," + ",".join(NEW.columns)])
+def test_answers_keep_their_rows(trained, tmp_path, gap):
+    lines = NEW.set_axis([f"P{row}" for row in NEW.index]).to_csv(index_label="id").splitlines()
+    (path := tmp_path / "new.csv").write_text("\n".join([*lines[:3], gap, *lines[3:], ""]))
+    model, expected = unskew.load(trained, site="a"), np.insert(scored(trained), 2, np.nan, 0)
+    np.testing.assert_allclose(model.predict_proba(path), expected, atol=1e-6)
+    assert (
+        model.predict(path).tolist()
+        == np.insert(model.predict(NEW).astype(object), 2, None).tolist()
+    )
+    found = pd.read_csv(
+        io.StringIO(command(trained, path, "--for-site", "a", "--keep", "id").stdout)
+    )
+    assert found.id.fillna("")[:4].tolist() == ["P0", "P1", "", "P2"]
+    np.testing.assert_allclose(found.iloc[:, 2:], expected, atol=1e-6)
+
+
+def test_a_last_patient_without_values_is_named(trained, tmp_path):
+    text = NEW.set_axis([f"P{row}" for row in NEW.index]).to_csv(index_label="id")
+    (tmp_path / "new.csv").write_text(text + "P99,,,,,,,,\n")
+    with pytest.warns(UserWarning, match="1 of 13 rows are empty in every column.*row 14 of"):
+        frame = unskew.load(trained).predict_frame(tmp_path / "new.csv", keep="id")
+    assert frame.id.tolist()[-2:] == ["P11", "P99"]
+
+
+@pytest.mark.parametrize("factor", [1 / 88.4, 1 / 7.5, 7.5])
+def test_a_column_in_another_unit_is_named(trained, factor):
+    with pytest.warns(UserWarning, match="column 'age'.*Check the unit"):
+        unskew.load(trained).predict(NEW.assign(age=NEW.age * factor))
+
+
+def test_starting_weights_bring_their_preprocessing(trained, run):
+    rows = patients(80, seed=3).iloc[:, ::-1].assign(age=lambda own: own.age + 20, more=range(80))
+    options = {"label": "disease", "clients": 2, "rounds": 1, "lr": 1e-12}
+    options["init"] = trained / "model.safetensors"
+    result, expected = run(data=rows, **options), unskew.load(trained).predict_proba(NEW)
+    np.testing.assert_allclose(unskew.load(result.folder).predict_proba(NEW), expected, atol=1e-5)
+    assert "no input for them: more" in "".join(result.summary.notes)
+    rows = rows.drop(columns="more")
+    renamed = run(data=rows.rename(columns={"age": "years"}), **options)
+    assert "--rename years=age" in "".join(renamed.summary.notes).replace("'", "")
+    released = run(data=rows, defaults=1, **options)
+    assert released.summary.inputs["features"][0]["name"] == "smoker"
+
+
+def test_a_few_rows_in_another_unit_are_named(trained):
+    pressures = NEW["blood pressure"].mask(NEW.index == 3, 1.2)
+    with pytest.warns(UserWarning, match="1 of 12 rows .* 1.2 in row 4"):
+        unskew.load(trained).predict(NEW.assign(**{"blood pressure": pressures}))

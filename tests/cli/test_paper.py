@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from tests.helpers import needed
 from unskew.cli.main import app
 from unskew.cli.papers import PAPERS
-from unskew.cli.papers.translating import translate
+from unskew.cli.papers.translation import translate
 from unskew.data.dataset import Rows
 from unskew.data.known import KNOWN
 from unskew.data.known.catalogue import DEBIAN_FASHION
@@ -149,7 +149,8 @@ def test_a_flag_changes_the_run_or_is_reported(name):
         ("gcfed --algorithm fedlc --fedlc_calibration_temp 2", "tau=2.0"),
         ("gcfed --algorithm fedacg", "beta=0.001 server_momentum=0.85"),
         ("gcfed --algorithm fedprox --param mu=3 --device cpu", "mu=3 device=cpu"),
-        ("gcfed --dataset emnist --model mlp", "min_size=62 augmentation=crop,flip"),
+        ("gcfed --dataset emnist --model mlp", "min_size=62 augmentation=crop,vertical-flip"),
+        ("gcfed --project_name P --track tensorboard,wandb", "track=tensorboard,wandb:P"),
         ("gcfed --dataset adult", "model=None augment=None"),
         ("gcfed --no-augment --engine serial", "augment=False engine=serial"),
         ("stratify --batch_size 1 --dataset cifar10", "method=stratify-single model=cnn-10"),

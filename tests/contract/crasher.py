@@ -11,9 +11,10 @@ from itertools import count
 
 import unskew
 from unskew.core.store import Store
-from unskew.engines import journal
+from unskew.executors import journal
+from unskew.executors.batched.replay import replayer
+from unskew.experiment.metrics import MetricsLog
 from unskew.report import pages
-from unskew.study.metrics import MetricsLog
 
 
 def die_at(owner, name, call):
@@ -36,6 +37,7 @@ def doomed(case):
         die_at(Store, "_write", case["call"])
     else:
         journal.INTERVAL_SECONDS = journal.SLICE_SECONDS = journal.WORK_PER_SAVING = 0
+        replayer.MOST_STEPS_AT_ONCE = 1
         die_at(journal, "write_atomic", case["call"])
     unskew.run(**case["options"], quiet=True)
 

@@ -1,28 +1,56 @@
 """What every registered method must do on every engine."""
 
+import os
+
 import pytest
 import torch
 
 from tests import nets
 from tests.helpers import ENGINES, all_weights, assert_same_weights, clients
-from unskew.methods.catalogue import METHODS
+from unskew import InputError
+from unskew.methods.catalogue import NET_METHODS, find_method
 
 # Unequal clients, several batches an epoch, a one-row tail (17) and a one-row client.
 SIZES = [17, 40, 5, 23, 1, 30]
 OPTIONS = {"rounds": 3, "epochs": 2, "batch_size": 8, "per_round": 4, "weight_decay": 1e-3}
 
+# Between them, every slot.
+COMPOSED = ["fedlc+moon+fedsam+scaffold+gcfed+fedadam+fedrep+finetune", "fedprox+fednova+ifca"]
+
 # Set-up phases cut to a few steps.
 QUICK = {
     "fedcollab": {"disc_rounds": 3, "restarts": 3, "C": 1},
+    "cfl": {"warmup": 1, "eps1": 100, "eps2": 0},
+    "fedala": {"max_passes": 2},
+    "pfedme": {"inner_steps": 2},
+    "fedbabu": {"tune_epochs": 1},
+    COMPOSED[0]: {"tune_epochs": 1, "scaffold.server_lr": 0.9},
     "race": {"R": 20},
+    "auto": {"find_groups": False},
     "ce": {"front_steps": 4, "search_steps": 2, "search_lr": 30, "width": 4},
 }
+# What the awkward model lacks for these.
+UNSUITED = {
+    "fedbn": "BatchNorm",
+    "fedrod": "output of its last nn.Linear",
+    "fedproto": "output of its last nn.Linear",
+    "ifca": "would start alike",
+    "fedprox+fednova+ifca": "would start alike",
+}
 
-every_method = pytest.mark.parametrize("method", METHODS)
+# The methods that train no net have the same tests in tests/learners.
+every_method = pytest.mark.parametrize("method", [*NET_METHODS, *COMPOSED])
+# For slow tests, one method for each way of using an engine.
+KINDS = "local pooled fedavg finetune scaffold fedntd feddecorr fedsol gcfed stratify fedamd race"
+KINDS += " stratify-single fedcollab pfedsv ce fedrep ditto apfl fedproto ifca"
+EVERY = bool(os.environ.get("UNSKEW_TEST_EVERY_METHOD"))
+each_kind = every_method if EVERY else pytest.mark.parametrize("method", KINDS.split())
 
 
 def quick(method):
-    return {"method": method, "param": QUICK.get(method, {})}
+    """Options to lay over the others."""
+    everyone = {"per_round": None} if method == "cfl" else {}
+    return {"method": method, "param": QUICK.get(method, {}), **everyone}
 
 
 def tokens():
@@ -32,7 +60,7 @@ def tokens():
 
 def normed_net(method):
     """BatchNorm, except where a step has one row."""
-    lone_rows = METHODS[method].fixed.get("batch_size") == 1
+    lone_rows = find_method(method).fixed.get("batch_size") == 1
     return nets.layer_norm_net if lone_rows else nets.batch_norm_net
 
 
@@ -41,10 +69,11 @@ def in_double(factory):
 
 
 @every_method
-def test_engines_agree(method, run):
+def test_engines_agree_and_repeat_and_test_labels_steer_nothing(method, run):
     # In doubles, so that the tolerance can be far below any mistake.
-    options = {**quick(method), "data": clients(SIZES), "model": in_double(normed_net(method))}
-    reference, *others = (run(**options, **OPTIONS, **engine) for engine in ENGINES.values())
+    data = clients(SIZES)
+    options = OPTIONS | quick(method) | {"model": in_double(normed_net(method)), "augment": True}
+    reference, *others = (run(data=data, **options, **engine) for engine in ENGINES.values())
     assert reference.status == "finished"
     for other in others:
         assert_same_weights(other, reference, 1e-9)
@@ -53,17 +82,34 @@ def test_engines_agree(method, run):
         assert "plain" not in other.summary.plans.values()
         losses = [[line["train_loss"] for line in result.metrics] for result in (other, reference)]
         assert losses[0] == pytest.approx(losses[1])
+    if normed_net(method) is nets.batch_norm_net:
+        assert_sound_buffers(reference)
+
+    torch.rand(3)  # the host program's own draws must not matter
+    altered = data | {"y_test": (data["y_test"] + 1) % 4}
+    honest, misled = others[-1], run(data=altered, **options, **ENGINES["auto-threads"])
+    assert_same_weights(misled, honest)
+    assert misled.summary.collaboration == honest.summary.collaboration
+    assert misled.test.loss != honest.test.loss
 
 
-@every_method
-def test_the_same_seed_gives_the_same_bits(method, run):
-    options = {**quick(method), "data": clients(SIZES), "model": normed_net(method), **OPTIONS}
-    for engine in (ENGINES["serial"], ENGINES["auto-threads"]):
-        first = run(**options, **engine, augment=True)
-        torch.rand(3)  # the host program's own draws must not matter
-        assert_same_weights(run(**options, **engine, augment=True), first)
+def assert_sound_buffers(result):
+    for name, tensor in all_weights(result).items():
+        if name.endswith("running_var"):
+            assert (tensor > 0).all()
+        if name.endswith("num_batches_tracked"):
+            assert (tensor.dtype, tensor.shape) == (torch.int64, ())
+    assert result.state_dict("1")["1.running_mean"].abs().max() > 0
+
+
+@pytest.mark.parametrize("engine", ["serial", "auto-threads"])
+def test_single_precision_repeats_under_its_seed_alone(engine, run):
+    options = OPTIONS | ENGINES[engine] | {"data": clients(SIZES), "model": nets.batch_norm_net}
+    first = run(**options, augment=True)
+    torch.rand(3)
+    assert_same_weights(run(**options, augment=True), first)
     with pytest.raises(AssertionError):
-        assert_same_weights(run(**options, **engine, augment=True, seed=1), first, 1e-3)
+        assert_same_weights(run(**options, augment=True, seed=1), first, 1e-3)
 
 
 @every_method
@@ -73,7 +119,11 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
         return nets.awkward_net(shape, classes).double()
 
     start = factory((5,), 4).state_dict()
-    options = {**quick(method), "data": tokens(), "model": factory, **OPTIONS}
+    options = OPTIONS | quick(method) | {"data": tokens(), "model": factory, "rounds": 2}
+    if method in UNSUITED:
+        with pytest.raises(InputError, match=UNSUITED[method]):
+            run(**options)
+        return
     serial, tuned = (run(**options, **ENGINES[engine]) for engine in ("serial", "auto"))
     assert_same_weights(tuned, serial, 1e-9)
     weights = tuned.state_dict("1")
@@ -83,25 +133,3 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
         assert not torch.allclose(weights[name], start[name], atol=1e-6, rtol=0)
     assert torch.equal(weights["first.weight"], weights["twin.weight"])
     nets.awkward_net((5,), 4).load_state_dict(weights)
-
-
-@pytest.mark.parametrize("method", [m for m in METHODS if normed_net(m) is nets.batch_norm_net])
-def test_buffers_stay_sound(method, run):
-    result = run(**quick(method), data=clients(SIZES), model=normed_net(method), **OPTIONS, lr=0.05)
-    for name, tensor in all_weights(result).items():
-        if name.endswith("running_var"):
-            assert (tensor > 0).all()
-        if name.endswith("num_batches_tracked"):
-            assert (tensor.dtype, tensor.shape) == (torch.int64, ())
-    assert result.state_dict("1")["1.running_mean"].abs().max() > 0
-
-
-@every_method
-def test_test_labels_steer_nothing(method, run):
-    data = clients(SIZES)
-    altered = data | {"y_test": (data["y_test"] + 1) % 4}
-    options = {**quick(method), "model": nets.vector_net, **OPTIONS, "lr": 0.05}
-    honest, misled = run(data=data, **options), run(data=altered, **options)
-    assert_same_weights(misled, honest)
-    assert misled.summary.collaboration == honest.summary.collaboration
-    assert misled.test.loss != honest.test.loss

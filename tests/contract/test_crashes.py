@@ -12,8 +12,8 @@ import pytest
 import unskew
 from tests import nets
 from tests.contract.test_contract import OPTIONS, SIZES, every_method, normed_net, quick
-from tests.helpers import ENGINES, assert_same_weights, clients
-from unskew.training.step import Step
+from tests.helpers import DEVICE, ENGINES, assert_same_weights, clients
+from unskew.executors.journal import Journal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has torch")
 both_engines = pytest.mark.parametrize("engine", ["serial", "auto-threads"])
@@ -38,7 +38,7 @@ def kill():
 def options(tmp_path):
     np.savez(tmp_path / "data.npz", **clients(SIZES))
     own = {"data": str(tmp_path / "data.npz"), "model": f"{nets.__file__}:batch_norm_net"}
-    return OPTIONS | own | {"rounds": 5, "augment": True, "lr_decay": 0.9}
+    return OPTIONS | own | {"device": DEVICE, "rounds": 5, "augment": True, "lr_decay": 0.9}
 
 
 def assert_unbroken(resumed, unbroken):
@@ -48,11 +48,11 @@ def assert_unbroken(resumed, unbroken):
     assert timeless[0] == timeless[1]
 
 
-@both_engines
 @every_method
-def test_killed_between_checkpoints(method, engine, options, kill, run, tmp_path):
+def test_killed_between_checkpoints(method, options, kill, run, tmp_path):
+    engine = ["serial", "auto-threads"][len(method) % 2]  # a checkpoint holds no fit under way
     options["model"] = f"{nets.__file__}:{normed_net(method).__name__}"
-    options |= {**quick(method), "checkpoint_every": 2, **ENGINES[engine]}
+    options |= {**quick(method), "rounds": 4, "epochs": 1, "checkpoint_every": 2, **ENGINES[engine]}
     kill(options, tmp_path / "broken", "after a round", 3)
     resumed = unskew.resume(tmp_path / "broken", quiet=True)
     assert resumed.summary.resumed_from == 2
@@ -69,13 +69,19 @@ def test_killed_while_writing_a_checkpoint(call, options, kill, run, tmp_path):
 
 
 @both_engines
-@pytest.mark.parametrize("method", ["scaffold", "pooled"])
+@pytest.mark.parametrize("method", ["scaffold", "pooled", "fedprox+fedsam+ditto"])
 def test_a_long_round_resumes_midway(method, engine, options, kill, run, tmp_path, monkeypatch):
     options |= {"method": method, "rounds": 1, "epochs": 4, **ENGINES[engine]}
     kill(options, tmp_path / "broken", "in a fit", 12)
-    steps, gradient = [], Step.gradient
-    monkeypatch.setattr(Step, "gradient", lambda step: steps.append(1) or gradient(step))
+    steps, enter = [], Journal.enter
+
+    def counted(journal, job):
+        entry = enter(journal, job)
+        steps.append(entry.job.remaining)
+        return entry
+
+    monkeypatch.setattr(Journal, "enter", counted)
     resumed = unskew.resume(tmp_path / "broken", quiet=True)
-    redone = len(steps)
+    redone = sum(steps)
     assert_unbroken(resumed, run(**options))
-    assert len(steps) - redone >= redone + 12
+    assert sum(steps) - redone >= redone + 12

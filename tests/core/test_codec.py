@@ -86,3 +86,12 @@ def test_only_registered_records_are_built():
         decode(safetensors.torch.save({"tree": torch.tensor(list(header), dtype=torch.uint8)}))
     with pytest.raises(CodecError):
         decode(pickle.dumps([1]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.bfloat16, torch.float64])
+def test_views_of_any_stride_keep_their_values(dtype):
+    whole = torch.arange(12).reshape(3, 4).to(dtype)
+    views = [whole, whole.T, whole[1], whole[:, 1], whole[1:2, 2], whole[1, 1], whole[:0]]
+    arrays = [np.arange(12).reshape(3, 4).astype(">i4")[:, 1::2], np.array(2.5), np.zeros((0, 2))]
+    for read, sent in zip(decode(encode(views + arrays)), views + arrays, strict=True):
+        assert (read.shape, read.tolist()) == (sent.shape, sent.tolist())

@@ -5,16 +5,16 @@ from hypothesis import strategies as st
 
 from unskew.core.errors import InputError
 from unskew.data.arrays import from_arrays
-from unskew.data.partitions import dealers
+from unskew.data.partitions import partitioners
 from unskew.data.partitions.counts import tabulate
-from unskew.data.partitions.deal import deal
+from unskew.data.partitions.partition import partition
 from unskew.data.partitions.spec import KINDS, parse
 
 
 def dealt(text, class_sizes, clients, minimum=1, seed=0, domains=4):
     y = np.repeat(np.arange(len(class_sizes)), class_sizes)
     arrays = {"x": np.zeros((len(y), 1)), "y": y, "domain": np.arange(len(y)) % domains}
-    result = deal(
+    result = partition(
         from_arrays(arrays, "t"), parse(text), clients, minimum, np.random.default_rng(seed)
     )
     return result, tabulate(y, result.owner, len(class_sizes), clients)
@@ -76,7 +76,7 @@ def test_dirichlet_matches_the_reference_split():
             self.shuffle(np.arange(5000))
             return super().dirichlet(alpha)
 
-    counts = dealers.dirichlet(np.full(10, 5000), 100, 0.1, Legacy(40))
+    counts = partitioners.dirichlet(np.full(10, 5000), 100, 0.1, Legacy(40))
     sizes = counts.sum(0)
     assert sizes[:8].tolist() == [66, 129, 294, 414, 24, 341, 1452, 1501]
     assert (sizes.min(), np.median(sizes), sizes.max()) == (3, 379, 2310)

@@ -15,17 +15,17 @@ from tests.tables import assert_same_rows, features, patients, prepared, read
 from unskew import InputError
 from unskew.core.codec import decode, encode
 from unskew.core.tree import payload_bytes
-from unskew.data.holding import Holdout, hold
-from unskew.data.schema.agreeing import agree
+from unskew.data.holdout import Holdout, split_site
+from unskew.data.loader import BatchLoader
+from unskew.data.schema.merge import merge_schema
 from unskew.data.schema.schema import Schema
-from unskew.training.feed import Feeder
 
 NUMBERS = ["age", "blood pressure", "balance", "chol"]
 
 
 def agreed_apart(datasets, holdout=Holdout(), normalize=False):  # noqa: B008
     """Each site has only its own data, and every message goes through the codec."""
-    sites = [hold(dataset, name, holdout) for name, dataset in datasets.items()]
+    sites = [split_site(dataset, name, holdout) for name, dataset in datasets.items()]
     replies = []
 
     def ask(question):
@@ -33,7 +33,7 @@ def agreed_apart(datasets, holdout=Holdout(), normalize=False):  # noqa: B008
         replies.extend(answers)
         return answers
 
-    agreement = agree(ask, decode(encode(sites[0].dataset.reading)), normalize)
+    agreement = merge_schema(ask, decode(encode(sites[0].dataset.reading)), normalize)
     return [site.federated(decode(encode(agreement))) for site in sites], replies
 
 
@@ -44,8 +44,8 @@ def assert_like_simulation(apart, together):
             alone, joint = own.part(part), together.part(part)
             assert alone.labels[alone.rows].tolist() == joint.labels[joint.of(index)].tolist()
             torch.testing.assert_close(
-                Feeder(own, torch.float32).plain(alone, alone.rows),
-                Feeder(together, torch.float32).plain(joint, joint.of(index)),
+                BatchLoader(own, torch.float32).plain(alone, alone.rows),
+                BatchLoader(together, torch.float32).plain(joint, joint.of(index)),
             )
 
 
@@ -225,7 +225,7 @@ def test_suspect_columns_are_warned_of_and_honest_ones_are_not():
     notes = " ".join(prepared(a, b.assign(age=b.age * 12)).notes)
     for words in (
         "'number' looks like an identifier",
-        "'PatientID' looks like an identifier",
+        "'PatientID' looks like an id that repeats",
         "'drug' gives the label away",
         "'score' gives the label away",
         "'blank' is empty",

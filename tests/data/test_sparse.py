@@ -13,8 +13,8 @@ from tests.helpers import assert_same_weights, clients
 from tests.tables import prepared, read
 from unskew import InputError
 from unskew.data import sparse
+from unskew.data.loader import BatchLoader
 from unskew.data.sparse import SparseRows
-from unskew.training.feed import Feeder
 
 
 @settings(max_examples=25)
@@ -67,7 +67,7 @@ def test_wide_rows_are_never_made_dense_as_a_whole(tmp_path):
     assert (
         peak < 50e6 and isinstance(data.train.x, SparseRows) and isinstance(data.test.x, SparseRows)
     )
-    x, _ = Feeder(data, torch.float32).batch(np.array([7, 2]), 0)
+    x, _ = BatchLoader(data, torch.float32).batch(np.array([7, 2]), 0)
     assert x.nonzero().tolist() == [[0, 7], [0, 47235], [1, 2], [1, 47235]]
 
 

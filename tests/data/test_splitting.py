@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unskew.data.arrays import from_arrays
-from unskew.data.holding import Holdout
+from unskew.data.holdout import Holdout
 from unskew.data.images import augment, turn
+from unskew.data.loader import BatchLoader
 from unskew.data.partitions.spec import parse
-from unskew.data.splitting import Division, divide
-from unskew.training.feed import Feeder
+from unskew.data.split import SplitSpec, split_dataset
 
 
 def numbered(rows=600, classes=3, test_rows=0):
@@ -33,8 +33,8 @@ def numbers(split, site=None):
     st.sampled_from([0, 90]),
 )
 def test_each_row_is_in_exactly_one_part(text, clients, validation, test_rows):
-    how = Division(parse(text), clients, holdout=Holdout(validation_fraction=validation))
-    data = divide(numbered(test_rows=test_rows), how)
+    how = SplitSpec(parse(text), clients, holdout=Holdout(validation_fraction=validation))
+    data = split_dataset(numbered(test_rows=test_rows), how)
     seen = np.concatenate([numbers(part) for part in (data.train, data.validation, data.test)])
     assert sorted(seen) == list(range(600 + test_rows))
     assert data.train.sizes.min() >= 1
@@ -43,21 +43,21 @@ def test_each_row_is_in_exactly_one_part(text, clients, validation, test_rows):
 
 
 def test_held_out_rows_are_stratified_at_each_site():
-    data = divide(numbered(3000), Division(parse("dirichlet:0.5"), 5))
+    data = split_dataset(numbered(3000), SplitSpec(parse("dirichlet:0.5"), 5))
     for site, trained in enumerate(data.label_counts()):
         held = np.bincount(data.test.labels[data.test.of(site)], minlength=3)
         assert np.abs(held - 0.2 * (held + trained)).max() < 1.5
 
 
 def test_a_common_test_set_follows_each_sites_classes():
-    data = divide(numbered(classes=6, test_rows=300), Division(parse("classes:2"), 6))
+    data = split_dataset(numbered(classes=6, test_rows=300), SplitSpec(parse("classes:2"), 6))
     for site, trained in enumerate(data.label_counts()):
         tested = np.bincount(data.test.labels[data.test.of(site)], minlength=6)
         assert np.abs(tested - trained / 2).max() <= 1
 
 
 def test_swapped_groups_permute_labels_in_training_and_test_rows():
-    data = divide(numbered(test_rows=120), Division(parse("swapped:2"), 4))
+    data = split_dataset(numbered(test_rows=120), SplitSpec(parse("swapped:2"), 4))
     for site, changed in enumerate([False, False, True, True]):
         pairs = {
             pair
@@ -70,7 +70,7 @@ def test_swapped_groups_permute_labels_in_training_and_test_rows():
 
 @pytest.mark.parametrize("text", ["rotated:4", "domains:1+rotated:4"])
 def test_each_client_sees_one_rotation(text):
-    data = divide(numbered(test_rows=120), Division(parse(text), 4))
+    data = split_dataset(numbered(test_rows=120), SplitSpec(parse(text), 4))
     corners = [
         {int(c) for p in (data.train, data.test) for c in p.x[p.of(site)].flatten(1).argmax(1)}
         for site in range(4)
@@ -80,20 +80,20 @@ def test_each_client_sees_one_rotation(text):
 
 def test_noise_grows_by_client_and_is_redrawn_for_training():
     arrays = {"x": np.zeros((900, 1, 8, 8), np.uint8), "y": np.arange(900) % 2}
-    data = divide(from_arrays(arrays, "t"), Division(parse("noise:0.4"), 3))
-    feeder = Feeder(data, torch.float32)
+    data = split_dataset(from_arrays(arrays, "t"), SplitSpec(parse("noise:0.4"), 3))
+    loader = BatchLoader(data, torch.float32)
     for site, sigma in enumerate([0, 0.2, 0.4]):
-        first, second = (feeder.batch(data.train.of(site), seed)[0] for seed in (1, 2))
+        first, second = (loader.batch(data.train.of(site), seed)[0] for seed in (1, 2))
         assert first.std() == pytest.approx(sigma, abs=0.015)
-        assert feeder.plain(data.test, data.test.of(site)).std() == pytest.approx(sigma, abs=0.015)
+        assert loader.plain(data.test, data.test.of(site)).std() == pytest.approx(sigma, abs=0.015)
         assert torch.equal(first, second) == (sigma == 0)
 
 
 def test_normalize_uses_the_training_rows_alone():
     x = np.random.default_rng(0).normal([5, -3, 7], [2, 0.1, 0], (200, 3))
     arrays = {"x": x, "y": np.arange(200) % 2, "x_test": x + 100, "y_test": np.arange(200) % 2}
-    data = divide(from_arrays(arrays, "t"), Division(parse("iid"), 2, normalize=True))
-    scaled = Feeder(data, torch.float64).plain(data.train, data.train.rows).numpy()
+    data = split_dataset(from_arrays(arrays, "t"), SplitSpec(parse("iid"), 2, normalize=True))
+    scaled = BatchLoader(data, torch.float64).plain(data.train, data.train.rows).numpy()
     np.testing.assert_allclose(scaled.mean(0), 0, atol=1e-9)
     np.testing.assert_allclose(scaled.std(0), [1, 1, 0], atol=1e-9)
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from tests.tables import assert_same_rows, patients, prepared, read
 from unskew import InputError
 from unskew.data import limits
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 from unskew.data.sources import Source, load_dataset
 from unskew.data.tables import delimited
 
@@ -218,7 +218,7 @@ def test_pandas_own_types_are_named_as_they_print():
 
 def test_arrow_tables_and_long_site_codes():
     table = pa.table({"x": [1, 2], "disease": [0, 1], "ward": [2**60, 2**60 + 1]})
-    data = load_dataset([Source("t", table)], None, Reading(label="disease", site="ward"), None)
+    data = load_dataset([Source("t", table)], None, ReadOptions(label="disease", site="ward"), None)
     assert data.sites == [str(2**60), str(2**60 + 1)]
 
 
@@ -281,7 +281,7 @@ def test_signs_around_numbers(saved):
     cells = ["$1,200.50", "(3.5)", "−4", "5-", "12.5%", "1 000 €", "1'000.25", "1e3"]
     path = saved("x;disease\n" + "".join(f"{cell};a\n" for cell in cells))
     numbers = read(path).train.x.column("x").numbers.tolist()
-    assert numbers == [1200.5, -3.5, -4, -5, 0.125, 1000, 1000.25, 1000]
+    assert numbers == [1200.5, -3.5, -4, -5, 12.5, 1000, 1000.25, 1000]
 
 
 def test_rows_that_are_left_out_are_named(saved):
@@ -383,3 +383,16 @@ def test_a_file_far_too_large_is_refused_from_its_start(saved, monkeypatch, pack
     rows = "".join(f"{n * 7919 % 10**6},{n % 2}\n" for n in range(500_000))
     with pytest.raises(InputError, match="Judging by its start"):
         read(saved(pack(f"x,disease\n{rows}".encode())))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("site", [0, 1])
+@pytest.mark.parametrize("huge", [[1e200], [1.7e308], [1.7e308] * 2, [1.7e308, -1.7e308]])
+def test_numbers_that_overflow_get_one_error_that_names_their_column(saved, huge, site):
+    frames = [patients(seed=0), patients(seed=1)]
+    frames[site].loc[5 : 4 + len(huge), "balance"] = huge
+    paths = [saved(frame.to_csv(index=False), f"{n}.csv") for n, frame in enumerate(frames)]
+    # A row that is held out is in no sum, and is named itself.
+    message = "'balance' (has numbers too large to add up|is too large in row 7 )"
+    with pytest.raises(InputError, match=message):
+        prepared(*paths)

@@ -8,10 +8,10 @@ import unskew
 from tests import nets
 from tests.helpers import ENGINES, assert_same_weights, clients
 from unskew.core import store
-from unskew.engines import serial
-from unskew.engines.tuned import engine, planning
-from unskew.engines.tuned.workers import Workers
-from unskew.study.metrics import MetricsLog
+from unskew.executors import serial
+from unskew.executors.batched import executor, stack_plan
+from unskew.executors.batched.threads import WorkerThreads
+from unskew.experiment.metrics import MetricsLog
 
 SIZES = [30, 12, 21, 9, 16, 40, 8]
 SMALL = {"data": clients(SIZES), "model": nets.vector_net, "rounds": 2, "batch_size": 8}
@@ -44,15 +44,15 @@ def test_work_ending_in_reverse_gives_the_same_bits(run, monkeypatch):
             while left(item):
                 advance(item, self.runner())
 
-    monkeypatch.setattr(Workers, "run", backwards)
+    monkeypatch.setattr(WorkerThreads, "run", backwards)
     assert_same_weights(run(**options), forward)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("model", [nets.vector_net, "mlp-small"])
 def test_freed_lanes_are_refilled_without_changing_anything(model, optimizer, run, monkeypatch):
-    monkeypatch.setattr(planning, "PACKED_CLIENTS", 3)
-    monkeypatch.setattr(planning, "MOST_LANES", 3)
+    monkeypatch.setattr(stack_plan, "PACKED_CLIENTS", 3)
+    monkeypatch.setattr(stack_plan, "MOST_LANES", 3)
     options = SMALL | {"model": model, "optimizer": optimizer, "method": "scaffold", "epochs": 2}
     assert_same_weights(run(**options), run(**options, engine="serial"), 2e-5)
 
@@ -94,7 +94,7 @@ def test_memory_is_flat_over_a_thousand_clients(method, allowance, run, monkeypa
 
 def test_a_large_cohort_runs_in_waves(run, monkeypatch):
     whole = run(**SMALL)
-    monkeypatch.setattr(engine, "MOST_SITES_AT_ONCE", 3)
+    monkeypatch.setattr(executor, "MOST_SITES_AT_ONCE", 3)
     assert_same_weights(run(**SMALL), whole, 1e-6)
 
 

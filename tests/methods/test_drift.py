@@ -100,7 +100,7 @@ def test_buffers_are_averaged_and_never_corrected(method, weighting, mean, engin
     x, y = np.repeat([[0.0], [4.0]], [30, 10], 0), np.arange(40) % 2
     weights = run(
         data={"x": x, "y": y, "client": x[:, 0], "x_test": x, "y_test": y},
-        model=lambda *_: nn.Sequential(nn.BatchNorm1d(1, momentum=1), nn.Linear(1, 2)),
+        model=lambda *_: nn.Sequential(nn.BatchNorm1d(1, eps=1, momentum=1), nn.Linear(1, 2)),
         method=method,
         weighting=weighting,
         batch_size=10,

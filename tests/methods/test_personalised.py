@@ -5,6 +5,8 @@ import pytest
 import torch
 from pytest import approx
 from scipy.optimize import minimize
+from scipy.stats import norm
+from statsmodels.stats.proportion import proportion_confint
 
 import unskew
 from tests import nets
@@ -12,15 +14,15 @@ from tests.helpers import assert_same_weights, clients
 from tests.planted import planted
 from unskew.core.params import Params
 from unskew.core.weights import Weights
-from unskew.engines.simulator import Simulator
+from unskew.engines.local import LocalEngine
+from unskew.experiment.checkpoints import Checkpoints
 from unskew.methods.personalised import ce, fedcollab
-from unskew.methods.personalised.mixing import mix
+from unskew.methods.personalised.mixtures import mix
 from unskew.methods.personalised.pfedgraph import cosine_slope, graph_weights
 from unskew.methods.personalised.pfedjs import js_weights
 from unskew.methods.personalised.pfedsv import PFedSV, Relevance, value_weights
 from unskew.methods.personalised.race import Race
-from unskew.skew import blocks
-from unskew.study.checkpoints import Checkpoints
+from unskew.skew import blocks, discriminators
 
 SIZES = [100, 100, 200]
 DISTANCES = np.array([[0, 0.1, 0.8], [0.1, 0, 0.7], [0.8, 0.7, 0]])
@@ -147,6 +149,37 @@ def test_tiny_sites_find_each_other_beside_large_ones(seed):
     assert ((found[:, None] == found) == (group[:, None] == group)).all()
 
 
+@pytest.mark.parametrize("right", [11, 14, 18, 20])
+@pytest.mark.parametrize("margin", [0, 1, 2])
+def test_a_distances_bound_is_wilsons(right, margin):
+    low, _ = proportion_confint(right, 20, 2 * norm.sf(margin), "wilson")
+    bound = discriminators.lower_bound(np.array([right / 10 - 1]), np.array([[10, 10]]), margin)
+    assert bound == approx([max(2 * low - 1, 0)])
+
+
+def test_chance_does_not_send_tiny_sites_to_a_coalition_without_their_classes(run):
+    rng, client = np.random.default_rng(0), np.repeat(range(7), [1000] + [14] * 6)
+    y = np.arange(len(client)) % 2 + 2 * (client > 0)
+    x = rng.normal(size=(len(y), 6)) + 4 * np.eye(4, 6)[y]
+    data = {"x": x, "y": y, "client": client, "x_test": x, "y_test": y, "client_test": client}
+    options = {"method": "fedcollab", "data": data, "model": "logreg", "rounds": 1}
+    options["param"] = {"disc_rounds": 60, "disc_lr": 0.2, "restarts": 3, "C": 10.5}
+
+    def partners(**edition):
+        return np.flatnonzero(run(**options, **edition).summary.collaboration[1]).tolist()
+
+    assert partners() == [1, 2, 3, 4, 5, 6]
+    assert 0 in partners(defaults=1)
+
+
+def test_the_margin_is_stored_unless_the_config_is_the_first_releases(run):
+    def stored(**options):
+        return run(method="fedcollab", param={"disc_rounds": 1}, **SMALL, **options).summary.config
+
+    assert stored()["param"]["margin"] == 1
+    assert "margin" not in stored(defaults=1)["param"]
+
+
 def test_race_draws_from_the_softmax_and_never_runs_short():
     rng, distances = np.random.default_rng(0), np.array([0.492799, 0.246400])
     draws = [Race(K=1).choose(distances, [0, 1], rng)[0] for _ in range(5000)]
@@ -251,7 +284,7 @@ def test_a_hypernetwork_too_large_is_refused(run):
 def test_the_set_up_resumes_where_it_stopped(method, asks, run, tmp_path, monkeypatch):
     options = {"method": method, "param": SHORT[method], "model": "logreg", "rounds": 2}
     options["data"] = planted("meaning", rows=40)
-    made, ask, limit = [], Simulator.ask, [asks]
+    made, ask, limit = [], LocalEngine.ask, [asks]
 
     def counted(engine, *arguments):
         made.append(engine.round)
@@ -259,7 +292,7 @@ def test_the_set_up_resumes_where_it_stopped(method, asks, run, tmp_path, monkey
             raise KeyboardInterrupt
         return ask(engine, *arguments)
 
-    monkeypatch.setattr(Simulator, "ask", counted)
+    monkeypatch.setattr(LocalEngine, "ask", counted)
     monkeypatch.setattr(Checkpoints, "is_due", lambda *_: True)
     with pytest.raises(KeyboardInterrupt):
         run(**options, out=tmp_path / "broken")

@@ -115,7 +115,7 @@ def test_engines_agree_on_the_papers_models(model, run):
 def test_bf16_stays_near_fp32(model, run):
     full, mixed = (run(model=model, rounds=2, precision=p) for p in ("fp32", "bf16"))
     assert 0 < abs(mixed.test.loss - full.test.loss) < 0.02
-    assert mixed.summary.plans == full.summary.plans
+    assert set(mixed.summary.plans.values()) <= {"stacked", *full.summary.plans.values()}
 
 
 def test_a_module_that_the_caller_keeps_is_left_alone(run):

@@ -1,13 +1,15 @@
 """The folder of a comparison too large to train in a test, with made-up scores."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 
 from unskew.core.files import write_json
-from unskew.study.comparison.concluding import judge, rank
-from unskew.study.comparison.gains import Gain
-from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary
+from unskew.experiment.comparison.conclusions import rank
+from unskew.experiment.comparison.judgement import judge
+from unskew.experiment.summary import ComparisonSummary, PlannedRun, RunSummary
+from unskew.outcomes.gains import Gain
 
 ROLES = {"local": "alone", "pooled": "ceiling"}
 
@@ -20,7 +22,8 @@ def write_crowd(folder, methods, names, rounds=20):
     planned, started = [], {}
     for number, method in enumerate(methods):
         level, role = rng.uniform(0.6, 0.9), ROLES.get(method, "federated")
-        about = {"method": method, "partition": "natural", "seed": 0, "config": config}
+        about = {"method": method, "partition": "natural", "seed": 0}
+        about["config"] = config | {"method": method}
         planned.append(PlannedRun(**about, folder=str(number), role=role))
         traffic = int(10 ** rng.uniform(5, 8)) * (role == "federated")
         costs = [
@@ -51,12 +54,15 @@ def write_crowd(folder, methods, names, rounds=20):
         )
         (folder / str(number) / "metrics.jsonl").write_text("".join(lines))
 
-    def ask(pairing, sites):
+    def ask(folder, pairing, sites):
         alone, other = (started[name].sites for name in pairing.seeds[0][0])
         scores = [(a.accuracy, b.accuracy) for a, b in zip(alone, other, strict=True)]
-        return [Gain("accuracy", a, b, b - a - 0.15, b - a + 0.15, 30) for a, b in scores]
+        return [
+            Gain("accuracy", a, b, b - a, b - a - 0.15, b - a + 0.15, 30, "", 0.07, 29)
+            for a, b in scores
+        ]
 
     summary = ComparisonSummary(separate_test=True, runs=planned, config=config, status="finished")
     rank(summary, started)
-    judge(summary, started, ask)
+    judge(summary, started, SimpleNamespace(gains=ask, review=lambda *_: None), folder)
     write_json(folder / "summary.json", summary.model_dump())

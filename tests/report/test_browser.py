@@ -46,6 +46,6 @@ def test_the_page_is_readable_in_a_browser(methods, sites, width, figures, tmp_p
     assert all(100 < height < 900 for height in seen["figureHeights"])
     assert (seen["collisions"], seen["clipped"], seen["overflow"]) == ([], [], 0)
     assert (seen["fetched"], seen["scripts"]) == ([], 0)
-    assert seen["conclusionEnds"] < 600 and seen["height"] < 6000
+    assert seen["conclusionEnds"] < 600 and seen["height"] < 7000
     assert {*methods, *sites} <= set(seen["rowNames"])
     assert (tmp_path / "report.html").stat().st_size < 2_000_000

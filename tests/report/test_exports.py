@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 import unskew
 from tests.helpers import clients
 from unskew.cli.main import app
-from unskew.report.tables import Table
+from unskew.report.tables import TextTable
 
-TABLE = Table(
+TABLE = TextTable(
     "Scores", ["site", "gain"], [["[a]_b & c|d", "−1.5% ± 2"], ["x\ny\\", "–"]], best={(0, 1)}
 )
 

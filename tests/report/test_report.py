@@ -20,7 +20,7 @@ def test_a_page_stands_alone_and_users_text_stays_text(tmp_path):
     for report in (result.report, result.runs[0].report):
         page = report.read_text(encoding="utf-8")
         assert "<script" not in page and "&lt;script&gt;" in page and "$\\frac$ &amp; co" in page
-        assert not re.search(r'(src|href)="(?!#|data:)', page)
+        assert not re.search(r'(src|href)="(?!#|data:|[^":]*/privacy\.md")', page)
     for each in result.runs:
         assert f">{each.test.accuracy:.1%}</td>" in result.report.read_text(encoding="utf-8")
         assert f">{each.test.accuracy:.1%}</td>" in result._repr_html_()

@@ -1,3 +1,6 @@
+import csv
+from importlib.resources import files
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -7,8 +10,8 @@ from sklearn.metrics import silhouette_score
 from tests.planted import federation, planted
 from unskew.methods.catalogue import METHODS
 from unskew.skew.diagnosis import chance, kinds
-from unskew.skew.diagnosis.diagnosing import diagnosis_of, skews_of
-from unskew.skew.diagnosis.suggestions import SETTING_FOR, Measured, guide, leaders
+from unskew.skew.diagnosis.diagnose import diagnosis_of, skews_of
+from unskew.skew.diagnosis.suggestions import BY_ROWS, SETTING_FOR, Measured, guide, leaders
 from unskew.skew.groups import groups_of, silhouette
 
 HALVES = [["0", "1"], ["2", "3"]]
@@ -60,8 +63,9 @@ def test_scores_run_from_chance_to_the_extreme(rng):
 def test_random_shards_show_nothing():
     summary = diagnosed(planted(sites=12, rows=15))
     assert (found(summary), summary.groups) == ([], {})
-    assert summary.suggested[-1].method == "fedavg"
-    assert not any(METHODS[entry.method].personal for entry in summary.suggested)
+    first, *others = (entry.method for entry in summary.suggested)
+    assert (first, others[-1]) == ("auto", "fedavg")
+    assert not any(METHODS[name].personal for name in others)
 
 
 def test_label_skew_is_not_reported_as_feature_skew():
@@ -83,8 +87,9 @@ def test_swapped_labels_are_neither_label_nor_feature_skew():
     summary = diagnosed(planted("meaning"))
     assert found(summary) == ["meaning"]
     assert summary.groups == {"meaning": HALVES}
-    assert METHODS[summary.suggested[0].method].personal
-    assert "swapped:2" in summary.suggested[0].why
+    auto, leader, *_ = summary.suggested
+    assert auto.method == "auto" and METHODS[leader.method].personal
+    assert all("swapped:2" in entry.why and "95% interval" in entry.why for entry in (auto, leader))
 
 
 @pytest.mark.parametrize(("classes", "odd"), [(2, 0), (2, 3), (4, 0)])
@@ -151,27 +156,37 @@ def test_groups_need_a_clear_gap(rng):
     assert silhouette(clear, cut) == approx(silhouette_score(clear, cut, metric="precomputed"))
 
 
-def test_the_guide_has_every_method_under_every_finding():
+def test_the_guide_has_known_methods_and_the_references_under_every_finding():
     for setting in SETTING_FOR.values():
-        assert {row.method for row in guide() if row.setting == setting} == set(METHODS)
+        measured = {row.method for row in guide() if row.setting == setting}
+        assert {"fedavg", BY_ROWS, "auto"} < measured <= {*METHODS, BY_ROWS}
+
+
+def test_at_most_a_tenth_of_the_guides_rates_lie_at_an_edge():
+    lines = files("unskew.skew.diagnosis").joinpath("guide.csv").read_text().splitlines()
+    tuned = [row for row in csv.DictReader(lines) if row["tuned"]]
+    inside = [
+        any(f"{row['tuned']}={rate}" in row["param"].split() for rate in row["tried"].split()[1:-1])
+        for row in tuned
+    ]
+    assert np.mean(inside) >= 0.9
 
 
 def test_leaders_are_chosen_on_validation_rows_and_a_dear_one_must_earn_it():
-    def row(method, validation, model="shared", trips=30, diverged=0):
-        scores = {"validation": validation, "accuracy": 1 - validation}
-        return Measured(
-            setting="", method=method, model=model, diverged=diverged, round_trips=trips, **scores
-        )
+    def row(method, validation, model="shared", trips=30, margin=0.001):
+        scores = {"validation": validation, "validation_gain": validation - 0.6}
+        scores |= {"validation_margin": margin, "fedavg_gain": -validation, "fedavg_margin": 0}
+        return Measured(setting="", method=method, model=model, round_trips=trips, **scores)
 
     rows = [
         fedavg := row("fedavg", 0.6),
         row("cheap", 0.7),
         row("runner-up", 0.65),
         row("dear", 0.8, trips=1000),
-        row("unstable", 0.9, diverged=1),
+        row("unsteady", 0.9, margin=0.31),
         row("own", 0.75, "personal"),
         row("own and dear", 0.755, "personal", trips=1000),
-        row("alone", 0.99, "yardstick"),
+        row("alone", 0.99, "baseline"),
     ]
     assert [row.method for row in leaders(rows, fedavg, False)] == ["dear", "own", "cheap"]
     assert [row.method for row in leaders(rows, fedavg, True)] == ["own"]

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unskew.training.batches import plan_batches
-from unskew.training.options import Training
+from unskew.training.config import TrainConfig
 from unskew.training.runner import KeyedDropout
 
 
 def plan(rows, avoid_lone_rows=False, **options):
     rng = np.random.default_rng(0)
-    return plan_batches(np.arange(rows), Training(**options), rng, avoid_lone_rows)
+    return plan_batches(np.arange(rows), TrainConfig(**options), rng, avoid_lone_rows)
 
 
 @given(st.integers(1, 70), st.integers(1, 40), st.integers(1, 3), st.booleans())

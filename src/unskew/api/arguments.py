@@ -8,13 +8,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from unskew.data.arrays import ARRAY_NAMES
+from unskew.core.errors import InputError
+from unskew.data.sources import by_site
+from unskew.experiment.options.files import IN_MEMORY, anchored, read_config
+from unskew.experiment.options.functions import FunctionOptions
+from unskew.experiment.options.run import Options, merged
+from unskew.experiment.options.variants import split_variant
+from unskew.experiment.summary import read_summary
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
-from unskew.study.options.files import IN_MEMORY, anchored, read_config
-from unskew.study.options.run import Options, merged
 
 PathLike = str | os.PathLike[str]
+FUNCTIONS = ("model", "partition", *FunctionOptions.model_fields)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ def gather(
     flags = anchored(_as_text(renamed(options), objects), Path.cwd())
     values = merged(renamed(read_config(Path(config)) if config else {}), flags)
     out = values.pop("out", None)
+    if out and (earlier := read_summary(Path(str(out)))):  # the command that began it continues it
+        values.setdefault("defaults", earlier.config["defaults"])
     return Arguments(values, objects, Path(str(out)) if out else _new_folder(kind))
 
 
@@ -50,12 +57,22 @@ def _as_text(options: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]
         objects[IN_MEMORY + name] = value
         return IN_MEMORY + name
 
-    def method(value: Any) -> str:
+    def function(value: Any, role: str, name: str = "") -> str:
+        """Two that have one name, as lambdas do, are numbered."""
+        if isinstance(value, str | os.PathLike):
+            return str(value)
+        name = name or getattr(value, "__name__", role)
+        names = (f"{name}-{number}" if number > 1 else name for number in count(1))
+        return text(value, next(n for n in names if objects.get(IN_MEMORY + n, value) is value))
+
+    def method(value: Any, variant: str = "") -> str:
+        if isinstance(value, list | tuple):
+            return "+".join(map(method, value))
         kind = type(value) if isinstance(value, Method) else value
         name = next((name for name, known in METHODS.items() if known is kind), None)
         name = name or text(kind, getattr(kind, "__name__", "method"))
         if isinstance(value, Method):
-            label = name.removeprefix(IN_MEMORY)
+            label = variant or name.removeprefix(IN_MEMORY)
             params.update(
                 {f"{label}.{k}": v for k, v in value.model_dump(exclude_unset=True).items()}
             )
@@ -63,27 +80,29 @@ def _as_text(options: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]
 
     values = {k: str(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
     if "data" in values:
-        values["data"] = [text(part, name) for name, part in _sources(values["data"]).items()]
+        values["data"] = [text(part, name) for name, part in by_site(values["data"]).items()]
     if "test" in values:
         values["test"] = text(values["test"], "test")
-    if "model" in values:
-        values["model"] = text(values["model"], getattr(values["model"], "__name__", "model"))
+    if isinstance(metrics := values.get("own_metric"), Mapping):
+        values["own_metric"] = [function(own, "metric", name) for name, own in metrics.items()]
+    for role in filter(values.__contains__, FUNCTIONS):
+        if isinstance(values[role], list | tuple):
+            values[role] = [function(item, role) for item in values[role]]
+        else:
+            values[role] = function(values[role], role)
     if "method" in values:
         values["method"] = method(values["method"])
-    if "methods" in values:
+    if isinstance(named := values.get("methods"), Mapping):
+        if odd := [name for name in named if "," in name or split_variant(f"{name}=")[0] != name]:
+            raise InputError(
+                f"A variant cannot be named '{odd[0]}'. Begin with a letter or a digit, and leave "
+                "out commas, colons and equals signs."
+            )
+        values["methods"] = [f"{name}={method(value, name)}" for name, value in named.items()]
+    elif "methods" in values:
         given = values["methods"]
         values["methods"] = list(map(method, given if isinstance(given, list | tuple) else [given]))
     return {**values, "param": params}
-
-
-def _sources(data: Any) -> dict[str, Any]:
-    """A list, or a dict by name, holds one source for each site."""
-    is_paths = isinstance(data, tuple) and all(isinstance(part, str | os.PathLike) for part in data)
-    if isinstance(data, list) or is_paths:
-        return {f"site-{number}": part for number, part in enumerate(data)}
-    if isinstance(data, Mapping) and not set(data) & set(ARRAY_NAMES):
-        return {str(name): part for name, part in data.items()}
-    return {"data": data}
 
 
 def _new_folder(kind: str) -> Path:

@@ -2,19 +2,24 @@
 
 # ruff: noqa: F401
 
-from unskew.api.diagnosing import Diagnosis, diagnose, measure
-from unskew.api.predicting import Predictor, load
+from unskew.api.diagnose import Diagnosis, diagnose, measure
+from unskew.api.evaluate import EvaluationResult, evaluate
+from unskew.api.predict import Predictor, load
+from unskew.api.read import read
 from unskew.api.results import Comparison, RunResult
-from unskew.api.training import compare, resume, run
+from unskew.api.train import compare, resume, run
 from unskew.core.errors import InputError
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
+from unskew.experiment.functions import RoundEnd
+from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
-from unskew.federation.method import Method, Partway
+from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.methods.fedavg import FedAvg
 from unskew.training.requests import Fit, Validate
 from unskew.training.step import Step
+
+Partway = SavePoint  # its name in version 0.1

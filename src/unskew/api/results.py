@@ -6,32 +6,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 from torch import Tensor
 
+from unskew.api.predict import load
 from unskew.core.errors import InputError, unknown
+from unskew.experiment import folders
+from unskew.experiment.advised import config_name
+from unskew.experiment.comparison.conclusions import started_runs
+from unskew.experiment.frozen_file import with_frozen
+from unskew.experiment.metrics import read_metrics
+from unskew.experiment.names import MODEL, REPORT
+from unskew.experiment.options.files import IN_MEMORY
+from unskew.experiment.summary import (
+    ALONE,
+    Advice,
+    ComparisonSummary,
+    CostSummary,
+    LeftOut,
+    MethodRank,
+    Overall,
+    Recommendation,
+    RunSummary,
+    ScoreSummary,
+    SiteSummary,
+    Verdict,
+)
 from unskew.report import exports
 from unskew.report.contents import Block, blocks
 from unskew.report.findings import Findings, read_findings
 from unskew.report.pages import render
 from unskew.report.spreadsheet import result_rows
-from unskew.report.tables import percent
-from unskew.study import folders
-from unskew.study.comparison.concluding import started_runs
-from unskew.study.comparison.executing import RECOMMENDED
-from unskew.study.metrics import read_metrics
-from unskew.study.names import MODEL, REPORT
-from unskew.study.options.files import IN_MEMORY
-from unskew.study.summary import (
-    ComparisonSummary,
-    CostSummary,
-    Recommendation,
-    RunSummary,
-    ScoreSummary,
-    SiteSummary,
-    Standing,
-    Verdict,
-)
 
 if TYPE_CHECKING:
     import pandas
@@ -53,11 +57,23 @@ class _Result:
         """The tables as floats, which need the booktabs and graphicx packages."""
         return exports.latex(self._findings())
 
-    def export(self, out: str | os.PathLike[str] | None = None, figures: str = "pdf") -> list[Path]:
+    def export(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        figures: str = "pdf",
+        *,
+        model: str | None = None,
+        for_site: str | None = None,
+    ) -> list[Path]:
         """Write each table as Markdown and LaTeX, and each figure as pdf or svg.
 
         They go to `export/` in the result's folder, or to `out`, which must be new or empty.
+        With `model`, it writes the trained model instead, as `Predictor.export` does.
         """
+        if model is not None:
+            return load(self.folder, site=for_site).export(out, model)
+        if for_site is not None:
+            raise InputError("--for-site chooses a model to export. Add --model onnx.")
         if out is not None:
             folders.earlier_work(Path(out), "export")
         return exports.export(self._findings(), Path(out or self.folder / "export"), figures)
@@ -80,6 +96,16 @@ class _Result:
 
 @dataclass(frozen=True, repr=False)
 class RunResult(_Result):
+    """The result of one run. It prints as tables.
+
+    Attributes:
+        folder: Where its files are.
+        summary: All of `summary.json`.
+
+    Example:
+        >>> [site.accuracy for site in unskew.run(data="digits").sites]
+    """
+
     summary: RunSummary
 
     @property
@@ -111,16 +137,26 @@ class RunResult(_Result):
         path = self.folder / ((site is not None and files[site]) or MODEL)
         if not path.exists():
             raise InputError(f"{self.summary.method} has no global model. Name a site.")
-        return safetensors.torch.load_file(path)
+        return with_frozen(path)
 
     def _remarks(self) -> list[str]:
         if self.summary.divergence is None:
             return []
-        return [f"The last good model was kept; it scores {percent(self.test.accuracy)}."]
+        return [f"The last good model was kept; it has {self.summary.score_text}."]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(_Result):
+    """The result of a comparison. It prints as tables.
+
+    Attributes:
+        folder: Where its files are.
+        summary: All of `summary.json`.
+
+    Example:
+        >>> unskew.compare(data="digits", methods="fedavg,fedprox").to_latex()
+    """
+
     summary: ComparisonSummary
 
     @property
@@ -129,7 +165,7 @@ class Comparison(_Result):
         return [RunResult(self.folder / name, run) for name, run in started.items()]
 
     @property
-    def ranking(self) -> list[Standing]:
+    def ranking(self) -> list[MethodRank]:
         return self.summary.ranking
 
     @property
@@ -137,28 +173,48 @@ class Comparison(_Result):
         return self.summary.verdicts
 
     @property
+    def overall(self) -> list[Overall]:
+        """Each federated method's mean gain over the sites."""
+        return self.summary.overall
+
+    @property
+    def advice(self) -> list[Advice]:
+        """What each site should use, where there were validation rows to choose on."""
+        return self.summary.advice
+
+    @property
     def recommendations(self) -> list[Recommendation]:
         """One for each partition, where there were validation rows to choose on."""
         return self.summary.recommendations
+
+    @property
+    def leave_site_out(self) -> list[LeftOut]:
+        """With `leave_site_out=True`, each method's scores at each site, trained without it."""
+        return self.summary.leave_site_out
 
     def to_frame(self) -> "pandas.DataFrame":
         """The rows of `results.csv`."""
         import pandas
 
-        return pandas.DataFrame(result_rows(self.summary, started_runs(self.folder, self.summary)))
+        started = started_runs(self.folder, self.summary)
+        return pandas.DataFrame(result_rows(self.summary, started, self.folder))
 
     def _remarks(self) -> list[str]:
         return [*self.summary.notes, *self._next_step()]
 
     def _next_step(self) -> list[str]:
-        config, given = self.folder / RECOMMENDED, self.summary.config
-        if (
-            not (self.recommendations and config.exists())
-            or self.recommendations[0].partition != "natural"
-        ):
+        if not self.recommendations or self.recommendations[0].partition != "natural":
             return []
+        uses = dict.fromkeys(entry.use for entry in self.advice) or [self.recommendations[0].method]
+        configs = {use: self.folder / config_name(self.summary, use) for use in uses}
+        steps = [self._to_train(use, config) for use, config in configs.items() if config.exists()]
+        return ["\n".join(steps)] if steps else []
+
+    def _to_train(self, use: str, config: Path) -> str:
+        given = self.summary.config
         command = "serve" if given.get("engine") == "sites" else "run"
         call = f"unskew {command} {shlex.quote(str(config))}"
         if IN_MEMORY in str(given):
             call = f"unskew.run({str(config)!r}, ...), with the same Python objects"
-        return [f"To train {self.recommendations[0].method} for use: {call}"]
+        what = "each site's own model" if use == ALONE else use
+        return f"To train {what} for use: {call}"

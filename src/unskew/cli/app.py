@@ -13,7 +13,7 @@ import unskew
 from unskew.core import plugins
 from unskew.core.errors import InputError
 
-BAD_INPUT, DIVERGED, INTERRUPTED = 2, 3, 130
+FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 DATA_SUFFIX = re.compile(r"(?i)\.(csv|tsv|data|xlsx|parquet|npz|gz|zip)$")
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ Out = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="The folder for the results. Default: a new one in runs/."),
 ]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show warnings, but no progress.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -67,17 +67,28 @@ def conclude(result: object) -> None:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """One message and an exit status in place of a traceback, for all that a user can mend."""
+    """One message and an exit status in place of a traceback."""
     try:
         yield
     except KeyboardInterrupt as stop:
         print(f"Interrupted. {stop}".rstrip(), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
     except Exception as error:
-        own_code = not isinstance(error, InputError) and plugins.place_of(error)
-        if os.environ.get("UNSKEW_TRACEBACK") or not (own_code or isinstance(error, InputError)):
+        if os.environ.get("UNSKEW_TRACEBACK") or isinstance(error, typer.Exit | BrokenPipeError):
             raise
-        hint = "Correct it there; UNSKEW_TRACEBACK=1 shows the traceback."
-        message = f"Your code failed: {plugins.explain(error)}. {hint}" if own_code else error
+        message, status = _message_for(error)
         print(f"Error: {message}", file=sys.stderr)
-        raise typer.Exit(BAD_INPUT) from None
+        raise typer.Exit(status) from None
+
+
+def _message_for(error: Exception) -> tuple[str, int]:
+    hint = "UNSKEW_TRACEBACK=1 shows the traceback."
+    if isinstance(error, InputError):
+        return str(error), BAD_INPUT
+    if plugins.place_of(error):
+        return f"Your code failed: {plugins.explain(error)}. Correct it there; {hint}", BAD_INPUT
+    if isinstance(error, OSError) and error.filename:
+        return f"Could not use {error.filename}: {error.strerror}. Check the path.", BAD_INPUT
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use a smaller model, batch or data set.", BAD_INPUT
+    return f"{plugins.explain(error)}. This may be a fault in unskew; {hint}", FAILED

@@ -7,21 +7,22 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from unskew.study.options.fields import (
+from unskew.experiment.options.fields import (
     DATA,
     ENGINE,
     METHOD,
     MODEL,
+    PRIVACY,
     SITES,
     SPLIT,
     TRAINING,
     OptionSet,
 )
-from unskew.study.options.sites import SiteOptions
+from unskew.experiment.options.sites import SiteOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-GROUPS = (SITES, METHOD, DATA, SPLIT, MODEL, TRAINING, ENGINE)
+GROUPS = (SITES, METHOD, DATA, SPLIT, MODEL, TRAINING, PRIVACY, ENGINE)
 SYNONYMS = {"methods": ["--method"], "seeds": ["--seed"]}
 
 

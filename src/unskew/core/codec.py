@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from unskew.core.errors import InputError
+from unskew.core.notes import Note
 from unskew.core.params import Params, layout_of
-from unskew.core.tree import FIELDS, RECORDS, Tree, not_plain, record_name
+from unskew.core.tree import FIELDS, RECORDS, TAGS, Tree, not_plain
 
 FORMAT = 1
+JSON_TYPES = frozenset([type(None), bool, int, float, str])
 
 
 class CodecError(InputError):
@@ -20,31 +22,32 @@ class CodecError(InputError):
 
 
 def encode(tree: Tree) -> bytes:
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, Tensor | np.ndarray] = {}  # dense, and alive until they are written
 
-    def keep(tensor: Tensor) -> str:
-        name = str(len(tensors))
-        # A copy, because safetensors refuses tensors that share memory.
-        tensors[name] = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    def keep(tensor: Tensor | np.ndarray) -> str:
+        tensors[name := str(len(tensors))] = tensor
         return name
 
     def describe(node: Tree) -> Any:
-        kind = type(node)
+        if (kind := type(node)) in JSON_TYPES:
+            return node
         if isinstance(node, np.generic):
             return describe(node.item())
-        if node is None or isinstance(node, bool | int | float | str):
+        if kind is Note:
+            return ["note", str(node), node.kind, node.topic]
+        if isinstance(node, int | float | str):
             return node
         if isinstance(node, Tensor):
-            return ["tensor", keep(node)]
+            return ["tensor", keep(_dense(node))]
         if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
-            return ["array", keep(torch.from_numpy(node.copy()))]
+            return ["array", keep(np.asarray(node, node.dtype.newbyteorder("<"), order="C"))]
         if kind is bytes:
-            return ["bytes", keep(_as_tensor(node))]
+            return ["bytes", keep(np.frombuffer(node, np.uint8))]
         if kind is Params:
-            return ["params", keep(node.flat), node.layout.names, node.layout.shapes]
+            return ["params", keep(_dense(node.flat)), node.layout.names, node.layout.shapes]
         if kind in FIELDS:
             fields = {name: describe(getattr(node, name)) for name in FIELDS[kind]}
-            return ["record", record_name(kind), fields]
+            return ["record", TAGS[kind], fields]
         if isinstance(node, dict):
             return ["dict", [[describe(key), describe(value)] for key, value in node.items()]]
         if kind is list or kind is tuple:
@@ -52,7 +55,9 @@ def encode(tree: Tree) -> bytes:
         raise not_plain(node)
 
     header = json.dumps({"format": FORMAT, "root": describe(tree)}, separators=(",", ":"))
-    return safetensors.torch.save({**tensors, "tree": _as_tensor(header.encode())})
+    tensors["tree"] = np.frombuffer(header.encode(), np.uint8)
+    # `safetensors.torch.save` takes longer over a small message than sending it does.
+    return safetensors.serialize({name: _spec(tensor) for name, tensor in tensors.items()})
 
 
 def decode(blob: bytes, device: torch.device | str = "cpu") -> Tree:
@@ -73,7 +78,7 @@ def decode(blob: bytes, device: torch.device | str = "cpu") -> Tree:
 
 def _rebuild(node: Any, tensors: dict[str, Tensor], device: torch.device | str) -> Tree:
     def child(value: Any) -> Tree:
-        return _rebuild(value, tensors, device)
+        return value if type(value) in JSON_TYPES else _rebuild(value, tensors, device)
 
     def tensor(name: str) -> Tensor:
         # A copy restores torch's own alignment, on which the last bit of some sums depends.
@@ -82,6 +87,8 @@ def _rebuild(node: Any, tensors: dict[str, Tensor], device: torch.device | str) 
     match node:
         case None | bool() | int() | float() | str():
             return node
+        case ["note", str(text), kind, str(topic)]:
+            return Note(text, kind, topic)
         case ["tensor", name]:
             return tensor(name)
         case ["array", name]:
@@ -106,5 +113,14 @@ def _rebuild(node: Any, tensors: dict[str, Tensor], device: torch.device | str) 
     raise ValueError("unknown kind of node")
 
 
-def _as_tensor(data: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(data, dtype=np.uint8).copy())
+def _dense(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+
+def _spec(values: Tensor | np.ndarray) -> safetensors.TensorSpec:
+    held = values if values.nbytes else np.empty(1)  # an empty tensor's address is null
+    start = held.data_ptr() if isinstance(held, Tensor) else held.ctypes.data
+    dtype = str(values.dtype).removeprefix("torch.")
+    return safetensors.TensorSpec(
+        dtype=dtype, shape=values.shape, data_ptr=start, data_len=values.nbytes
+    )

@@ -2,27 +2,141 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from unskew.core.plugins import is_users
 
 PYTHON = "{}.{}".format(*sys.version_info)
 CONSTANTS = (bool, int, float, str, bytes, type(None))
+NAMED = (np.generic, complex, range, Fraction, Decimal, Enum, torch.dtype)
+DEEPEST = 8
 
 
 def code_digest(defined: Any) -> str:
     """It follows names into the user's other functions, classes and constants, but no library."""
-    digest = hashlib.sha256("\n".join(_parts(defined, (), {})).encode())
-    return f"{PYTHON}:{digest.hexdigest()}"
+    return _digest(_parts(defined, (), {}))
+
+
+def settings_digest(defined: Any) -> str:
+    """Of the values that `code_digest` meets and leaves out, where a run would not change them.
+
+    Those are all that a `partial` or a callable object holds, and any other immutable value.
+    """
+    met: dict[int, Any] = {}
+    list(_parts(defined, (), met))
+    return _digest(text for value in met.values() for text in _settings(value))
+
+
+def function_digest(function: Any) -> str:
+    """Of its code, its settings, and the lists, arrays and modules' options that it names."""
+    met: dict[int, Any] = {}
+    texts = list(_parts(function, (), met))
+    for value in met.values():
+        texts += _settings(value)
+        if isinstance(value, nn.Module):
+            options = {k: v for k, v in vars(value).items() if isinstance(v, CONSTANTS)}
+            texts += _described([options, dict(value.named_buffers())], 0)
+        elif isinstance(value, list | dict | Tensor | np.ndarray):
+            texts += _described(value, 0)
+    return _digest(texts)
+
+
+def rule_digest(rule: Any) -> str:
+    """As `code_digest`, with the settings that a callable object holds."""
+    settings = tuple(sorted(getattr(rule, "__dict__", {}).items()))
+    # A rule's tensors change from round to round, and it stays the same rule.
+    own = (*rule.args, *rule.keywords.values()) if isinstance(rule, partial) else ()
+    values = [v for v in (*own, *dict(settings).values()) if _is_plain(v)]
+    return code_digest((rule, settings, *(text for v in values for text in _described(v, 0))))
 
 
 def differ(first: str | None, second: str | None) -> bool:
     """Digests of code from two versions of Python cannot be compared."""
     versions = {digest.partition(":")[0] for digest in (first, second) if digest and ":" in digest}
     return first != second and len(versions) < 2
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return all(isinstance(member, CONSTANTS) or _is_plain(member) for member in members)
+    return isinstance(value, NAMED)
+
+
+def _digest(texts: Iterable[str]) -> str:
+    digest = hashlib.sha256("\n".join(texts).encode())
+    return f"{PYTHON}:{digest.hexdigest()}"
+
+
+def _settings(value: Any) -> Iterator[str]:
+    if isinstance(value, partial):
+        yield from _described([value.func, value.args, value.keywords], 0)
+    elif isinstance(value, MethodType):
+        yield from _described(value.__self__, 0)
+    elif isinstance(
+        value, nn.Module
+    ):  # one that a file makes as it loads has new weights each time
+        yield type(value).__qualname__
+    elif isinstance(value, type | FunctionType | BuiltinFunctionType):
+        yield "" if _is_users(value) else value.__qualname__
+    elif isinstance(value, NAMED) or is_dataclass(value) or _is_users_callable(value):
+        yield from _described(value, 0)
+
+
+def _described(value: Any, depth: int) -> Iterator[str]:
+    """By content, and never by address or by the place of a user's file."""
+    if isinstance(value, (*CONSTANTS, *NAMED)):
+        yield repr(value)
+    elif isinstance(value, Tensor | np.ndarray):
+        array = _as_array(value) if isinstance(value, Tensor) else value
+        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        yield f"{array.shape} {hashlib.sha256(content).hexdigest()}"
+    elif isinstance(value, set | frozenset):
+        yield repr(sorted(" ".join(_described(member, depth + 1)) for member in value))
+    elif isinstance(value, PurePath):
+        yield value.name
+    elif isinstance(value, ModuleType):
+        yield value.__name__
+    elif isinstance(value, type | FunctionType | BuiltinFunctionType):
+        yield code_digest(value) if _is_users(value) else value.__qualname__
+    elif depth < DEEPEST:
+        yield f"{type(value).__qualname__}("
+        for member in _contents(value):
+            yield from _described(member, depth + 1)
+        yield ")"
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    """Its bytes, since NumPy lacks some of PyTorch's types."""
+    return tensor.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    match value:
+        case list() | tuple():
+            return value
+        case Mapping():
+            return sorted(value.items(), key=lambda item: str(item[0]))
+        case partial():
+            return value.func, value.args, value.keywords
+        case nn.Module():
+            state = value.state_dict(keep_vars=True).values()
+            layers = [(type(layer), layer.extra_repr()) for layer in value.modules()]
+            return [*layers, *(weight for weight in state if not nn.parameter.is_lazy(weight))]
+    own = getattr(value, "__dict__", {}).items()
+    return [item for item in own if not item[0].startswith("_")]
 
 
 def _parts(value: Any, names: tuple[str, ...], seen: dict[int, Any]) -> Iterator[str]:
@@ -64,7 +178,11 @@ def _members(value: Any) -> list[Any]:
             own = vars(value).items()
             kept = [v for k, v in own if not k.startswith("__") or isinstance(v, FunctionType)]
             return [value.__bases__, *kept]
-    return [type(value)] if callable(value) and _is_users(type(value)) else []
+    return [type(value)] if _is_users_callable(value) else []
+
+
+def _is_users_callable(value: Any) -> bool:
+    return callable(value) and _is_users(type(value))
 
 
 def _is_users(defined: Any) -> bool:

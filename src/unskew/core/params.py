@@ -8,6 +8,12 @@ import torch
 from torch import Tensor
 
 Shape = tuple[int, ...]
+LARGEST_SINGLE = torch.finfo(torch.float32).max
+
+
+def in_single(factor: float) -> float:
+    """PyTorch refuses a factor beyond single precision. As infinity, it makes the run diverge."""
+    return factor * math.inf if abs(factor) > LARGEST_SINGLE else factor
 
 
 class Layout:
@@ -37,7 +43,15 @@ def layout_of(names: tuple[str, ...], shapes: tuple[Shape, ...]) -> Layout:
 
 
 class Params:
-    """A vector shaped like the trainable parameters. Arithmetic returns a new one."""
+    """A vector shaped like a model's trainable parameters. Arithmetic returns a new one.
+
+    Args:
+        flat: All the values in one tensor.
+        layout: The names and shapes of the parameters.
+
+    Example:
+        >>> (step.params - step.start.params).norm()
+    """
 
     __slots__ = ("flat", "layout")
     __array_ufunc__ = None  # a NumPy scalar on the left defers to our operators
@@ -73,7 +87,7 @@ class Params:
 
     def add(self, other: "Params", times: float) -> "Params":
         """`self + times * other`, in one pass over memory."""
-        return self.like(torch.add(self.flat, other.flat, alpha=times))
+        return self.like(torch.add(self.flat, other.flat, alpha=in_single(times)))
 
     def __getitem__(self, name: str) -> Tensor:
         return self.named()[name]

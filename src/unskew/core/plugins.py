@@ -1,10 +1,12 @@
 """Loading a user's own code, named as `FILE.py:NAME` or `module:NAME`."""
 
 import importlib
+import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,10 +21,18 @@ _LIBRARY_FOLDERS = (
     "<",
 )
 _loaded: dict[str, tuple[Path, bytes, ModuleType]] = {}
+_added: set[str] = set()  # to sys.path
 
 
 def is_reference(text: str) -> bool:
     return ":" in text or text.endswith(".py")
+
+
+def parts_of(name: str, base: Path = Path()) -> list[str]:
+    """The parts of `a+b.py:C`. A plus within a file's path joins nothing."""
+    if (file := file_of(name)) and (base / file).is_file():
+        return [name]
+    return re.findall(r"(?:^|\+)([\w-]*(?=\+|$)|[^<].*?:\w+(?=\+|$)|[^+]+)", name)
 
 
 def file_of(reference: str) -> Path | None:
@@ -89,17 +99,30 @@ def _run_file(path: Path) -> ModuleType:
 def _run_source(path: Path, source: bytes) -> ModuleType:
     # The name is stored with the file's records, so it must not depend on where the file lies.
     name = PREFIX + path.stem
+    _make_importable(path.parent)
     if name in _loaded and _loaded[name][:2] == (path, source):
         return _loaded[name][2]
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
-    _make_importable(path.parent)
     exec(compile(source, path, "exec"), vars(module))
     _loaded[name] = (path, source, module)
     return module
+
+
+@contextmanager
+def path_restored() -> Iterator[None]:
+    """Take users' folders off `sys.path` again, once their code has had its chance to import."""
+    before = set(_added)
+    try:
+        yield
+    finally:
+        for folder in _added - before:
+            _added.remove(folder)
+            sys.path[:] = [entry for entry in sys.path if entry != folder]
 
 
 def _make_importable(folder: Path) -> None:
     """Let the user's file import its neighbours, without shadowing installed packages."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+        _added.add(str(folder))

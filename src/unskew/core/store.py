@@ -1,6 +1,7 @@
 """Keyed trees that live in memory, spill to disk past a budget, and commit all or nothing."""
 
 import sqlite3
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
@@ -30,6 +31,7 @@ class Store(MutableMapping[str, Tree]):
         self._unwritten: set[str] = set()
         self._keys: set[str] = set()
         if path is not None and path.exists():
+            self._check_whole(path)
             self._keys = {key for (key,) in self._sql("SELECT DISTINCT key FROM parts")}
 
     def __getitem__(self, key: str) -> Tree:
@@ -56,6 +58,7 @@ class Store(MutableMapping[str, Tree]):
         self._keys.remove(key)
         self._uncache(key)
         self._unwritten.discard(key)
+        self._sql("DELETE FROM checksums WHERE key = ?", key)
         self._sql("DELETE FROM parts WHERE key = ?", key)
 
     def __contains__(self, key: object) -> bool:
@@ -92,7 +95,21 @@ class Store(MutableMapping[str, Tree]):
         self._sql("DELETE FROM parts WHERE key = ?", key)
         for part, start in enumerate(range(0, len(blob), PART_BYTES)):
             self._sql("INSERT INTO parts VALUES (?, ?, ?)", key, part, blob[start:][:PART_BYTES])
+        if self._path is not None:
+            self._sql("REPLACE INTO checksums VALUES (?, ?)", key, zlib.crc32(blob))
         self._unwritten.remove(key)
+
+    def _check_whole(self, path: Path) -> None:
+        """SQLite reads zeros where its last page is cut short, and checks no value's content."""
+        (page_size,) = self._sql("PRAGMA page_size").fetchone()
+        if path.stat().st_size % page_size:
+            raise sqlite3.DatabaseError("its file is cut short")
+        for key, expected in self._sql("SELECT key, crc FROM checksums").fetchall():
+            crc = 0
+            for (part,) in self._sql("SELECT bytes FROM parts WHERE key = ? ORDER BY part", key):
+                crc = zlib.crc32(part, crc)
+            if crc != expected:
+                raise sqlite3.DatabaseError("a checksum is wrong")
 
     def _sql(self, statement: str, *values: object) -> sqlite3.Cursor:
         if self._database is None:
@@ -102,6 +119,7 @@ class Store(MutableMapping[str, Tree]):
                 "PRAGMA secure_delete = OFF;"
                 "CREATE TABLE IF NOT EXISTS parts"
                 " (key TEXT, part INTEGER, bytes BLOB, PRIMARY KEY (key, part));"
+                "CREATE TABLE IF NOT EXISTS checksums (key TEXT PRIMARY KEY, crc INTEGER);"
             )
         return self._database.execute(statement, values)
 

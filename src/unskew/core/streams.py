@@ -17,6 +17,11 @@ def seed_for(*key: Key) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
+def fit_seed(seed: int, round_index: int, part: int, site: int, ordinal: int) -> int:
+    """Of a site's `ordinal`-th fit in a segment, counting from 1."""
+    return seed_for(seed, "fit", round_index, part, site, ordinal)
+
+
 def stream(*key: Key) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(seed_for(*key)))
 

@@ -2,9 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar, dataclass_transform
+from contextlib import ExitStack
+from functools import partial
+from types import UnionType
+from typing import Any, TypeVar, dataclass_transform, overload
 
 import numpy as np
+import optree
 from torch import Tensor
 
 from unskew.core.errors import InputError
@@ -17,29 +21,57 @@ NUMBER_BYTES = 8
 SCALARS = (bool, int, float, np.generic)
 
 RECORDS: dict[str, type] = {}
+TAGS: dict[type, str] = {}
 FIELDS: dict[type, tuple[str, ...]] = {}
 
+NAMESPACE = "unskew"
+_FOR_GOOD = ExitStack()  # the setting is our namespace's own, and toggling it is not thread-safe
+_FOR_GOOD.enter_context(optree.dict_insertion_ordered(True, namespace=NAMESPACE))
+_register_node: Callable[..., Any] = partial(optree.register_pytree_node, namespace=NAMESPACE)
+_register_node(
+    Params,
+    lambda params: ((params.flat,), params.layout),
+    lambda layout, flat: Params(flat[0], layout),
+)
 
+
+@overload
+def record(cls: type[T], /) -> type[T]: ...
+@overload
+def record(*, tag: str) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass that can be sent to sites and saved in checkpoints."""
-    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    register(made)
+def record(cls: Any = None, /, *, tag: str | None = None) -> Any:
+    """Make a class a frozen dataclass that can be sent to sites and saved in checkpoints.
+
+    Args:
+        tag: The name under which it is stored. Give one to keep old checkpoints readable after
+            the class is renamed or moved. Default: its module and name.
+
+    Example:
+        >>> @unskew.record
+        ... class State:
+        ...     model: unskew.Weights
+        ...     momentum: unskew.Params
+    """
+    if cls is None:
+        return partial(record, tag=tag)
+    made = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    home = "unskew" if cls.__module__.startswith("unskew.") else cls.__module__
+    register(made, tag or f"{home}:{cls.__qualname__}")
     return made
 
 
-def register(kind: Any) -> None:
-    if RECORDS.get(record_name(kind), kind).__module__ != kind.__module__:
-        raise TypeError(f"two modules define the record {record_name(kind)}")
-    RECORDS[record_name(kind)] = kind
-    FIELDS[kind] = tuple(field.name for field in dataclasses.fields(kind))
-
-
-def record_name(cls: type) -> str:
-    # Ours are stored under their layer alone, so that moving one within it breaks no checkpoint.
-    if cls.__module__.startswith("unskew."):
-        return f"{cls.__module__.split('.')[1]}.{cls.__qualname__}"
-    return f"{cls.__module__}:{cls.__qualname__}"
+def register(kind: Any, tag: str) -> None:
+    if RECORDS.get(tag, kind).__module__ != kind.__module__:
+        raise TypeError(f"two modules define the record {tag}")
+    names = tuple(field.name for field in dataclasses.fields(kind))
+    if kind not in FIELDS:
+        _register_node(
+            kind,
+            lambda node: ([getattr(node, name) for name in names], None),
+            lambda _, values: kind(**dict(zip(names, values, strict=True))),
+        )
+    RECORDS[tag], TAGS[kind], FIELDS[kind] = kind, tag, names
 
 
 def not_plain(value: object) -> InputError:
@@ -49,87 +81,61 @@ def not_plain(value: object) -> InputError:
     )
 
 
-def map_tensors(change: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
-    """`tree` with each tensor replaced by `change(tensor, *its twins in others)`."""
-    if isinstance(tree, Tensor):
-        return change(tree, *others)
-    kind = type(tree)
-    if kind is Params:
-        return tree.like(change(tree.flat, *[other.flat for other in others]))
-    if kind in FIELDS:
-        return kind(
-            **{
-                name: map_tensors(change, getattr(tree, name), *[getattr(o, name) for o in others])
-                for name in FIELDS[kind]
-            }
-        )
-    if isinstance(tree, dict):
-        return {k: map_tensors(change, v, *[o[k] for o in others]) for k, v in tree.items()}
-    if kind is list or kind is tuple:
-        return kind(map_tensors(change, *twins) for twins in zip(tree, *others, strict=True))
-    return tree
-
-
-def builder(tree: Tree) -> Callable[[Iterator[Tensor]], Tree]:
-    """A function that makes trees like `tree` from other tensors, faster than walking it anew."""
-    kind = type(tree)
-    if isinstance(tree, Tensor):
-        return next
-    if kind is Params:
-        return lambda tensors: tree.like(next(tensors))
-    if kind in FIELDS:
-        fields = {name: builder(getattr(tree, name)) for name in FIELDS[kind]}
-        return lambda tensors: kind(**{name: build(tensors) for name, build in fields.items()})
-    if isinstance(tree, dict):
-        values = {key: builder(value) for key, value in tree.items()}
-        return lambda tensors: {key: build(tensors) for key, build in values.items()}
-    if kind is list or kind is tuple:
-        items = list(map(builder, tree))
-        return lambda tensors: kind([build(tensors) for build in items])
-    return lambda tensors: tree
+def leaves_of(tree: Tree, whole: type | UnionType | None = None) -> list[Any]:
+    """The values in `tree`, in order. An instance of `whole` is not taken apart."""
+    return _flatten(tree, whole and (lambda node: isinstance(node, whole)))[0]
 
 
 def tensors_of(tree: Tree) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(found.append, tree)
-    return found
+    return [leaf for leaf in _flatten(tree)[0] if isinstance(leaf, Tensor)]
+
+
+def map_tensors(change: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`tree` with each tensor replaced by `change(tensor, *its twins in others)`."""
+
+    def changed(leaf: Any, *twins: Any) -> Any:
+        return change(leaf, *twins) if isinstance(leaf, Tensor) else leaf
+
+    if tree is None:
+        return None
+    return optree.tree_map(changed, tree, *others, namespace=NAMESPACE)
+
+
+def builder(tree: Tree) -> Callable[[Iterator[Tensor]], Tree]:
+    """A function that makes trees like `tree` from other tensors."""
+    leaves, structure = _flatten(tree)
+    fixed = [(isinstance(leaf, Tensor), leaf) for leaf in leaves]
+    return lambda tensors: structure.unflatten([next(tensors) if t else leaf for t, leaf in fixed])
 
 
 def payload_bytes(tree: Tree) -> int:
     """The bytes of the values in `tree`: what crosses the wire, less names and framing."""
-    kind = type(tree)
-    if kind is Params:
-        return tree.flat.nbytes
-    if tree is None:
-        return 0
-    if kind in FIELDS:
-        return sum([payload_bytes(getattr(tree, name)) for name in FIELDS[kind]])
-    if isinstance(tree, dict):
-        return sum(map(payload_bytes, tree.values()))
-    if kind is list or kind is tuple:
-        return sum(map(payload_bytes, tree))
-    if isinstance(tree, Tensor | np.ndarray):
-        return tree.nbytes
-    if isinstance(tree, str | bytes):
-        return len(tree.encode() if isinstance(tree, str) else tree)
-    if isinstance(tree, SCALARS):
-        return NUMBER_BYTES
-    raise not_plain(tree)
+    total = 0
+    for leaf in _flatten(tree)[0]:
+        if isinstance(leaf, Tensor | np.ndarray):
+            total += leaf.nbytes
+        elif isinstance(leaf, str | bytes):
+            total += len(leaf.encode() if isinstance(leaf, str) else leaf)
+        elif isinstance(leaf, SCALARS):
+            total += NUMBER_BYTES
+        elif isinstance(leaf, dict):  # a subclass, which the codec stores as a plain one
+            total += payload_bytes(dict(leaf))
+        else:
+            raise not_plain(leaf)
+    return total
 
 
-def outline(tree: Tree) -> Any:
+def outline(tree: Tree) -> Hashable:
     """All of `tree` but its tensors' values. Trees with one outline can be stacked."""
-    kind = type(tree)
-    if tree is None:
-        return None
-    if kind is Params:
-        return tree.layout, tree.flat.dtype
-    if isinstance(tree, Tensor):
-        return tree.shape, tree.dtype
-    if kind in FIELDS:
-        return kind, *[outline(getattr(tree, name)) for name in FIELDS[kind]]
-    if isinstance(tree, dict):
-        return dict, *[(key, outline(value)) for key, value in tree.items()]
-    if kind is list or kind is tuple:
-        return kind, *map(outline, tree)
-    return (kind, tree) if isinstance(tree, Hashable) else id(tree)
+    leaves, structure = _flatten(tree)
+    return structure, *map(_outline, leaves)
+
+
+def _outline(leaf: Any) -> Hashable:
+    if isinstance(leaf, Tensor):
+        return leaf.shape, leaf.dtype
+    return (type(leaf), leaf) if isinstance(leaf, Hashable) else id(leaf)
+
+
+def _flatten(tree: Tree, is_leaf: Any = None) -> tuple[list[Any], optree.PyTreeSpec]:
+    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)

@@ -1,4 +1,4 @@
-"""Data given as arrays: in an `.npz` file, a dict or a torch data set."""
+"""Data given as arrays: in an `.npz` file or a dict."""
 
 import zipfile
 import zlib
@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import existing_file
 from unskew.data.dataset import Dataset, Rows, with_absent_numbers
+from unskew.data.items import as_inputs, check_same_parts
+from unskew.data.lazy import LazyRows, parts_of
+from unskew.data.numeric_labels import labels_of_array
 from unskew.data.sparse import is_sparse
+from unskew.outcomes.base import OutcomeKind
 
 Arrays = dict[str, Any]
-ARRAY_NAMES = ("x", "y", "client", "domain", "x_test", "y_test", "client_test", "domain_test")
+ARRAY_NAMES = tuple(a + b for b in ("", "_test") for a in ("x", "y", "client", "domain", "group"))
 
 
 def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
@@ -32,50 +35,35 @@ def read_npz(path: Path | str, role: str) -> dict[str, np.ndarray]:
         ) from None
 
 
-def torch_arrays(dataset: Any, name: str) -> Arrays:
-    streamed = isinstance(dataset, torch.utils.data.IterableDataset)
-    items = list(dataset) if streamed else [dataset[index] for index in range(len(dataset))]
-    try:
-        return {
-            "x": np.stack([as_numpy(x) for x, _ in items]),
-            "y": np.stack([as_numpy(y) for _, y in items]),
-        }
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Could not gather {name} ({error}). Each item must be (input, label), with inputs of "
-            "one shape."
-        ) from None
-
-
-def as_numpy(value: Any) -> Any:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
-
-
-def from_arrays(given: Mapping[str, Any], name: str) -> Dataset:
+def from_arrays(given: Mapping[str, Any], name: str, kind: OutcomeKind = "classes") -> Dataset:
     """Check arrays named as in an `.npz` file, and number their classes, sites and domains."""
     arrays: dict[str, Any] = {
-        key: value if is_sparse(value) else np.asarray(value)
+        key: value if is_sparse(value) or isinstance(value, LazyRows) else np.asarray(value)
         for key, value in given.items()
         if value is not None
     }
     _check_names(arrays, name)
-    _check_lengths(arrays, name)
-    classes, y, y_test = _number_classes(arrays, name)
+    _check_lengths(arrays, name, kind)
+    classes, y, y_test = _labels(arrays, name, kind)
     sites, site, site_test = _number(arrays.get("client"), arrays.get("client_test"))
     if site is not None and len(np.unique(site)) < len(sites):
         stray = sites[np.setdiff1d(np.arange(len(sites)), site)[0]]
         raise InputError(f"In {name}, site '{stray}' has only test rows. Add or remove its rows.")
     _, domain, domain_test = _number(arrays.get("domain"), arrays.get("domain_test"))
-    train = Rows(checked_inputs(arrays["x"], "x", name), y, site, domain)
+    _, group, group_test = _number(arrays.get("group"), arrays.get("group_test"))
+    train = Rows(checked_inputs(arrays["x"], "x", name), y, site, domain, group)
     if y_test is None:
-        return Dataset(name, train, None, classes, sites)
-    test = Rows(checked_inputs(arrays["x_test"], "x_test", name), y_test, site_test, domain_test)
+        return Dataset(name, train, None, classes, sites, outcome_kind=kind)
+    test = Rows(
+        checked_inputs(arrays["x_test"], "x_test", name), y_test, site_test, domain_test, group_test
+    )
+    check_same_parts(parts_of(train.x), parts_of(test.x), name, "its test set")
     if (test.x.shape[1:], test.x.dtype.kind) != (train.x.shape[1:], train.x.dtype.kind):
         raise InputError(
             f"In {name}, x has {train.x.dtype} rows of shape {train.x.shape[1:]} but x_test has "
             f"{test.x.dtype} rows of shape {test.x.shape[1:]}. Prepare both in the same way."
         )
-    return Dataset(name, train, test, classes, sites)
+    return Dataset(name, train, test, classes, sites, outcome_kind=kind)
 
 
 def _check_names(arrays: Mapping[str, np.ndarray], name: str) -> None:
@@ -90,13 +78,14 @@ def _check_names(arrays: Mapping[str, np.ndarray], name: str) -> None:
         raise InputError(f"{name} lacks the array '{missing[0]}'. Add it.")
 
 
-def _check_lengths(arrays: dict[str, np.ndarray], name: str) -> None:
+def _check_lengths(arrays: dict[str, np.ndarray], name: str, kind: OutcomeKind) -> None:
     for key, array in arrays.items():
         if array.ndim == 0 or 0 in array.shape:
             raise InputError(f"In {name}, '{key}' is empty. Give it one entry for each row.")
     for key, array in arrays.items():
         inputs = "x_test" if key.endswith("_test") else "x"
-        if key == inputs:
+        timed = kind == "survival" and key[0] == "y" and len(array) == arrays[inputs].shape[0]
+        if key == inputs or timed:
             continue
         if array.size != len(array) or len(array) != arrays[inputs].shape[0]:
             raise InputError(
@@ -109,6 +98,8 @@ def _check_lengths(arrays: dict[str, np.ndarray], name: str) -> None:
 
 
 def checked_inputs(x: Any, key: str, name: str) -> Any:
+    if isinstance(x, LazyRows):  # each item is checked as it is read
+        return x
     if x.dtype.kind not in "biuf":
         raise InputError(f"In {name}, '{key}' holds {x.dtype} values. Convert them to numbers.")
     if is_sparse(x):
@@ -121,23 +112,20 @@ def checked_inputs(x: Any, key: str, name: str) -> Any:
     if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
         row = np.flatnonzero(~finite.reshape(len(x), -1).all(1))[0]
         raise InputError(f"In {name}, '{key}' is NaN or infinite at index {row}. Fill it in.")
-    if x.dtype == np.uint8 and x.ndim == 3:
-        return x[:, None]
-    if x.dtype == np.uint8 and x.ndim == 4:
-        channels_last = x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3, 4)
-        return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if channels_last else x
-    x = x.astype(x.dtype.newbyteorder("=") if x.dtype.kind == "f" else np.int64, copy=False)
-    return x[:, None] if x.ndim == 1 else x
+    return as_inputs(x)
 
 
-def _number_classes(
-    arrays: Mapping[str, np.ndarray], name: str
+def _labels(
+    arrays: Mapping[str, np.ndarray], name: str, kind: OutcomeKind
 ) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     y, y_test = arrays["y"], arrays.get("y_test")
+    if kind != "classes":
+        tested = None if y_test is None else labels_of_array(y_test, "y_test", name, kind)
+        return [], labels_of_array(y, "y", name, kind), tested
     if y.dtype.kind == "f" and (y % 1 != 0).any():
         raise InputError(
-            f"In {name}, the label is continuous (such as {y[y % 1 != 0][0]:g}), and unskew trains "
-            "classifiers. Cut it into classes first."
+            f"In {name}, the label is continuous (such as {y[y % 1 != 0][0]:g}). To predict the "
+            "number, add --outcome regression. Or cut it into classes first."
         )
     classes, codes, test_codes = _number(y, y_test)
     assert codes is not None

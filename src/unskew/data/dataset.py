@@ -1,4 +1,4 @@
-"""A labelled data set in memory, before it is divided among sites."""
+"""A labelled data set, before it is divided among sites."""
 
 import hashlib
 import re
@@ -9,21 +9,28 @@ from typing import Any, Literal
 
 import numpy as np
 
-from unskew.data.reading import Reading
+from unskew.data.lazy import LazyRows
+from unskew.data.read_options import ReadOptions
 from unskew.data.sparse import is_sparse
 from unskew.data.table import Table
+from unskew.outcomes.base import Outcome, OutcomeKind
+from unskew.outcomes.catalogue import outcome_of
 
 Form = Literal["arrays", "table", "libsvm"]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Inputs, with each row's class, site and domain as numbers from 0."""
+    """Inputs, with each row's class, site and domain as numbers from 0.
 
-    x: Any  # an array or a SciPy CSR matrix; or a `Table`, until a schema is applied
+    For regression `y` is the label itself, and for survival the time and the event code.
+    """
+
+    x: Any  # an array, a SciPy CSR matrix or `LazyRows`; or a `Table`, until a schema is applied
     y: np.ndarray
     site: np.ndarray | None = None
     domain: np.ndarray | None = None
+    group: np.ndarray | None = None  # rows with one number stay together
 
     def __len__(self) -> int:
         return len(self.y)
@@ -40,12 +47,18 @@ class Dataset:
     description: str = ""  # how the files were read
     notes: tuple[str, ...] = ()
     form: Form = "arrays"
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     reshaped: "Callable[[tuple[int, ...]], Dataset] | None" = None  # reads image files again
+    outcome_kind: OutcomeKind = "classes"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.train.x.shape[1:]
+
+    @property
+    def outcome(self) -> Outcome:
+        """Without the label's scale, on which the sites have yet to agree."""
+        return outcome_of(self.outcome_kind, self.classes)
 
     @property
     def is_images(self) -> bool:
@@ -59,7 +72,7 @@ class Dataset:
         """Changes whenever any row does, so that a resumed run can refuse other data."""
         digest = hashlib.sha256(repr((self.classes, self.sites)).encode())
         for rows in filter(None, (self.train, self.test)):
-            for array in (*_contents(rows.x), rows.y, rows.site, rows.domain):
+            for array in (*_contents(rows.x), rows.y, rows.site, rows.domain, rows.group):
                 if array is not None:
                     digest.update(repr((array.shape, array.dtype.str)).encode())
                     digest.update(np.ascontiguousarray(array).data)
@@ -67,7 +80,7 @@ class Dataset:
 
 
 def _contents(x: Any) -> Iterator[np.ndarray]:
-    if isinstance(x, Table):
+    if isinstance(x, Table | LazyRows):
         return x.contents()
     return iter((x.indptr, x.indices, x.data) if is_sparse(x) else (x,))
 

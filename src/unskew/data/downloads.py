@@ -2,26 +2,30 @@
 
 import hashlib
 import os
+import tempfile
+import time
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
-import pooch
+import platformdirs
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from unskew.core.errors import InputError
 from unskew.core.files import PARTIAL_SUFFIX
+from unskew.core.version import VERSION
 
-OFFLINE = "UNSKEW_OFFLINE"
+OFFLINE, MIRROR = "UNSKEW_OFFLINE", "UNSKEW_MIRROR"
 MOST_BYTES = 2 * 10**9
-CHUNK_BYTES = 2**16
+PAUSES = (1.0, 4.0)  # in seconds, before each further try of a source
+RESUMES = 3  # of a broken transfer from where it broke, within one try
+SILENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedFile:
     """A file at `url`. Without `checksums` it is a zip archive, whose own sums must do."""
 
     url: str
@@ -29,6 +33,7 @@ class Published:
     saved_as: str = ""
     unpacked: str = ""  # the folder that the archive unpacks to, which serves as well
     members: Mapping[str, str] = field(default_factory=dict)  # checksums of files in that folder
+    mirrors: tuple[str, ...] = ()  # other addresses of the same bytes
 
     @property
     def name(self) -> str:
@@ -52,10 +57,12 @@ class Published:
 
 
 def default_data_dir() -> Path:
-    return Path(pooch.os_cache("unskew"))
+    return platformdirs.user_cache_path("unskew")
 
 
-def fetch(files: Sequence[Published], folder: Path, elsewhere: Sequence[Path] = ()) -> list[Path]:
+def fetch(
+    files: Sequence[PublishedFile], folder: Path, elsewhere: Sequence[Path] = ()
+) -> list[Path]:
     """The path of each file: in `folder`, in one of `elsewhere`, or downloaded into `folder`."""
     found = [file.find([folder, *elsewhere]) for file in files]
     missing = [file for file, path in zip(files, found, strict=True) if path is None]
@@ -75,58 +82,93 @@ def fetch(files: Sequence[Published], folder: Path, elsewhere: Sequence[Path] = 
     return [path or folder / file.name for file, path in zip(files, found, strict=True)]
 
 
-def _wanted(file: Published, places: Sequence[Path]) -> str:
+def _wanted(file: PublishedFile, places: Sequence[Path]) -> str:
     namesakes = [place / file.name for place in places if (place / file.name).exists()]
     but = f" (not {namesakes[0]}: {_fault(file)})" if namesakes else ""
     return f"\n  {file.name} from {file.url}{but}"
 
 
-def _download(file: Published, folder: Path) -> str | None:
-    """Why it failed, if it did. Nothing appears under the file's name until it is checked."""
+class _Failure(Exception):
+    """Why one try failed, and whether another could end differently."""
+
+    def __init__(self, cause: str, transient: bool = False) -> None:
+        super().__init__(cause)
+        self.transient = transient
+
+
+def _download(file: PublishedFile, folder: Path) -> str | None:
+    """Why the publisher's address failed, if every source did."""
     if os.environ.get(OFFLINE):
         return f"{OFFLINE} is set"
-    partial = folder / f"{file.name}.{os.getpid()}{PARTIAL_SUFFIX}"
-    console = Console(stderr=True)
-    console.print(f"Downloading {file.url}", markup=False, highlight=False, soft_wrap=True)
+    mirror = os.environ.get(MIRROR, "").rstrip("/")
+    own = [f"{mirror}/{folder.name}/{file.name}"] if mirror else []
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    causes = {}
+    for url in (*own, file.url, *file.mirrors):
+        for pause in (0, *PAUSES):
+            time.sleep(pause)
+            console.print(f"Downloading {url}")
+            try:
+                _try_download(file, url, folder, console)
+            except _Failure as failure:
+                console.print(f"That failed: {failure}.")
+                causes[url] = str(failure)
+                if not failure.transient:
+                    break
+            else:
+                return None
+    return causes[file.url]
+
+
+def _try_download(file: PublishedFile, url: str, folder: Path, console: Console) -> None:
+    """Nothing appears under the file's name until it is checked."""
+    import gdown  # slow to import. It takes any address, and passes Google Drive's confirmation
+    from gdown.exceptions import DownloadError, FileURLRetrievalError
+    from requests import HTTPError, RequestException
+
     columns = (*Progress.get_default_columns(), DownloadColumn())
+    bar = Progress(*columns, console=console, disable=not console.is_terminal)
+    task = bar.add_task(file.name, total=None)
+
+    def advance(received: int, total: int | None) -> None:
+        if max(received, total or 0) > MOST_BYTES:
+            raise _Failure(f"it is larger than {MOST_BYTES:,} bytes")
+        bar.update(task, total=total, completed=received)
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        bar = Progress(*columns, console=console, disable=not console.is_terminal)
-        with bar, partial.open("wb") as target:
-            meter = _Meter(bar, file.name, target)
-            pooch.HTTPDownloader(meter, CHUNK_BYTES)(file.url, target, None)
-        if not file.is_at(partial):
-            return _fault(file)
-        partial.replace(folder / file.name)
+        with bar, tempfile.TemporaryDirectory(PARTIAL_SUFFIX, dir=folder) as scratch:
+            draft = Path(scratch, file.name)
+            gdown.download(
+                url,
+                str(draft),
+                quiet=True,
+                use_cookies=False,
+                user_agent=f"unskew/{VERSION}"
+                if file.checksums
+                else None,  # Drive wants a browser's
+                progress=advance,
+                timeout=SILENCE_SECONDS,
+                retries=RESUMES,
+            )
+            if not file.is_at(draft):
+                raise _Failure(_fault(file))
+            draft.replace(folder / file.name)
+    except HTTPError as error:
+        status = getattr(error.response, "status_code", 0)
+        raise _Failure(f"the server answered {status}", status == 429 or status >= 500) from None
+    except FileURLRetrievalError:
+        raise _Failure("Google Drive does not hand it out now") from None
+    except (DownloadError, RequestException):
+        raise _Failure("the connection failed", transient=True) from None
     except OSError as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        return f"the server answered {status}" if status else error.strerror or "the link failed"
-    finally:
-        if partial.exists():
-            partial.unlink()
-    return None
+        raise InputError(
+            f"Could not write in {folder}: {error.strerror}. Free some space, or name another "
+            "folder with --data-dir."
+        ) from None
 
 
-class _Meter:
-    """What pooch expects of a progress bar. It also stops a download that has no end."""
-
-    def __init__(self, bar: Progress, name: str, target: IO[bytes]) -> None:
-        self.total = 0
-        self._bar, self._task, self._target = bar, bar.add_task(name, total=None), target
-
-    def update(self, _: int) -> None:
-        if max(self.total, self._target.tell()) > MOST_BYTES:
-            raise OSError(0, f"it is larger than {MOST_BYTES:,} bytes")
-        self._bar.update(self._task, total=self.total or None, completed=self._target.tell())
-
-    def reset(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-def _fault(file: Published) -> str:
+def _fault(file: PublishedFile) -> str:
     return "its checksum is wrong" if file.checksums else "it is not a zip archive"
 
 

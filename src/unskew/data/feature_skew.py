@@ -9,11 +9,12 @@ from unskew.core.errors import InputError
 from unskew.core.streams import stream
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.images import turn
-from unskew.data.partitions.dealers import derangement
-from unskew.data.partitions.spec import Spec
+from unskew.data.lazy import LazyRows
+from unskew.data.partitions.partitioners import derangement
+from unskew.data.partitions.spec import PartitionSpec
 
 
-def check(dataset: Dataset, spec: Spec, clients: int) -> None:
+def check(dataset: Dataset, spec: PartitionSpec, clients: int) -> None:
     if spec.rotated and not dataset.is_images:
         raise InputError(
             f"'rotated' turns images, and these rows have shape {dataset.input_shape}. Use "
@@ -30,6 +31,8 @@ def group_of(owner: np.ndarray, clients: int, groups: int) -> np.ndarray:
 
 
 def rotated(rows: Rows, group: np.ndarray, groups: int) -> Rows:
+    if isinstance(rows.x, LazyRows):
+        return replace(rows, x=rows.x.turned(360 * group / groups), domain=group)
     x = rows.x.copy()
     for turns in range(1, groups):
         if (chosen := group == turns).any():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unskew.data.partitions.counts import tabulate
 from unskew.data.schema.schema import Agreement, Schema
-from unskew.data.sparse import SparseRows
+from unskew.data.sparse import Stored
 
 Part = Literal["train", "validation", "test"]
 
@@ -19,13 +19,17 @@ Part = Literal["train", "validation", "test"]
 class Split:
     """Some rows of `x` and `y`, by site: site i has `rows[starts[i]:starts[i + 1]]`."""
 
-    x: Tensor | SparseRows  # read it through a `Feeder`
+    x: Stored  # read it through a `BatchLoader`
     y: Tensor
     rows: np.ndarray
     starts: np.ndarray
+    groups: np.ndarray | None = None  # a number for each row of `y`, with `--group`
 
     def of(self, site: int) -> np.ndarray:
         return self.rows[self.starts[site] : self.starts[site + 1]]
+
+    def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[rows]
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -43,9 +47,8 @@ class Split:
 
     def to(self, device: torch.device) -> "Split":
         narrow = device.type == "mps" and self.x.dtype == torch.float64  # MPS has no doubles
-        return replace(
-            self, x=(self.x.float() if narrow else self.x).to(device), y=self.y.to(device)
-        )
+        y = self.y.float() if device.type == "mps" and self.y.is_floating_point() else self.y
+        return replace(self, x=(self.x.float() if narrow else self.x).to(device), y=y.to(device))
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Federated:
+class FederatedDataset:
     names: list[str]
     classes: list[str]
     train: Split
@@ -89,10 +92,12 @@ class Federated:
 
     def label_counts(self) -> np.ndarray:
         """Training rows by site and class."""
+        if not self.classes:
+            return np.zeros((len(self.names), 0), np.int64)
         labels = self.train.labels[self.train.rows]
         return tabulate(self.train.owner, labels, len(self.names), len(self.classes))
 
-    def to(self, device: torch.device) -> "Federated":
+    def to(self, device: torch.device) -> "FederatedDataset":
         return replace(
             self,
             train=self.train.to(device),

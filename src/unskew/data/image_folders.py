@@ -26,7 +26,7 @@ LAYOUTS = "Put each image in CLASS/ or SITE/CLASS/"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ImageEntry:
     path: Path
     label: str
     site: str | None
@@ -173,7 +173,7 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield folder / item.name
 
 
-def _entry(image: Path, root: Path) -> Entry:
+def _entry(image: Path, root: Path) -> ImageEntry:
     if image.parent == root:
         raise InputError(f"{image} is in no class's folder. {LAYOUTS}.")
     *above, label = (name.strip() for name in image.parent.relative_to(root).parts)
@@ -183,11 +183,11 @@ def _entry(image: Path, root: Path) -> Entry:
         raise InputError(f"{image} lies too deep. {LAYOUTS}, or name a folder further down.")
     if not parts and label.lower() in ("train", "test"):
         raise InputError(f"{image} is in no class's folder. Sort {image.parent} into CLASS/.")
-    return Entry(image, label, sites[0] if sites else None, parts[0] if parts else "train")
+    return ImageEntry(image, label, sites[0] if sites else None, parts[0] if parts else "train")
 
 
-def _joined(folders: Mapping[str, ImageFolder]) -> list[Entry]:
-    entries: list[Entry] = []
+def _joined(folders: Mapping[str, ImageFolder]) -> list[ImageEntry]:
+    entries: list[ImageEntry] = []
     for site, folder in folders.items():
         if len(folders) == 1:
             return list(folder.entries)
@@ -197,7 +197,7 @@ def _joined(folders: Mapping[str, ImageFolder]) -> list[Entry]:
     return entries
 
 
-def _one_spelling(entries: list[Entry]) -> list[Entry]:
+def _one_spelling(entries: list[ImageEntry]) -> list[ImageEntry]:
     """`Cat` at one site and `cat` at another are one class, under the commoner spelling."""
     spelling: dict[str, str] = {}
     for label, _ in Counter(entry.label for entry in entries).most_common():
@@ -205,7 +205,7 @@ def _one_spelling(entries: list[Entry]) -> list[Entry]:
     return [replace(entry, label=spelling[entry.label.casefold()]) for entry in entries]
 
 
-def _pixels(entries: Iterable[Entry], shape: Sequence[int]) -> np.ndarray:
+def _pixels(entries: Iterable[ImageEntry], shape: Sequence[int]) -> np.ndarray:
     return decode([Picture.at(entry.path) for entry in entries], shape)
 
 
@@ -214,11 +214,11 @@ def _left_out(others: list[Path], root: Path) -> list[str]:
     return [f"These files in {root} are not read as images: {names}."] if others else []
 
 
-def _doubts(train: list[Entry], test: list[Entry]) -> list[str]:
+def _doubts(train: list[ImageEntry], test: list[ImageEntry]) -> list[str]:
     notes = []
-    holdings = {(entry.site, entry.label) for entry in train}
-    labels = {label for _, label in holdings}
-    if len({site for site, _ in holdings}) > 1 and len(holdings) == len(labels):
+    pairs = {(entry.site, entry.label) for entry in train}
+    labels = {label for _, label in pairs}
+    if len({site for site, _ in pairs}) > 1 and len(pairs) == len(labels):
         notes.append(
             "No class is at two sites. The folders were read as SITE/CLASS/: if they are "
             "CLASS/SUBJECT/, move the images up a level."

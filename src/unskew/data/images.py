@@ -33,9 +33,9 @@ def _crop(images: Tensor, generator: Generator, padding: str) -> Tensor:
     return windows[torch.arange(count), :, top, left]
 
 
-def _flip(images: Tensor, generator: Generator) -> Tensor:
+def _flip(images: Tensor, generator: Generator, axis: int = 3) -> Tensor:
     flipped = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
-    return torch.where(flipped.to(images.device), images.flip(3), images)
+    return torch.where(flipped.to(images.device), images.flip(axis), images)
 
 
 def _tilt(images: Tensor, generator: Generator) -> Tensor:
@@ -54,5 +54,6 @@ STEPS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
     "crop": partial(_crop, padding="constant"),
     "reflect-crop": partial(_crop, padding="reflect"),
     "flip": _flip,
+    "vertical-flip": partial(_flip, axis=2),
     "tilt": _tilt,
 }

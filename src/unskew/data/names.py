@@ -2,15 +2,16 @@
 
 import difflib
 import re
+import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from unskew.core.errors import InputError, listed
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad"))
@@ -73,7 +74,7 @@ def matching(wanted: str, headers: Sequence[str]) -> list[str]:
     return [h for h in headers if fnmatchcase(header_key(h), key)] if "*" in wanted else []
 
 
-def gaps_of(name: str, headers: Sequence[str], reading: Reading) -> list[str]:
+def gaps_of(name: str, headers: Sequence[str], reading: ReadOptions) -> list[str]:
     """The user's spellings of a missing value in one of the columns."""
     return [
         gap for wanted, gap in reading.gaps() if not wanted or name in matching(wanted, headers)
@@ -89,21 +90,23 @@ def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> Inpu
     return InputError(f"{place} has no column '{wanted}'. {hint}{fix}")
 
 
-def check_same_columns(headers: Mapping[str, Sequence[str]]) -> None:
-    """Refuse places, such as files, of which one lacks a column that another has."""
-    keys = {place: {header_key(h): h for h in own} for place, own in headers.items()}
-    seen = Counter(key for own in keys.values() for key in own)
-    for key, count in seen.most_common():
-        if count < len(keys):
-            has = next(place for place, own in keys.items() if key in own)
-            lacks = next(place for place, own in keys.items() if key not in own)
-            spare = [header for k, header in keys[lacks].items() if k not in keys[has]]
-            name = keys[has][key]
-            fix = f"{has} has it. Name it alike in both, or leave it out with --drop '{name}'."
-            raise no_column(name, spare, lacks, fix)
+def rename_option(site: str | None, old: str, new: str) -> str:
+    return "--rename " + _quoted(f"{_target(site, old)}={new}")
 
 
-def check_named(reading: Reading, headers: Mapping[str, Sequence[str]]) -> None:
+def recode_option(site: str | None, column: str, old: str, new: str) -> str:
+    return "--recode " + _quoted(f"{_target(site, column)}:{old}={new}")
+
+
+def _target(site: str | None, column: str) -> str:
+    return (f"{site}/" if site else "") + re.sub("[:=]", "*", column)
+
+
+def _quoted(word: str) -> str:
+    return shlex.quote(word) if "'" in word else f"'{word}'"
+
+
+def check_named(reading: ReadOptions, headers: Mapping[str, Sequence[str]]) -> None:
     """A column that an option names must exist somewhere."""
     gapped = [column for column, _ in reading.gaps() if column]
     for flag, columns in {
@@ -115,9 +118,27 @@ def check_named(reading: Reading, headers: Mapping[str, Sequence[str]]) -> None:
             if not any(matching(wanted, own) for own in headers.values()):
                 place, own = next(iter(headers.items()))
                 raise no_column(wanted, own, place, f"Correct {flag}.")
+    # A site lists the target of each edit that it found among its headers.
+    for flag, edits in (("--rename", reading.renames()), ("--recode", reading.recodes())):
+        for edit in edits:
+            if not any(edit.target in own for own in headers.values()):
+                names = dict.fromkeys(name for own in headers.values() for name in own)
+                raise InputError(
+                    f"{flag} names '{edit.target}', which is neither a column nor a site with a "
+                    f"column after the slash. Correct it. The columns are: {listed(names, 15)}."
+                )
 
 
 def usual_order(headers: Sequence[Sequence[str]]) -> list[str]:
-    """The columns as most of the lists have them, or else as the first does."""
+    """The columns as most of the lists have them, or else as the first does; then any others."""
     keys = [tuple(map(header_key, own)) for own in headers]
-    return list(headers[keys.index(Counter(keys).most_common(1)[0][0])])
+    usual = headers[keys.index(Counter(keys).most_common(1)[0][0])]
+    names: dict[str, str] = {}
+    for own in (usual, *headers):
+        for name in own:
+            names.setdefault(header_key(name), name)
+    return list(names.values())
+
+
+def rows_of(numbers: Collection[int], source: str) -> str:
+    return f"row{'s' * (len(numbers) > 1)} {listed(map(str, numbers))} of {source}"

@@ -1,5 +1,6 @@
 """From whatever the user names or passes to one `Dataset`."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,17 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from unskew.core import plugins
 from unskew.core.errors import InputError, listed, unknown
 from unskew.core.files import existing_file
-from unskew.data.arrays import Arrays, as_numpy, from_arrays, read_npz, torch_arrays
-from unskew.data.dataset import Dataset
+from unskew.core.notes import distinct
+from unskew.core.streams import seed_for, seed_globals
+from unskew.data import lazy
+from unskew.data.arrays import ARRAY_NAMES, Arrays, from_arrays, read_npz
+from unskew.data.dataset import Dataset, Form
+from unskew.data.doubts import doubts_on_test_set
 from unskew.data.downloads import default_data_dir
 from unskew.data.image_folders import load_image_folders
+from unskew.data.items import as_numpy, check_same_parts
 from unskew.data.known import KNOWN
-from unskew.data.reading import Reading
+from unskew.data.lazy import LazyRows, parts_of
+from unskew.data.read_options import ReadOptions
 from unskew.data.sparse import is_sparse
+from unskew.data.torch_sets import HELD_OUT_DRAW, is_item_set, item_arrays, rows_of
 
 ARRAYS, TABLE, LIBSVM, IMAGES = "arrays", "a table", "LIBSVM rows", "images"
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -32,8 +40,46 @@ class Source:
     content: Any
 
 
+def by_site(data: Any, name: str = "data") -> dict[str, Any]:
+    """A list, or a dict by name, holds one source for each site."""
+    is_paths = isinstance(data, tuple) and all(isinstance(part, str | os.PathLike) for part in data)
+    if isinstance(data, list) or is_paths:
+        return {f"site-{number}": part for number, part in enumerate(data)}
+    if isinstance(data, Mapping) and not set(data) & set(ARRAY_NAMES):
+        return {str(site): part for site, part in data.items()}
+    return {name: data}
+
+
+def made_by(reference: str) -> Any:
+    """What `FILE.py:NAME` is or, if it is a function, returns."""
+    with lazy.reading():
+        seed_globals(seed_for("data"), lazy.CPU)  # so that a random split in it repeats
+        made = plugins.load(reference, "data set")
+        try:
+            return (
+                made()
+                if isinstance(made, type) or (callable(made) and not is_item_set(made))
+                else made
+            )
+        except Exception as error:
+            raise InputError(
+                f"{reference} failed: {plugins.explain(error)}. It is called without arguments, "
+                "and returns the data."
+            ) from error
+
+
 def load_dataset(
-    sources: Sequence[Source], test: Source | None, reading: Reading, data_dir: Path | None
+    sources: Sequence[Source], test: Source | None, reading: ReadOptions, data_dir: Path | None
+) -> Dataset:
+    reading.check_outcome()
+    dataset = _load(sources, test, reading, data_dir)
+    if test is None:
+        return dataset
+    return replace(dataset, notes=(*dataset.notes, *doubts_on_test_set(dataset, test.name)))
+
+
+def _load(
+    sources: Sequence[Source], test: Source | None, reading: ReadOptions, data_dir: Path | None
 ) -> Dataset:
     for source in sources:
         if isinstance(source.content, str) and source.content in KNOWN:
@@ -55,7 +101,10 @@ def load_dataset(
     if kind == TABLE:
         return _tables(sources, test, reading)
     _check_no_columns(first, reading)
-    parts = [_arrays(source, kind) for source in (*sources, *filter(None, [test]))]
+    notes: list[str] = []
+    tests = _test_sources(test, sources)
+    parts = [_arrays(source, kind, notes, False) for source in sources]
+    parts += [_arrays(source, kind, notes, True) for source in tests]
     if kind == LIBSVM:
         width = max(part["x"].shape[1] for part in parts)
         for part in parts:
@@ -64,19 +113,45 @@ def load_dataset(
     if test is not None:
         if "x_test" in arrays:
             raise InputError(f"{sources[0].name} has its own test rows. Drop them or --test.")
-        arrays |= {f"{key}_test": value for key, value in parts[-1].items()}
-    dataset = from_arrays(arrays, ", ".join(source.name for source in sources))
-    return replace(dataset, form="libsvm") if kind == LIBSVM else dataset
+        tested = (
+            parts[-1] if len(tests) == 1 else _join_sites(tests, parts[len(sources) :], sources)
+        )
+        arrays |= {f"{key}_test": value for key, value in tested.items()}
+        notes = [note for note in notes if note != HELD_OUT_DRAW]
+    dataset = from_arrays(
+        arrays, ", ".join(source.name for source in sources), reading.outcome_kind
+    )
+    form: Form = "libsvm" if kind == LIBSVM else "arrays"
+    return replace(dataset, form=form, notes=tuple(distinct(notes)))
 
 
-def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
+def _test_sources(test: Source | None, sources: Sequence[Source]) -> list[Source]:
+    """One test set or, from a list or a dict by name, one for each site."""
+    if test is None:
+        return []
+    own, names = test.content, [source.name for source in sources]
+    if isinstance(own, list) and len(own) == len(names):
+        own = dict(zip(names, own, strict=True))
+    elif not isinstance(own, list | Mapping) or set(by_site(own, "")) == {""}:
+        return [test]
+    if isinstance(own, list) or set(map(str, own)) != set(names):
+        raise InputError(
+            f"test= must be one data set, or one for each of the sites {listed(names)}, given as "
+            "data= gives them."
+        )
+    by_name = {str(name): part for name, part in own.items()}
+    return [Source(f"the test set of {name}", by_name[name]) for name in names]
+
+
+def _known(name: str, reading: ReadOptions, data_dir: Path) -> Dataset:
     data = KNOWN[name].load(data_dir)
     if isinstance(data, Dataset):
         _check_no_columns(name, reading)
+        _check_classes(name, reading)
         return data
     reading = replace(
         reading,
-        label=reading.label or data.label,
+        label=None if reading.outcome_kind == "survival" else reading.label or data.label,
         site=reading.site or data.site,
         categorical=(*data.categorical, *reading.categorical),
         missing=(*data.missing, *reading.missing),
@@ -86,12 +161,13 @@ def _known(name: str, reading: Reading, data_dir: Path) -> Dataset:
     return replace(_tables(sites, test, reading), name=name)
 
 
-def _images(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
+def _images(sources: Sequence[Source], test: Source | None, reading: ReadOptions) -> Dataset:
     paths = [Path(source.content) for source in sources]
     folders = dict(zip(site_names(sources), paths, strict=True))
     load = partial(load_image_folders, folders, Path(test.content) if test else None)
     dataset = load(reading.image_size)
     _check_no_columns(dataset.name, reading)  # last, as a folder of tables gets better advice
+    _check_classes(dataset.name, reading)
     size = dataset.input_shape[1:]
 
     @lru_cache(maxsize=1)
@@ -109,10 +185,10 @@ def _images(sources: Sequence[Source], test: Source | None, reading: Reading) ->
     return replace(dataset, reshaped=reshaped)
 
 
-def _tables(sources: Sequence[Source], test: Source | None, reading: Reading) -> Dataset:
+def _tables(sources: Sequence[Source], test: Source | None, reading: ReadOptions) -> Dataset:
     from unskew.data.tables.roles import table_dataset  # slow to import
 
-    sites = site_names(sources)
+    sites = [*site_names(sources), *(site_names([test]) if test else ())]
     contents = {source.name: source.content for source in sources}
     return table_dataset(contents, sites, (test.name, test.content) if test else None, reading)
 
@@ -138,17 +214,22 @@ def _kind(source: Source) -> str:
     return LIBSVM if holds_libsvm(path) else TABLE
 
 
-def _check_no_columns(name: str, reading: Reading) -> None:
+def _check_no_columns(name: str, reading: ReadOptions) -> None:
     if flags := reading.column_flags():
         raise InputError(f"{name} has no columns. Drop {listed(flags)}.")
 
 
-def _check_no_image_size(name: str, reading: Reading) -> None:
+def _check_classes(name: str, reading: ReadOptions) -> None:
+    if reading.outcome_kind != "classes":
+        raise InputError(f"The labels of {name} are classes. Drop --outcome {reading.outcome}.")
+
+
+def _check_no_image_size(name: str, reading: ReadOptions) -> None:
     if reading.image_size is not None:
         raise InputError(f"--image-size is for folders of images, and {name} is none. Drop it.")
 
 
-def _arrays(source: Source, kind: str) -> Arrays:
+def _arrays(source: Source, kind: str, notes: list[str], is_test: bool) -> Arrays:
     content = source.content
     if kind == LIBSVM:
         from unskew.data.tables.libsvm import read_libsvm
@@ -158,8 +239,8 @@ def _arrays(source: Source, kind: str) -> Arrays:
         return read_npz(content, "data file")
     if isinstance(content, Mapping):
         return {key: as_numpy(value) for key, value in content.items()}
-    if isinstance(content, torch.utils.data.Dataset):
-        return torch_arrays(content, source.name)
+    if is_item_set(content):
+        return item_arrays(content, source.name, notes, is_test)
     if isinstance(content, tuple) and len(content) == 2:
         return {"x": as_numpy(content[0]), "y": as_numpy(content[1])}
     raise InputError(
@@ -168,9 +249,12 @@ def _arrays(source: Source, kind: str) -> Arrays:
     )
 
 
-def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:
+def _join_sites(
+    sources: Sequence[Source], loaded: Sequence[Arrays], sites: Sequence[Source] = ()
+) -> Arrays:
+    """The sites are named after `sites`, or else after the `sources` themselves."""
     parts: dict[str, Arrays] = {}
-    for source, site, arrays in zip(sources, site_names(sources), loaded, strict=True):
+    for source, site, arrays in zip(sources, site_names(sites or sources), loaded, strict=True):
         if "client" in arrays:
             raise InputError(f"{source.name} names its own sites. Give it as the only --data.")
         for suffix in ("", "_test"):
@@ -179,6 +263,7 @@ def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:
         parts[source.name] = arrays
     (first_name, first), *others = parts.items()
     for name, arrays in others:
+        check_same_parts(parts_of(first.get("x")), parts_of(arrays.get("x")), first_name, name)
         if _form(arrays) != _form(first):
             raise InputError(
                 f"{name} has {_form(arrays)} but {first_name} has {_form(first)}. Give every site "
@@ -188,6 +273,8 @@ def _join_sites(sources: Sequence[Source], loaded: Sequence[Arrays]) -> Arrays:
 
 
 def _stacked(parts: Sequence[Any]) -> Any:
+    if any(isinstance(part, LazyRows) for part in parts):
+        return LazyRows.concatenate([p if isinstance(p, LazyRows) else rows_of(p) for p in parts])
     if not any(map(is_sparse, parts)):
         return np.concatenate(parts)
     import scipy.sparse  # slow to import
@@ -197,9 +284,10 @@ def _stacked(parts: Sequence[Any]) -> Any:
 
 def _form(arrays: Arrays) -> dict[str, tuple[Any, ...]]:
     # Bytes are pixels, which get scaled, so they must not be mixed with other numbers.
+    shaped = {k: v if hasattr(v, "dtype") else np.asarray(v) for k, v in arrays.items()}
     return {
-        key: np.shape(value)[1:] + ("uint8",) * (key[0] == "x" and np.asarray(value).dtype == "u1")
-        for key, value in arrays.items()
+        key: value.shape[1:] + ("uint8",) * (key[0] == "x" and value.dtype == "u1")
+        for key, value in shaped.items()
     }
 
 

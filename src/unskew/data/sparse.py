@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unskew.data.lazy import LazyRows, LazyTensor
+
 DENSE_BYTES = 64 * 2**20
 DENSE_SHARE = 0.25
 
@@ -75,7 +77,12 @@ class SparseRows:
         return dense
 
 
-def resident(x: Any) -> Tensor | SparseRows:
+Stored = Tensor | SparseRows | LazyTensor
+
+
+def resident(x: Any) -> Stored:
+    if isinstance(x, LazyRows):
+        return LazyTensor(x)
     if is_sparse(x):
         return SparseRows.of(x)
     return torch.from_numpy(np.require(x, requirements=["C", "W"]))

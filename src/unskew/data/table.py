@@ -103,7 +103,7 @@ class Table:
     sources: tuple[str, ...]
     origin: np.ndarray  # for each row: its place in `sources`, and its row number there
     headed: bool = True
-    other_headers: tuple[str, ...] = ()  # of the files that were joined to it
+    other_headers: tuple[str, ...] = ()  # of the files joined to it, and the targets of edits
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -121,7 +121,8 @@ class Table:
         return {header_key(name): column for name, column in self.columns.items()}
 
     def column(self, name: str) -> Column:
-        return self._by_key[header_key(name)]
+        """It is blank if the table lacks it, as one site's may."""
+        return self._by_key.get(header_key(name)) or Column(np.full(len(self), np.nan))
 
     def has(self, name: str) -> bool:
         return header_key(name) in self._by_key

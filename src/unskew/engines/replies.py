@@ -6,17 +6,19 @@ import torch
 
 from unskew.core import store
 from unskew.core.tree import Tree, payload_bytes
+from unskew.executors.hardware import working_bytes
 
 
 class Replies(Mapping[int, Tree]):
     def __init__(self, device: torch.device) -> None:
         self._held: dict[int, Tree] = {}
         self.bytes = 0
+        self._budget = max(store.MEMORY_BUDGET, working_bytes(device))
         self._overflow = store.Store(None, device, budget=0)
 
     def add(self, site: int, reply: Tree) -> None:
         self.bytes += payload_bytes(reply)
-        if self.bytes > store.MEMORY_BUDGET:
+        if self.bytes > self._budget:
             self._overflow[str(site)], reply = reply, self._overflow
         self._held[site] = reply
 

@@ -12,6 +12,12 @@ class Cost:
     round_trips: int = 0
     gradient_samples: int = 0
 
+    def count_trip(self, down: int, up: int) -> None:
+        """An ask that carries nothing either way is no trip."""
+        self.bytes_down += down
+        self.bytes_up += up
+        self.round_trips += bool(down or up)
+
 
 @dataclass(frozen=True)
 class Budget:

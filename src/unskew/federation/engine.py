@@ -5,19 +5,28 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from unskew.core.tree import Tree
-from unskew.federation.setting import Setting
+from unskew.federation.aggregators.base import Aggregator
+from unskew.federation.context import RunContext
 from unskew.federation.site import Task
 
 
 @dataclass(frozen=True)
 class Each:
-    """An argument of `ask` that differs by site. `value_for(site)` is called as it is sent."""
+    """An argument of a task that differs by site.
+
+    Args:
+        value_for: Gives a site's value from its number. It is called as the value is sent.
+
+    Example:
+        >>> fed.ask(self.train, fed.cohort(), unskew.Each(lambda site: models[site]))
+    """
 
     value_for: Callable[[int], Tree]
 
 
 class Engine(Protocol):
-    setting: Setting
+    context: RunContext
+    aggregator: Aggregator
 
     @property
     def round(self) -> int: ...
@@ -28,9 +37,24 @@ class Engine(Protocol):
     def note(self, text: str) -> None: ...
 
     def ask(
-        self, task: Task, sites: Sequence[int], arguments: Sequence[Tree]
+        self,
+        task: Task,
+        sites: Sequence[int],
+        arguments: Sequence[Tree],
+        shares: Mapping[int, float] | None = None,
     ) -> Mapping[int, Tree]:
-        """Run `task` at each site. The replies come in the order of `sites`."""
+        """Run `task` at each site. The replies come in the order of `sites`.
+
+        With `shares` they are meant for the aggregator, and each site encodes its own.
+        """
+
+    def noised_mean(self, task: Task, arguments: Sequence[Tree]) -> Tree:
+        """The mean of the clipped updates of a secret cohort, with noise."""
+
+    def relay(
+        self, task: Task, visits: Sequence[tuple[int, Tree]], carried: Tree
+    ) -> tuple[int, Tree] | None:
+        """As `Federation.relay`, or None if it has no quicker way than an ask for each visit."""
 
     def shelf(self, name: str) -> MutableMapping[int, Tree]:
         """The server's storage for one value a site."""

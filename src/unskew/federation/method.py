@@ -3,8 +3,9 @@
 import difflib
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,9 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError
 from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
+from unskew.federation.sum_only import calls_ask
+from unskew.learners.base import Learner
+from unskew.learners.net import TorchLearner
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -23,11 +27,25 @@ HOOKS = ("check", "start", "prepare", "round", "finish", "train", "direction", "
 
 
 @dataclass(frozen=True)
-class Partway:
-    """A point at which the run may be saved or stopped. Given `state`, the call continues from it."""
+class SavePoint:
+    """A point within a long `round` or `prepare` at which the run may be saved or stopped.
+
+    Args:
+        state: The state from which the call continues, when it is given it again.
+        done: The share of the round that is done, for the progress bar.
+
+    Example:
+        >>> yield unskew.SavePoint(state, step / steps)
+    """
 
     state: Any
-    done: float  # the share of the round, for the progress bar
+    done: float
+
+
+def overrides(kind: type, hook: str) -> bool:
+    """Whether `kind` has a `hook` that is neither `Method`'s nor `FedAvg`'s."""
+    owner = next((base for base in kind.__mro__ if hook in vars(base)), None)
+    return owner is not None and owner.__name__ not in ("Method", "FedAvg")
 
 
 class _Checked(ModelMetaclass):
@@ -45,6 +63,12 @@ class _Checked(ModelMetaclass):
         for own in (key for key, value in body.items() if callable(value) and key not in HOOKS):
             for hook in difflib.get_close_matches(own, hooks, n=1, cutoff=0.88):
                 warnings.warn(f"{name}.{own} overrides nothing. Did you mean {hook}?", stacklevel=2)
+        for hook in hooks:
+            versions = {getattr(base, hook): base for base in bases if overrides(base, hook)}
+            if len(versions) > 1:
+                first, second, *_ = (base.__name__ for base in versions.values())
+                text = f"{name} would take {hook} from {first} and ignore that of {second}"
+                raise InputError(f"{text}. Define it, or join the methods with +.")
         try:
             return super().__new__(cls, name, bases, body, **more)
         except PydanticUserError as error:
@@ -57,9 +81,15 @@ class _Checked(ModelMetaclass):
 
 
 class Method(BaseModel, metaclass=_Checked):
-    """A method's fields are its parameters. All else that it remembers is explicit state.
+    """The base class of a federated method, whose fields are its parameters.
 
     The server's state is whatever `start` and `round` return: plain data, never changed in place.
+
+    Example:
+        >>> class HalfSteps(unskew.FedAvg):
+        ...     def round(self, model, fed):
+        ...         update = self.mean_update(model, fed)
+        ...         return model + update.with_params(update.params * 0.5)
     """
 
     model_config = ConfigDict(
@@ -69,11 +99,16 @@ class Method(BaseModel, metaclass=_Checked):
     paper: ClassVar[str] = ""
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
     fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
+    later_params: ClassVar[Mapping[str, Any]] = {}  # defaults that the first edition leaves unset
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
-    federated: ClassVar[bool] = True  # False for the yardsticks that exchange nothing
+    federated: ClassVar[bool] = True  # False for the baselines that exchange nothing
     needs_validation: ClassVar[bool] = False
+    needs_classes: ClassVar[bool] = False  # whether it refuses regression and survival
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
+    sum_only: ClassVar[bool | None] = None  # True if it uses `fed.ask`, but for no reply
+    sends_counts: ClassVar[bool] = False  # of rows, from which small cells cannot be withheld
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
+    fills: ClassVar[tuple[str, ...]] = ()  # its slots under `+`. Its hooks tell, if left empty
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise InputError(
@@ -83,8 +118,33 @@ class Method(BaseModel, metaclass=_Checked):
 
     @classmethod
     def at_real_sites(cls) -> bool:
-        """False for a yardstick that needs all the rows in one place."""
+        """False for a baseline that needs all the rows in one place."""
         return cls.federated or cls.personal
+
+    @classmethod
+    def needs_only_sums(cls) -> bool:
+        """Whether secure aggregation suits it. Its code tells, unless a class sets `sum_only`."""
+        undeclared = takewhile(lambda kind: "sum_only" not in vars(kind), cls.__mro__)
+        return cls.sum_only is not False and not calls_ask(undeclared)
+
+    @classmethod
+    def suits_min_cell(cls, secure: bool) -> bool:
+        """Whether a site with `--min-cell` takes part, in a run with or without masks."""
+        return not cls.sends_counts
+
+    @classmethod
+    def trains_net(cls) -> bool:
+        """Whether its rounds train the run's net, so that their number and rate can be chosen."""
+        return not overrides(cls, "learner")
+
+    @property
+    def uses_validation(self) -> bool:
+        """Whether to hold out validation rows for it, where the user leaves that open."""
+        return False
+
+    def learner(self, net: TorchLearner) -> Learner:
+        """The kind of model that it trains: the run's net, unless it brings its own."""
+        return net
 
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""
@@ -101,15 +161,37 @@ class Method(BaseModel, metaclass=_Checked):
     def round(self, state: Any, fed: Federation, /) -> Any:
         """The state after one more round. It may ask the sites any number of times.
 
-        A long round may be a generator that yields `Partway` points and returns the state.
+        A long round may be a generator that yields `SavePoint` points and returns the state.
+        """
+
+    def before_scoring(self, state: Any, fed: Federation, /) -> None:
+        """Bring each `site.model` up to date, before it is scored and before `finish`.
+
+        Like the model sent for scoring, this traffic is not counted, so training must not use it.
         """
 
     def finish(self, state: Any, fed: Federation, /) -> Any:
-        """Any work that follows the last round."""
+        """Any work that follows the last round.
+
+        It may yield, as `round` may. A run that resumes from there gives that state to `round`,
+        which must return it as it is, and then to `finish`.
+        """
         return state
 
     def collaboration(self, state: Any, /) -> np.ndarray | None:
         """The mixing matrix, if there is one: row i holds the weights in site i's model."""
+        return None
+
+    def tables(self, state: Any, /) -> dict[str, list[dict[str, Any]]]:
+        """Tables about the final model, as rows. Each is kept in the summary and as NAME.csv."""
+        return {}
+
+    def chosen_params(self, state: Any, /) -> dict[str, float]:
+        """The parameters that it chose on validation rows, for a later run that has none."""
+        return {}
+
+    def chosen(self, state: Any, names: Sequence[str], /) -> dict[str, Any] | None:
+        """What it picked and why, for the summary. `names` are the sites'."""
         return None
 
     def global_model(self, state: Any, /) -> Weights | None:

@@ -9,13 +9,18 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
+from unskew.core.errors import InputError
+from unskew.core.small_cells import fewest_rows, withheld
 from unskew.core.streams import Key, seed_for, stream
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
-from unskew.data.federated import Federated
-from unskew.federation.setting import Setting
-from unskew.training.feed import Feeder
-from unskew.training.options import Training
+from unskew.data.federated import FederatedDataset, Part
+from unskew.data.loader import BatchLoader
+from unskew.data.schema.schema import Schema
+from unskew.federation.context import RunContext
+from unskew.models.architecture import Architecture
+from unskew.outcomes.base import Outcome
+from unskew.training.config import TrainConfig
 
 T = TypeVar("T")
 Task = Callable[..., Any]
@@ -26,10 +31,17 @@ POOL = -1  # the simulator's stand-in site that holds every row
 
 
 def task(function: TaskT) -> TaskT:
-    """Mark a method's function as code that runs at a site: `(self, site, *arguments) -> reply`.
+    """Mark a method's function as code that runs at a site.
 
-    To train, it yields a `Fit` and receives a `Fitted`; to score, a `Validate`. It must not change
-    its arguments in place.
+    Args:
+        function: `(self, site, *arguments) -> reply`. It yields a `Fit` to train, and a `Validate`
+            to score. It must not change its arguments in place.
+
+    Example:
+        >>> @unskew.task
+        ... def train(self, site, model):
+        ...     end = yield unskew.Fit(model)
+        ...     return end.weights - model
     """
     function.__dict__["is_task"] = True
     return function
@@ -41,35 +53,59 @@ def joint_task(function: TaskT) -> TaskT:
     return task(function)
 
 
+def relay_task(function: TaskT) -> TaskT:
+    """As `task`, for one that `fed.relay` takes from site to site.
+
+    It yields one `Fit` from the weights that it was sent, with its own batches, and returns or
+    keeps the answer's weights and moments unread. So a simulator may run many visits as one.
+    """
+    function.__dict__["is_relay"] = True
+    return task(function)
+
+
 @dataclass
-class Host:
+class SiteContext:
     """What the sites in one process have in common."""
 
-    data: Federated
-    feeder: Feeder
-    setting: Setting
+    data: FederatedDataset
+    loader: BatchLoader
+    context: RunContext
     states: MutableMapping[int, Tree]
     models: MutableMapping[int, Weights]
-    training: Training
+    training: TrainConfig
+    outputs: Callable[[Tree, Part, int], Tensor]  # of a model, on a site's rows
     round: int = -1
     memos: dict[tuple[int, Key], Any] = field(default_factory=dict)
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
 
     def begin_round(self, index: int) -> None:
-        self.round, self.training = index, self.setting.training_in(index)
+        self.round, self.training = index, self.context.training_in(index)
         self.memos.clear()
 
 
 class Site:
-    def __init__(self, index: int, host: Host) -> None:
+    """One site's rows and memory, as a task sees them.
+
+    Attributes:
+        index: The site's number.
+        round: The round under way, from 0.
+        training: The round's training options.
+
+    Example:
+        >>> @unskew.task
+        ... def count(self, site):
+        ...     return site.label_counts()
+    """
+
+    def __init__(self, index: int, site_context: SiteContext) -> None:
         self.index = index
-        self.round = host.round
-        self.training = host.training
-        self._host = host
+        self.round = site_context.round
+        self.training = site_context.training
+        self._site_context = site_context
 
     @property
     def name(self) -> str:
-        return "pooled" if self.index == POOL else self._host.data.names[self.index]
+        return "pooled" if self.index == POOL else self._site_context.data.names[self.index]
 
     @property
     def size(self) -> int:
@@ -79,62 +115,102 @@ class Site:
     @property
     def rows(self) -> np.ndarray:
         """The numbers of the training rows, from which batches are made."""
-        train = self._host.data.train
+        train = self._site_context.data.train
         return train.rows if self.index == POOL else train.of(self.index)
 
     @property
     def labels(self) -> np.ndarray:
-        """The class of each of `rows`."""
-        return self._host.data.train.labels[self.rows]
+        """For each of `rows`: its class, its number, or its time, event code and stratum."""
+        return self._site_context.data.train.labels[self.rows]
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """With `--group`, a number for each of `rows`, which one patient's rows share."""
+        return self._site_context.data.train.groups_of(self.rows)
 
     @property
     def classes(self) -> list[str]:
-        return self._host.data.classes
+        return self._site_context.data.classes
+
+    @property
+    def schema(self) -> Schema:
+        return self._site_context.context.schema
 
     @property
     def secret(self) -> bytes:
         """Shared by the sites and hidden from the server. It is new each time a run starts."""
-        return self._host.secret
+        return self._site_context.secret
 
     def inputs(self, rows: np.ndarray) -> Tensor:
         """Some of `rows` as the model gets them, without augmentation."""
-        return self._host.feeder.unaugmented(rows, seed_for(self._host.setting.seed, self.index))
+        return self._site_context.loader.unaugmented(
+            rows, seed_for(self._site_context.context.seed, self.index)
+        )
 
     def validation(self) -> tuple[Tensor, Tensor]:
         """The inputs and labels of the validation rows. To score a model, yield a `Validate`."""
-        split = self._host.data.validation
+        split = self._site_context.data.validation
         rows = split.rows if self.index == POOL else split.of(self.index)
-        return self._host.feeder.plain(split, rows), split.y[rows.tolist()]
+        return self._site_context.loader.plain(split, rows), split.y[rows.tolist()]
+
+    @property
+    def validation_labels(self) -> np.ndarray:
+        split = self._site_context.data.validation
+        return split.labels[split.of(self.index)]
+
+    def outputs(self, model: Tree, part: Part = "validation") -> Tensor:
+        """What a model of the run's learner gives for the validation or the training rows."""
+        return self._site_context.outputs(model, part, self.index)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self._site_context.context.outcome
+
+    @property
+    def architecture(self) -> Architecture:
+        return self._site_context.context.architecture
 
     def label_counts(self) -> np.ndarray:
-        return np.bincount(self.labels, minlength=len(self._host.data.classes))
+        if not self.classes:
+            raise InputError(f"The method counts classes, and the outcome is {self.outcome.kind}.")
+        return np.bincount(self.labels, minlength=len(self._site_context.data.classes))
+
+    def reportable(self, counts: np.ndarray) -> np.ndarray:
+        """A table of counts of its rows, with 0 in the cells that `--min-cell` withholds."""
+        least = fewest_rows(self.groups, self._site_context.context.min_cell)
+        return np.where(withheld(counts, least), 0, counts)
 
     @cached_property
     def state(self) -> dict[str, Tree]:
         """Kept between rounds and in checkpoints. It never leaves the site."""
-        return dict(self._host.states.get(self.index, {}))
+        return dict(self._site_context.states.get(self.index, {}))
+
+    @property
+    def initial(self) -> Weights:
+        """The weights from which the run started."""
+        return self._site_context.context.initial
 
     @property
     def model(self) -> Weights:
         """The site's personal model, which starts as the run's initial weights."""
-        return self._host.models.get(self.index, self._host.setting.initial)
+        return self._site_context.models.get(self.index, self.initial)
 
     @model.setter
     def model(self, weights: Weights) -> None:
-        self._host.models[self.index] = weights
+        self._site_context.models[self.index] = weights
 
     def rng(self, *purpose: Key) -> np.random.Generator:
         """A stream that depends on the seed, the round, this site and `purpose` alone."""
-        return stream(self._host.setting.seed, "site", self.round, self.index, *purpose)
+        return stream(self._site_context.context.seed, "site", self.round, self.index, *purpose)
 
     def memo(self, name: Key, compute: Callable[[], T]) -> T:
         """`compute()`, remembered for this round. It may be forgotten, so it must repeat."""
         key = self.index, name
-        if key not in self._host.memos:
-            self._host.memos[key] = compute()
-        return self._host.memos[key]
+        if key not in self._site_context.memos:
+            self._site_context.memos[key] = compute()
+        return self._site_context.memos[key]
 
     def close(self) -> None:
         """Called by the engine when a task ends, to keep its state."""
         if "state" in self.__dict__:
-            self._host.states[self.index] = self.state
+            self._site_context.states[self.index] = self.state

@@ -8,7 +8,7 @@ from unskew.methods.fedavg import FedAvg
 from unskew.training.step import Step
 
 
-@record
+@record(tag="methods.FedAcgState")
 class FedAcgState:
     model: Weights
     momentum: Params
@@ -18,6 +18,7 @@ class FedACG(FedAvg):
     """Sites start from a look-ahead along the server's momentum, and are held near it."""
 
     paper = "Kim, Kim and Han, 2024, arXiv:2201.03172"
+    fills = ("correction", "optimiser")
 
     beta: NonNegativeFloat = 0.001
     """The loss gains beta·‖w − w⁰‖²."""

@@ -2,7 +2,6 @@ from typing import Any
 
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
@@ -21,8 +20,7 @@ class FedAvg(Method):
 
     def mean_update(self, model: Weights, fed: Federation) -> Update:
         """Have this round's cohort train from `model`, and average what they did."""
-        updates = fed.ask(self.train, fed.cohort(), model)
-        return average(updates, fed.shares(updates))
+        return fed.mean(self.train, fed.cohort(), model)
 
     @task
     def train(self, site: Site, model: Weights) -> Work[Update]:

@@ -1,37 +1,25 @@
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from unskew.core.errors import InputError, unknown
 from unskew.core.params import Params
-from unskew.federation.server import Federation
-from unskew.methods.fedavg import FedAvg
-from unskew.training.losses import cross_entropy
+from unskew.methods.features import ReadsFeatures
 from unskew.training.step import Output, Step
 
 
-class FedDecorr(FedAvg):
+class FedDecorr(ReadsFeatures):
     """FedAvg with a penalty on correlation between the features that the classifier reads."""
 
     paper = "Shi et al., 2023, arXiv:2210.00226"
+    fills = ("penalty",)
 
     coef: NonNegativeFloat = 0.1
     """Weight of the penalty, which itself grows with the batch size."""
-    features: str = ""
-    """LAYER_input, to use another linear layer's input than the last one's."""
-
-    def check(self, fed: Federation) -> None:
-        choices = [f"{layer}_input" for layer in fed.architecture.linear_layers]
-        if not choices:
-            raise InputError("feddecorr reads the input of an nn.Linear. End the model with one.")
-        if self.features and self.features not in choices:
-            raise unknown("features for feddecorr:", self.features, choices)
 
     def direction(self, step: Step) -> Params:
         def loss(out: Output) -> Tensor:
-            return cross_entropy(out.logits, step.y) + self.coef * correlation(out.features)
+            return step.outcome.loss(out.logits, step.y) + self.coef * correlation(out.features)
 
-        layer = self.features.removesuffix("_input") or step.architecture.linear_layers[-1]
-        return step.gradient(loss, watch=layer)
+        return step.gradient(loss, watch=self.layer(step.architecture))
 
 
 def correlation(features: Tensor) -> Tensor:

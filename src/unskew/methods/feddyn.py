@@ -3,7 +3,6 @@ from pydantic import PositiveFloat
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
@@ -11,7 +10,7 @@ from unskew.training.requests import Fit
 from unskew.training.step import Step
 
 
-@record
+@record(tag="methods.FedDynState")
 class FedDynState:
     model: Weights
     h: Params
@@ -21,6 +20,7 @@ class FedDyn(Method):
     """A regulariser that each site keeps adjusting: the loss gains (alpha/2)·‖w − w⁰‖² − ⟨qᵢ, w⟩."""
 
     paper = "Acar et al., 2021, arXiv:2111.04263"
+    fills = ("correction", "aggregation", "filter", "optimiser")
     fixed = {"weighting": "uniform"}
     tolerates_absence = True
 
@@ -33,9 +33,8 @@ class FedDyn(Method):
         return FedDynState(fed.initial, fed.initial.params.zeros())
 
     def round(self, state: FedDynState, fed: Federation) -> FedDynState:
-        updates = fed.ask(self.train, fed.cohort(), state.model)
-        mean = average(updates)
-        h = state.h - self.alpha * len(updates) / len(fed.sites) * mean.params
+        mean = fed.mean(self.train, fed.cohort(), state.model)
+        h = state.h - self.alpha * len(fed.answered) / len(fed.sites) * mean.params
         return FedDynState(state.model + mean.with_params(mean.params - h / self.alpha), h)
 
     @task

@@ -1,11 +1,11 @@
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.site import Site, Work, task
 from unskew.methods.fedavg import FedAvg
-from unskew.training.losses import cross_entropy
+from unskew.outcomes.losses import cross_entropy
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
@@ -14,13 +14,18 @@ class FedLC(FedAvg):
     """FedAvg with logits calibrated by the site's own class counts: zₖ − tau·nₖ^(−1/4)."""
 
     paper = "Zhang et al., 2022, arXiv:2209.00189"
+    fills = ("loss",)
+    needs_classes = True
 
     tau: NonNegativeFloat = 0.1
     """Strength of the calibration."""
+    floor: PositiveFloat | None = None
+    """The count that a class absent from a site is given. Default: it leaves the softmax."""
 
     @task
     def train(self, site: Site, model: Weights) -> Work[Update]:
         counts = torch.from_numpy(site.label_counts()).to(model.params.flat)
+        counts = torch.where(counts > 0, counts, self.floor or 0)
         margins = torch.where(counts > 0, self.tau * counts**-0.25, torch.inf)
         end = yield Fit(model, self.direction, given=margins)
         return end.weights - model

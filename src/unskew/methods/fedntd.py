@@ -4,7 +4,7 @@ from torch import Tensor
 
 from unskew.core.params import Params
 from unskew.methods.fedavg import FedAvg
-from unskew.training.losses import cross_entropy, distillation
+from unskew.outcomes.losses import cross_entropy, distillation
 from unskew.training.step import Output, Step
 
 
@@ -12,6 +12,8 @@ class FedNTD(FedAvg):
     """FedAvg that distils the global model's view of each row's not-true classes."""
 
     paper = "Lee et al., 2022, arXiv:2106.03097"
+    fills = ("penalty",)
+    needs_classes = True
 
     tau: PositiveFloat = 1.0
     """Temperature of the distillation."""

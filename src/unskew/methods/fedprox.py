@@ -9,6 +9,7 @@ class FedProx(FedAvg):
     """FedAvg with a pull towards the global model: the loss gains (mu/2)·‖w − w⁰‖²."""
 
     paper = "Li et al., 2020, arXiv:1812.06127"
+    fills = ("correction",)
 
     mu: NonNegativeFloat = 0.1
     """Strength of the pull."""

@@ -3,7 +3,7 @@ from torch import Tensor
 
 from unskew.core.params import Params
 from unskew.methods.fedavg import FedAvg
-from unskew.training.losses import distillation
+from unskew.outcomes.losses import distillation
 from unskew.training.step import Step
 
 
@@ -11,6 +11,8 @@ class FedSOL(FedAvg):
     """FedAvg that takes each gradient at weights pushed away from the global model's predictions."""
 
     paper = "Lee et al., 2024, arXiv:2308.12532"
+    fills = ("point",)
+    needs_classes = True
 
     rho: NonNegativeFloat = 1.0
     """Length of the push."""

@@ -1,12 +1,12 @@
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Weights
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.server import Federation
 from unskew.methods.fedavg import FedAvg
 
 
-@record
+@record(tag="methods.FedVarpState")
 class FedVarpState:
     model: Weights
     mean_latest: Params
@@ -16,6 +16,7 @@ class FedVARP(FedAvg):
     """The server remembers every site's latest update, to stand in for those that are absent."""
 
     paper = "Jhunjhunwala et al., 2022, arXiv:2207.14130"
+    fills = ("aggregation",)
     fixed = {"weighting": "uniform"}
 
     def start(self, fed: Federation) -> FedVarpState:

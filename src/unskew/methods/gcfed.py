@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Sequence
+from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
@@ -11,7 +12,7 @@ from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
 from unskew.methods.fedavg import FedAvg
-from unskew.models.net import Architecture
+from unskew.models.architecture import Architecture
 from unskew.training.step import Step
 
 PAPER = "Seo, Catak, Rong, Hong and Kim, 2026, arXiv:2503.13180"
@@ -33,6 +34,7 @@ class LocalGC(FedAvg):
     """FedAvg with every local gradient centralized."""
 
     paper = PAPER
+    fills = ("transform",)
 
     def direction(self, step: Step) -> Params:
         return centralize(step.gradient())
@@ -42,6 +44,7 @@ class GlobalGC(FedAvg):
     """FedAvg with the averaged update centralized."""
 
     paper = PAPER
+    fills: ClassVar[tuple[str, ...]] = ("filter",)
 
     def round(self, model: Weights, fed: Federation) -> Weights:
         mean = self.mean_update(model, fed)
@@ -50,6 +53,8 @@ class GlobalGC(FedAvg):
 
 class GCFed(GlobalGC):
     """Sites centralize the gradients of all but the classifier; the server, the whole update."""
+
+    fills = ("transform", "filter")
 
     gc_target_layer: str = ""
     """Sites leave alone the tensors whose names contain this. Default: the last linear layer."""

@@ -3,7 +3,6 @@ from pydantic import PositiveFloat
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
@@ -11,7 +10,7 @@ from unskew.training.requests import Fit
 from unskew.training.step import Step
 
 
-@record
+@record(tag="methods.ScaffoldState")
 class ScaffoldState:
     model: Weights
     control: Params
@@ -21,6 +20,7 @@ class Scaffold(Method):
     """Control variates cancel each site's drift: a step descends g − cᵢ + c."""
 
     paper = "Karimireddy et al., 2020, arXiv:1910.06378"
+    fills = ("correction",)
     fixed = {"weighting": "uniform"}
     tolerates_absence = True
     sends = "model updates, and the change in its mean gradient"
@@ -32,9 +32,8 @@ class Scaffold(Method):
         return ScaffoldState(fed.initial, fed.initial.params.zeros())
 
     def round(self, state: ScaffoldState, fed: Federation) -> ScaffoldState:
-        replies = fed.ask(self.train, fed.cohort(), state.model, state.control)
-        update, change = average(replies)
-        control = state.control.add(change, len(replies) / len(fed.sites))
+        update, change = fed.mean(self.train, fed.cohort(), state.model, state.control)
+        control = state.control.add(change, len(fed.answered) / len(fed.sites))
         return ScaffoldState(
             state.model + update.with_params(self.server_lr * update.params), control
         )

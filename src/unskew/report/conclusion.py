@@ -1,21 +1,20 @@
 """A comparison's answer, in plain words."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 import numpy as np
 
 from unskew.core.errors import listed
-from unskew.core.grouping import grouped
-from unskew.report.findings import METRIC_NAMES, Findings
-from unskew.report.tables import interval, percent, points
-from unskew.study.metrics import read_metrics
-from unskew.study.summary import Verdict, with_setting
+from unskew.core.notes import NoteKind, as_note
+from unskew.experiment.comparison.verdicts import STOPPED_EARLY
+from unskew.experiment.summary import ALONE, with_setting
+from unskew.outcomes.catalogue import metric_named
+from unskew.report.advice import by_site, how_sure, joined, on_average, what_to_do, why
+from unskew.report.findings import Findings
 
 MOST_NAMED = 4
 LOOKS_GOOD, NEAR_CHANCE = 0.7, 0.55  # in accuracy, and in balanced accuracy
 DEAR = 3  # times the reference's cost
-STILL_RISING = 0.02  # in accuracy, over the last quarter of the rounds
 
 
 def conclusion(found: Findings) -> list[str]:
@@ -23,79 +22,72 @@ def conclusion(found: Findings) -> list[str]:
     if found.summary.status != "finished":
         return list(filter(None, [_one_answer(found)]))  # a single run has no other conclusion
     sentences = (
-        _recommended,
-        _gains,
-        _one_answer,
         _unfinished,
+        _one_answer,
         _relabelled,
         _leader,
-        _alone,
         _price,
         _failures,
         _hint,
     )
-    return [text for sentence in sentences if (text := sentence(found))]
+    return list(filter(None, [*_advice(found), *(sentence(found) for sentence in sentences)]))
 
 
 def doubts(notes: Sequence[str]) -> list[str]:
     """The warnings about a table that is used as it stands, which could change every result."""
-    about_data = [note for note in notes if note.startswith(("Column '", "The label is"))]
-    return [f"Check the data. {note}" for note in about_data if "left out" not in note][:MOST_NAMED]
+    doubtful = [note for note in notes if as_note(note).kind == NoteKind.DOUBT]
+    return doubtful[:MOST_NAMED]
+
+
+def headlines(sentences: Sequence[str], notes: Sequence[str]) -> list[str]:
+    """What a page opens with: its conclusion, then the doubts among `notes`."""
+    return [*sentences, *(f"Check the data. {note}" for note in doubts(notes))]
 
 
 def _recommended(found: Findings) -> str:
     best = found.recommendation
     if best is None or (len(_federated(found)) == 1 and not best.setting):
         return ""
+    metric = metric_named(best.metric)
     return (
         f"Recommended for federating: {with_setting(best.method, best.setting)}, with the best "
-        f"validation {METRIC_NAMES[best.metric]} ({percent(best.validation)})."
+        f"validation {metric.title} ({metric.text(best.validation)})."
     )
 
 
-def _gains(found: Findings) -> str:
+def _advice(found: Findings) -> list[str]:
+    """What to do, how sure that is, the verdicts site by site, and why."""
     if found.featured is None:
-        return ""
+        return [_recommended(found)]
     verdicts = found.verdicts[found.featured]
-    answers = grouped(verdicts, lambda verdict: verdict.verdict)
-    clear = [f"{a} {_sites(answers[a], verdicts)}" for a in ("helps", "hurts") if a in answers]
-    if not clear:
-        return f"Whether {found.featured} is better than training alone is unclear at every site."
-    unclear = answers.get("unclear")
-    rest = f" For {_sites(unclear, verdicts)} it is unclear." if unclear else ""
-    return f"Against training alone, {found.featured} {' and '.join(clear)}.{rest}"
-
-
-def _sites(some: Sequence[Verdict], every: Sequence[Verdict]) -> str:
-    if len(some) == len(every):
-        return "every site"
-    if len(some) > MOST_NAMED:
-        return f"{len(some):,} of the {len(every):,} sites"
-    *others, last = (verdict.site for verdict in some)
-    names = f"{listed(others)} and {last}" if others else last
-    return f"site{'s' * bool(others)} {names}" if last.isdecimal() else names
+    overall = [entry for entry in found.overall if entry.method == found.featured]
+    if not found.advice:
+        return [_recommended(found), by_site(verdicts), *map(on_average, overall)]
+    every = [verdict for own in found.verdicts.values() for verdict in own]
+    federates = any(entry.use != ALONE for entry in found.advice)
+    return [
+        what_to_do(found.advice, len(verdicts)),
+        *(how_sure(entry, found.advice, every) for entry in overall),
+        by_site(verdicts),
+        why(verdicts, len(_federated(found)), federates),
+    ]
 
 
 def _unfinished(found: Findings) -> str:
     """Training alone is given time to converge, and a method that is not would be wronged."""
     method = found.featured
-    if method is None or all(verdict.verdict != "hurts" for verdict in found.verdicts[method]):
+    if method is None or not any(
+        found.started[r.folder].still_improving for r in found.reported[method]
+    ):
         return ""
-    rises = []
-    for run in found.reported[method]:
-        lines = read_metrics(found.folder / run.folder)[:-1]  # the last may include fine-tuning
-        scores = [
-            m.get("validation_accuracy", m["test_accuracy"]) for m in lines if "test_accuracy" in m
-        ]
-        if len(scores) > 1:
-            rises.append(scores[-1] - scores[int(0.75 * (len(scores) - 1))])
-    if not rises or fmean(rises) < STILL_RISING:
+    is_behind = any(STOPPED_EARLY in verdict.caveat for verdict in found.verdicts[method])
+    if not is_behind and all(entry.use != ALONE for entry in found.advice):
         return ""
     return f"But {method} was still improving when it stopped: try more --rounds or a higher --lr."
 
 
 def _relabelled(found: Findings) -> str:
-    if not (found.skews and found.skews.relabelled and found.partition == "natural"):
+    if not (found.skews and found.skews.relabelled and found.example.partition == "natural"):
         return ""
     sites = listed(entry.site for entry in found.skews.relabelled)
     return f"The labels seem to mean something else at {sites}: check how they were coded."
@@ -103,34 +95,31 @@ def _relabelled(found: Findings) -> str:
 
 def _leader(found: Findings) -> str:
     scored = [entry for entry in found.ranking if entry.role == "federated" and entry.seeds]
-    if len(scored) < 2:
+    if len(scored) < 2 or (
+        found.advice and found.example.partition == "natural"
+    ):  # one answer is enough
         return ""
-    best, gap = scored[0], scored[0].difference
-    text = (
-        f"Of the federated methods, {best.method} tests best, at {percent(best.accuracy)} accuracy"
-    )
+    best, gap, lead = scored[0], scored[0].difference, found.lead
+    text = f"Of the federated methods, {best.method} tests best"
+    text += f", at {lead.text(best.score)} {lead.title}"
     if gap is None:
         return f"{text}."
-    text += f": {points(gap.mean)} points against {gap.to}"
+    text += f": {lead.gap_text(gap.mean)}{lead.gap_unit} against {gap.to}"
     if gap.low is None:
         return f"{text}, under one seed."
     doubt = ", which may be chance" if gap.low <= 0 else ""
-    return f"{text}{doubt} (95% interval over seeds {interval(gap.low, gap.high)})."
-
-
-def _alone(found: Findings) -> str:
-    alone = next((entry for entry in found.ranking if entry.role == "alone" and entry.seeds), None)
-    rivals = [entry.accuracy or 0 for entry in found.ranking if entry.role == "federated"]
-    if alone is None or not rivals or (alone.accuracy or 0) <= max(rivals):
-        return ""
-    return f"Training alone tests better than any federated method, at {percent(alone.accuracy)}."
+    return f"{text}{doubt} (95% interval over seeds {lead.interval_text(gap.low, gap.high)})."
 
 
 def _one_answer(found: Findings) -> str:
     """With one class far commoner, a model that always names it looks accurate."""
     method = found.featured or (found.ranking[0].method if len(found.ranking) == 1 else None)
     runs = [found.started[run.folder] for run in found.reported.get(method or "", [])]
-    if not runs or len(runs[0].classes) != 2 or (len(runs) > 1 and found.partition != "natural"):
+    if (
+        not runs
+        or len(runs[0].classes) != 2
+        or (len(runs) > 1 and found.example.partition != "natural")
+    ):
         return ""
     idle = []
     for same in zip(*(run.sites for run in runs), strict=True):
@@ -142,7 +131,7 @@ def _one_answer(found: Findings) -> str:
         return ""
     return (
         f"At {listed(idle)}, {method} does about as well as always answering with the commoner "
-        "class, so its accuracy flatters it. Use its probabilities, with a threshold of your own."
+        "class, so its accuracy flatters it. Use its probabilities, or set --threshold."
     )
 
 
@@ -165,7 +154,7 @@ def _price(found: Findings) -> str:
         return ""
     budgeted = any(found.example.config[f"budget_{name}"] for name in ("bytes", "gradients"))
     fix = "" if budgeted else " --budget-bytes or --budget-gradients compares at equal cost."
-    return f"{scored[0].method} takes {' and '.join(dear)} of {gap.to}.{fix}"
+    return f"{scored[0].method} takes {joined(dear)} of {gap.to}.{fix}"
 
 
 def _failures(found: Findings) -> str:
@@ -184,7 +173,8 @@ def _hint(found: Findings) -> str:
     if found.partition != found.summary.runs[-1].partition:  # once is enough
         return ""
     hints = []
-    if len(_federated(found)) > 1 and not found.example.config["validation_fraction"]:
+    chooses = len(_federated(found)) > 1 or found.featured
+    if chooses and not found.example.config["validation_fraction"]:
         hints.append("a recommendation needs --validation-fraction 0.2")
     if _federated(found) and not any(run.role == "alone" for run in found.runs):
         hints.append("verdicts for the sites need local among the --methods")

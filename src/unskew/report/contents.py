@@ -2,28 +2,51 @@
 
 from collections.abc import Sequence
 
+from unskew.report.clinical import (
+    clinical_sentences,
+    clinical_table,
+    has_site_scores,
+    untested_sentences,
+)
 from unskew.report.conclusion import conclusion
 from unskew.report.findings import Findings
+from unskew.report.left_out import left_out_sentences, left_out_table
 from unskew.report.method_tables import fairness_table, overview_table, ranking_table, sweep_table
-from unskew.report.site_tables import FEW_SITES, verdict_table
-from unskew.report.tables import Table
+from unskew.report.model_tables import model_tables
+from unskew.report.privacy_price import price_sentences, price_table
+from unskew.report.site_tables import FEW_SITES, overall_table, verdict_table
+from unskew.report.tables import TextTable
 
-Block = str | Table
+Block = str | TextTable
 
 
-def tables_of(found: Findings) -> dict[str, Table]:
+def sentences_of(found: Findings) -> list[str]:
+    """A single run opens with its scores, and a comparison with its conclusion."""
+    scores = [*untested_sentences(found), *clinical_sentences(found), *left_out_sentences(found)]
+    if len(found.runs) == 1:
+        return [*scores, *price_sentences(found), *conclusion(found)]
+    concluded = conclusion(found)
+    return [*concluded[:1], *price_sentences(found), *concluded[1:], *scores]
+
+
+def tables_of(found: Findings) -> dict[str, TextTable]:
     """By name. A long list of sites is left to the page and to `verdicts.csv`."""
     few = len(found.example.sites) <= FEW_SITES
     tables = {
         "verdicts": verdict_table(found, found.featured) if found.featured and few else None,
+        "privacy": price_table(found),
+        "overall": overall_table(found.overall, found.qualifier) if found.overall[1:] else None,
         "ranking": ranking_table(found),
-        "sites": fairness_table(found),
+        "clinical": clinical_table(found),
+        "sites": fairness_table(found) if has_site_scores(found) else None,
+        "left_out": left_out_table(found, every_site=few),
         "sweep": sweep_table(found),
+        **(model_tables(found) if len(found.summary.runs) == 1 else {}),
     }
     return {name: table for name, table in tables.items() if table}
 
 
-def all_tables(partitions: Sequence[Findings]) -> list[Table]:
+def all_tables(partitions: Sequence[Findings]) -> list[TextTable]:
     overview = [overview_table(partitions)] if len(partitions) > 1 else []
     return overview + [table for found in partitions for table in tables_of(found).values()]
 
@@ -33,6 +56,6 @@ def blocks(partitions: Sequence[Findings]) -> list[Block]:
     words = [
         "\n".join([f"Under {found.partition}:"] * (len(partitions) > 1) + sentences)
         for found in partitions
-        if (sentences := conclusion(found))
+        if (sentences := sentences_of(found))
     ]
     return [*words, *all_tables(partitions)]

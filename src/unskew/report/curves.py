@@ -1,4 +1,4 @@
-"""Test accuracy as training goes on."""
+"""The test score as training goes on."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +10,17 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from unskew.core.grouping import grouped
-from unskew.report.drawing import canvas, evenly, panels, shortened
+from unskew.core.groups import grouped
+from unskew.experiment.metrics import read_metrics
+from unskew.experiment.summary import PlannedRun, Role
+from unskew.outcomes.base import Metric
+from unskew.report.canvas import canvas, evenly, panels, shortened
 from unskew.report.findings import Findings
-from unskew.study.metrics import read_metrics
-from unskew.study.summary import PlannedRun, Role
 
 COLOURS = [
     c for place, c in enumerate(matplotlib.color_sequences["tab10"]) if place != 7
 ]  # no grey
-YARDSTICKS: dict[Role, dict[str, Any]] = {
+BASELINES: dict[Role, dict[str, Any]] = {
     "alone": {"color": "0.15", "linestyle": ":"},
     "ceiling": {"color": "0.15", "linestyle": "--"},
 }
@@ -57,12 +58,13 @@ def read_curves(found: Findings) -> list[Curve]:
 
 
 def _rounds(found: Findings, runs: list[PlannedRun]) -> list[np.ndarray]:
-    """For each round that all the runs scored: each seed's costs and accuracy, over its folds."""
+    """For each round that all the runs scored: each seed's costs and score, over its folds."""
+    key = f"test_{found.example.outcome.main}"
     lines = [
-        (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m["test_accuracy"])
+        (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m[key])
         for run in runs
         for m in read_metrics(found.folder / run.folder)
-        if m.get("test_accuracy") is not None
+        if m.get(key) is not None
     ]
     by_round = grouped(lines, lambda line: line[0])
     rounds = [scored for scored in by_round.values() if len(scored) == len(runs)]
@@ -71,14 +73,14 @@ def _rounds(found: Findings, runs: list[PlannedRun]) -> list[np.ndarray]:
     return [lines.reshape(seeds, -1, 4).mean(1) for lines in kept]
 
 
-def accuracy_curves(curves: list[Curve]) -> Figure:
+def score_curves(curves: list[Curve], metric: Metric) -> Figure:
     """Against rounds, bytes and computation. Of many methods, only the leaders get a colour."""
     federated = [curve.name for curve in curves if curve.role == "federated"]
     styles = {
         name: {"color": colour, "linewidth": width}
         for name, colour, width in zip(federated, COLOURS, WIDTHS, strict=False)
     }
-    styles |= {curve.name: YARDSTICKS[curve.role] for curve in curves if curve.role in YARDSTICKS}
+    styles |= {curve.name: BASELINES[curve.role] for curve in curves if curve.role in BASELINES}
     with canvas(3.6) as figure:
         grid, legend = figure.subplots(1, 3, sharey=True), {}
         for column, (axes, unit) in enumerate(zip(grid, ("", "B", ""), strict=True)):
@@ -89,14 +91,16 @@ def accuracy_curves(curves: list[Curve]) -> Figure:
                 legend[curve.name if curve.name in styles else others] = line
             _scale(axes, [curve.costs[-1, column] for curve in drawn], unit)
             axes.set_xlabel(("rounds", "bytes sent, both ways", "per-sample gradients")[column])
-        grid[0].set_ylabel("test accuracy")
-        _zoom(grid[0], curves)
+        grid[0].set_ylabel(f"test {metric.title}")
+        if metric.is_share:
+            grid[0].yaxis.set_major_formatter(PercentFormatter(1))
+        _zoom(grid[0], curves, metric)
         columns = LEGEND_LETTERS // (max(map(len, legend), default=0) + 8)
         figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
         return figure
 
 
-def each_method(curves: list[Curve]) -> Figure:
+def each_method(curves: list[Curve], metric: Metric) -> Figure:
     """A small panel for each method, against the share of its rounds, with the others in grey."""
     with canvas(0.5 + 1.3 * -(-len(curves) // 5)) as figure:
         grid = panels(figure, len(curves), 5, sharey=True, sharex=True)
@@ -111,8 +115,9 @@ def each_method(curves: list[Curve]) -> Figure:
             axes.set_title(curve.name)
         grid[0].set_xticks([0, 1], ["start", "end"])
         grid[0].yaxis.set_major_locator(MaxNLocator(3))
-        grid[0].yaxis.set_major_formatter(PercentFormatter(1, 0))
-        figure.supylabel("test accuracy", fontsize=9)
+        if metric.is_share:
+            grid[0].yaxis.set_major_formatter(PercentFormatter(1, 0))
+        figure.supylabel(f"test {metric.title}", fontsize=9)
         return figure
 
 
@@ -127,11 +132,14 @@ def _draw(axes: Axes, curve: Curve, column: int, style: dict[str, Any] | None, b
     return axes.plot(x, curve.mean, **look)[0]
 
 
-def _zoom(axes: Axes, curves: list[Curve]) -> None:
-    """Let the first tenth of the runs fall off the bottom, so that their ends can be told apart."""
-    low = min(curve.mean[len(curve.mean) // 10 :].min() for curve in curves)
-    high = max(curve.high.max() for curve in curves)
-    margin = max(0.08 * (high - low), 0.005)
+def _zoom(axes: Axes, curves: list[Curve], metric: Metric) -> None:
+    """Let the first tenth of the runs fall off the axis, so that their ends can be told apart."""
+    later = np.concatenate([curve.mean[len(curve.mean) // 10 :] for curve in curves])
+    if metric.greater_is_better:
+        low, high, least = later.min(), max(curve.high.max() for curve in curves), 0.005
+    else:
+        low, high, least = min(c.low.min() for c in curves), later.max(), 0.005 * later.max()
+    margin = max(0.08 * (high - low), least)
     axes.set_ylim(low - margin, high + margin)
 
 
@@ -145,5 +153,4 @@ def _scale(axes: Axes, totals: list[float], unit: str) -> None:
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(unit))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", color="0.92")

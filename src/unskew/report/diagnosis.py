@@ -7,28 +7,29 @@ from pathlib import Path
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
-from unskew.core.grouping import grouped
-from unskew.report.conclusion import doubts
+from unskew.core.groups import grouped
+from unskew.experiment.diagnosis import FILE
+from unskew.experiment.inputs import label_of
+from unskew.experiment.names import REPORT
+from unskew.experiment.options.data import DataOptions
+from unskew.experiment.options.files import IN_MEMORY, config_text
+from unskew.experiment.options.run import RunConfig
+from unskew.report.conclusion import doubts, headlines
 from unskew.report.pages import render
-from unskew.report.tables import Table
-from unskew.skew.diagnosis.diagnosing import MEANING
+from unskew.report.tables import TextTable
+from unskew.skew.diagnosis.diagnose import MEANING
 from unskew.skew.diagnosis.findings import (
     LEVEL,
     MODERATE,
     STRONG,
     DiagnosisSummary,
-    Difference,
     Skew,
+    SkewDifference,
 )
 from unskew.skew.measures import MEASURES
-from unskew.study.diagnosing import FILE
-from unskew.study.inputs import label_of
-from unskew.study.names import REPORT
-from unskew.study.options.data import DataOptions
-from unskew.study.options.files import IN_MEMORY, config_text
-from unskew.study.options.run import RunConfig
 
 MOST_BRIEFLY = 5
+PLURALS = {"class": "Classes", "label band": "Label bands", "feature": "Features"}
 STRENGTHS = {STRONG: "strong", MODERATE: "moderate", 0: "slight"}
 
 
@@ -41,9 +42,10 @@ def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
         title=f"How {len(summary.sites):,} sites differ",
         about=[data, summary.config.get("partition")],
         summary=summary,
-        words=conclusion(summary) + doubts(summary.notes),
+        words=headlines(conclusion(summary), summary.notes),
+        notes=[note for note in summary.notes if note not in doubts(summary.notes)],
         verdicts=_verdicts(summary),
-        classes=_differences("class", summary.label_skew.differences),
+        classes=_differences(_noun(summary), summary.label_skew.differences),
         columns=_differences("feature", summary.feature_skew.differences),
         groups=_groups(summary, len(summary.sites)),
         suggested=_suggested(summary),
@@ -55,11 +57,11 @@ def publish_diagnosis(folder: Path, summary: DiagnosisSummary) -> None:
     write_atomic(folder / REPORT, page)
 
 
-def blocks(summary: DiagnosisSummary) -> list[str | Table]:
+def blocks(summary: DiagnosisSummary) -> list[str | TextTable]:
     """For the terminal and for notebooks."""
     parts = [
         _verdicts(summary),
-        _differences("class", summary.label_skew.differences[:MOST_BRIEFLY]),
+        _differences(_noun(summary), summary.label_skew.differences[:MOST_BRIEFLY]),
         _differences("feature", summary.feature_skew.differences[:MOST_BRIEFLY]),
         _groups(summary, MOST_BRIEFLY),
         "\n".join([*conclusion(summary), *summary.notes]),
@@ -98,6 +100,10 @@ def _json(summary: DiagnosisSummary) -> str:
     return f"{head},\n  {summary.model_dump_json(include={'matrices'})[1:-1]}\n}}\n"
 
 
+def _noun(summary: DiagnosisSummary) -> str:
+    return "class" if summary.outcome == "classes" else "label band"
+
+
 def _kinds(summary: DiagnosisSummary) -> dict[str, Skew]:
     return {kind: getattr(summary, f"{kind}_skew") for kind in ("label", "feature", "quantity")}
 
@@ -110,7 +116,7 @@ def _rows(summary: DiagnosisSummary) -> str:
     return f"{sum(site.n for site in summary.sites):,} training rows (test rows are not looked at)"
 
 
-def _verdicts(summary: DiagnosisSummary) -> Table:
+def _verdicts(summary: DiagnosisSummary) -> TextTable:
     rows = [
         [
             kind,
@@ -122,23 +128,23 @@ def _verdicts(summary: DiagnosisSummary) -> Table:
     ]
     notes = [
         f"A score is 0 for a random split and 1 at most. A skew is reported at p ≤ {LEVEL}.",
-        "Features are compared within each class, so that label skew does not count twice.",
+        f"Features are compared within each {_noun(summary)}, so that label skew does not count twice.",
     ]
     title = f"{len(summary.sites):,} sites, {_rows(summary)}"
-    return Table(title, ["skew", "verdict", "score", "p"], rows, notes, words=2)
+    return TextTable(title, ["skew", "verdict", "score", "p"], rows, notes, words=2)
 
 
-def _differences(noun: str, differences: list[Difference]) -> Table | None:
+def _differences(noun: str, differences: list[SkewDifference]) -> TextTable | None:
     rows = [[entry.name, entry.site, entry.how, f"{entry.score:.2f}"] for entry in differences]
-    title = f"{'Classes' if noun == 'class' else 'Features'} that differ most"
+    title = f"{PLURALS[noun]} that differ most"
     return (
-        Table(title, [noun, "site that stands out", "with", "score"], rows, words=3)
+        TextTable(title, [noun, "site that stands out", "with", "score"], rows, words=3)
         if rows
         else None
     )
 
 
-def _groups(summary: DiagnosisSummary, most: int) -> Table | None:
+def _groups(summary: DiagnosisSummary, most: int) -> TextTable | None:
     rows = [
         [
             "meaning of labels" if name == MEANING else f"{MEASURES[name].title} ({name})",
@@ -146,12 +152,12 @@ def _groups(summary: DiagnosisSummary, most: int) -> Table | None:
         ]
         for name, groups in summary.groups.items()
     ]
-    return Table("Groups of similar sites", ["by", "groups"], rows, words=2) if rows else None
+    return TextTable("Groups of similar sites", ["by", "groups"], rows, words=2) if rows else None
 
 
-def _suggested(summary: DiagnosisSummary) -> Table:
+def _suggested(summary: DiagnosisSummary) -> TextTable:
     rows = [[entry.method, entry.why] for entry in summary.suggested]
-    return Table("Methods worth comparing", ["method", "why"], rows, words=2)
+    return TextTable("Methods worth comparing", ["method", "why"], rows, words=2)
 
 
 def _command(summary: DiagnosisSummary) -> str:
@@ -161,9 +167,11 @@ def _command(summary: DiagnosisSummary) -> str:
         return f"unskew serve --methods {methods}, with the same sites and data options"
     if IN_MEMORY in str(config):
         return f"unskew.compare(methods={methods!r}, ...), with the same data"
-    dealing = () if config.get("partition") == "natural" else ("partition", "clients", "min_size")
+    split_keys = (
+        () if config.get("partition") == "natural" else ("partition", "clients", "min_size")
+    )
     words = ["unskew", "compare", "--methods", methods]
-    for key in (*DataOptions.model_fields, *dealing):
+    for key in (*DataOptions.model_fields, *split_keys):
         value, flag = config.get(key), f"--{key.replace('_', '-')}"
         if value is True:
             words.append(flag)

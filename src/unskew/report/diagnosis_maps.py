@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unskew.report.drawing import canvas, evenly, inline, panels, shortened
+from unskew.report.canvas import canvas, evenly, inline, panels, shortened
 from unskew.report.maps import shares_map
 from unskew.skew.diagnosis.findings import DiagnosisSummary
 from unskew.skew.groups import as_distances, clustered_order
@@ -20,7 +20,9 @@ MOST_NAMED = 16
 def figures(summary: DiagnosisSummary) -> dict[str, str]:
     names = [site.name for site in summary.sites]
     counts = np.array([site.label_counts for site in summary.sites])
-    labels = shares_map(counts, names, summary.classes)
+    labels = shares_map(
+        counts, names, summary.classes, "class" if summary.outcome == "classes" else "label"
+    )
     return {"labels": inline(labels), "measures": inline(_heat_maps(summary, names))}
 
 

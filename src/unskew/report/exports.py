@@ -5,11 +5,13 @@ from pathlib import Path
 
 from unskew.core.errors import unknown
 from unskew.core.files import write_atomic
+from unskew.experiment import folders
 from unskew.report.contents import all_tables, tables_of
+from unskew.report.display_names import with_display_names
 from unskew.report.findings import Findings
 from unskew.report.method_tables import overview_table
-from unskew.report.tables import Table
-from unskew.study import folders
+from unskew.report.model_tables import model_tables
+from unskew.report.tables import TextTable
 
 FIGURE_KINDS = ("pdf", "svg")
 LATEX_PREAMBLE = "% Needs \\usepackage{booktabs,graphicx}\n"
@@ -20,7 +22,7 @@ def markdown(partitions: Sequence[Findings]) -> str:
 
 
 def latex(partitions: Sequence[Findings]) -> str:
-    return LATEX_PREAMBLE + "\n".join(table.latex() for table in all_tables(partitions))
+    return LATEX_PREAMBLE + "\n".join(_latex(table, partitions) for table in all_tables(partitions))
 
 
 def export(partitions: Sequence[Findings], out: Path, kind: str) -> list[Path]:
@@ -35,19 +37,28 @@ def export(partitions: Sequence[Findings], out: Path, kind: str) -> list[Path]:
 
 
 def _files(partitions: Sequence[Findings], kind: str) -> Iterator[tuple[str, str | bytes]]:
-    from unskew.report.drawing import saved
-    from unskew.report.plates import plates
+    from unskew.report.canvas import saved
+    from unskew.report.figures import figures_of
 
     if len(partitions) > 1:
-        yield from _table_files("overview", overview_table(partitions))
+        yield from _table_files("overview", overview_table(partitions), partitions)
     names = folders.file_names([found.partition for found in partitions])
     for found, partition in zip(partitions, names, strict=True):
         suffix = f"_{partition}" * (len(partitions) > 1)
-        for name, table in tables_of(found).items():
-            yield from _table_files(name + suffix, table)
-        for part in plates(found).values():
+        for name, table in (tables_of(found) | model_tables(found)).items():
+            yield from _table_files(name + suffix, table, partitions)
+        for part in figures_of(found).values():
             yield from ((f"{p.name}{suffix}.{kind}", saved(p.figure, kind)) for p in part)
 
 
-def _table_files(stem: str, table: Table) -> list[tuple[str, str]]:
-    return [(f"{stem}.md", table.markdown()), (f"{stem}.tex", LATEX_PREAMBLE + table.latex())]
+def _table_files(
+    stem: str, table: TextTable, partitions: Sequence[Findings]
+) -> list[tuple[str, str]]:
+    tex = LATEX_PREAMBLE + _latex(table, partitions)
+    return [(f"{stem}.md", table.markdown()), (f"{stem}.tex", tex)]
+
+
+def _latex(table: TextTable, partitions: Sequence[Findings]) -> str:
+    runs = partitions[0].summary.runs
+    methods = {name for run in runs for name in (run.method, run.config["method"])}
+    return with_display_names(table, methods).latex()

@@ -1,22 +1,25 @@
 """What a report is made from: the results of a run or a comparison, partition by partition."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from unskew.core.grouping import grouped
-from unskew.skew.diagnosis.findings import Skews
-from unskew.study.comparison.concluding import counted, rank, reference_of, started_runs
-from unskew.study.summary import (
+from unskew.core.groups import grouped
+from unskew.experiment.comparison.conclusions import counted, rank, reference_of, started_runs
+from unskew.experiment.summary import (
+    Advice,
     ComparisonSummary,
+    MethodRank,
+    Overall,
     PlannedRun,
     Recommendation,
     RunSummary,
-    Standing,
     Verdict,
 )
-
-METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}
+from unskew.outcomes.base import Metric
+from unskew.outcomes.catalogue import metric_named
+from unskew.skew.diagnosis.findings import Skews
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Findings:
     def reported(self) -> dict[str, list[PlannedRun]]:
         """The runs behind each method's figures, in the order of the ranking."""
         methods = grouped(self.runs, lambda run: run.method)
-        return {standing.method: counted(methods[standing.method]) for standing in self.ranking}
+        return {
+            method_rank.method: counted(methods[method_rank.method]) for method_rank in self.ranking
+        }
 
     @cached_property
     def example(self) -> RunSummary:
@@ -45,7 +50,7 @@ class Findings:
         return max(runs, key=lambda run: run.status == "finished")
 
     @cached_property
-    def ranking(self) -> list[Standing]:
+    def ranking(self) -> list[MethodRank]:
         return [entry for entry in self.summary.ranking if entry.partition == self.partition]
 
     @cached_property
@@ -57,18 +62,33 @@ class Findings:
             entry.method: methods[entry.method] for entry in self.ranking if entry.method in methods
         }
 
+    @cached_property
+    def overall(self) -> list[Overall]:
+        return [entry for entry in self.summary.overall if entry.partition == self.partition]
+
+    @cached_property
+    def advice(self) -> list[Advice]:
+        return [entry for entry in self.summary.advice if entry.partition == self.partition]
+
+    @property
+    def lead(self) -> Metric:
+        """The score by which the methods are ranked."""
+        return metric_named(self.ranking[0].lead)
+
     @property
     def recommendation(self) -> Recommendation | None:
         return next(
             (r for r in self.summary.recommendations if r.partition == self.partition), None
         )
 
-    @property
+    @cached_property
     def featured(self) -> str | None:
         """The method whose verdicts lead. It is never picked by its test score."""
         judged = [
             run for run in self.runs if run.role == "federated" and run.method in self.verdicts
         ]
+        if uses := Counter(entry.use for entry in self.advice if entry.use in self.verdicts):
+            return uses.most_common(1)[0][0]
         if self.recommendation and self.recommendation.method in self.verdicts:
             return self.recommendation.method
         return reference_of(judged) if judged else None

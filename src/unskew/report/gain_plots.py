@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from unskew.report.drawing import canvas, evenly, panels, shortened
-from unskew.study.summary import Verdict
+from unskew.experiment.summary import Verdict
+from unskew.report.canvas import canvas, evenly, panels, shortened
+from unskew.report.site_tables import usual_metric
 
 COLOURS = {"helps": "#0b7a5c", "unclear": "#9aa3ae", "hurts": "#c2410c"}
-GAIN = "gain over training alone, in points"
 WIDE = 6  # times the median interval
 MOST_PANELS = 5
 MOST_INTERVALS = 400
@@ -36,7 +36,21 @@ def gains_by_site(verdicts: Mapping[str, Sequence[Verdict]]) -> Figure:
         grid[0].set_xlim(_span([verdict for own in verdicts.values() for verdict in own]))
         grid[0].set_ylim(len(names) - 0.5, -0.5)
         grid[0].xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        figure.supxlabel(GAIN, fontsize=9)
+        figure.supxlabel(f"gain over training alone, in {_unit(own)}", fontsize=9)
+        return figure
+
+
+def gains_by_method(verdicts: Sequence[Verdict]) -> Figure:
+    """For one site: a line for each method."""
+    places, gain, low, high, colours = _marks(verdicts)
+    with canvas(0.8 + 0.25 * len(verdicts)) as figure:
+        axes = figure.subplots()
+        axes.axvline(0, color="0.3", linewidth=0.8)
+        axes.hlines(places, low, high, colours, linewidth=2)
+        axes.scatter(gain, places, 22, colours, zorder=3)
+        axes.set_yticks(places, [shortened(verdict.method) for verdict in verdicts])
+        axes.set(xlim=_span(verdicts), ylim=(len(verdicts) - 0.5, -0.5))
+        axes.set_xlabel(f"gain over training alone, in {_unit(verdicts)}")
         return figure
 
 
@@ -52,7 +66,9 @@ def gains_in_order(verdicts: Sequence[Verdict]) -> Figure:
         axes.axhline(0, color="0.3", linewidth=0.8)
         axes.set_ylim(_span(ordered))
         sample = f" ({len(shown)} drawn)" if len(shown) < len(ordered) else ""
-        axes.set(xlabel=f"{len(ordered):,} sites, by gain{sample}", ylabel="gain in points")
+        axes.set(
+            xlabel=f"{len(ordered):,} sites, by gain{sample}", ylabel=f"gain in {_unit(ordered)}"
+        )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         _legend(axes)
         return figure
@@ -72,12 +88,25 @@ def verdict_counts(verdicts: Mapping[str, Sequence[Verdict]]) -> Figure:
         return figure
 
 
+def _unit(verdicts: Sequence[Verdict]) -> str:
+    metric = usual_metric(verdicts)
+    return f"{'points of ' * metric.is_share}{metric.title}"
+
+
 def _marks(
     verdicts: Sequence[Verdict],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """A site without test rows has NaN, which is not drawn."""
-    gain, low, high = 100 * np.array([(v.gain, v.low, v.high) for v in verdicts], float).T
-    return np.arange(len(verdicts)), gain, low, high, [COLOURS[v.verdict] for v in verdicts]
+    """A site without figures in the usual score has NaN, which is not drawn."""
+    metric = usual_metric(verdicts)
+    figures = [(v.gain, v.low, v.high) if v.metric == metric.name else [None] * 3 for v in verdicts]
+    gain, low, high = (100 if metric.is_share else 1) * np.array(figures, float).T
+    return (
+        np.arange(len(verdicts)),
+        gain,
+        low,
+        high,
+        [COLOURS.get(v.verdict, "none") for v in verdicts],
+    )
 
 
 def _span(verdicts: Sequence[Verdict]) -> tuple[float, float]:

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from unskew.report.drawing import MOST_TICKS, canvas, evenly, panels, shortened, ticks
-from unskew.study.summary import RunSummary
+from unskew.experiment.summary import RunSummary
+from unskew.report.canvas import MOST_TICKS, canvas, evenly, panels, shortened, ticks
 
 MOST_CELLS = 500
 
@@ -17,7 +17,9 @@ def label_map(run: RunSummary) -> Figure:
     return shares_map(counts, [site.name for site in run.open_sites], run.classes)
 
 
-def shares_map(counts: np.ndarray, sites: Sequence[str], classes: Sequence[str]) -> Figure:
+def shares_map(
+    counts: np.ndarray, sites: Sequence[str], classes: Sequence[str], noun: str = "class"
+) -> Figure:
     """Rows by site and class. Many sites are sorted by their commonest class."""
     many = len(counts) > MOST_TICKS
     order = np.arange(len(counts))
@@ -43,11 +45,11 @@ def shares_map(counts: np.ndarray, sites: Sequence[str], classes: Sequence[str])
         shares.set_yticks(*ticks(classes))
         if many:
             sample = f"{len(shown)} of the " * (len(shown) < len(sites))
-            shares.set(xticks=[], xlabel=f"{sample}{len(sites):,} sites, by commonest class")
+            shares.set(xticks=[], xlabel=f"{sample}{len(sites):,} sites, by commonest {noun}")
         else:
             shares.set_xticks(places, labels, rotation=rotation)
             shares.set_xlabel("site")
-        shares.set_ylabel("class")
+        shares.set_ylabel(noun)
         return figure
 
 

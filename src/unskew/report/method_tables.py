@@ -3,35 +3,48 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
-from unskew.core.grouping import grouped
-from unskew.report.findings import METRIC_NAMES, Findings
-from unskew.report.tables import MISSING, Table, interval, percent, points
-from unskew.study.inputs import label_of
-from unskew.study.summary import Standing, setting_text
+from unskew.core.groups import grouped
+from unskew.experiment.comparison.privacy_price import AT
+from unskew.experiment.inputs import label_of
+from unskew.experiment.options.run import PER_METHOD
+from unskew.experiment.summary import MethodRank, setting_text, with_setting
+from unskew.methods.catalogue import METHODS
+from unskew.outcomes.base import Metric
+from unskew.outcomes.catalogue import metric_named
+from unskew.report.choices import lengths_chosen
+from unskew.report.clinical import is_tested
+from unskew.report.findings import Findings
+from unskew.report.tables import MISSING, TextTable, capitalised
+from unskew.report.targets import target_columns
 
 MOST_FAILURES = 8
 
-Columns = Mapping[str, Callable[[Standing], str]]
+Columns = Mapping[str, Callable[[MethodRank], str]]
 
 
-def ranking_table(found: Findings) -> Table:
-    metric, flattered = found.ranking[0].metric, _keeping_best(found)
+def ranking_table(found: Findings) -> TextTable:
+    lead, metric = found.lead, metric_named(found.ranking[0].metric)
+    flattered = _keeping_best(found)
     to = next((entry.difference.to for entry in found.ranking if entry.difference), "")
     columns: Columns = {
-        "accuracy": _accuracy,
-        f"vs {to}": lambda s: points(s.difference.mean if s.difference else None),
+        lead.title: _score,
+        f"vs {to}": lambda s: lead.gap_text(s.difference.mean if s.difference else None),
         "95% interval": lambda s: (
-            interval(s.difference.low, s.difference.high) if s.difference else MISSING
+            lead.interval_text(s.difference.low, s.difference.high) if s.difference else MISSING
         ),
-        METRIC_NAMES[metric]: lambda s: (
-            _accuracy(s) if metric == "accuracy" else percent(getattr(s, metric))
-        ),
+        **{other.title: partial(_other_score, other) for other in _beside(found, metric)},
+        **{
+            name: partial(_own_score, name) for entry in found.ranking for name in entry.own_metrics
+        },
         # A method that picks its round on those rows is flattered there.
-        "validation": lambda s: MISSING if s.method in flattered else percent(s.validation),
+        "validation": lambda s: MISSING if s.method in flattered else metric.text(s.validation),
+        **{header: partial(_cell, cells) for header, cells in target_columns(found).items()},
         "sent": lambda s: amount(s.cost.bytes_up + s.cost.bytes_down, "B") if s.cost else MISSING,
         "trips": lambda s: f"{s.cost.round_trips:,}" if s.cost else MISSING,
         "gradients": lambda s: amount(s.cost.gradient_samples) if s.cost else MISSING,
@@ -40,42 +53,46 @@ def ranking_table(found: Findings) -> Table:
     over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean ± sd over {_seeds([found])}"
     folds = f", {found.folds}-fold cross-validation" if found.folds > 1 else ""
     title = f"{found.partition}, {len(found.example.sites):,} sites{folds}, {over}"
-    table = _table(title, found.ranking, columns, _ranking_notes(found))
+    table = _table(title, found.ranking, columns, _ranking_notes(found) + lengths_chosen(found))
     leader = _leader(found.ranking)
     if leader is None:
         return table
     return replace(table, best=frozenset({(found.ranking.index(leader), 1)}))
 
 
-def fairness_table(found: Findings) -> Table:
-    def count(answer: str) -> Callable[[Standing], str]:
+def fairness_table(found: Findings) -> TextTable:
+    def count(answer: str) -> Callable[[MethodRank], str]:
         return lambda s: f"{answers[s.method][answer]:,}" if s.method in answers else MISSING
 
     answers: dict[str, Counter[str]] = {
         m: Counter(v.verdict for v in verdicts) for m, verdicts in found.verdicts.items()
     }
+    lead = found.lead
     columns: Columns = {
-        "mean site": lambda s: percent(s.mean_site_accuracy),
-        "worst site": lambda s: percent(s.worst_site_accuracy),
-        "spread": lambda s: MISSING if s.site_spread is None else f"{100 * s.site_spread:.1f}",
+        "mean site": lambda s: lead.text(s.mean_site_score),
+        "worst site": lambda s: lead.text(s.worst_site_score),
+        "spread": lambda s: lead.gap_text(s.site_spread, ""),
         "beat alone": lambda s: MISSING if s.beat_alone is None else f"{s.beat_alone:.0%}",
         **{answer: count(answer) for answer in ("helps", "unclear", "hurts")},
     }
-    notes = ["Spread is the standard deviation over sites, in points."]
+    notes = [f"Spread is the standard deviation over sites{', in points' * lead.is_share}."]
     if answers:
         notes[0] += " Beat alone is the share of sites above training alone, by any margin."
     if any(site.n_test == 0 for site in found.example.sites) and found.folds == 1:
         notes.append("These figures leave out the sites without test rows.")
-    return _table(f"Accuracy across the sites{found.qualifier}", found.ranking, columns, notes)
+    elif any(site[lead.name] is None for site in found.example.sites) and found.folds == 1:
+        notes.append(f"These figures leave out the sites where {lead.title} is undefined.")
+    title = f"{capitalised(lead.title)} across the sites{found.qualifier}"
+    return _table(title, found.ranking, columns, notes)
 
 
-def sweep_table(found: Findings) -> Table | None:
-    splits = len(found.seeds) * found.folds
+def sweep_table(found: Findings) -> TextTable | None:
+    splits, metric = len(found.seeds) * found.folds, metric_named(found.ranking[0].metric)
     rows = [
         [
             entry.method,
             setting_text(trial.setting),
-            percent(trial.validation),
+            metric.text(trial.validation),
             _times(trial.chosen, splits),
             _times(trial.failed, splits),
         ]
@@ -87,15 +104,17 @@ def sweep_table(found: Findings) -> Table | None:
     how = "Each method is reported with the setting that validation rows chose"
     by_split = splits > 1 and not found.summary.separate_test
     note = f"{how}, split by split." if by_split else f"{how}."
-    headers = ["method", "setting", f"validation {METRIC_NAMES[found.ranking[0].metric]}"]
-    return Table(f"The sweep{found.qualifier}", [*headers, "chosen", "diverged"], rows, [note], 2)
+    headers = ["method", "setting", f"validation {metric.title}"]
+    return TextTable(
+        f"The sweep{found.qualifier}", [*headers, "chosen", "diverged"], rows, [note], 2
+    )
 
 
-def overview_table(partitions: Sequence[Findings]) -> Table:
-    """Test accuracy by method and partition."""
+def overview_table(partitions: Sequence[Findings]) -> TextTable:
+    """The lead score by method and partition."""
     methods = list(grouped(partitions[0].summary.runs, lambda run: run.method))
     entries = [{entry.method: entry for entry in found.ranking} for found in partitions]
-    rows = [[_name(entries[0][m]), *(_accuracy(column[m]) for column in entries)] for m in methods]
+    rows = [[_name(entries[0][m]), *(_score(column[m]) for column in entries)] for m in methods]
     leaders = [_leader(found.ranking) for found in partitions]
     best = frozenset((methods.index(s.method), j) for j, s in enumerate(leaders, 1) if s)
     seeds = len(partitions[0].seeds)
@@ -104,11 +123,12 @@ def overview_table(partitions: Sequence[Findings]) -> Table:
         notes.clear()
     if any(len(entry.seeds) < seeds for column in entries for entry in column.values()):
         notes.append("Runs that diverged or have not finished are left out.")
-    notes.append(_setting(partitions[0]))
-    title = "Test accuracy by partition" + f", mean ± sd over {_seeds(partitions)}" * (seeds > 1)
-    return Table(
-        title, ["method", *(found.partition for found in partitions)], rows, notes, 1, best
+    notes += [*_averaged(partitions[0])[:2], _setting(partitions)]
+    title = (
+        f"Test {partitions[0].lead.title} by {_varied(partitions)}"
+        + f", mean ± sd over {_seeds(partitions)}" * (seeds > 1)
     )
+    return TextTable(title, ["method", *_headers(partitions)], rows, notes, 1, best)
 
 
 def _seeds(partitions: Sequence[Findings]) -> str:
@@ -117,31 +137,75 @@ def _seeds(partitions: Sequence[Findings]) -> str:
     return f"{'' if whole else 'up to '}{count} seeds"
 
 
-def _setting(found: Findings) -> str:
-    run, rounds = found.example, {run.config["rounds"] for run in found.runs}
-    data = listed((Path(label_of(name)).name for name in run.config["data"]), 4)
-    length = f", {run.config['rounds']} rounds" if len(rounds) == 1 and None not in rounds else ""
-    return f"Data {data}, model {label_of(run.config['model'])}, {len(run.sites):,} sites{length}."
+def _partitions(partitions: Sequence[Findings]) -> set[str]:
+    return {found.example.partition for found in partitions}
 
 
-def _table(title: str, ranking: Sequence[Standing], columns: Columns, notes: list[str]) -> Table:
+def _varied(partitions: Sequence[Findings]) -> str:
+    keys = ["partition"] * (len(_partitions(partitions)) > 1) + [*partitions[0].runs[0].condition]
+    return " and ".join(keys).replace("per_round", "clients a round")
+
+
+def _headers(partitions: Sequence[Findings]) -> list[str]:
+    if len(_partitions(partitions)) > 1:
+        return [found.partition for found in partitions]
+    return [setting_text(found.runs[0].condition) for found in partitions]
+
+
+def _setting(partitions: Sequence[Findings]) -> str:
+    """What all the columns share. The model and the rounds are those of the runs that train a net."""
+    configs = [run.config for found in partitions for run in found.runs]
+    nets = [c for c in configs if c["method"] not in METHODS or METHODS[c["method"]].trains_net()]
+    shared: dict[str, set[Any]] = {
+        "partition {}": _partitions(partitions),
+        "model {}": {label_of(config["model"]) for config in nets},
+        "{:,} sites": {len(found.example.sites) for found in partitions},
+        "{} rounds": {config["rounds"] for config in nets},
+    }
+    facts = [form.format(*own) for form, own in shared.items() if len(own) == 1 and all(own)]
+    data = listed((Path(label_of(name)).name for name in configs[0]["data"]), 4)
+    return f"Data {', '.join([data, *facts])}."
+
+
+def _table(
+    title: str, ranking: Sequence[MethodRank], columns: Columns, notes: list[str]
+) -> TextTable:
     """Of the columns after the first, it keeps those that have a figure."""
     cells = {header: list(map(cell, ranking)) for header, cell in columns.items()}
     kept = {h: c for place, (h, c) in enumerate(cells.items()) if not place or set(c) != {MISSING}}
     rows = zip(map(_name, ranking), *kept.values(), strict=True)
-    return Table(title, ["method", *kept], list(map(list, rows)), notes)
+    return TextTable(title, ["method", *kept], list(map(list, rows)), notes)
 
 
-def _name(entry: Standing) -> str:
+def _cell(cells: Mapping[str, str], entry: MethodRank) -> str:
+    return cells[entry.method]
+
+
+def _name(entry: MethodRank) -> str:
     return entry.method + "*" * entry.personal
 
 
-def _accuracy(entry: Standing) -> str:
-    spread = "" if entry.deviation is None else f" ± {100 * entry.deviation:.1f}"
-    return percent(entry.accuracy) + spread
+def _score(entry: MethodRank) -> str:
+    lead = metric_named(entry.lead)
+    spread = "" if entry.deviation is None else f" ± {lead.gap_text(entry.deviation, '')}"
+    return lead.text(entry.score) + spread
 
 
-def _leader(ranking: Sequence[Standing]) -> Standing | None:
+def _beside(found: Findings, chosen_by: Metric) -> list[Metric]:
+    """The test scores that are shown beside the lead score."""
+    names = ["mae", "r2"] if found.lead.name == "rmse" else [chosen_by.name]
+    return [metric_named(name) for name in names if name != found.lead.name]
+
+
+def _other_score(metric: Metric, entry: MethodRank) -> str:
+    return metric.text(entry.scores.get(metric.name))
+
+
+def _own_score(name: str, entry: MethodRank) -> str:
+    return MISSING if (score := entry.own_metrics.get(name)) is None else f"{score:#.4g}"
+
+
+def _leader(ranking: Sequence[MethodRank]) -> MethodRank | None:
     rivals = [entry for entry in ranking if entry.role == "federated" and entry.seeds]
     return rivals[0] if len(rivals) > 1 else None
 
@@ -151,30 +215,74 @@ def _times(count: int, splits: int) -> str:
 
 
 def _keeping_best(found: Findings) -> list[str]:
-    """The yardsticks that pick their round on the validation rows."""
+    """The baselines that pick their round on the validation rows."""
     runs = [
         run for run in found.runs if run.role != "federated" and run.config["validation_fraction"]
     ]
     return list(dict.fromkeys(run.method for run in runs if run.config["param"].get("keep_best")))
 
 
+def _variants(found: Findings) -> list[str]:
+    """What each named variant is: its method, and what sets it apart from that method's others."""
+    sentences = []
+    for method, runs in grouped(found.runs, lambda run: label_of(run.config["method"])).items():
+        values = {
+            run.method: {
+                key: "swept" if key in run.setting else value
+                for key, value in (
+                    {k: run.config.get(k) for k in PER_METHOD} | run.config["param"]
+                ).items()
+            }
+            for run in runs
+        }
+        for name, own in values.items():
+            apart = {k: v for k, v in own.items() if any(v != o.get(k) for o in values.values())}
+            if name.partition(AT)[0] != method:
+                given = {key: value for key, value in apart.items() if value is not None}
+                sentences.append(f"{name} is {with_setting(method, given)}.")
+    return sentences
+
+
+def _averaged(found: Findings) -> list[str]:
+    """Sentences on `--last-rounds`."""
+    runs = [found.started[run.folder] for own in found.reported.values() for run in own]
+    counts = {run.last_rounds.rounds for run in runs if run.last_rounds}
+    if max(counts, default=1) == 1:
+        return []
+    final = listed(dict.fromkeys(run.method for run in runs if not run.last_rounds), 9)
+    fewer = ", or over all of a shorter run" * (len(counts) > 1)
+    return [
+        f"Scores are means over the last {max(counts)} rounds{fewer}.",
+        *[f"For {final}, they are the final model's, as it is made after the last round."]
+        * bool(final),
+        "Figures by site are the final model's.",
+    ]
+
+
 def _ranking_notes(found: Findings) -> list[str]:
     notes = []
-    if shown := next(filter(None, found.reported.values()), None):
+    if is_tested(found) and (shown := next(filter(None, found.reported.values()), None)):
         tests = [found.started[run.folder].test for run in shown if run.seed == shown[0].seed]
         rows = f"{sum(test.rows for test in tests):,} test rows ({tests[0].origin})"
         if all(entry.personal for entry in found.ranking):
             notes.append(f"* Each site's own model on its share of {rows}.")
         else:
-            notes.append(f"The last round's global model on {rows}.")
+            last = "" if _averaged(found) else "last round's "
+            notes.append(f"The {last}global model on {rows}.")
             if any(entry.personal for entry in found.ranking):
                 notes.append("* Each site's own model on that site's share of the same rows.")
+    notes += _averaged(found) + _variants(found)
     if keeping := _keeping_best(found):
         notes.append(f"For {' and '.join(keeping)}, the round with the lowest validation loss.")
-    if any(run.role == "alone" and run.config["param"].get("min_steps") for run in found.runs):
+    if found.summary.baselines:
+        notes.append("local is the run's model alone. The verdicts use each site's best model.")
+    elif any(run.role == "alone" and run.config["param"].get("min_steps") for run in found.runs):
         notes.append("local takes extra steps at small sites, so that it is no weak baseline.")
-    if found.ranking[0].metric != "accuracy" and any(e.validation for e in found.ranking):
-        notes.append(f"The validation score is {METRIC_NAMES[found.ranking[0].metric]}.")
+    lead, metric = found.lead, metric_named(found.ranking[0].metric)
+    if not lead.greater_is_better and any(entry.difference for entry in found.ranking):
+        notes.append(f"A lower {lead.title} is better, and counts as a positive difference.")
+    if metric.name != lead.name and any(entry.validation for entry in found.ranking):
+        notes.append(f"The validation score is {metric.title}.")
     failed = [run for run in found.runs if run.chosen and run.status != "finished"]
     for run in failed[:MOST_FAILURES]:
         divergence = found.started[run.folder].divergence if run.status == "diverged" else None

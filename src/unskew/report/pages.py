@@ -9,17 +9,27 @@ import jinja2
 
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
+from unskew.core.notes import distinct
+from unskew.experiment.inputs import label_of
+from unskew.experiment.names import REPORT, STATEMENT
+from unskew.experiment.options.files import config_text
+from unskew.experiment.summary import ComparisonSummary, RunSummary, read_summary
 from unskew.report import exports
-from unskew.report.conclusion import conclusion, doubts
-from unskew.report.contents import tables_of
+from unskew.report.clinical import clinical_site_tables
+from unskew.report.conclusion import doubts, headlines
+from unskew.report.contents import sentences_of, tables_of
 from unskew.report.findings import Findings, read_findings
+from unskew.report.left_out import left_out_table
 from unskew.report.method_tables import overview_table
-from unskew.report.site_tables import scores_table, skew_table, verdict_grid, verdict_table
+from unskew.report.model_tables import model_tables
+from unskew.report.site_tables import (
+    FEW_SITES,
+    scores_table,
+    skew_table,
+    verdict_grid,
+    verdict_table,
+)
 from unskew.report.spreadsheet import csv_text, result_rows, verdict_rows
-from unskew.study.inputs import label_of
-from unskew.study.names import REPORT
-from unskew.study.options.files import config_text
-from unskew.study.summary import ComparisonSummary, RunSummary, read_summary
 
 MOST_GRID_SITES = 50
 
@@ -31,11 +41,16 @@ def publish(folder: Path, figures: bool = True) -> None:
     if not (partitions := read_findings(folder, summary)):
         return
     if isinstance(summary, ComparisonSummary):
-        write_atomic(folder / "results.csv", csv_text(result_rows(summary, partitions[0].started)))
+        write_atomic(
+            folder / "results.csv", csv_text(result_rows(summary, partitions[0].started, folder))
+        )
         write_atomic(folder / "tables.md", exports.markdown(partitions))
         write_atomic(folder / "tables.tex", exports.latex(partitions))
         if summary.verdicts:
             write_atomic(folder / "verdicts.csv", csv_text(verdict_rows(summary)))
+    else:
+        for name, rows in summary.tables.items():
+            write_atomic(folder / f"{name}.csv", csv_text(rows))
     write_atomic(folder / REPORT, _page(summary, partitions, figures))
 
 
@@ -60,13 +75,20 @@ def _page(
         "report.html",
         title=f"{len(methods)} methods compared" if len(methods) > 1 else methods[0],
         data=data,
-        model=label_of(example.config["model"]),
+        model=listed(dict.fromkeys(label_of(run.config["model"]) for run in started.values()))
+        if any(run.cost.gradient_samples for run in started.values())
+        else "",
         summary=summary,
         overview=overview_table(partitions) if len(partitions) > 1 else None,
         parts=[_part(found, drawn[i] if drawn else {}) for i, found in enumerate(partitions)],
         scores=scores_table(summary) if isinstance(summary, RunSummary) else None,
         description=example.description,
-        notes=list(dict.fromkeys(notes)),
+        notes=[note for note in distinct(notes) if note not in doubts(example.notes)],
+        statements={
+            method: f"{runs[0].folder}/{STATEMENT}"
+            for method, runs in partitions[0].reported.items()
+            if runs and (partitions[0].folder / runs[0].folder / STATEMENT).exists()
+        },
         config=config_text(summary.config),
         resolved={
             method: config_text(runs[0].config)
@@ -76,26 +98,28 @@ def _page(
     )
 
 
-def _part(found: Findings, plates: dict[str, Any]) -> dict[str, Any]:
-    tables = tables_of(found)
+def _part(found: Findings, figures_of: dict[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = tables_of(found) | clinical_site_tables(found) | model_tables(found)
     if found.featured and "verdicts" not in tables:
         tables["every_site"] = verdict_table(found, found.featured)
     if len(found.verdicts) > 1 and len(found.example.sites) <= MOST_GRID_SITES:
         tables["grid"] = verdict_grid(found)
+    if "left_out" in tables and len(found.example.sites) > FEW_SITES:
+        tables["every_left_out"] = left_out_table(found, every_site=True)
     if found.skews:
         tables["skew"] = skew_table(found.skews)
     return {
         "partition": found.partition,
-        "words": conclusion(found) + doubts(found.example.notes),
+        "words": headlines(sentences_of(found), found.example.notes),
         "tables": tables,
-        "plates": plates,
+        "figures": figures_of,
     }
 
 
 def _sections(partitions: Sequence[Findings]) -> list[dict[str, Any]]:
-    from unskew.report.plates import plates  # Matplotlib is slow to import
+    from unskew.report.figures import figures_of  # Matplotlib is slow to import
 
-    return list(map(plates, partitions))
+    return list(map(figures_of, partitions))
 
 
 @cache

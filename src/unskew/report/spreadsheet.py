@@ -3,18 +3,40 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from unskew.data.names import is_number
-from unskew.study.summary import ComparisonSummary, PlannedRun, RunSummary, setting_text
+from unskew.experiment.inputs import label_of
+from unskew.experiment.summary import (
+    ComparisonSummary,
+    PlannedRun,
+    RunSummary,
+    ScoreSummary,
+    setting_text,
+)
+from unskew.report.targets import spent_to
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+BESIDE_MAIN = {"classes": ("balanced_accuracy", "auc"), "regression": ("mae", "r2"), "survival": ()}
 
 
 def result_rows(
-    summary: ComparisonSummary, started: Mapping[str, RunSummary]
+    summary: ComparisonSummary, started: Mapping[str, RunSummary], folder: Path
 ) -> list[dict[str, Any]]:
-    return [_result_row(run, started[run.folder]) for run in summary.runs if run.folder in started]
+    target = summary.config.get("target")
+    return [
+        _result_row(run, started[run.folder])
+        | ({} if target is None else _to_target(target, started[run.folder], folder / run.folder))
+        for run in summary.runs
+        if run.folder in started
+    ]
+
+
+def _to_target(target: float, run: RunSummary, folder: Path) -> dict[str, int | None]:
+    rounds, sent = spent_to(target, run, folder) or (None, None)
+    return {"rounds_to_target": rounds, "bytes_to_target": sent}
 
 
 def verdict_rows(summary: ComparisonSummary) -> list[dict[str, Any]]:
@@ -22,17 +44,19 @@ def verdict_rows(summary: ComparisonSummary) -> list[dict[str, Any]]:
 
 
 def _result_row(planned: PlannedRun, run: RunSummary) -> dict[str, Any]:
+    validation = run.validation or ScoreSummary()
+    main = run.outcome.main
+    sites = [score for site in run.sites if (score := site[main]) is not None]
     return {
         "method": run.method,
         "partition": run.partition,
         "seed": run.seed,
         "status": run.status,
-        "accuracy": run.test.accuracy,
-        "mean_site_accuracy": run.mean_site_accuracy,
-        "worst_site_accuracy": run.worst_site_accuracy,
+        main: run.test[main],
+        f"mean_site_{main}": fmean(sites) if sites else None,
+        f"worst_site_{main}": min(sites, key=run.outcome.metrics[main].merit, default=None),
         "site_spread": run.site_spread,
-        "balanced_accuracy": run.test.balanced_accuracy,
-        "auc": run.test.auc,
+        **{name: run.test[name] for name in BESIDE_MAIN[run.outcome.kind]},
         "model": run.test.model,
         **run.cost.model_dump(),
         "rounds": run.rounds_done,
@@ -40,8 +64,19 @@ def _result_row(planned: PlannedRun, run: RunSummary) -> dict[str, Any]:
         "fold": planned.fold,
         "setting": setting_text(planned.setting),
         "chosen": planned.chosen,
-        "validation_accuracy": run.validation.accuracy if run.validation else None,
+        f"validation_{main}": validation[main],
+        **(
+            {f"last_rounds_{main}": run.ranked("test")[main]}
+            if run.config.get("last_rounds")
+            else {}
+        ),
+        **{
+            f"test_{name}": run.test.own_metrics.get(name)
+            for name in map(label_of, run.config.get("own_metric", []))
+        },
         "folder": planned.folder,
+        # `model` says already whether the global or the personal ones were scored.
+        **{"model_name" if key == "model" else key: v for key, v in planned.condition.items()},
     }
 
 
@@ -55,7 +90,8 @@ def csv_text(rows: Sequence[dict[str, Any]]) -> str:
 def predictions_csv(frame: Any) -> str:
     for name in frame.columns[: list(frame.columns).index("prediction") + 1]:
         frame[name] = frame[name].map({value: _as_text(value) for value in frame[name].unique()})
-    return frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+    digits = 12 if frame.columns[-1] == "prediction" else 8  # a label may have any offset
+    return frame.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
 def _as_text(value: Any) -> Any:

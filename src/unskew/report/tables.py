@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-MISSING = "–"
+from unskew.outcomes.base import MISSING
+
 LATEX = str.maketrans(
     {
         **{special: f"\\{special}" for special in "&%$#_{}"},
@@ -13,6 +14,7 @@ LATEX = str.maketrans(
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
+        "²": "$^2$",
         "±": r"$\pm$",
         MISSING: "--",
     }
@@ -20,7 +22,7 @@ LATEX = str.maketrans(
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """The first `words` columns hold text, and the others figures. `best` cells are set in bold."""
 
     title: str
@@ -29,6 +31,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     words: int = 1
     best: frozenset[tuple[int, int]] = frozenset()
+    caption: str = ""  # in LaTeX, in place of the title and the notes
 
     def __str__(self) -> str:
         lines = [list(map(_one_line, row)) for row in (self.headers, *self.rows)]
@@ -45,10 +48,15 @@ class Table:
 
     def markdown(self) -> str:
         rule = [":--" if column < self.words else "--:" for column in range(len(self.headers))]
-        lines = [list(map(_markdown, self.headers)), rule, *self._cells(_markdown, "**{}**")]
+        lines = [
+            list(map(markdown_text, self.headers)),
+            rule,
+            *self._cells(markdown_text, "**{}**"),
+        ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return (
-            "\n\n".join([f"**{_markdown(self.title)}**", grid, *map(_markdown, self.notes)]) + "\n"
+            "\n\n".join([f"**{markdown_text(self.title)}**", grid, *map(markdown_text, self.notes)])
+            + "\n"
         )
 
     def latex(self) -> str:
@@ -58,11 +66,12 @@ class Table:
             for line in (map(_latex, self.headers), *self._cells(_latex, r"\textbf{{{}}}"))
         )
         bold = ["The best federated method is in bold."] * bool(self.best)
+        caption = [self.caption] if self.caption else [f"{self.title}.", *self.notes]
         columns = "l" * self.words + "r" * (len(self.headers) - self.words)
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\small",
-            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes, *bold]))}}}",
+            rf"\caption{{{_latex(' '.join([*caption, *bold]))}}}",
             rf"\label{{tab:{re.sub(r'[^a-z0-9]+', '-', self.title.lower()).strip('-')}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
@@ -77,6 +86,10 @@ class Table:
             [(bold if (i, j) in self.best else "{}").format(escape(c)) for j, c in enumerate(row)]
             for i, row in enumerate(self.rows)
         ]
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def percent(value: float | None) -> str:
@@ -96,7 +109,7 @@ def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", _one_line(text))
 
 

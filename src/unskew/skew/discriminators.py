@@ -16,12 +16,12 @@ from unskew.core.params import Params, layout_of
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.engine import Each
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.skew.features import row_chunks
 from unskew.skew.phases import Phase
-from unskew.training.options import Training
+from unskew.training.config import TrainConfig
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
@@ -32,8 +32,8 @@ WAVE_VALUES = 2**22  # of the nets that train at once
 ROUNDS, PATIENCE, LR = 2000, 50, 0.01
 
 
-@record
-class Discriminating:
+@record(tag="skew.Discriminating")
+class DiscriminatorState:
     """`best` is each pair's best sum of two accuracies so far, and `stale` the checks since.
 
     `nets` belong to the pairs in `active`. Pairs from `admitted` on have not started.
@@ -47,8 +47,8 @@ class Discriminating:
     rounds: int = 0
 
 
-@record
-class Duel:
+@record(tag="skew.Duel")
+class SiteDiscriminators:
     """A site's nets, and in each whether it is site 0 or site 1."""
 
     nets: Tensor
@@ -57,19 +57,22 @@ class Duel:
 
 def discriminator_distances(
     fed: Federation,
-    saved: Discriminating | None = None,
+    saved: DiscriminatorState | None = None,
     *,
     rounds: int = ROUNDS,
     patience: int = PATIENCE,
     lr: float = LR,
     rows: int | None = None,
+    margin: float = 0,
 ) -> Phase[np.ndarray]:
     """Estimates of the total variation between the sites' joint distributions, from 0 to 1."""
     pairs = np.array(list(combinations(fed.sites, 2)), np.int64).reshape(-1, 2)
     first = _initial_net(fed)
     rows = rows or training_rows(fed)
     nobody = np.zeros(0, np.int64)
-    state = saved or Discriminating(np.zeros(len(pairs)), np.zeros(len(pairs)), nobody, first[:0])
+    state = saved or DiscriminatorState(
+        np.zeros(len(pairs)), np.zeros(len(pairs)), nobody, first[:0]
+    )
     while len(state.active) or state.admitted < len(pairs):
         if len(state.active):
             nets, end = state.nets, min(state.rounds + CHECK_EVERY, rounds)
@@ -79,16 +82,27 @@ def discriminator_distances(
         else:
             end = min(state.admitted + max(WAVE_VALUES // first.numel(), 1), len(pairs))
             active = np.arange(state.admitted, end)
-            state = Discriminating(
+            state = DiscriminatorState(
                 state.best, state.stale, active, first.repeat(len(active), 1), end
             )
         sums = _accuracy_sums(fed, pairs[state.active], state.nets, rows)
         state = _checked(state, sums, patience, rounds)
         unfinished = len(state.active) * (1 - state.rounds / rounds)
-        yield Partway(state, (state.admitted - unfinished) / len(pairs))
+        yield SavePoint(state, (state.admitted - unfinished) / len(pairs))
     distances = np.zeros((len(fed.sites), len(fed.sites)))
-    distances[tuple(pairs.T)] = np.maximum(state.best - 1, 0)
+    held = np.array([max(size - _taught_rows(size, rows), 1) for size in fed.sizes])
+    distances[tuple(pairs.T)] = lower_bound(np.maximum(state.best - 1, 0), held[pairs], margin)
     return distances + distances.T
+
+
+def lower_bound(seen: np.ndarray, held: np.ndarray, margin: float) -> np.ndarray:
+    """The distance that lies `margin` of its own standard errors below each one `seen`.
+
+    The best of many checks on few rows is far above chance even between like sites. This is
+    Wilson's bound for the mean of a pair's two accuracies, on the two counts in a row of `held`.
+    """
+    spread = margin**2 * (1 / held).sum(1) / 4
+    return np.maximum((seen - np.sqrt(spread * (1 + spread - seen**2))) / (1 + spread), 0)
 
 
 def training_rows(fed: Federation) -> int:
@@ -121,7 +135,9 @@ def _initial_net(fed: Federation) -> Tensor:
     return torch.from_numpy(values).to(fed.initial.params.flat)[None]
 
 
-def _checked(state: Discriminating, sums: np.ndarray, patience: int, rounds: int) -> Discriminating:
+def _checked(
+    state: DiscriminatorState, sums: np.ndarray, patience: int, rounds: int
+) -> DiscriminatorState:
     best, stale, active = state.best.copy(), state.stale.copy(), state.active
     stale[active] = np.where(sums > best[active], 0, stale[active] + 1)
     best[active] = np.maximum(best[active], sums)
@@ -135,8 +151,10 @@ def _duels(pairs: np.ndarray, nets: Tensor) -> tuple[dict[int, Tensor], Each]:
     found = {int(site): np.nonzero(pairs == site) for site in np.unique(pairs)}
     places = {site: torch.from_numpy(own[0].copy()).to(nets.device) for site, own in found.items()}
 
-    def duel(site: int) -> Duel:
-        return Duel(nets.index_select(0, places[site]), nets.new_tensor(found[site][1]))
+    def duel(site: int) -> SiteDiscriminators:
+        return SiteDiscriminators(
+            nets.index_select(0, places[site]), nets.new_tensor(found[site][1])
+        )
 
     return places, Each(duel)
 
@@ -160,11 +178,11 @@ def _accuracy_sums(fed: Federation, pairs: np.ndarray, nets: Tensor, rows: int) 
 
 
 @task
-def _step(site: Site, duel: Duel, rows: int, lr: float, number: int) -> Work[Tensor]:
+def _step(site: Site, duel: SiteDiscriminators, rows: int, lr: float, number: int) -> Work[Tensor]:
     taught, _ = _split(site, rows)
     batch = site.rng("discriminator", number).permutation(taught)[:BATCH_ROWS]
     start = Weights(Params(duel.nets.view(-1), layout_of(("nets",), (tuple(duel.nets.shape),))), {})
-    end = yield Fit(start, _telling_apart, duel.sides, None, Training(lr=lr), [site.rows[batch]])
+    end = yield Fit(start, _telling_apart, duel.sides, None, TrainConfig(lr=lr), [site.rows[batch]])
     return end.weights.params["nets"]
 
 
@@ -178,7 +196,7 @@ def _telling_apart(step: Step) -> Params:
 
 
 @task
-def _accuracies(site: Site, duel: Duel, rows: int) -> np.ndarray:
+def _accuracies(site: Site, duel: SiteDiscriminators, rows: int) -> np.ndarray:
     _, held = _split(site, rows)
     chunks = row_chunks(site, site.rows[held])
     labels = torch.from_numpy(site.labels[held]).to(duel.nets.device).split(len(chunks[0]))
@@ -190,11 +208,15 @@ def _accuracies(site: Site, duel: Duel, rows: int) -> np.ndarray:
     return right / len(held)
 
 
+def _taught_rows(size: int, rows: int) -> int:
+    return min(rows, max(size // 2, 1))
+
+
 def _split(site: Site, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Places in `site.rows`: a stratified few to train on, and the rest to check on."""
 
     def split() -> tuple[np.ndarray, np.ndarray]:
-        rng, count = site.rng("discriminator rows"), min(rows, max(site.size // 2, 1))
+        rng, count = site.rng("discriminator rows"), _taught_rows(site.size, rows)
         order = rng.permutation(site.size)
         order = order[np.argsort(site.labels[order], kind="stable")]
         picks = (np.arange(count) * site.size + rng.integers(site.size)) // count

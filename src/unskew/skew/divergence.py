@@ -43,4 +43,5 @@ def label_counts(fed: Federation) -> np.ndarray:
 
 @task
 def _count_labels(site: Site) -> np.ndarray:
-    return site.label_counts()
+    outcome = site.outcome
+    return np.bincount(outcome.band_of(site.labels), minlength=len(outcome.bands))

@@ -1,6 +1,7 @@
 """Histograms of a few features of each row, on bin edges that all sites share."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +17,7 @@ from unskew.federation.site import Site, task
 EDGES = (-1.2, -0.5, 0, 0.5, 1.2)  # in pooled standard deviations from the pooled mean
 BINS = len(EDGES) + 1
 MOST_COLUMNS = 512
+MOST_NAMED_COLUMNS = 5000  # of a table, whose findings are of use only under their names
 PROJECTIONS = 64
 GRID = 4
 MOST_ROWS = 10_000  # of one site; more would add time and no certainty
@@ -23,7 +25,7 @@ CHUNK_VALUES = 2**23
 ROW_STATISTICS = ("mean value", "contrast", "lowest value", "highest value")
 
 
-@record
+@record(tag="skew.Histograms")
 class Histograms:
     """`counts` are rows by site, class, feature and bin. `names` repeat for a one-hot column."""
 
@@ -40,7 +42,7 @@ def feature_histograms(fed: Federation) -> Histograms:
     deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=rows))
     edges = mean[:, None] + np.outer(deviation, EDGES)
     edges[deviation <= 1e-6 * abs(mean)] = np.inf  # constant but for rounding, so one bin
-    counts = np.zeros((len(fed.sites), len(fed.classes), len(mean), BINS), np.int32)
+    counts = np.zeros((len(fed.sites), len(fed.outcome.bands), len(mean), BINS), np.int32)
     for site, (held, own) in fed.ask(_counts, fed.sites, edges).items():
         counts[site, held] = own
     return Histograms(_names(fed), edges, counts)
@@ -75,10 +77,14 @@ def row_chunks(site: Site, rows: np.ndarray) -> list[np.ndarray]:
 
 def _described(site: Site) -> tuple[np.ndarray, np.ndarray]:
     def describe() -> tuple[np.ndarray, np.ndarray]:
-        chosen = np.sort(site.rng("features").permutation(site.size)[:MOST_ROWS])
+        columns = site.schema.columns
+        most = MOST_ROWS * MOST_COLUMNS // max(len(columns), MOST_COLUMNS)
+        most = most if _is_named(columns) else MOST_ROWS
+        chosen = np.sort(site.rng("features").permutation(site.size)[:most])
         chunks = row_chunks(site, site.rows[chosen])
-        values = torch.cat([_features(site.inputs(rows).cpu().float()) for rows in chunks])
-        return values.numpy(), site.labels[chosen]
+        inputs = (site.inputs(rows).cpu().float() for rows in chunks)
+        values = torch.cat([x if _is_named(columns) else _features(x) for x in inputs])
+        return values.numpy(), site.outcome.band_of(site.labels[chosen])
 
     return site.memo("features", describe)
 
@@ -107,9 +113,13 @@ def _names(fed: Federation) -> list[str]:
             *(f"region {row},{column}" for row in cells for column in cells),
             *(f"channel {number + 1}" for number in range(_tints(shape[0]))),
         ]
-    if width > MOST_COLUMNS:
+    if width > MOST_COLUMNS and not _is_named(fed.columns):
         return [*ROW_STATISTICS, *(f"projection {number + 1}" for number in range(PROJECTIONS))]
     return list(fed.columns) or [f"input {number + 1}" for number in range(width)]
+
+
+def _is_named(columns: Sequence[str]) -> bool:
+    return 0 < len(columns) <= MOST_NAMED_COLUMNS
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:

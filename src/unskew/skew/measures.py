@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from unskew.core.errors import unknown
+from unskew.core.errors import InputError, unknown
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.outcomes.base import OutcomeKind
 from unskew.skew.benefit import front, search
 from unskew.skew.discriminators import discriminator_distances
 from unskew.skew.divergence import feature_distances, js_distances, label_counts
@@ -24,7 +25,7 @@ SKETCH_ROWS = 200
 WARM_UP_STEPS = 200
 
 
-class Survey:
+class Measurements:
     """Measures one federation, asking once for what several measures need.
 
     `report` is told how far a long measure has come, from 0 to 1.
@@ -80,30 +81,44 @@ class Measure:
     """In a matrix of distances, alike sites have low values; in the others, high ones."""
 
     title: str
-    matrix: Callable[[Survey], np.ndarray]
+    matrix: Callable[[Measurements], np.ndarray]
     is_distance: bool
     trained: bool = False
     needs_validation: bool = False
+    needs_classes: bool = False
 
 
 MEASURES = {
-    "pfedjs": Measure("distance of labels", Survey.label_distances, True),
-    "pfedjs-features": Measure("distance of features", Survey.feature_distances, True),
-    "race": Measure("distance of sketches", Survey.sketch_distances, True),
-    "fedcollab": Measure("discriminator's distance", Survey.discriminator_distances, True, True),
-    "pfedgraph": Measure("cosine of model changes", Survey.cosines, False, True),
-    "pfedsv": Measure("Shapley value", Survey.shapley_values, False, True, True),
-    "ce": Measure("benefit", Survey.benefits, False, True, True),
+    "pfedjs": Measure("distance of labels", Measurements.label_distances, True),
+    "pfedjs-features": Measure("distance of features", Measurements.feature_distances, True),
+    "race": Measure("distance of sketches", Measurements.sketch_distances, True),
+    "fedcollab": Measure(
+        "discriminator's distance",
+        Measurements.discriminator_distances,
+        True,
+        True,
+        needs_classes=True,
+    ),
+    "pfedgraph": Measure("cosine of model changes", Measurements.cosines, False, True),
+    "pfedsv": Measure("Shapley value", Measurements.shapley_values, False, True, True, True),
+    "ce": Measure("benefit", Measurements.benefits, False, True, True),
 }
 
 
-def named_measures(names: Iterable[str]) -> list[str]:
-    """`names` checked and in the usual order. `all` stands for every measure."""
+def named_measures(names: Iterable[str], outcome: OutcomeKind = "classes") -> list[str]:
+    """`names` checked and in the usual order. `all` stands for all that suit the outcome."""
     wanted = [name.lower() for name in names]
     for name in wanted:
         if name not in MEASURES and name != "all":
             raise unknown("measure", name, [*MEASURES, "all"])
-    return [name for name in MEASURES if name in wanted or "all" in wanted]
+    suited = [
+        name for name, own in MEASURES.items() if outcome == "classes" or not own.needs_classes
+    ]
+    if unsuited := [name for name in wanted if name not in (*suited, "all")]:
+        raise InputError(
+            f"The measure {unsuited[0]} needs classes, and the outcome is {outcome}. Leave it out."
+        )
+    return [name for name in suited if name in wanted or "all" in wanted]
 
 
 @task

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 
 T = TypeVar("T")
-Phase = Generator[Partway, None, T]
+Phase = Generator[SavePoint, None, T]
 
 
 def completed(phase: Phase[T], report: Callable[[float], None] = lambda done: None) -> T:
@@ -22,7 +22,7 @@ def within(phase: Phase[T], start: float, end: float) -> Phase[T]:
     """`phase` as the part of a longer one that lies between two shares."""
     while True:
         try:
-            partway = next(phase)
+            save_point = next(phase)
         except StopIteration as done:
             return done.value
-        yield Partway(partway.state, start + (end - start) * partway.done)
+        yield SavePoint(save_point.state, start + (end - start) * save_point.done)

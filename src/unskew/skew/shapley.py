@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from unskew.core.weights import Weights
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.site import Site, Work
 from unskew.training.requests import Validate
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from unskew.training.options import Training
+from unskew.training.config import TrainConfig
 
 
 def batch_bounds(count: int, size: int, avoid_lone_rows: bool) -> list[int]:
@@ -16,7 +16,7 @@ def batch_bounds(count: int, size: int, avoid_lone_rows: bool) -> list[int]:
 
 
 def plan_batches(
-    rows: np.ndarray, training: Training, rng: np.random.Generator, avoid_lone_rows: bool
+    rows: np.ndarray, training: TrainConfig, rng: np.random.Generator, avoid_lone_rows: bool
 ) -> list[np.ndarray]:
     """Every batch of one fit, reshuffled at each pass.
 

@@ -11,15 +11,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from unskew.core.params import Params
 from unskew.core.tree import NUMBER_BYTES, record
-from unskew.core.weights import Buffers, Update, Weights
-from unskew.models.net import Architecture
-from unskew.training.feed import Feeder
+from unskew.core.weights import Update
+from unskew.data.loader import BatchLoader
+from unskew.models.architecture import Architecture
 from unskew.training.requests import JointGradient
-from unskew.training.runner import Runner
+from unskew.training.runner import ModelRunner
 
 
 @record
@@ -52,32 +50,17 @@ def exchange_cost(architecture: Architecture, value_bytes: int) -> tuple[int, in
     return trips, values * value_bytes + NUMBER_BYTES * len(architecture.batch_norms)
 
 
-def summed_gradient(
-    runner: Runner, weights: Weights, x: Tensor, y: Tensor, mode: TorchFunctionMode
-) -> tuple[Update, float]:
-    """The gradient of the summed cross-entropy with the buffers afterwards, and that sum."""
-    seen: list[tuple[Buffers, Tensor]] = []
-
-    def objective(_: Params, tensors: list[Tensor]) -> Tensor:
-        logits, buffers = runner.forward(tensors, weights.buffers, x, "train", mode)
-        seen.append((buffers, F.cross_entropy(logits, y, reduction="sum")))
-        return seen[0][1]
-
-    gradient = runner.differentiate(objective, weights.params)
-    return Update(gradient, seen[0][0]), seen[0][1].item()
-
-
 def site_gradient(
-    runner: Runner, feeder: Feeder, request: JointGradient, seed: int, exchange: Exchange
+    runner: ModelRunner, loader: BatchLoader, request: JointGradient, seed: int, exchange: Exchange
 ) -> tuple[Update, float]:
     """One site's pass over its own rows. It meets the other sites at every BatchNorm layer."""
     runner.begin_step([seed])
     mode = runner.mode()
     mode.replacements[F.batch_norm] = partial(shared_batch_norm, exchange)
-    x, y = feeder.batch(request.rows, seed)
+    x, y = loader.batch(request.rows, seed)
     # On a GPU the backward pass would move to a thread that all the sites share.
     with torch.autograd.set_multithreading_enabled(False):
-        return summed_gradient(runner, request.weights, x, y, mode)
+        return runner.summed_gradient(request.weights, x, y, "train", mode)
 
 
 def shared_batch_norm(

@@ -8,32 +8,44 @@ import numpy as np
 from unskew.core.params import Params
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
-from unskew.training.optimisers import Moments
-from unskew.training.options import Training
+from unskew.training.config import TrainConfig
+from unskew.training.optimizers import OptimizerState
 from unskew.training.step import Rule, supervised
 
 
 @dataclass
 class Fit:
-    """Train from `start`, stepping against the directions that `rule` gives.
+    """A task's request to train. The answer has `weights`, `steps`, `carry` and `moments`.
 
-    Sites are stacked when they name the same rule, so pass a method or a function rather than a
-    closure, and put what differs between sites in `given`. By default a fit follows the round's
-    training options, draws its batches from `site.rows` and starts its optimiser afresh.
+    Args:
+        start: The weights to train from.
+        rule: Gives each step's direction. Sites are stacked when they name the same rule, so pass
+            a method or a function, not a closure.
+        given: Constants for the rule, which may differ by site.
+        carry: The first value of what each step hands to the next.
+        training: Options in place of the round's.
+        batches: The row numbers of each step. Default: drawn from `site.rows`.
+        moments: The optimiser's state to go on from. Default: a fresh one.
+        seed: Of its batches and dropout. Give one to leave the site's later fits the seeds that
+            they would have had without it.
+
+    Example:
+        >>> end = yield unskew.Fit(model, self.direction)
     """
 
     start: Weights
     rule: Rule = supervised
     given: Tree = None
     carry: Tree = None
-    training: Training | None = None
+    training: TrainConfig | None = None
     batches: Sequence[np.ndarray] | None = None
-    moments: Moments | None = None
+    moments: OptimizerState | None = None
+    seed: int | None = None
 
 
 @dataclass
 class JointGradient:
-    """The gradient of the summed cross-entropy of `rows`, as part of one batch that spans all the
+    """The gradient of the summed loss of `rows`, as part of one batch that spans all the
     sites of a joint task. The answer is an `Update`, and only the sum over the sites is defined.
     """
 
@@ -43,7 +55,16 @@ class JointGradient:
 
 @dataclass
 class Validate:
-    """Score `weights` on the site's validation rows, with the mean loss's gradient if asked."""
+    """A task's request to score weights on the site's validation rows.
+
+    Args:
+        weights: The model to score.
+        gradient: Also compute the gradient of the mean loss.
+
+    Example:
+        >>> scored = yield unskew.Validate(model)
+        >>> scored.loss
+    """
 
     weights: Weights
     gradient: bool = False
@@ -64,4 +85,4 @@ class Fitted:
     weights: Weights
     steps: int
     carry: Tree
-    moments: Moments
+    moments: OptimizerState

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from unskew.core.params import Params
 from unskew.core.streams import seed_for, seed_globals, torch_stream
-from unskew.core.weights import Buffers, Weights
-from unskew.models.net import Net, Phase
-from unskew.training.optimisers import Moments, descend
-from unskew.training.options import Training
+from unskew.core.weights import Buffers, Update, Weights
+from unskew.models.functional import FunctionalModule
+from unskew.models.layers import Phase
+from unskew.training.config import TrainConfig
+from unskew.training.optimizers import OptimizerState, descend
 
 
 def draw_mask(
@@ -61,10 +62,20 @@ class KeyedDropout(TorchFunctionMode):
         return x.mul_(mask) if inplace else x * mask
 
 
-class Runner:
+class Tracked(NamedTuple):
+    """Parameters that autograd follows, flat and as tensors, and the leaf behind both."""
+
+    params: Params
+    tensors: list[Tensor]
+    leaf: Tensor
+
+
+class ModelRunner:
     """One thread's net. Other randomness than dropout comes from seeded global generators."""
 
-    def __init__(self, net: Net, device: torch.device, precision: str = "fp32") -> None:
+    def __init__(
+        self, net: FunctionalModule, device: torch.device, precision: str = "fp32"
+    ) -> None:
         self.net = net
         self.device = device
         self.precision = precision
@@ -97,23 +108,31 @@ class Runner:
         with torch.no_grad():
             return self.forward(params.layout.views(params.flat), weights.buffers, x, "eval")[0]
 
-    def summed_loss_gradient(self, weights: Weights, x: Tensor, y: Tensor) -> Params:
-        """Of the cross-entropy, in evaluation mode."""
-
-        def loss(_: Params, tensors: list[Tensor]) -> Tensor:
-            logits, _buffers = self.forward(tensors, weights.buffers, x, "eval")
-            return F.cross_entropy(logits, y, reduction="sum")
-
-        return self.differentiate(loss, weights.params)
-
-    def differentiate(self, loss: Callable[[Params, list[Tensor]], Tensor], at: Params) -> Params:
-        """The gradient of `loss`, which gets the parameters both flat and as tensors."""
-        leaf = at.flat.detach().requires_grad_()
+    def summed_gradient(
+        self,
+        weights: Weights,
+        x: Tensor,
+        y: Tensor,
+        phase: Phase,
+        mode: TorchFunctionMode | None = None,
+    ) -> tuple[Update, float]:
+        """The gradient of the summed loss with the buffers afterwards, and that sum."""
         with torch.enable_grad():
-            value = loss(at.like(leaf), at.layout.views(leaf))
-        return at.like(torch.autograd.grad(value, leaf)[0])
+            tracked = self.track(weights.params)
+            output, buffers = self.forward(tracked.tensors, weights.buffers, x, phase, mode)
+            outcome = self.net.outcome
+            loss = outcome.summed_loss(output, y)
+            usual = loss if outcome.usual is outcome else outcome.usual.summed_loss(output, y)
+            return Update(self.gradient(loss, tracked), buffers), usual.item()
+
+    def track(self, params: Params) -> Tracked:
+        leaf = params.flat.detach().requires_grad_()
+        return Tracked(params.like(leaf), params.layout.views(leaf), leaf)
+
+    def gradient(self, loss: Tensor, tracked: Tracked) -> Params:
+        return tracked.params.like(torch.autograd.grad(loss, tracked.leaf)[0])
 
     def descend(
-        self, training: Training, params: Tensor, direction: Tensor, moments: Moments
+        self, training: TrainConfig, params: Tensor, direction: Tensor, moments: OptimizerState
     ) -> None:
         descend(training, params, direction, moments)

@@ -4,17 +4,18 @@ A rule maps a `Step` to a descent direction. It is written for one client and ke
 own, so that an engine may run it for many clients at once.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from unskew.core.params import Params
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
-from unskew.models.net import Phase
-from unskew.training.losses import cross_entropy
-from unskew.training.runner import Runner
+from unskew.models.layers import Phase
+from unskew.training.runner import ModelRunner
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,24 @@ Loss = Callable[[Output], Tensor]
 
 
 class Step:
-    """`params` are the client's weights now, `start` those it began with, `x` and `y` the batch.
+    """One local training step, as a rule sees it.
 
-    `given` is fixed for the fit. Whatever the rule assigns to `carry` reaches its next step.
+    Attributes:
+        params: The site's parameters now.
+        start: The weights that the fit began with.
+        x: The batch's inputs.
+        y: The batch's labels.
+        given: Constants of the fit.
+        carry: Whatever the rule assigns to it reaches its next step.
+
+    Example:
+        >>> def direction(self, step):
+        ...     return step.gradient() + (step.params - step.start.params) * 0.1
     """
 
     def __init__(
         self,
-        runner: Runner,
+        runner: ModelRunner,
         now: Weights,
         x: Tensor,
         y: Tensor,
@@ -57,6 +68,7 @@ class Step:
         self.given = given
         self.carry = carry
         self.architecture = runner.net.architecture
+        self.outcome = runner.net.outcome
         self.buffers = now.buffers
         self.loss: Tensor | None = None
         self.gradients_taken = 0
@@ -66,25 +78,28 @@ class Step:
     def gradient(
         self, loss: Loss | None = None, *, at: Params | None = None, watch: str | None = None
     ) -> Params:
-        """The gradient of `loss` (cross-entropy) at `at` (the current parameters) on this batch.
+        """The gradient of `loss` (the outcome's) at `at` (the current parameters) on this batch.
 
         Every call in a step uses the same dropout mask, and only the first moves the buffers.
         """
 
         phase: Phase = "train" if len(self.x) > 1 else "lone row"
 
-        def objective(params: Params, tensors: list[Tensor]) -> Tensor:
-            with self._runner.net.watching(watch) as watched:
-                logits, buffers = self._runner.forward(tensors, self._buffers_before, self.x, phase)
-            value = loss(Output(logits, params, watched)) if loss else cross_entropy(logits, self.y)
+        runner, usual = self._runner, self.outcome.usual
+        with torch.enable_grad(), runner.net.watching(watch) as watched:
+            tracked = runner.track(self.params if at is None else at)
+            logits, buffers = runner.forward(tracked.tensors, self._buffers_before, self.x, phase)
+            seen = Output(logits, tracked.params, list(watched))
+            value = loss(seen) if loss else self.outcome.loss(logits, self.y)
+            if at is None:
+                runner.net.keep_edits(self.params)
             if not self.gradients_taken:
                 self.buffers = buffers
-                # Plain cross-entropy, so that the training loss compares across methods.
-                self.loss = cross_entropy(logits.detach(), self.y) if loss else value.detach()
+                # The outcome's own loss, so that the training loss compares across methods.
+                is_other = loss or usual is not self.outcome
+                self.loss = usual.loss(logits.detach(), self.y) if is_other else value.detach()
             self.gradients_taken += 1
-            return value
-
-        return self._runner.differentiate(objective, self.params if at is None else at)
+            return runner.gradient(value, tracked)
 
     def own_gradient(self, loss: Callable[[Params], Tensor]) -> Params:
         """The gradient of `loss(params)`, for a fit of a method's own small net.
@@ -92,7 +107,16 @@ class Step:
         The run's model takes no part, so the fit may start from weights of any layout.
         """
         self.gradients_taken += 1
-        return self._runner.differentiate(lambda params, _: loss(params), self.params)
+        with torch.enable_grad():
+            tracked = self._runner.track(self.params)
+            return self._runner.gradient(loss(tracked.params), tracked)
+
+    def at(self, weights: Weights) -> "Step":
+        """A step on the same batch at other weights. Nothing that it does reaches this one."""
+        other = copy.copy(self)
+        other.params, other.loss, other.gradients_taken = weights.params, None, 0
+        other.buffers = other._buffers_before = weights.buffers
+        return other
 
     def predict(self, weights: Weights) -> Tensor:
         """The logits of `weights` on this batch, in evaluation mode and without gradient."""
@@ -109,5 +133,5 @@ Rule = Callable[[Step], Params]
 
 
 def supervised(step: Step) -> Params:
-    """The gradient of the batch's cross-entropy."""
+    """The gradient of the batch's loss."""
     return step.gradient()

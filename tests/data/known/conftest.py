@@ -17,7 +17,7 @@ def republish(publisher, monkeypatch):
         for file, content in zip(KNOWN[name].files, contents, strict=True):
             (folder / file.name).write_bytes(content)
             checksums = (hashlib.md5(content).hexdigest(),) if file.checksums else ()
-            files.append(replace(file, url=base + file.name, checksums=checksums))
+            files.append(replace(file, url=base + file.name, checksums=checksums, mirrors=()))
         monkeypatch.setitem(KNOWN, name, replace(KNOWN[name], files=tuple(files), elsewhere=()))
         monkeypatch.delenv(OFFLINE, raising=False)
         return KNOWN[name]

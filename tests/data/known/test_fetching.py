@@ -54,7 +54,8 @@ def test_a_replaced_file_is_not_hidden_by_the_cache(mnist, tmp_path):
 
 
 def test_files_on_disk_serve_where_no_cache_can_be_written(mnist, publisher):
-    (publisher[0] / "mnist").write_text("a file in the folder's place")
+    for name in ("mnist", "mnist-files"):
+        (publisher[0] / name).write_text("a file in the folder's place")
     assert mnist.load(publisher[0]).train.y.tolist() == [7, 1]
 
 
@@ -129,3 +130,9 @@ def test_another_archive_under_the_name_is_named(republish, tmp_path, name):
 def test_only_zip_archives_of_images_go_without_a_checksum():
     unchecked = {n for n, known in KNOWN.items() for file in known.files if not file.checksums}
     assert unchecked == {"pacs", "digits-dg"}
+
+
+def test_another_tools_file_in_the_folders_place_is_left_alone(mnist, tmp_path):
+    (tmp_path / "mnist").write_text("theirs")
+    assert mnist.load(tmp_path).train.y.tolist() == [7, 1]
+    assert (tmp_path / "mnist").read_text() == "theirs"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import REAL_DATA, needed
 from unskew.data.known import KNOWN
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 from unskew.data.sources import Source, load_dataset
 
 
@@ -22,7 +22,7 @@ def test_the_four_hospitals():
         "switzerland": (123, 115, 118),
         "va": (200, 149, 198),
     }
-    hospitals = load_dataset([Source("", "heart-disease")], None, Reading(), REAL_DATA)
+    hospitals = load_dataset([Source("", "heart-disease")], None, ReadOptions(), REAL_DATA)
     swiss = hospitals.train.site == hospitals.sites.index("switzerland")
     assert hospitals.train.x.column("chol").is_blank[swiss].all()
 

@@ -35,7 +35,7 @@ def tenseal():
 def seen(monkeypatch):
     """The server's messages by task and its latest census, and the secrets that the sites used."""
     seen = SimpleNamespace(replies={}, traffic=[], secrets=set(), census=None)
-    ask, census_of, secret = Federation.ask, base.census_of, Site.secret.fget
+    ask, label_counts_of, secret = Federation.ask, base.label_counts_of, Site.secret.fget
 
     def watched_ask(fed, task, sites, *arguments):
         replies = dict(ask(fed, task, sites, *arguments))
@@ -44,7 +44,7 @@ def seen(monkeypatch):
         return replies
 
     def watched_census(listings):
-        seen.census = census_of(listings)
+        seen.census = label_counts_of(listings)
         return seen.census
 
     def watched_secret(site):
@@ -52,7 +52,7 @@ def seen(monkeypatch):
         return secret(site)
 
     monkeypatch.setattr(Federation, "ask", watched_ask)
-    monkeypatch.setattr(base, "census_of", watched_census)
+    monkeypatch.setattr(base, "label_counts_of", watched_census)
     monkeypatch.setattr(Site, "secret", property(watched_secret))
     return seen
 

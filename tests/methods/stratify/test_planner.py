@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.stats import chi2_contingency, chisquare
 
 from unskew.methods.stratify.batch import Stratify
-from unskew.methods.stratify.labels import Census
+from unskew.methods.stratify.labels import LabelCounts
 from unskew.methods.stratify.planner import longest_runs, plan_batch_mode, plan_single_mode
 
 SELECTIONS = ["uniform", "weighted", "remaining"]
@@ -27,7 +27,7 @@ any_counts = arrays(
 
 
 def schedule(counts, rng, **params):
-    return Stratify(**params).epoch_labels(Census(counts, None), rng)
+    return Stratify(**params).epoch_labels(LabelCounts(counts, None), rng)
 
 
 def changes(sites):

@@ -6,7 +6,7 @@ import typer
 import unskew
 from unskew.cli.app import app, conclude, explained
 from unskew.cli.papers import PAPERS
-from unskew.study.options.files import config_text
+from unskew.experiment.options.files import config_text
 
 
 # Everything after the paper's name, --help included, belongs to that paper's own parser.
@@ -19,7 +19,7 @@ def paper(
     ] = None,
 ) -> None:
     """Run a paper's own command line, or print the config that it amounts to."""
-    from unskew.cli.papers.translating import translate
+    from unskew.cli.papers.translation import translate
 
     with explained():
         line = translate(name, flags or [])

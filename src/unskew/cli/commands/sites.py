@@ -1,18 +1,18 @@
 import os
-import sys
 import threading
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from filelock import FileLock
 
 from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
-from unskew.study.options.compare import CompareConfig
-from unskew.study.options.fields import split_commas
-from unskew.study.options.sites import SIMULATION_ONLY, JoinOptions
+from unskew.experiment.options.compare import CompareConfig
+from unskew.experiment.options.fields import split_commas
+from unskew.experiment.options.sites import SIMULATION_ONLY, JoinOptions
 
 PANEL = "Real sites"
 _NOT_SERVED = {"methods", "engine", "scheduler"}
@@ -50,11 +50,11 @@ def _add_study_command(name: str, about: str, without: set[str]) -> None:
     ) -> None:
         with explained():
             _prepare(name)
-            from unskew.api import serving
+            from unskew.api import serve
 
             options |= {"method": method, "methods": methods, "measures": measures}
-            conduct = {"serve": serving.serve, "rehearse": serving.rehearse}[name]
-            conclude(conduct(config, diagnose=diagnose, out=out, quiet=quiet, **options))
+            launch = {"serve": serve.serve, "rehearse": serve.rehearse}[name]
+            conclude(launch(config, diagnose=diagnose, out=out, quiet=quiet, **options))
 
 
 _add_study_command(
@@ -72,15 +72,15 @@ _add_study_command(
 def join(
     address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The coordinator.")],
     simulated: Annotated[str | None, typer.Option(hidden=True)] = None,
-    while_input_lasts: Annotated[bool, typer.Option(hidden=True)] = False,
+    while_locked: Annotated[str | None, typer.Option(hidden=True)] = None,
     **options: Any,
 ) -> None:
     """Be one site. It only dials out, and retries until the coordinator is up."""
-    if while_input_lasts:
-        threading.Thread(target=_exit_with_input, daemon=True).start()
+    if while_locked:
+        threading.Thread(target=_exit_once_free, args=[while_locked], daemon=True).start()
     with explained():
         _prepare("join")
-        from unskew.api.joining import join
+        from unskew.deployment.site.join import join
 
         for folder in join(address, options, simulated):
             print(folder)
@@ -108,22 +108,22 @@ def certs(
     """Make, sign, renew and revoke the certificates of a coordinator and its sites."""
     with explained():
         _prepare("certs")
-        from unskew.api.certifying import Orders, certify, request_certificate
+        from unskew.deployment.certificates import CertificateChanges, certify, request_certificate
 
         hosts = split_commas(host or [])
         renewed, revoked = split_commas(renew), split_commas(revoke)
-        orders = Orders(split_commas(sites), hosts, sign or [], renewed, revoked)
-        if request and any(vars(orders).values()):
+        changes = CertificateChanges(split_commas(sites), hosts, sign or [], renewed, revoked)
+        if request and any(vars(changes).values()):
             raise InputError("--request is run at a site, and the rest at the authority. Do one.")
         try:
-            done = request_certificate(request, out) if request else certify(orders, out, days)
+            done = request_certificate(request, out) if request else certify(changes, out, days)
         except OSError as error:
             raise InputError(f"Could not write in {out}: {error}. Choose another --out.") from None
         print("\n".join(done))
 
 
-def _exit_with_input() -> None:
+def _exit_once_free(lock: str) -> None:
     """A rehearsal's sites must not outlive it, even if it is killed."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+    # Not a read of standard input: on Windows, a library that loads would wait for that to end.
+    FileLock(lock).acquire(poll_interval=0.2)
     os._exit(0)

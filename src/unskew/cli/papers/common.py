@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from unskew.cli.papers.line import Flag, Line, Values
+from unskew.cli.papers.line import CommandLine, Flag, Values
 from unskew.core.errors import unknown
 
 SPELLINGS = {"fmnist": "fashion-mnist", "digitdg": "digits-dg", "emnist_digits": "emnist-digits"}
@@ -16,7 +16,7 @@ def dataset_flag(default: str, theirs: str) -> Flag:
     return Flag("dataset", default, about, aliases=("data",))
 
 
-def data_name(line: Line, covtype: str = "covtype") -> str:
+def data_name(line: CommandLine, covtype: str = "covtype") -> str:
     """`covtype` is our name for the version of that set which the paper means."""
     from unskew.data.known import KNOWN
 
@@ -38,13 +38,13 @@ def renamed(text: str, names: Mapping[str, str]) -> str:
     return text if ":" in text else names.get(text.lower(), text.lower())
 
 
-def model_name(line: Line, data: str, names: Mapping[str, str]) -> str | None:
+def model_name(line: CommandLine, data: str, names: Mapping[str, str]) -> str | None:
     """A default meant for pictures gives way to one that suits other data."""
     suits = line.has("model") or (is_images(data) and data != "digits")
     return renamed(line["model"], names) if suits else None
 
 
-def device(line: Line) -> Values:
+def device(line: CommandLine) -> Values:
     if line["device"].lower() == "cpu":
         return {"device": "cpu"}
     if line["device"] != "auto":

@@ -1,7 +1,7 @@
 """DH-Benchmark's command line."""
 
 from unskew.cli.papers import common
-from unskew.cli.papers.line import Flag, Line, Paper, Values
+from unskew.cli.papers.line import CommandLine, Flag, Paper, Values
 from unskew.core.errors import InputError, unknown
 
 LEFT_OVER = "it is left over from NIID-Bench, with no part in these methods"
@@ -97,7 +97,7 @@ TWO_CLASSES = ("a9a", "rcv1", "covtype-binary")
 FEWEST_ROWS = 10
 
 
-def translate(line: Line) -> Values:
+def translate(line: CommandLine) -> Values:
     method = common.renamed(line["alg"], {})
     data = common.data_name(line, covtype="covtype-binary")
     model = common.renamed(line["model"], MODELS)
@@ -124,7 +124,7 @@ def translate(line: Line) -> Values:
     return values
 
 
-def _params(line: Line, method: str, data: str) -> Values:
+def _params(line: CommandLine, method: str, data: str) -> Values:
     params = line.pick(PARAMS.get(method, {}))
     if method == "race" and data in SKETCHES:
         params["b"], params["R"] = SKETCHES[data]
@@ -135,13 +135,13 @@ def _params(line: Line, method: str, data: str) -> Values:
     return params
 
 
-def _per_round(line: Line) -> int | None:
+def _per_round(line: CommandLine) -> int | None:
     if not 0 < line["sample"] <= 1:
         raise InputError(f"--sample cannot be {line['sample']:g}. Give a share above 0, up to 1.")
     return None if line["sample"] == 1 else max(1, int(line["sample"] * line["n_parties"]))
 
 
-def _partition(line: Line, data: str) -> Values:
+def _partition(line: CommandLine, data: str) -> Values:
     name, values = line["partition"].lower(), {}
     if name in WHOLE:
         spec = WHOLE[name]

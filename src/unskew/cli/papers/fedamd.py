@@ -1,7 +1,7 @@
 """FedAMD's command line."""
 
 from unskew.cli.papers import common
-from unskew.cli.papers.line import Flag, Line, Paper, Values
+from unskew.cli.papers.line import CommandLine, Flag, Paper, Values
 from unskew.core.errors import InputError
 
 FLAGS = (
@@ -18,15 +18,15 @@ FLAGS = (
     Flag("lr-global", 1.0, "The server's step size."),
     Flag("pr", 0.2, "Below 1, the chance of being an anchor. From 2, the anchor rounds' period."),
     *(Flag(f"opt{name}", False, f"Take that chance from formula ({name}).") for name in "abc"),
-    Flag("non-iid", False, "Deal by classes, or with --dirichlet by Dirichlet shares."),
+    Flag("non-iid", False, "Partition by classes, or with --dirichlet by Dirichlet shares."),
     Flag("classes", 2, "Classes at each client."),
-    Flag("dirichlet", False, "With --non-iid, deal by Dirichlet shares."),
+    Flag("dirichlet", False, "With --non-iid, partition by Dirichlet shares."),
     Flag("dir-alpha", 0.1, "Dirichlet's alpha."),
     Flag("seed", 2022, "Decides the split, the start and all draws."),
     Flag("root", "", "Where the data set is kept. Default: your cache.", aliases=("data-dir",)),
     Flag("gpu-idx", 4, unused="the device is detected; to pick a GPU, set CUDA_VISIBLE_DEVICES"),
     Flag("ts", False, unused="the authors deprecated this schedule, and --pr sets the others"),
-    Flag("pathological", False, unused="--non-iid alone deals by classes"),
+    Flag("pathological", False, unused="--non-iid alone partitions by classes"),
     Flag("presplit", False, unused="it does nothing in the authors' code either"),
 )
 OPTIONS = {
@@ -46,7 +46,7 @@ MODELS = {
 FEWEST_DIRICHLET_ROWS = 10
 
 
-def translate(line: Line) -> Values:
+def translate(line: CommandLine) -> Values:
     method, data = common.renamed(line["method"], {"bvrlsgd": "bvr-lsgd"}), common.data_name(line)
     is_emnist = data.startswith("emnist")
     halved = is_emnist and method != "bvr-lsgd"
@@ -67,7 +67,7 @@ def translate(line: Line) -> Values:
     }
 
 
-def _partition(line: Line) -> Values:
+def _partition(line: CommandLine) -> Values:
     if not line["non-iid"]:
         return {"partition": "iid"}
     if line["dirichlet"]:
@@ -75,7 +75,7 @@ def _partition(line: Line) -> Values:
     return {"partition": f"balanced-classes:{line['classes']}"}
 
 
-def _params(line: Line, method: str, is_emnist: bool) -> Values:
+def _params(line: CommandLine, method: str, is_emnist: bool) -> Values:
     from unskew.methods.catalogue import find_method
 
     flags = {"large_batch": "fullbsz", "server_lr": "lr-global"}
@@ -95,7 +95,7 @@ def _params(line: Line, method: str, is_emnist: bool) -> Values:
     return params
 
 
-def _schedule(line: Line) -> Values:
+def _schedule(line: CommandLine) -> Values:
     formulas = [name for name in "abc" if line[f"opt{name}"]]
     if len(formulas) > 1:
         raise InputError("--opta, --optb and --optc are different schedules. Keep one.")

@@ -1,9 +1,9 @@
 """GC-Fed's command line."""
 
 from unskew.cli.papers import common
-from unskew.cli.papers.line import Flag, Line, Paper, Values
+from unskew.cli.papers.line import CommandLine, Flag, Paper, Values
+from unskew.experiment.options.fields import split_commas
 
-NO_WANDB = "nothing is sent unless you add --track wandb"
 FLAGS = (
     Flag("algorithm", "fedavg", "One of its 13 methods, or any other.", aliases=("method",)),
     Flag("model", "cnn", "mlp, cnn, vgg11, resnet18, or any other."),
@@ -32,8 +32,8 @@ FLAGS = (
     Flag("fedacg_server_momentum", 0.85, "fedacg's server momentum."),
     Flag("gc_target_layer", "", "Clients do not centralize the tensors whose names contain this."),
     Flag("gc_layer_lambda", 0.9, "If given without a target: the share that clients centralize."),
-    Flag("project_name", "GCFED", unused=NO_WANDB),
-    Flag("desc", "default", unused=NO_WANDB),
+    Flag("project_name", "", "The Weights & Biases project, if you add --track wandb."),
+    Flag("desc", "default", unused="a tracked run is named after --out"),
     Flag("log_file", "training.log", unused=common.IN_OUT),
     Flag("criterion", "cross-entropy", unused="the loss is always cross-entropy"),
     common.DEVICE,
@@ -50,7 +50,7 @@ PARAMS = {
 }
 
 
-def translate(line: Line) -> Values:
+def translate(line: CommandLine) -> Values:
     method, data = common.renamed(line["algorithm"], {}), common.data_name(line)
     values = {
         "method": method,
@@ -68,12 +68,27 @@ def translate(line: Line) -> Values:
     }
     if common.is_images(data):
         values |= {"normalize": True, "augment": True}
-    if data == "emnist":
-        values |= {"min_size": 62, "augmentation": ["crop", "flip"]}
+    if data == "emnist":  # they mirror the images as stored, on their side
+        values |= {
+            "min_size": 62,
+            "augmentation": ["crop", "vertical-flip"],
+        }
+    if line.has("project_name"):
+        _name_project(line)
     return values
 
 
-def _params(line: Line, method: str) -> Values:
+def _name_project(line: CommandLine) -> None:
+    project, trackers = line["project_name"], split_commas(line.own.get("track", ""))
+    if "wandb" in trackers:
+        line.own["track"] = [f"wandb:{project}" if name == "wandb" else name for name in trackers]
+    else:
+        line.notes.append(
+            "--project_name is ignored: nothing is sent unless you add --track wandb."
+        )
+
+
+def _params(line: CommandLine, method: str) -> Values:
     if method == "feddecorr" and not line.has("feddecorr_coef"):
         line.notes.append(
             "feddecorr's coef is 0.1, as its own authors have it. For GC-Fed's default, add "

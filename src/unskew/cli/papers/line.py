@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from unskew.core.errors import InputError, unknown
-from unskew.study.options.run import RunConfig
+from unskew.experiment.options.run import RunConfig
 
 Values = dict[str, Any]
 OWN_SWITCHES = {"--print": "Print the config and train nothing.", "--quiet": "Show no progress."}
@@ -32,10 +32,10 @@ class Flag:
 class Paper:
     about: str
     flags: Sequence[Flag]
-    translate: Callable[["Line"], Values]
+    translate: Callable[["CommandLine"], Values]
 
 
-class Line:
+class CommandLine:
     """Remembers which flags the translation looks up, so that none is dropped in silence."""
 
     def __init__(self, name: str, paper: Paper, words: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Stratify's command line, for both of its modes."""
 
 from unskew.cli.papers import common
-from unskew.cli.papers.line import Flag, Line, Paper, Values
+from unskew.cli.papers.line import CommandLine, Flag, Paper, Values
 from unskew.core.errors import InputError
 
 HOLD = "labelOrDomainPerClientHold"
@@ -37,7 +37,7 @@ CENTRED = ("cifar10", "cifar100", "tinyimagenet")
 WITH_DOMAINS = ("pacs", "digits-dg")
 
 
-def translate(line: Line) -> Values:
+def translate(line: CommandLine) -> Values:
     data, single = common.data_name(line, covtype="covtype-pair"), line["batch_size"] == 1
     model = MODELS.get(data, (None, None))[single]
     if data in MODELS and model is None and "model" not in line.own:
@@ -72,7 +72,7 @@ def _partition(held: int, by_domain: bool) -> str:
     return f"{'domains' if by_domain else 'classes'}:{held}"
 
 
-def _optimiser(line: Line) -> Values:
+def _optimiser(line: CommandLine) -> Values:
     if line["optimizer"].lower() == "sgd":
         return {"momentum": line["momentum"]}
     if line["eps"] == 0:
@@ -80,7 +80,7 @@ def _optimiser(line: Line) -> Values:
     return {"eps": line["eps"] or 1e-8}
 
 
-def _augmentation(line: Line, data: str) -> Values:
+def _augmentation(line: CommandLine, data: str) -> Values:
     if not (common.is_images(data) and line["augmentation"]):
         return {}
     if data in ("mnist", "digits-dg"):

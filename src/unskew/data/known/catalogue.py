@@ -3,9 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from unskew.data.downloads import Published
+from unskew.data.downloads import PublishedFile
 from unskew.data.known import packed_images, tabular, zipped_images
-from unskew.data.known.entry import Known
+from unskew.data.known.entry import KnownDataset
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 FASHION_CLASSES = [
@@ -14,6 +14,7 @@ FASHION_CLASSES = [
 ]
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"
+PADDLE = "https://dataset.bj.bcebos.com/cifar/"
 DRIVE = "https://drive.google.com/uc?id="
 BY_LIBSVM = "as prepared for LIBSVM Data by Fan and Lin"
 BY_BLACKARD = (
@@ -21,22 +22,25 @@ BY_BLACKARD = (
 )
 
 
-def _files(base: str, checksums: dict[str, str]) -> tuple[Published, ...]:
-    return tuple(Published(base + name, tuple(sums.split())) for name, sums in checksums.items())
+def _files(base: str, checksums: dict[str, str], *mirrors: str) -> tuple[PublishedFile, ...]:
+    return tuple(
+        PublishedFile(base + name, tuple(sums.split()), mirrors=tuple(m + name for m in mirrors))
+        for name, sums in checksums.items()
+    )
 
 
-def _idx_files(base: str, *checksums: str) -> tuple[Published, ...]:
+def _idx_files(base: str, mirror: str, *checksums: str) -> tuple[PublishedFile, ...]:
     kinds = ("images-idx3", "labels-idx1")
     names = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in kinds]
-    return _files(base, dict(zip(names, checksums, strict=True)))
+    return _files(base, dict(zip(names, checksums, strict=True)), mirror)
 
 
-def _emnist(name: str, split: str, about: str) -> Known:
-    archive = Published(
+def _emnist(name: str, split: str, about: str) -> KnownDataset:
+    archive = PublishedFile(
         "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip",
         ("58c8d27c78d21e728a6bc7b3cc06412e",),
     )
-    return Known(
+    return KnownDataset(
         name,
         about,
         "Cohen, Afshar, Tapson and van Schaik, from NIST Special Database 19",
@@ -48,14 +52,15 @@ def _emnist(name: str, split: str, about: str) -> Known:
     )
 
 
-_COVTYPE = Published(  # scikit-learn's copy, the only one with a published checksum
+_COVTYPE = PublishedFile(  # scikit-learn's copy, the only one with a published checksum
     "https://ndownloader.figshare.com/files/5976039",
     ("614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771",),
     "covtype.data.gz",
+    mirrors=(f"{UCI}covtype/covtype.data.gz",),
 )
 
 _ALL = (
-    Known(
+    KnownDataset(
         "digits",
         "1,797 handwritten digits of 8×8 pixels; bundled, so it needs no network",
         "Alpaydin and Kaynak, UCI Machine Learning Repository, through scikit-learn",
@@ -63,13 +68,14 @@ _ALL = (
         augmentation="crop",
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "mnist",
         "60,000 + 10,000 handwritten digits, 28×28",
         "LeCun, Cortes and Burges",
         partial(packed_images.idx_files, classes=packed_images.DIGITS),
         _idx_files(
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
             "f68b3c2dcbeaaa9fbdd348bbdeb94873",
             "d53e105ee54ea40749a09fcbcd1e9432",
             "9fb629c4189551a2d022fa330f9573f3",
@@ -78,13 +84,14 @@ _ALL = (
         elsewhere=(Path("MNIST/raw"),),
         augmentation="crop",
     ),
-    Known(
+    KnownDataset(
         "fashion-mnist",
         "60,000 + 10,000 pictures of clothes, 28×28, 10 classes",
         "Xiao, Rasul and Vollgraf, Zalando Research",
         partial(packed_images.idx_files, classes=FASHION_CLASSES),
         _idx_files(  # the second checksum is that of Debian's recompressed copy
             "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
             "8d4fb7e6c68d591d4c3dfef9ec88bf0d cf8536b0aa1a6ac5fa3f23001093305c",
             "25c81989df183df01b3e8a0aad5dffbe 10bea18fdb374794d4bb42e356e600c9",
             "bef4ecab320f06d8554ea6380940ec79 f78720b4224f21cce2f2ccf2d7a94c9a",
@@ -98,7 +105,7 @@ _ALL = (
     _emnist("emnist-balanced", "balanced", "131,600 of those, with 47 classes of equal size"),
     _emnist("emnist-letters", "letters", "145,600 letters of either case, 26 classes"),
     _emnist("emnist-digits", "digits", "280,000 digits"),
-    Known(
+    KnownDataset(
         "femnist",
         "341,873 + 40,832 digits, 28×28; each writer is a site (the packing that NIID-Bench uses)",
         "Caldas et al. (LEAF), from NIST Special Database 19; packed by Tao Shen",
@@ -109,15 +116,16 @@ _ALL = (
         ),
         augmentation="crop",
     ),
-    Known(
+    KnownDataset(
         "cifar10",
         "50,000 + 10,000 colour photographs, 32×32, 10 classes",
         "Krizhevsky, Nair and Hinton",
         packed_images.cifar10,
         (
-            Published(
+            PublishedFile(
                 "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
                 ("c58f30108f718f92721af3b95e74349a",),
+                mirrors=(f"{PADDLE}cifar-10-python.tar.gz",),
                 unpacked="cifar-10-batches-py",
                 members={
                     "data_batch_1": "c99cafc152244af753f735de768cd75f",
@@ -132,15 +140,16 @@ _ALL = (
         ),
         augmentation="crop,flip",
     ),
-    Known(
+    KnownDataset(
         "cifar100",
         "50,000 + 10,000 colour photographs, 32×32, 100 classes",
         "Krizhevsky, Nair and Hinton",
         packed_images.cifar100,
         (
-            Published(
+            PublishedFile(
                 "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
                 ("eb9058c3a382ffc7106e4002c42a8d85",),
+                mirrors=(f"{PADDLE}cifar-100-python.tar.gz",),
                 unpacked="cifar-100-python",
                 members={
                     "train": "16019d7e3df5f24257cddd939b257f8d",
@@ -151,7 +160,7 @@ _ALL = (
         ),
         augmentation="crop,flip",
     ),
-    Known(
+    KnownDataset(
         "svhn",
         "73,257 + 26,032 digits of house numbers, 32×32 in colour",
         "Netzer, Wang, Coates, Bissacco, Wu and Ng",
@@ -165,13 +174,13 @@ _ALL = (
         ),
         augmentation="crop",
     ),
-    Known(
+    KnownDataset(
         "tinyimagenet",
         "100,000 + 10,000 colour photographs, 64×64, 200 classes",
         "Stanford's course CS231n, from ImageNet (Deng et al.)",
         zipped_images.tinyimagenet,
         (
-            Published(
+            PublishedFile(
                 "http://cs231n.stanford.edu/tiny-imagenet-200.zip",
                 ("90528d7ca1a48142e341f4ef8d21d0de",),
                 unpacked="tiny-imagenet-200",
@@ -179,23 +188,27 @@ _ALL = (
         ),
         augmentation="crop,flip",
     ),
-    Known(
+    KnownDataset(
         "pacs",
         "9,991 pictures, 227×227, 7 classes; its four styles are the domains and sites",
         "Li, Yang, Song and Hospedales; packed for Dassl by Kaiyang Zhou",
         zipped_images.pacs,
-        (Published(f"{DRIVE}1m4X4fROCCXMO0lRLrr6Zz9Vb3974NWhE", (), "pacs.zip", "pacs"),),
+        (PublishedFile(f"{DRIVE}1m4X4fROCCXMO0lRLrr6Zz9Vb3974NWhE", (), "pacs.zip", "pacs"),),
         augmentation="flip",
     ),
-    Known(
+    KnownDataset(
         "digits-dg",
         "19,200 + 4,800 digits, 32×32 in colour; its four sources are the domains and sites",
         "Zhou, Yang, Hospedales and Xiang, from MNIST, MNIST-M, SVHN and SYN",
         zipped_images.digits_dg,
-        (Published(f"{DRIVE}15V7EsHfCcfbKgsDmzQKj_DfXt_XYp_P7", (), "digits_dg.zip", "digits_dg"),),
+        (
+            PublishedFile(
+                f"{DRIVE}15V7EsHfCcfbKgsDmzQKj_DfXt_XYp_P7", (), "digits_dg.zip", "digits_dg"
+            ),
+        ),
         augmentation="crop",
     ),
-    Known(
+    KnownDataset(
         "heart-disease",
         "920 patients, 13 columns, 2 classes; the four hospitals are the sites",
         "Janosi, Steinbrunn, Pfisterer and Detrano, UCI Machine Learning Repository",
@@ -211,7 +224,7 @@ _ALL = (
         ),
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "adult",
         "32,561 + 16,281 census records, 14 columns, 2 classes of income",
         "Becker and Kohavi, UCI Machine Learning Repository",
@@ -225,7 +238,7 @@ _ALL = (
         ),
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "a9a",
         "The same records as 123 binary features",
         f"Becker and Kohavi, {BY_LIBSVM}",
@@ -239,7 +252,7 @@ _ALL = (
         ),
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "covtype",
         "581,012 forest cells, 50 columns, 7 classes; the four wilderness areas are the sites",
         BY_BLACKARD,
@@ -247,7 +260,7 @@ _ALL = (
         (_COVTYPE,),
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "covtype-pair",
         "The cells of its two largest classes, 54 columns (as Stratify uses it)",
         BY_BLACKARD,
@@ -256,7 +269,7 @@ _ALL = (
         folder="covtype",
         cached=False,
     ),
-    Known(
+    KnownDataset(
         "covtype-binary",
         "All its cells in 2 classes, 54 features from 0 to 1 (as NIID-Bench uses it)",
         f"{BY_BLACKARD}; {BY_LIBSVM}",
@@ -264,7 +277,7 @@ _ALL = (
         _files(LIBSVM, {"covtype.libsvm.binary.scale.bz2": "d95f45e15c284005c2c7a4c82e4be102"}),
         folder="covtype",
     ),
-    Known(
+    KnownDataset(
         "rcv1",
         "20,242 news stories, 47,236 sparse features, 2 classes",
         f"Lewis, Yang, Rose and Li, from Reuters; {BY_LIBSVM}",

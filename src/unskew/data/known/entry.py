@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from unskew.data.dataset import Dataset
-from unskew.data.downloads import Published, fetch
+from unskew.data.downloads import PublishedFile, fetch
 from unskew.data.known import cache
 
 
@@ -25,12 +25,12 @@ class KnownTable:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownDataset:
     name: str
     about: str
     credit: str
     read: Callable[..., Dataset | KnownTable]  # takes the path of each of `files`
-    files: tuple[Published, ...] = ()
+    files: tuple[PublishedFile, ...] = ()
     folder: str = ""  # in the data folder, if not the name
     elsewhere: tuple[Path, ...] = ()  # where other tools keep the files, from the data folder
     augmentation: str = ""  # every set of images has some, and no other
@@ -38,6 +38,8 @@ class Known:
 
     def load(self, data_dir: Path) -> Dataset | KnownTable:
         folder = data_dir / (self.folder or self.name)
+        if folder.is_file():  # DH-Benchmark keeps its covtype, a9a and rcv1 under these names
+            folder = folder.with_name(f"{folder.name}-files")
         stored = folder / f"{self.name}.cache.safetensors"
         data: Dataset | KnownTable | None = cache.read(stored) if self.cached else None
         if data is None:

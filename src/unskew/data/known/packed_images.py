@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from unskew.data.dataset import Dataset, Rows
-from unskew.data.known import archives, unpickling
+from unskew.data.known import archives, restricted_pickle
 
 DIGITS = [str(digit) for digit in range(10)]
 
@@ -58,7 +58,7 @@ def femnist(path: Path) -> Dataset:
 
         def part(file: str) -> tuple[Rows, np.ndarray]:
             name = next(iter(archive.names(file)), file)
-            x, y, counts = map(np.asarray, unpickling.plain_tensors(archive.read(name)))
+            x, y, counts = map(np.asarray, restricted_pickle.plain_tensors(archive.read(name)))
             if x.dtype.kind == "f":  # bytes again, at a quarter of the memory
                 x *= 255 if x.max() <= 1 else 1
                 x = x.round(out=x).astype(np.uint8)
@@ -76,14 +76,14 @@ def cifar10(path: Path) -> Dataset:
     with archives.opened(path, "cifar-10-batches-py") as archive:
         train = _cifar_rows(archive, [f"data_batch_{n}" for n in range(1, 6)], "labels")
         test = _cifar_rows(archive, ["test_batch"], "labels")
-        classes = unpickling.plain_data(archive.read("batches.meta"))["label_names"]
+        classes = restricted_pickle.plain_data(archive.read("batches.meta"))["label_names"]
     return Dataset("", train, test, classes, [])
 
 
 def cifar100(path: Path) -> Dataset:
     with archives.opened(path, "cifar-100-python") as archive:
         train, test = (_cifar_rows(archive, [name], "fine_labels") for name in ("train", "test"))
-        classes = unpickling.plain_data(archive.read("meta"))["fine_label_names"]
+        classes = restricted_pickle.plain_data(archive.read("meta"))["fine_label_names"]
     return Dataset("", train, test, classes, [])
 
 
@@ -96,7 +96,7 @@ def svhn(*paths: Path) -> Dataset:
 
 
 def _cifar_rows(archive: archives.Archive, names: list[str], labels: str) -> Rows:
-    batches = [unpickling.plain_data(archive.read(name)) for name in names]
+    batches = [restricted_pickle.plain_data(archive.read(name)) for name in names]
     x, y = (np.concatenate([batch[key] for batch in batches]) for key in ("data", labels))
     return _rows(x.reshape(-1, 3, 32, 32), y)
 

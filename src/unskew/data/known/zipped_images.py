@@ -17,7 +17,7 @@ PACS_DAMAGED = "sketch/dog/n02103406_4068-1.png"
 DIGITS_DG_DOMAINS = ["mnist", "svhn", "mnist_m", "syn"]
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     name: str
     label: int
     domain: int | None = None
@@ -27,11 +27,11 @@ def tinyimagenet(path: Path) -> Dataset:
     with archives.opened(path, "tiny-imagenet-200") as archive:
         classes = [wnid for wnid, *_ in archive.lines("wnids.txt")]
         train = [
-            Member(name, classes.index(name.split("/")[-3]))
+            ArchiveMember(name, classes.index(name.split("/")[-3]))
             for name in archive.names("train/*/images/*.JPEG")
         ]
         test = [  # the test folder has no labels
-            Member(f"val/images/{file}", classes.index(wnid))
+            ArchiveMember(f"val/images/{file}", classes.index(wnid))
             for file, wnid, *_ in archive.lines("val/val_annotations.txt")
         ]
         return Dataset("", _rows(archive, train, 64), _rows(archive, test, 64), classes, [])
@@ -42,7 +42,7 @@ def pacs(path: Path) -> Dataset:
 
         def part(split: str) -> Rows:
             members = [
-                Member(f"images/{file}", int(label) - 1, domain)
+                ArchiveMember(f"images/{file}", int(label) - 1, domain)
                 for domain, name in enumerate(PACS_DOMAINS)
                 for file, label in archive.lines(f"splits/{name}_{split}_kfold.txt")
                 if file != PACS_DAMAGED
@@ -64,14 +64,15 @@ def digits_dg(path: Path) -> Dataset:
                 if not (names := archive.names(f"{folder}/{split}/*/*.jpg")):
                     raise ValueError(f"it has no images in {folder}/{split}")
                 members += [
-                    Member(name, classes.index(name.split("/")[-2]), domain) for name in names
+                    ArchiveMember(name, classes.index(name.split("/")[-2]), domain)
+                    for name in names
                 ]
             return _rows(archive, members, 32)
 
         return Dataset("", part("train"), part("val"), classes, DIGITS_DG_DOMAINS)
 
 
-def _rows(archive: archives.Archive, members: Sequence[Member], side: int) -> Rows:
+def _rows(archive: archives.Archive, members: Sequence[ArchiveMember], side: int) -> Rows:
     """Each domain is also a site."""
     if not members:
         raise ValueError("it has no images")

@@ -1,5 +1,5 @@
-"""Ways to deal a data set's rows to clients.
+"""Ways to partition a data set's rows among clients.
 
-A dealer returns a table of counts, with a row for each cell (such as a class) and a column for
+A partitioner returns a table of counts, with a row for each cell (such as a class) and a column for
 each client. Rows are then handed out by that table, so each goes to exactly one client.
 """

@@ -2,17 +2,21 @@
 
 import numpy as np
 
+from unskew.core.input_parts import InputPart
 from unskew.core.tree import record
 from unskew.data.dataset import Form
+from unskew.outcomes.base import OutcomeKind
 
 
 @record
-class Survey:
+class OutlineRequest:
     """The first question: what do you hold?"""
 
+    layout_only: bool = False  # without a count or a class, since the schema is public
+
 
 @record
-class Census:
+class ColumnCounts:
     """How many training cells of a column are of each kind."""
 
     name: str
@@ -26,23 +30,35 @@ class Census:
 
 
 @record
-class Outline:
+class ColumnStats:
+    """By column or channel. `squares` sums the squared distances from the mean."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+
+
+@record
+class SiteOutline:
     site: str
     form: Form
     rows: int
     classes: dict[str, int]  # training rows of each, in the site's order
     shape: tuple[int, ...]
     dtype: str
-    columns: tuple[Census, ...] = ()
+    columns: tuple[ColumnCounts, ...] = ()
     headers: tuple[str, ...] = ()
     headed: bool = True
     other_headers: tuple[str, ...] = ()
     resizable: bool = False  # images that can be read again at another shape
     counts_from_zero: bool = True  # whether a LIBSVM file has the index 0
+    outcome: OutcomeKind = "classes"
+    label_stats: ColumnStats | None = None  # of the label or, for survival, the event code
+    parts: tuple[InputPart, ...] = ()
 
 
 @record
-class Measure:
+class SummaryRequest:
     """The second question: summarise these columns or, for arrays, each channel."""
 
     numbers: tuple[str, ...] = ()
@@ -52,16 +68,7 @@ class Measure:
 
 
 @record
-class Moments:
-    """By column or channel. `squares` sums the squared distances from the mean."""
-
-    count: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray
-
-
-@record
-class Signs:
+class LeakSigns:
     """By column, numbers first: what hints that it should not be an input."""
 
     identifies: np.ndarray
@@ -70,10 +77,11 @@ class Signs:
 
 
 @record
-class Summary:
-    moments: Moments
+class RowSummary:
+    moments: ColumnStats
     categories: tuple[dict[str, int], ...] = ()  # without the rare values
-    signs: Signs | None = None
+    signs: LeakSigns | None = None
+    time_signs: LeakSigns | None = None  # for survival, where `signs` are those of the event
 
 
-Question = Survey | Measure
+Question = OutlineRequest | SummaryRequest

@@ -5,9 +5,12 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from unskew.core.input_parts import InputPart
 from unskew.core.tree import record
 from unskew.data.dataset import Form
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
+from unskew.outcomes.base import Outcome, OutcomeKind
+from unskew.outcomes.catalogue import outcome_of
 
 
 @record
@@ -41,7 +44,16 @@ class Schema:
     features: tuple[Feature, ...] = ()
     headers: tuple[str, ...] = ()
     headed: bool = True
-    reading: Reading = Reading()
+    reading: ReadOptions = ReadOptions()
+    outcome_kind: OutcomeKind = "classes"
+    label_mean: float = 0  # for regression
+    label_deviation: float = 1
+    parts: tuple[InputPart, ...] = ()  # where a data set gives its inputs as a dict or a tuple
+    public: bool = False  # whether `--schema` gave it, so that it holds nothing of the rows
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.outcome_kind, self.classes, self.label_mean, self.label_deviation)
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unskew.core.errors import InputError
+from unskew.core.notes import Note, NoteKind
 from unskew.data.names import tidy, value_key
-from unskew.data.table import Column
+from unskew.data.table import Column, join_columns
 
 # As `value_key` writes them. The second kind could be the name of a class.
 SURELY_MISSING = frozenset(
@@ -97,13 +98,89 @@ def _evidence(column: Sequence[str]) -> tuple[str | None, str | None]:
     return mark, cells[either[0]].strip() if either.size else None
 
 
-def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
-    """An Arrow array of strings as a column. `keep_codes` leaves the likes of 007 as text."""
+class ColumnParser:
+    """Takes a column's cells block by block, and then settles those that are written unlike most.
+
+    `keep_codes` leaves the likes of 007 as text.
+    """
+
+    def __init__(self, mark: str, keep_codes: bool = False) -> None:
+        self._mark, self._keep_codes = mark, keep_codes
+        self._parts: list[Column] = []
+        self._percents: list[np.ndarray] = []
+        self._doubt: str | None = None  # a cell whose mark was taken to set off thousands
+
+    def add(self, cells: Any) -> None:
+        """`cells` is an Arrow array of strings."""
+        start = sum(len(part.numbers) for part in self._parts)
+        column, percents, doubt = _parse(cells, self._mark, self._keep_codes)
+        self._parts.append(column)
+        self._percents.append(start + percents)
+        self._doubt = self._doubt or doubt
+
+    def finish(self, place: str, as_written: bool = False) -> tuple[Column, list[str]]:
+        """The column, which `place` names, and notes on it."""
+        column, self._parts = join_columns(self._parts), []
+        if as_written or self._keep_codes:
+            return column, []
+        column, notes = self._with_one_scale(column, place)
+        column, more = self._with_either_mark(column, place)
+        return column, notes + more
+
+    def _with_one_scale(self, column: Column, place: str) -> tuple[Column, list[str]]:
+        """45% and 45 are one value. So are 45% and 0.45, and the sizes tell which is meant."""
+        if not (rows := np.concatenate(self._percents)).size:
+            return column, []
+        numbers, signed = column.numbers.copy(), np.zeros(len(column.numbers), bool)
+        signed[rows] = True
+        bare = ~signed & ~np.isnan(numbers) & (numbers != 0)
+        usual = np.abs(numbers[signed]).mean()
+        if not bare.any() or np.abs(numbers[bare]).mean() <= (10 * usual or 1):
+            return column, []
+        if bare.sum() >= len(rows):
+            numbers[signed], how = np.round(numbers[signed] * 100, 12), "45"
+        else:
+            numbers[bare], how = numbers[bare] / 100, "0.45"
+        text = (
+            f"In {place} has a percent sign in only some cells. Both 45% and 45 are read as {how}."
+        )
+        return Column(numbers, column.codes, column.texts), [Note(text, NoteKind.DOUBT)]
+
+    def _with_either_mark(self, column: Column, place: str) -> tuple[Column, list[str]]:
+        """2,5 among the likes of 2.5 is a number, and the other way round."""
+        other = "," if self._mark == "." else "."
+        texts = [text for text in column.texts if other in text and re.search(r"\d", text[-3:])]
+        if not texts or np.isnan(column.numbers).all():
+            return column, []
+        values = parse_cells(pa.array(texts, pa.string()), other).numbers.tolist()
+        meanings = {
+            text: value for text, value in zip(texts, values, strict=True) if value == value
+        }
+        mended = column.resolved(meanings)
+        if not meanings or 4 * mended.without(MISSING).is_text.sum() > len(column.numbers):
+            return column, []
+        if self._doubt:
+            raise InputError(
+                f"In {place} has both decimal marks, so {self._doubt} may have decimals or "
+                "thousands. Write the column with one mark."
+            )
+        text = f"In {place} has both decimal marks, as in {next(iter(meanings))}. Both are read."
+        return mended, [text]
+
+
+def parse_cells(cells: Any, mark: str) -> Column:
+    """An Arrow array of strings as a column, each cell by itself."""
+    return _parse(cells, mark, False)[0]
+
+
+def _parse(cells: Any, mark: str, keep_codes: bool) -> tuple[Column, np.ndarray, str | None]:
+    """The column, its rows with a percent sign, and any cell such as 1,234 that was read as 1234."""
+    none = np.empty(0, np.int64)
     if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
-        return Column(plain)
+        return Column(plain), none, None
     cells = pc.utf8_trim(cells.fill_null(""), _SPACE)
     if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
-        return Column(plain)
+        return Column(plain), none, None
     coded = cells.dictionary_encode()
     distinct, index = coded.dictionary, coded.indices.to_numpy()
     bare = _bare(distinct)
@@ -113,7 +190,8 @@ def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
     digits = pc.replace_substring_regex(bare.filter(numeric), rf"[^\deE+\-{mark}]", "")
     values = np.full(len(distinct), np.nan)
     values[numeric] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-    values[_matches(distinct, "%$")] /= 100
+    percent = _matches(distinct, "%$") & numeric
+    values[percent] /= 100
     values[np.isinf(values)] = np.nan
     is_text = np.isnan(values) & _matches(distinct, r"(?s).")
     place: dict[str, int] = {}
@@ -121,7 +199,9 @@ def parse_cells(cells: Any, mark: str, keep_codes: bool = False) -> Column:
     codes[is_text] = [
         place.setdefault(tidy(text), len(place)) for text in distinct.filter(is_text).to_pylist()
     ]
-    return Column(values[index], codes[index] if place else None, list(place))
+    doubts = bare.filter(_matches(bare, _EITHER_MARK) & ~_matches(bare, re.escape(mark)))
+    column = Column(values[index], codes[index] if place else None, list(place))
+    return column, np.flatnonzero(percent[index]), doubts[0].as_py() if len(doubts) else None
 
 
 def _plain_numbers(cells: Any, mark: str) -> np.ndarray | None:

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,62 +19,49 @@ import pyarrow.csv
 from unskew.core.errors import InputError
 from unskew.data import limits
 from unskew.data.names import header_key
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 from unskew.data.tables.cells import look_numeric
+from unskew.data.tables.compression import share_read, unpacked
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import JUDGED_ROWS, MOST_TITLE_ROWS, Row, find_layout
-from unskew.data.tables.unpacking import share_read, unpacked
 
 BLOCK_CHARACTERS = 8 * 2**20
 SAMPLE_CELLS = 200_000
 MOST_LINES_IN_A_CELL = 1000
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-WESTERN = "cp1252"
+SAMPLE_BYTES = 2**26  # from which the encoding is told
+UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
+# One code page a script: those of one script, such as cp1252 and cp1250, cannot be told apart.
+LEGACY = ("cp1252", "cp1251", "cp932", "gb18030")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 
 
-def read_delimited(path: Path, reading: Reading) -> Sheet:
-    encoding = _declared_encoding(path)
-    with suppress(UnicodeError):
+def read_delimited(path: Path, reading: ReadOptions) -> Sheet:
+    with unpacked(path) as file:
+        sample = file.read(SAMPLE_BYTES) + file.readline(2**16)
+    candidates = [*UNICODE, *([reading.encoding] if reading.encoding else LEGACY)]
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1)
+    # Its ranking can put a code page above valid UTF-8 that has signs such as ± and ≥.
+    best = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    encoding = codecs.lookup(best.encoding if best else candidates[0]).name
+    limit = csv.field_size_limit(limits.LINE_CHARACTERS)
+    try:
         return _read(path, reading, encoding)
-    if encoding == "utf-8":
-        encoding = reading.encoding or _likely_encoding(path)
-        with suppress(UnicodeError):
-            return _read(path, reading, encoding)
-    raise InputError(
-        f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as UTF-8."
-    )
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as "
+            "UTF-8."
+        ) from None
+    except csv.Error:
+        raise InputError(
+            f"{path} has a cell of over {limits.LINE_CHARACTERS:,} characters. Shorten it, or close "
+            "the quote that opens it."
+        ) from None
+    finally:
+        csv.field_size_limit(limit)
 
 
-def _declared_encoding(path: Path) -> str:
-    with unpacked(path) as file:
-        start = file.read(4096)
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if 2 * high_bytes.count(0) > len(high_bytes) and start.count(0) < 0.6 * len(start):
-            return encoding
-    return "utf-8"
-
-
-def _likely_encoding(path: Path) -> str:
-    with unpacked(path) as file:
-        lines = iter(lambda: file.readline(2**16), b"")
-        sample = b"".join(islice((line for line in lines if not line.isascii()), 500))
-    # Accents amid ASCII letters fit many code pages equally, and the Western one is by far the
-    # commonest. Other scripts come in runs, which the detector can judge.
-    if not re.search(rb"[\x80-\xff]{4}", sample):
-        with suppress(UnicodeError):
-            sample.decode(WESTERN)
-            return WESTERN
-    best = charset_normalizer.from_bytes(sample).best()
-    return best.encoding if best else "utf-8"
-
-
-def _read(path: Path, reading: Reading, encoding: str) -> Sheet:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+def _read(path: Path, reading: ReadOptions, encoding: str) -> Sheet:
     with unpacked(path) as file, io.TextIOWrapper(file, encoding) as text:
         blocks = _blocks(text, path)
         head = next(blocks, "").lstrip("\ufeff")
@@ -133,10 +119,10 @@ def _reader(lines: Any, separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _separator(head: str, reading: Reading) -> str:
+def _separator(head: str, reading: ReadOptions) -> str:
     """The one that brings out known column names, or cuts the most rows to the same width."""
     lines = list(islice(filter(str.strip, io.StringIO(head[: 2**20])), JUDGED_ROWS))
-    names = (reading.label or "0", *reading.expected)
+    names = (*reading.label_columns.values(), *reading.expected)
     known = {header_key(name) for name in names if not name.isdecimal()}
 
     def fit(separator: str) -> tuple[bool, float, float]:
@@ -179,6 +165,12 @@ def _add_block(
     rows = list(_reader(io.StringIO(block), separator))
     width = grid.layout.width
     for offset, row in enumerate(rows if '"' in block else ()):
+        if lines := _swallowed_rows(row, separator, width):
+            raise InputError(
+                f"Row {number + offset} of {path} opens a quote that is closed {lines} lines below, "
+                "and each of these lines looks like a row. Remove the two stray quotes, or double "
+                "each within quotes."
+            )
         for cell in row:
             _, broken, rest = cell.partition("\n")
             if broken and rest.count(separator) >= width - 1 and not _well_quoted(block, separator):
@@ -188,6 +180,19 @@ def _add_block(
                 )
     grid.add_rows(enumerate(rows, number))
     return len(rows)
+
+
+def _swallowed_rows(row: Row, separator: str, width: int) -> int:
+    """How many lines a cell spans below its row, if without the quotes they would be rows."""
+    if not any("\n" in cell for cell in row):
+        return 0
+    plain = separator.join(cell if "\n" in cell else cell.replace(separator, "_") for cell in row)
+    lines = [line.split(separator) for line in plain.split("\n") if line.strip()]
+    whole = [line for line in lines if len(line) == width]
+    if len(whole) < max(2, 0.8 * len(lines)):
+        return 0
+    numeric = np.array([look_numeric(line) for line in whole[:JUDGED_ROWS]])
+    return plain.count("\n") if not numeric.any() or numeric.sum(0).max() > 1 else 0
 
 
 def _well_quoted(block: str, separator: str) -> bool:

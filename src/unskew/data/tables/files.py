@@ -7,17 +7,19 @@ from typing import Any
 
 from unskew.core.errors import InputError
 from unskew.core.files import existing_file
-from unskew.data.names import matching
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
+from unskew.data.tables.compression import ZIP, unpacked
 from unskew.data.tables.dates import has_short_years, with_dates
 from unskew.data.tables.delimited import read_delimited
-from unskew.data.tables.grid import Sheet, coded_columns, unused_columns
+from unskew.data.tables.grid import Sheet, named_columns
 from unskew.data.tables.libsvm import is_libsvm
+from unskew.data.tables.statistics_files import read_statistics_file, statistics_format
 from unskew.data.tables.typed import read_frame, read_parquet
-from unskew.data.tables.unpacking import ZIP, unpacked
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"RDX": "a file of R",
+    b"X\n\x00\x00\x00": "a file of R",
     b"%PDF": "a PDF",
     b"\x93NUMPY": "a single NumPy array",
     b"SQLite format": "an SQLite database",
@@ -39,13 +41,12 @@ def holds_libsvm(path: Path) -> bool:
         return is_libsvm(file.read(2**16))
 
 
-def read_sheet(content: Any, name: str, reading: Reading) -> Sheet:
+def read_sheet(content: Any, name: str, reading: ReadOptions) -> Sheet:
     """`content` is a path or a data frame."""
     is_path = isinstance(content, str | Path)
     sheet = _read_file(Path(content), reading) if is_path else read_frame(content, name, reading)
     table = sheet.table
-    spared = {name for wanted in reading.categorical for name in matching(wanted, table.headers)}
-    spared |= coded_columns(table.headers, reading) | unused_columns(table.headers, reading)
+    spared = named_columns(table.headers, reading)
     others = {key: column for key, column in table.columns.items() if key not in spared}
     columns = table.columns | with_dates(others, reading.dates, name)
     notes = [
@@ -53,15 +54,17 @@ def read_sheet(content: Any, name: str, reading: Reading) -> Sheet:
         for key, column in others.items()
         if columns[key].dated and has_short_years(column)
     ]
-    return Sheet(replace(table, columns=columns), sheet.account, [*sheet.notes, *notes])
+    return replace(sheet, table=replace(table, columns=columns), notes=[*sheet.notes, *notes])
 
 
-def _read_file(path: Path, reading: Reading) -> Sheet:
+def _read_file(path: Path, reading: ReadOptions) -> Sheet:
     with unpacked(existing_file(path, "data file")) as file:
         start = file.read(16)
-        if start.startswith((ZIP, b"PAR1")):
+        if (program := statistics_format(start)) or start.startswith((ZIP, b"PAR1")):
             whole = file if file.seekable() else io.BytesIO(start + file.read())
             whole.seek(0)
+            if program:
+                return read_statistics_file(whole, path, program, reading)
             if start.startswith(b"PAR1"):
                 return read_parquet(whole, path, reading)
             from unskew.data.tables.workbooks import read_workbook  # slow to import

@@ -1,6 +1,5 @@
 """From rows of text, as a text file or a worksheet gives them, to columns."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.core.errors import InputError, listed
+from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
-from unskew.data.names import header_key, matching, value_key
-from unskew.data.reading import Reading
-from unskew.data.table import Column, Table, join_columns
-from unskew.data.tables.cells import MISSING, decimal_marks, parse_cells
-from unskew.data.tables.layout import Layout, Row, filled, is_comment
-
-MOST_FOOTER_ROWS = 20
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?")
+from unskew.data.names import header_key, matching, rows_of
+from unskew.data.read_options import ReadOptions
+from unskew.data.table import Column, Table
+from unskew.data.tables.cells import ColumnParser, decimal_marks
+from unskew.data.tables.edits import renamed_headers
+from unskew.data.tables.layout import Row, TableLayout, filled, is_comment
+from unskew.data.tables.summary_rows import summary_rows
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Sheet:
     table: Table
     account: list[str]
     notes: list[str] = field(default_factory=list)
+    first_row: int = 1  # the number of the one below the header
 
 
 def numbered(width: int) -> list[str]:
@@ -48,14 +48,22 @@ def distinct_names(header: Sequence[str], source: str) -> tuple[list[str], list[
     return names, [note] if repeats else []
 
 
-def coded_columns(names: Sequence[str], reading: Reading) -> set[str]:
+def coded_columns(names: Sequence[str], reading: ReadOptions) -> set[str]:
     """The columns in which 007 is a name rather than a number."""
-    label = reading.label if reading.label_above is None else None
+    label = (
+        reading.label if reading.label_above is None and reading.outcome_kind == "classes" else None
+    )
     roles = filter(None, (label, reading.site, reading.domain))
     return {name for role in roles for name in matching(role, names)}
 
 
-def unused_columns(names: Sequence[str], reading: Reading) -> set[str]:
+def named_columns(names: Sequence[str], reading: ReadOptions) -> set[str]:
+    """The columns whose cells are not to be taken for measurements or dates."""
+    categorical = {name for wanted in reading.categorical for name in matching(wanted, names)}
+    return categorical | coded_columns(names, reading) | unused_columns(names, reading)
+
+
+def unused_columns(names: Sequence[str], reading: ReadOptions) -> set[str]:
     """Whatever these hold, they are no reason to refuse the file."""
     expected = set(map(header_key, reading.expected))
     others = {name for name in names if header_key(name) not in expected}
@@ -66,7 +74,7 @@ def unused_columns(names: Sequence[str], reading: Reading) -> set[str]:
 class Grid:
     """Collects a table's rows block by block, so that their text is never all in memory."""
 
-    def __init__(self, layout: Layout, reading: Reading, source: str) -> None:
+    def __init__(self, layout: TableLayout, reading: ReadOptions, source: str) -> None:
         self.layout, self._reading, self._source = layout, reading, source
         header = layout.header
         if header is None and reading.columns:
@@ -77,10 +85,11 @@ class Grid:
                     "Name each one."
                 )
         self._header = header
-        self._names, self._notes = distinct_names(header or numbered(layout.width), source)
+        names, self._notes = distinct_names(header or numbered(layout.width), source)
+        self._names, self._renamed = renamed_headers(names, reading, source)
         self._coded = coded_columns(self._names, reading)
         self._marks = ["."] * layout.width
-        self._parts: list[list[Column]] = [[] for _ in self._names]
+        self._parsers: dict[str, ColumnParser] = {}
         self._numbers: list[np.ndarray] = []
         self._skipped = list(layout.titles)
         self._cells = 0
@@ -117,24 +126,23 @@ class Grid:
         self._cells += len(numbers) * len(columns)
         what = f"{self._source} has at least {{}} cells"
         limits.check(self._cells, limits.CELLS, what, "Use fewer rows or columns.")
-        for place, cells in enumerate(columns):
-            coded = self._names[place] in self._coded
-            self._parts[place].append(parse_cells(cells, self._marks[place], coded))
+        for name, mark, cells in zip(self._names, self._marks, columns, strict=True):
+            self._parsers.setdefault(name, ColumnParser(mark, name in self._coded)).add(cells)
         self._numbers.append(numbers)
 
     def sheet(self, account: list[str]) -> Sheet:
         if not self._numbers:
             raise InputError(f"{self._source} has no rows below its header. Add the data.")
-        columns = {}
-        for name, parts in zip(self._names, self._parts, strict=True):
-            columns[name] = join_columns(parts)
-            parts.clear()
+        columns, named = {}, named_columns(self._names, self._reading)
+        for name, parser in self._parsers.items():
+            columns[name], notes = parser.finish(f"{self._source}, column '{name}'", name in named)
+            self._notes += notes
             pa.default_memory_pool().release_unused()
         numbers = np.concatenate(self._numbers)
         counts = np.zeros(len(numbers), np.int32)
         for column in columns.values():
             counts += ~column.is_blank
-        other = _footers(columns, counts)
+        other = summary_rows(list(columns.values()), counts)
         if self.layout.header is not None:
             other |= _repeated_headers(columns, self.layout.header)
         if not (kept := (counts > 0) & ~other).any():
@@ -146,16 +154,15 @@ class Grid:
             unnamed = [n for n, given in zip(self._names, self._header, strict=True) if not given]
             columns = {n: c for n, c in columns.items() if not (n in unnamed and c.is_blank.all())}
         origin = np.stack([np.zeros_like(numbers), numbers], 1)[kept]
-        table = Table(columns, tuple(columns), (self._source,), origin, self._header is not None)
+        headed = self._header is not None
+        table = Table(columns, tuple(columns), (self._source,), origin, headed, self._renamed)
         layout = self.layout
         account = [*account, *["decimal commas"] * ("," in self._marks)]
         account.append("no header" if layout.header is None else f"header in row {layout.start}")
         if skipped := sorted([*self._skipped, *numbers[other].tolist()]):
-            rows = f"row{'s' * (len(skipped) > 1)} {listed(map(str, skipped))}"
-            self._notes.append(
-                f"Skipped as a title, header, note or total: {rows} of {self._source}."
-            )
-        return Sheet(table, account, self._notes)
+            text = f"Skipped as a title, header, note or total: {rows_of(skipped, self._source)}."
+            self._notes.append(Note(text, NoteKind.LEFT_OUT))
+        return Sheet(table, account, self._notes, layout.start + 1)
 
 
 def _repeated_headers(columns: dict[str, Column], header: Row) -> np.ndarray:
@@ -164,19 +171,4 @@ def _repeated_headers(columns: dict[str, Column], header: Row) -> np.ndarray:
     for column, name in zip(columns.values(), header, strict=True):
         if name and rows.any():
             rows &= name in column.texts and column.codes == column.texts.index(name)
-    return rows
-
-
-def _footers(columns: dict[str, Column], counts: np.ndarray) -> np.ndarray:
-    """The notes and totals at the end. `counts` are each row's cells that are not blank."""
-    rows = np.zeros(len(counts), bool)
-    for row in np.flatnonzero(counts)[:0:-1][:MOST_FOOTER_ROWS]:
-        first = next(c for c in columns.values() if not c[row : row + 1].is_blank[0])
-        if first.codes is None or (code := first.codes[row]) < 0:
-            break
-        text = value_key(first.texts[code])
-        is_note = counts[row] == 1 and len(columns) > 2 and text not in MISSING
-        if not (is_note or _TOTAL.fullmatch(text)) or np.count_nonzero(first.codes == code) > 1:
-            break
-        rows[row] = True
     return rows

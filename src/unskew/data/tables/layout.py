@@ -10,8 +10,9 @@ import numpy as np
 from unskew.core.errors import InputError
 from unskew.data import limits
 from unskew.data.names import header_key, tidy, value_key
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
 from unskew.data.tables.cells import MISSING, look_numeric
+from unskew.data.tables.edits import with_old_names
 
 MOST_TITLE_ROWS = 50
 JUDGED_ROWS = 200
@@ -21,7 +22,7 @@ Row = Sequence[str]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     header: Row | None
     start: int  # the first row that may hold data, from 0
     width: int
@@ -36,7 +37,7 @@ def is_comment(row: Row) -> bool:
     return bool(row) and row[0].startswith(("# ", "##", "//"))
 
 
-def find_layout(rows: Sequence[Row], reading: Reading, source: str) -> Layout:
+def find_layout(rows: Sequence[Row], reading: ReadOptions, source: str) -> TableLayout:
     used = [index for index, row in enumerate(rows[: JUDGED_ROWS + MOST_TITLE_ROWS]) if filled(row)]
     if not used:
         raise InputError(f"{source} is empty. Give a table with a row for each example.")
@@ -59,14 +60,14 @@ def find_layout(rows: Sequence[Row], reading: Reading, source: str) -> Layout:
     width = widths.most_common(1)[0][0] if widths else len(rows[first])
     header = _fitted(rows[first], body, width, source) if headed else None
     titles = [index + 1 for index in used if index < first]
-    return Layout(header, first + headed, len(header) if header else width, titles)
+    return TableLayout(header, first + headed, len(header) if header else width, titles)
 
 
-def _naming_row(rows: Sequence[Row], used: Sequence[int], reading: Reading) -> int | None:
+def _naming_row(rows: Sequence[Row], used: Sequence[int], reading: ReadOptions) -> int | None:
     """The row that has the label's name, and is about as full as those below."""
-    if reading.label is None or reading.label.isdecimal():
+    if (label := reading.label or reading.time) is None or label.isdecimal():
         return None
-    key, usual = header_key(reading.label), median_low(filled(rows[index]) for index in used)
+    key, usual = header_key(label), median_low(filled(rows[index]) for index in used)
     for index in used[:MOST_TITLE_ROWS]:
         row = rows[index]
         if 2 * filled(row) > usual and key in (header_key(c.lstrip("# ")) for c in row):
@@ -92,9 +93,13 @@ def _starts_with_number(row: Row, width: int) -> bool:
     return len(row) == width and filled(row) > 1 and bool(look_numeric(row[:1])[0])
 
 
-def _is_header(row: Row, below: Sequence[Row], index: int, reading: Reading, source: str) -> bool:
+def _is_header(
+    row: Row, below: Sequence[Row], index: int, reading: ReadOptions, source: str
+) -> bool:
     gaps = MISSING | {value_key(word) for word in reading.missing}
-    known = {header_key(name) for name in (*reading.columns, *reading.expected)}
+    known = {
+        header_key(name) for name in with_old_names([*reading.columns, *reading.expected], reading)
+    }
     if 2 * sum(header_key(cell) in known for cell in row) > (min(len(row), len(known)) or len(row)):
         return True
     cells = [cell.strip() for cell in row if cell.strip()]

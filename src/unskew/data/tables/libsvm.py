@@ -10,7 +10,7 @@ import numpy as np
 
 from unskew.core.errors import InputError
 from unskew.data import limits
-from unskew.data.tables.unpacking import unpacked
+from unskew.data.tables.compression import unpacked
 
 BLOCK_BYTES = 16 * 2**20
 _PAIRS = re.compile(rb"\s*[-+]?[\d.e]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?")

@@ -8,19 +8,28 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.core.errors import InputError
+from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
-from unskew.data.names import tidy
-from unskew.data.reading import Reading
+from unskew.data.names import rows_of, tidy
+from unskew.data.read_options import ReadOptions
 from unskew.data.table import Column, Table
-from unskew.data.tables.cells import decimal_marks, parse_cells
+from unskew.data.tables.cells import ColumnParser, decimal_marks
+from unskew.data.tables.compression import check_unpacked
 from unskew.data.tables.dates import days_of
-from unskew.data.tables.grid import Sheet, coded_columns, distinct_names, unused_columns
-from unskew.data.tables.unpacking import check_unpacked
+from unskew.data.tables.edits import renamed_headers
+from unskew.data.tables.grid import (
+    Sheet,
+    coded_columns,
+    distinct_names,
+    named_columns,
+    unused_columns,
+)
+from unskew.data.tables.summary_rows import summary_rows
 
 SAMPLE_ROWS = 5000
 
 
-def read_parquet(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
+def read_parquet(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
     import pyarrow.parquet
 
     try:
@@ -38,7 +47,7 @@ def read_parquet(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
 
 
-def read_frame(frame: Any, name: str, reading: Reading) -> Sheet:
+def read_frame(frame: Any, name: str, reading: ReadOptions) -> Sheet:
     if hasattr(type(frame), "to_pandas"):
         frame = frame.to_pandas()
 
@@ -56,7 +65,7 @@ def _sheet(
     header: list[str],
     rows: int,
     cells: Callable[[int], Any],
-    reading: Reading,
+    reading: ReadOptions,
     source: str,
     kind: str,
 ) -> Sheet:
@@ -65,6 +74,7 @@ def _sheet(
     limits.check(len(header), limits.COLUMNS, f"{source} has {{}} columns", "Keep fewer.")
     limits.check(rows * len(header), limits.CELLS, f"{source} has {{}} cells", "Use fewer rows.")
     names, notes = distinct_names(list(map(tidy, header)), source)
+    names, renamed = renamed_headers(names, reading, source)
     unused = unused_columns(names, reading)
     coded = coded_columns(names, reading)
     columns, strings = {}, {}
@@ -81,10 +91,20 @@ def _sheet(
         else:
             columns[name] = column
     samples = ((n, a[:SAMPLE_ROWS].fill_null("").to_pylist()) for n, a in strings.items())
+    named = named_columns(names, reading)
     for name, mark in zip(strings, decimal_marks(samples, reading.decimal, source), strict=True):
-        columns[name] = parse_cells(strings[name], mark, name in coded)
+        parser = ColumnParser(mark, name in coded)
+        parser.add(strings[name])
+        columns[name], more = parser.finish(f"{source}, column '{name}'", name in named)
+        notes += more
     origin = np.stack([np.zeros(rows, np.int64), np.arange(1, rows + 1)], 1)
-    table = Table({name: columns[name] for name in names}, tuple(names), (source,), origin)
+    columns = {name: columns[name] for name in names}
+    table = Table(columns, tuple(names), (source,), origin, other_headers=renamed)
+    # No row is dropped here, since the caller may hold the frame and count on its rows.
+    counts = sum((~column.is_blank for column in columns.values()), np.zeros(rows, np.int32))
+    if (totals := origin[summary_rows(list(columns.values()), counts) & (counts > 1), 1]).size:
+        where = rows_of(totals, source)
+        notes.append(Note(f"Like a total, but used as data: {where}. Remove any.", NoteKind.DOUBT))
     return Sheet(table, [kind], notes)
 
 

@@ -15,16 +15,16 @@ import openpyxl
 from unskew.core.errors import InputError, listed, unknown
 from unskew.data import limits
 from unskew.data.names import header_key
-from unskew.data.reading import Reading
+from unskew.data.read_options import ReadOptions
+from unskew.data.tables.compression import check_unpacked
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import filled, find_layout
-from unskew.data.tables.unpacking import check_unpacked
 
 OPENING_ROWS = 2000
 BLOCK_ROWS = 20_000
 
 
-def read_workbook(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
+def read_workbook(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
     size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
     check_unpacked(size, path, limits.WORKBOOK_BYTES)
     try:
@@ -39,7 +39,7 @@ def read_workbook(file: IO[bytes], path: Path, reading: Reading) -> Sheet:
         ) from None
 
 
-def _chosen(book: Any, path: Path, reading: Reading) -> Any:
+def _chosen(book: Any, path: Path, reading: ReadOptions) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if reading.sheet is not None:
         by_key = {str(number): sheet for number, sheet in enumerate(sheets.values(), 1)}
@@ -53,14 +53,14 @@ def _chosen(book: Any, path: Path, reading: Reading) -> Any:
         if sheet.sheet_state == "visible"
     }
     tables = [title for title, rows in openings.items() if len(rows) > 1]
-    label = header_key(reading.label or "")
+    label = header_key(reading.label or reading.time or "")
     labelled = [t for t in tables if any(label in map(header_key, row) for row in openings[t][:5])]
     if len(tables := (labelled if label and not label.isdecimal() else []) or tables) > 1:
         raise InputError(f"{path} has tables on the sheets {listed(tables)}. Choose with --sheet.")
     return sheets[tables[0]] if tables else book.worksheets[0]
 
 
-def _read_sheet(sheet: Any, path: Path, reading: Reading) -> Sheet:
+def _read_sheet(sheet: Any, path: Path, reading: ReadOptions) -> Sheet:
     values = _values(sheet)
     first = list(islice(values, OPENING_ROWS))
     opening = [_texts(row) for row in first]

@@ -3,7 +3,6 @@ import math
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.methods.anchored.routines import (
@@ -15,7 +14,7 @@ from unskew.methods.anchored.routines import (
 )
 
 
-@record
+@record(tag="methods.BvrState")
 class BvrState:
     model: Weights
     cohort: list[int]
@@ -38,11 +37,11 @@ class BvrLSgd(LargeBatchMethod):
     def round(self, state: BvrState, fed: Federation) -> BvrState:
         model, cohort, rounds_left = state.model, state.cohort, state.rounds_left
         if rounds_left:
-            estimate = state.estimate + average(fed.ask(self.change, cohort, model, state.previous))
+            estimate = state.estimate + fed.mean(self.change, cohort, model, state.previous)
         else:  # a new stage, in whose first round the model has not moved yet
             cohort = fed.cohort()
             rounds_left = self.stage_length(cohort, fed)
-            estimate = average(fed.ask(self.large_gradient, cohort, model)).params
+            estimate = fed.mean(self.large_gradient, cohort, model).params
         picked = cohort[fed.rng("miner").integers(len(cohort))]
         move = fed.ask(self.descend, [picked], model, estimate)[picked]
         return BvrState(model + move, cohort, rounds_left - 1, model.params, estimate)

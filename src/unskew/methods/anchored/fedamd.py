@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
@@ -22,7 +22,7 @@ from unskew.methods.anchored.routines import (
 )
 
 
-@record
+@record(tag="methods.FedAmdState")
 class FedAmdState:
     """`estimate` is the weighted sum of all the cached gradients: a running sum, so in doubles."""
 

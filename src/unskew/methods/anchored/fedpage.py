@@ -5,13 +5,12 @@ from pydantic import Field, PositiveFloat
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.methods.anchored.routines import LargeBatchMethod, mean_gradient, mine
 
 
-@record
+@record(tag="methods.FedPageState")
 class FedPageState:
     model: Weights
     previous: Params | None = None
@@ -35,11 +34,9 @@ class FedPAGE(LargeBatchMethod):
     def round(self, state: FedPageState, fed: Federation) -> FedPageState:
         model, training = state.model, fed.training
         if fed.round == 0 or fed.rng("everyone").random() < self.q:
-            mean = average(fed.ask(self.large_gradient, fed.sites, model))
+            mean = fed.mean(self.large_gradient, fed.sites, model)
         else:
-            mean = average(
-                fed.ask(self.refine, fed.cohort(), model, state.previous, state.direction)
-            )
+            mean = fed.mean(self.refine, fed.cohort(), model, state.previous, state.direction)
         rate = self.server_lr or training.lr * fmean(map(training.steps_for, fed.sizes))
         return FedPageState(
             model + mean.with_params(-rate * mean.params), model.params, mean.params

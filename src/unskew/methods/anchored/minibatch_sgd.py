@@ -1,5 +1,4 @@
 from unskew.core.weights import Update, Weights
-from unskew.federation.averaging import average
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
@@ -15,7 +14,7 @@ class MinibatchSGD(Method):
     sends = "mean gradients of its rows"
 
     def round(self, model: Weights, fed: Federation) -> Weights:
-        mean = average(fed.ask(self.gradient, fed.cohort(), model))
+        mean = fed.mean(self.gradient, fed.cohort(), model)
         return model + mean.with_params(-fed.training.lr * mean.params)
 
     @task

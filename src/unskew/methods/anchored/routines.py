@@ -39,8 +39,8 @@ def mean_gradient(
     chosen = site.rng("large batch").permutation(site.rows)[: rows or None]
     size = max(CHUNK_ROWS, site.training.batch_size)
     chunks = np.split(chosen, batch_bounds(len(chosen), size, avoid_lone_rows=True)[1:-1])
-    standing = replace(site.training, lr=0, batch_size=size)
-    end = yield Fit(model, summing, less, model.params.zeros(), standing, chunks)
+    no_movement = replace(site.training, lr=0, batch_size=size)
+    end = yield Fit(model, summing, less, model.params.zeros(), no_movement, chunks)
     return Update(end.carry / len(chosen), end.weights.buffers)
 
 

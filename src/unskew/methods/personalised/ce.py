@@ -6,10 +6,10 @@ from pydantic import PositiveFloat, PositiveInt
 
 from unskew.core.params import Params
 from unskew.core.tree import record
-from unskew.federation.method import Method, Partway
+from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
-from unskew.methods.personalised.mixing import mixing_round, spread
+from unskew.methods.personalised.mixtures import mixing_round, spread
 from unskew.skew.benefit import front, search
 from unskew.skew.benefit.front import SHARE_OF_WORK, Front
 from unskew.skew.benefit.hypernetwork import Hypernetwork
@@ -19,8 +19,8 @@ from unskew.skew.phases import Phase, within
 UNPLACED = -1
 
 
-@record
-class Bargaining:
+@record(tag="methods.Bargaining")
+class CoalitionSearch:
     """The search is among the sites that have no coalition in `member_of` yet."""
 
     net: Hypernetwork
@@ -61,14 +61,16 @@ class CE(Method):
     def start(self, fed: Federation) -> Front:
         return front.new_front(fed, front.shared_part(fed, self.private_head), self.width)
 
-    def prepare(self, state: Front | Bargaining, fed: Federation) -> Phase[Coalitions | np.ndarray]:
+    def prepare(
+        self, state: Front | CoalitionSearch, fed: Federation
+    ) -> Phase[Coalitions | np.ndarray]:
         shared = front.shared_part(fed, self.private_head)
         if isinstance(state, Front):
             epo = self.solver == "epo"
             learning = front.learn_front(fed, state, shared, self.front_steps, self.front_lr, epo)
             net = yield from within(learning, 0, SHARE_OF_WORK)
             everyone = search.new_search(list(fed.sites))
-            state = Bargaining(net, everyone, np.full(len(fed.sites), UNPLACED))
+            state = CoalitionSearch(net, everyone, np.full(len(fed.sites), UNPLACED))
         while True:
             helps = collaborators((yield from self.benefit(state, shared, fed)))
             if self.groups == "collaborators":
@@ -78,15 +80,15 @@ class CE(Method):
                 member_of[sites[coalition]] = member_of.max() + 1
             if not (remaining := np.flatnonzero(member_of == UNPLACED).tolist()):
                 return formed(member_of, fed)
-            state = Bargaining(state.net, search.new_search(remaining), member_of)
+            state = CoalitionSearch(state.net, search.new_search(remaining), member_of)
 
-    def benefit(self, state: Bargaining, shared: Params, fed: Federation) -> Phase[np.ndarray]:
+    def benefit(self, state: CoalitionSearch, shared: Params, fed: Federation) -> Phase[np.ndarray]:
         now, placed = state.search, float(np.mean(state.member_of != UNPLACED))
-        for partway in search.search_benefit(
+        for save_point in search.search_benefit(
             fed, state.net, shared, now, self.search_steps, self.search_lr
         ):
-            now, done = partway.state, placed + (1 - placed) * partway.done / 2
-            yield Partway(replace(state, search=now), SHARE_OF_WORK + (1 - SHARE_OF_WORK) * done)
+            now, done = save_point.state, placed + (1 - placed) * save_point.done / 2
+            yield SavePoint(replace(state, search=now), SHARE_OF_WORK + (1 - SHARE_OF_WORK) * done)
         return now.benefit
 
     def round(self, state: Coalitions | np.ndarray, fed: Federation) -> Coalitions | np.ndarray:

@@ -6,16 +6,16 @@ import numpy as np
 
 from unskew.core.errors import listed
 from unskew.core.tree import record
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
-from unskew.methods.personalised.mixing import adopt, spread, train_own
+from unskew.methods.personalised.mixtures import adopt, spread, train_own
 
 SHELF = "coalition model"
 MOST_NAMED = 12
 
 
-@record
+@record(tag="methods.Coalitions")
 class Coalitions:
     """`member_of` numbers each site's coalition. Sites that are `behind` lack its latest model."""
 

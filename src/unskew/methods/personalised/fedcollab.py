@@ -7,7 +7,7 @@ from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
 from unskew.skew import discriminators
-from unskew.skew.discriminators import Discriminating, discriminator_distances
+from unskew.skew.discriminators import DiscriminatorState, discriminator_distances
 from unskew.skew.phases import Phase
 
 MOST_SWEEPS = 100
@@ -18,7 +18,10 @@ class FedCollab(Method):
     """Sites that a discriminator cannot tell apart form coalitions, and each runs FedAvg."""
 
     paper = "Bao et al., 2023, arXiv:2306.06508"
+    later_params = {"margin": 1}
+    needs_classes = True
     personal = True
+    sends_counts = True
     sends = "its model, and for each other site a discriminator's weights and accuracy"
 
     C: NonNegativeFloat = 10
@@ -31,6 +34,8 @@ class FedCollab(Method):
     """The discriminators' learning rate."""
     disc_rows: PositiveInt | None = None
     """Rows that a site trains them on, half of its own at most. Default: half the smallest site's."""
+    margin: NonNegativeFloat | None = None
+    """Standard errors taken off each distance, which few rows inflate. Default: 1. The paper has 0."""
     restarts: PositiveInt = 100
     """Greedy searches for the coalitions from everyone alone. The best of all is kept."""
 
@@ -41,7 +46,7 @@ class FedCollab(Method):
             f"of sites, on up to {self.disc_rows or discriminators.training_rows(fed):,} rows a site."
         )
 
-    def prepare(self, saved: Discriminating | None, fed: Federation) -> Phase[Coalitions]:
+    def prepare(self, saved: DiscriminatorState | None, fed: Federation) -> Phase[Coalitions]:
         distances = yield from discriminator_distances(
             fed,
             saved,
@@ -49,6 +54,7 @@ class FedCollab(Method):
             patience=self.patience,
             lr=self.disc_lr,
             rows=self.disc_rows,
+            margin=self.margin or 0,
         )
         rng = fed.rng("coalitions")
         return formed(best_coalitions(distances, fed.sizes, self.C, self.restarts, rng), fed)
@@ -59,7 +65,7 @@ class FedCollab(Method):
     def finish(self, state: Coalitions, fed: Federation) -> Coalitions:
         return caught_up(state, fed)
 
-    def collaboration(self, state: Coalitions | Discriminating) -> np.ndarray | None:
+    def collaboration(self, state: Coalitions | DiscriminatorState) -> np.ndarray | None:
         return state.matrix if isinstance(state, Coalitions) else None
 
 

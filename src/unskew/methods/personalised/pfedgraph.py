@@ -11,7 +11,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.personalised.mixing import adopt, mix, with_rows
+from unskew.methods.personalised.mixtures import adopt, mix, with_rows
 from unskew.skew.similarity import cosine_similarities
 from unskew.training.requests import Fit
 from unskew.training.step import Step

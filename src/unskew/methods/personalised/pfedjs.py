@@ -4,9 +4,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveFloat
 
+from unskew.core.errors import InputError
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
-from unskew.methods.personalised.mixing import mixing_round
+from unskew.methods.personalised.mixtures import mixing_round
 from unskew.skew.divergence import feature_distances, js_distances, label_counts
 from unskew.skew.features import feature_histograms
 
@@ -18,12 +19,20 @@ class PFedJS(Method):
 
     paper = "Li et al., 2024, arXiv:2410.07286"
     personal = True
+    sends_counts = True
     sends = "its model, which goes into other sites' mixtures, and counts of its labels or features"
 
     lam: PositiveFloat | None = None
     """The weight of having few rows against that of distance. Default: 10/√(all rows)."""
     use_feature: bool = False
     """Compare histograms of the features, not the labels."""
+
+    def check(self, fed: Federation) -> None:
+        if not (fed.classes or self.use_feature):
+            raise InputError(
+                f"pfedjs compares classes, and the outcome is {fed.outcome.kind}. Add --param "
+                "pfedjs.use_feature=true, or choose another method."
+            )
 
     def start(self, fed: Federation) -> np.ndarray:
         if self.use_feature:

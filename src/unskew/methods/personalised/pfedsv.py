@@ -3,19 +3,19 @@ from pydantic import PositiveInt
 
 from unskew.core.tree import record
 from unskew.core.weights import Weights
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.personalised.mixing import adopt, train_own
+from unskew.methods.personalised.mixtures import adopt, train_own
 from unskew.skew import shapley
 
 MEMORY = 0.2
 ROUNDING = 1e-12
 
 
-@record
+@record(tag="methods.Relevance")
 class Relevance:
     """`scores[i, j]` is what site i thinks of peer j, which counts once it is `tried`."""
 
@@ -28,6 +28,7 @@ class PFedSV(Method):
     """Each site tries a few peers' models on its validation rows, and mixes by Shapley value."""
 
     paper = "A Coalition Formation Game Approach for Personalized FL, 2022, arXiv:2202.02502"
+    needs_classes = True
     personal = True
     sends = "its model, which other sites receive as it is, and the worth of theirs"
     needs_validation = True

@@ -3,7 +3,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from unskew.core.tree import record
 from unskew.core.weights import Weights
-from unskew.federation.averaging import average
+from unskew.federation.aggregators.plain import average
 from unskew.federation.server import Federation
 from unskew.methods.fedavg import FedAvg
 from unskew.skew import sketches
@@ -13,7 +13,7 @@ CANDIDATES_A_PLACE = 3
 NEAREST = 1e-12
 
 
-@record
+@record(tag="methods.RaceState")
 class RaceState:
     """`distances` are to the sketch of all rows. `influence` sums each site's weight in the rounds."""
 
@@ -26,6 +26,7 @@ class Race(FedAvg):
     """One global model, trained each round by a few sites whose inputs are typical of the whole."""
 
     paper = "Liu et al., 2023, One-Pass Distribution Sketch for Measuring Data Heterogeneity"
+    sends_counts = True
     sends = "model updates, and once a table of hashed inputs"
     tolerates_absence = False
 

@@ -9,30 +9,37 @@ from unskew.core.amounts import amount
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Weights
+from unskew.federation.context import UNLIMITED
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
-from unskew.federation.setting import UNLIMITED
 from unskew.federation.site import Site, task
 from unskew.methods.stratify import ckks
-from unskew.methods.stratify.labels import Census, Listing, census_of, own_listing, pseudonym
+from unskew.methods.stratify.labels import (
+    LabelCounts,
+    Listing,
+    label_counts_of,
+    own_listing,
+    pseudonym,
+)
 from unskew.methods.stratify.planner import Selection, shuffled_labels
-from unskew.training.optimisers import Moments
+from unskew.training.optimizers import OptimizerState
 
 MOST_ENTRIES = 10**7  # for one label: an epoch is planned in memory
 
 
-@record
+@record(tag="methods.StratifyState")
 class StratifyState:
     """`served` counts the steps or hand-offs of the epoch under way."""
 
     model: Weights
-    census: Census
-    moments: Moments | None = None
+    census: LabelCounts
+    moments: OptimizerState | None = None
     served: int = 0
 
 
 class StratifyBase(Method):
     paper = "Wong, Lim and Chan, 2026, arXiv:2504.13462"
+    needs_classes = True
     fixed = {"epochs": 1}  # a round is one schedule
 
     schedule: Literal["proportional", "capped", "uniform"] = "proportional"
@@ -60,10 +67,10 @@ class StratifyBase(Method):
         if self.masking == "ckks":
             ckks.libraries()
 
-    def take_census(self, fed: Federation) -> Census:
+    def take_census(self, fed: Federation) -> LabelCounts:
         if self.masking == "ckks":
-            return census_of(ckks.encrypted_listings(fed))
-        return census_of(fed.ask(self.list_labels, fed.sites, fed.rng("run id").bytes(16)))
+            return label_counts_of(ckks.encrypted_listings(fed))
+        return label_counts_of(fed.ask(self.list_labels, fed.sites, fed.rng("run id").bytes(16)))
 
     @task
     def list_labels(self, site: Site, run_id: bytes) -> Listing:
@@ -72,7 +79,7 @@ class StratifyBase(Method):
             return named
         return [(pseudonym(site.secret, run_id, name), count) for name, count in named]
 
-    def epoch_labels(self, census: Census, rng: np.random.Generator) -> np.ndarray:
+    def epoch_labels(self, census: LabelCounts, rng: np.random.Generator) -> np.ndarray:
         totals = census.counts.sum(0)
         if self.schedule == "uniform":
             totals = np.full_like(totals, self.frequency or totals.min())

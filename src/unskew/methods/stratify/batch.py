@@ -10,16 +10,16 @@ import torch
 from unskew.core.tree import map_tensors, payload_bytes
 from unskew.core.weights import Update, Weights
 from unskew.federation.engine import Each
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, joint_task
 from unskew.methods.stratify.base import StratifyBase, StratifyState, announce
-from unskew.methods.stratify.labels import Census, rows_for
+from unskew.methods.stratify.labels import LabelCounts, rows_for
 from unskew.methods.stratify.planner import plan_batch_mode
 from unskew.training.batches import batch_bounds
+from unskew.training.config import TrainConfig
 from unskew.training.joint import exchange_cost
-from unskew.training.optimisers import descend, fresh_moments
-from unskew.training.options import Training
+from unskew.training.optimizers import descend, new_optimizer_state
 from unskew.training.requests import JointGradient
 
 Batch = dict[int, np.ndarray]  # each serving site's tickets
@@ -30,6 +30,7 @@ class Stratify(StratifyBase):
     """The server steps on batches drawn across sites by a label schedule. A round is an epoch."""
 
     defaults = {"optimizer": "adam", "lr": 0.003, "batch_size": 128}
+    sends_counts = True
     sends = "label counts, and the gradients and BatchNorm statistics of as few as one row"
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
@@ -48,11 +49,11 @@ class Stratify(StratifyBase):
                 "the end, raise --rounds or lower --batch-size."
             )
         first = one_cycle(fed.training, 0, 1) if self.lr_schedule == "one-cycle" else fed.training
-        return StratifyState(fed.initial, census, fresh_moments(first, flat))
+        return StratifyState(fed.initial, census, new_optimizer_state(first, flat))
 
     def round(
         self, state: StratifyState, fed: Federation
-    ) -> Generator[Partway, None, StratifyState]:
+    ) -> Generator[SavePoint, None, StratifyState]:
         batches, training = self.plan(state.census, fed), fed.training
         for batch in batches[state.served :]:
             if self.lr_schedule == "one-cycle":
@@ -60,11 +61,11 @@ class Stratify(StratifyBase):
                 training = one_cycle(fed.training, max(step, fed.budget_spent * (steps - 1)), steps)
             state = self.step(state, batch, training, fed)
             if state.served < len(batches):
-                yield Partway(state, state.served / len(batches))
+                yield SavePoint(state, state.served / len(batches))
         return replace(state, served=0)
 
     def step(
-        self, state: StratifyState, batch: Batch, training: Training, fed: Federation
+        self, state: StratifyState, batch: Batch, training: TrainConfig, fed: Federation
     ) -> StratifyState:
         parts = fed.ask(self.serve, batch, state.model, Each(batch.__getitem__))
         gradient, rows = state.model.params.zeros(), sum(map(len, batch.values()))
@@ -79,7 +80,7 @@ class Stratify(StratifyBase):
     def serve(self, site: Site, model: Weights, tickets: np.ndarray) -> Work[Update]:
         return (yield JointGradient(model, rows_for(site, tickets)))
 
-    def plan(self, census: Census, fed: Federation) -> list[Batch]:
+    def plan(self, census: LabelCounts, fed: Federation) -> list[Batch]:
         rng = fed.rng("schedule")
         plan = plan_batch_mode(census.counts, self.epoch_labels(census, rng), self.selection, rng)
         tickets, sites = census.tickets(plan), plan.site
@@ -97,7 +98,7 @@ class Stratify(StratifyBase):
         return batches
 
 
-def one_cycle(peak: Training, step: float, steps: int) -> Training:
+def one_cycle(peak: TrainConfig, step: float, steps: int) -> TrainConfig:
     """Up from a 25th of the peak for 30% of the steps, then down to a 250,000th, by cosines."""
     turn = 0.3 * steps - 1
     if step < turn:

@@ -18,8 +18,8 @@ from unskew.methods.stratify.planner import Plan
 Listing = Sequence[tuple[Hashable, int]]
 
 
-@record
-class Census:
+@record(tag="methods.Census")
+class LabelCounts:
     """By site and placeholder: the rows held, and where they start in the site's deck."""
 
     counts: np.ndarray
@@ -30,7 +30,7 @@ class Census:
         return reuses * self.counts.sum(1)[plan.site] + self.offsets[plan.site, plan.label] + place
 
 
-def census_of(listings: Mapping[int, Listing]) -> Census:
+def label_counts_of(listings: Mapping[int, Listing]) -> LabelCounts:
     """Placeholders are numbered as they first appear, so the plan does not depend on the secret."""
     names = dict.fromkeys(name for listing in listings.values() for name, _ in listing)
     numbers = {name: number for number, name in enumerate(names)}
@@ -38,7 +38,7 @@ def census_of(listings: Mapping[int, Listing]) -> Census:
     for site, listing in listings.items():
         columns, held = [numbers[name] for name, _ in listing], [count for _, count in listing]
         counts[site, columns], offsets[site, columns] = held, np.cumsum(held) - held
-    return Census(counts, offsets)
+    return LabelCounts(counts, offsets)
 
 
 def own_listing(site: Site) -> list[tuple[int, int]]:

@@ -9,15 +9,17 @@ from unskew.core.errors import InputError
 from unskew.core.params import Params
 from unskew.core.tree import payload_bytes
 from unskew.core.weights import Weights
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
-from unskew.federation.site import Site, Work, task
+from unskew.federation.site import Site, Work, relay_task
 from unskew.methods.stratify.base import StratifyBase, StratifyState, announce
-from unskew.methods.stratify.labels import Census, rows_for
+from unskew.methods.stratify.labels import LabelCounts, rows_for
 from unskew.methods.stratify.planner import plan_single_mode
-from unskew.training.optimisers import Moments, fresh_moments
+from unskew.training.optimizers import OptimizerState, new_optimizer_state
 from unskew.training.requests import Fit
 from unskew.training.step import Step
+
+MOST_VISITS = 512  # between two save points
 
 
 class StratifySingle(StratifyBase):
@@ -26,6 +28,7 @@ class StratifySingle(StratifyBase):
     # Not the authors' Adam: with its state kept at each site, it learns badly under label skew.
     defaults = {"rounds": 5, "optimizer": "sgd", "lr": 0.01, "momentum": 0}
     fixed = {**StratifyBase.fixed, "batch_size": 1}
+    sends_counts = True
     sends = "label counts, and the model after steps on as few as one row"
 
     chunk: PositiveInt = 30
@@ -43,7 +46,7 @@ class StratifySingle(StratifyBase):
 
     def start(self, fed: Federation) -> StratifyState:
         census, travels = self.take_census(fed), self.optimizer_state == "travelling"
-        moments = fresh_moments(fed.training, fed.initial.params.flat) if travels else None
+        moments = new_optimizer_state(fed.training, fed.initial.params.flat) if travels else None
         visits = [tickets for _, tickets in self.plan(census, fed)]
         size = 2 * payload_bytes((fed.initial, moments)) * len(visits) + payload_bytes(visits)
         announce(fed, "stratify-single", size, len(visits))
@@ -51,19 +54,19 @@ class StratifySingle(StratifyBase):
 
     def round(
         self, state: StratifyState, fed: Federation
-    ) -> Generator[Partway, None, StratifyState]:
+    ) -> Generator[SavePoint, None, StratifyState]:
         visits = self.plan(state.census, fed)
-        for site, tickets in visits[state.served :]:
-            model, moments = fed.ask(self.visit, [site], state.model, state.moments, tickets)[site]
-            state = StratifyState(model, state.census, moments, state.served + 1)
+        while coming := visits[state.served : state.served + MOST_VISITS]:
+            made, (model, moments) = fed.relay(self.visit, coming, state.model, state.moments)
+            state = StratifyState(model, state.census, moments, state.served + made)
             if state.served < len(visits):
-                yield Partway(state, state.served / len(visits))
+                yield SavePoint(state, state.served / len(visits))
         return replace(state, served=0)
 
-    @task
+    @relay_task
     def visit(
-        self, site: Site, model: Weights, travelling: Moments | None, tickets: np.ndarray
-    ) -> Work[tuple[Weights, Moments | None]]:
+        self, site: Site, model: Weights, travelling: OptimizerState | None, tickets: np.ndarray
+    ) -> Work[tuple[Weights, OptimizerState | None]]:
         batches = list(rows_for(site, tickets)[:, None])
         moments = travelling or site.state.get("moments")
         end = yield Fit(model, self.direction, batches=batches, moments=moments)
@@ -74,7 +77,7 @@ class StratifySingle(StratifyBase):
     def direction(self, step: Step) -> Params:
         return self.clipped(step.gradient())
 
-    def plan(self, census: Census, fed: Federation) -> list[tuple[int, np.ndarray]]:
+    def plan(self, census: LabelCounts, fed: Federation) -> list[tuple[int, np.ndarray]]:
         """Each visit's site and tickets. Neighbouring entries at one site are one visit."""
         rng = fed.rng("schedule")
         labels = self.epoch_labels(census, rng)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from unskew.models.zoo.adaptive_pool import AdaptiveAvgPool2d
 from unskew.models.zoo.parts import ConvStack, Norm, chain, dense_layers, he_normal
 
 VGG11_STAGES = ((64,), (128,), (256, 256), (512, 512), (512, 512))
@@ -66,7 +67,7 @@ def cnn_100(input_shape: Sequence[int], num_classes: int) -> nn.Module:
 
 def vgg11(input_shape: Sequence[int], num_classes: int, norm: Norm = "none") -> nn.Module:
     """GC-Fed's VGG-11, with the 4,096-wide classifier."""
-    features = _vgg_features(input_shape, norm).then(nn.AdaptiveAvgPool2d(7))
+    features = _vgg_features(input_shape, norm).then(AdaptiveAvgPool2d(7))
     hidden = [nn.Linear(512 * 7 * 7, 4096), nn.Linear(4096, 4096)]
     for layer in hidden:
         nn.init.normal_(layer.weight, std=0.01)

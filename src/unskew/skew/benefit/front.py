@@ -9,7 +9,7 @@ from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.engine import Each
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.skew.benefit.epo import epo_weights
@@ -21,7 +21,7 @@ from unskew.skew.benefit.hypernetwork import (
     new_hypernetwork,
 )
 from unskew.skew.phases import Phase
-from unskew.training.options import Training
+from unskew.training.config import TrainConfig
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
@@ -33,14 +33,14 @@ MOST_VALUES = 2**28
 OWN = "ce"  # in a site's state
 
 
-@record
+@record(tag="skew.Front")
 class Front:
     net: Hypernetwork
     velocity: Hypernetwork
     steps: int = 0
 
 
-@record
+@record(tag="skew.Private")
 class Private:
     """What never leaves a site: its buffers, and any layer that the hypernetwork does not make."""
 
@@ -91,7 +91,7 @@ def learn_front(
                 torch.add(gradient, velocity[name], alpha=MOMENTUM, out=velocity[name])
                 tensor.detach().add_(velocity[name], alpha=-lr)
         front = Front({name: tensor.detach() for name, tensor in net.items()}, velocity, end)
-        yield Partway(front, end / steps)
+        yield SavePoint(front, end / steps)
     return front.net
 
 
@@ -132,8 +132,8 @@ def _descend(
     model = completed_model(site, shared)
     batch = site.rng("front", number).permutation(site.rows)[:BATCH_ROWS]
     nothing = model.params.zeros(), model.params.flat.new_zeros(())
-    standing = Training(lr=0, batch_size=BATCH_ROWS)
-    end = yield Fit(model, _measuring, None, nothing, standing, [batch])
+    no_movement = TrainConfig(lr=0, batch_size=BATCH_ROWS)
+    end = yield Fit(model, _measuring, None, nothing, no_movement, [batch])
     gradient, loss = end.carry
     before = site.state[OWN].velocity if OWN in site.state else nothing[0]
     velocity = (MOMENTUM * before).add(gradient, share)

@@ -7,7 +7,7 @@ from torch import Tensor
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.federation.engine import Each
-from unskew.federation.method import Partway
+from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.skew.benefit.front import STEPS_A_STRETCH, completed_model, part_like
@@ -18,7 +18,7 @@ from unskew.training.requests import Validate
 STEPS, LR = 200, 0.01
 
 
-@record
+@record(tag="skew.Search")
 class Search:
     """`benefit[i, j]` is the weight that the i-th of `sites` wants on the j-th one's loss."""
 
@@ -51,7 +51,7 @@ def search_benefit(
         for _ in range(search.steps, end):
             benefit = stepped(benefit, _slopes(fed, net, shared, search.sites, benefit), lr)
         search = Search(search.sites, benefit, end)
-        yield Partway(search, end / steps)
+        yield SavePoint(search, end / steps)
     return search.benefit
 
 

@@ -37,7 +37,7 @@ class Contrast:
 def contrast(counts: np.ndarray, rng: np.random.Generator) -> Contrast:
     """Whether sites differ within strata. `counts` are by site, stratum, table and cell.
 
-    Every table counts the same rows. Chance deals each stratum's rows anew, in the same numbers.
+    Every table counts the same rows. Chance assigns each stratum's rows anew, in the same numbers.
     """
     observed, most = np.zeros((2, counts.shape[2]))
     drawn = np.zeros((DRAWS, counts.shape[2]))

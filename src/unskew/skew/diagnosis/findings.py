@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from unskew.core.notes import WithNotes
+from unskew.outcomes.base import OutcomeKind
+
 FORMAT = 1
 LEVEL = 0.01  # of each test
 STRONG, MODERATE = 0.5, 0.2  # the least scores of such skews
@@ -17,7 +20,7 @@ class SiteFacts(BaseModel):
     label_counts: list[int]
 
 
-class Difference(BaseModel):
+class SkewDifference(BaseModel):
     """A class or column that differs beyond chance, and the site that stands out most in it."""
 
     name: str
@@ -32,7 +35,7 @@ class Skew(BaseModel):
     score: float
     skewed: bool
     p_value: float
-    differences: list[Difference] = []
+    differences: list[SkewDifference] = []
 
 
 class Relabelled(BaseModel):
@@ -57,16 +60,16 @@ class Skews(BaseModel):
     same_meaning: list[list[str]] = Field([], exclude=True)  # saved among the `groups`
 
 
-class DiagnosisSummary(Skews):
+class DiagnosisSummary(Skews, WithNotes):
     """`groups` and `matrices` are by measure. A measure that finds no groups has no entry."""
 
     format: int = FORMAT
     kind: Literal["diagnosis"] = "diagnosis"
-    classes: list[str]
+    outcome: OutcomeKind = "classes"
+    classes: list[str]  # or the bands that stand in for them
     sites: list[SiteFacts]
     groups: dict[str, list[list[str]]]
     suggested: list[Suggestion]
-    notes: list[str]
     cost: dict[str, int] = {}
     config: dict[str, Any] = {}
     matrices: dict[str, list[list[float]]]

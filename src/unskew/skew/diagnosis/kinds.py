@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unskew.core.grouping import grouped
+from unskew.core.groups import grouped
 from unskew.skew.diagnosis.chance import contrast
-from unskew.skew.diagnosis.findings import LEVEL, Difference, Skew
+from unskew.skew.diagnosis.findings import LEVEL, Skew, SkewDifference
 
 MOST_DIFFERENCES = 10
 SIZE_DRAWS = 999
@@ -23,13 +23,13 @@ def label_skew(counts: np.ndarray, sites: Names, classes: Names, rng: np.random.
     each = contrast(np.stack([counts, sizes - counts], -1)[:, None], rng)
     surplus = counts - sizes * counts.sum(0) / sizes.sum()
 
-    def difference(label: int) -> Difference:
+    def difference(label: int) -> SkewDifference:
         site = int(np.argmax(surplus[:, label] ** 2 / sizes[:, 0]))
         own, rows = counts[site, label], sizes[site, 0]
         elsewhere = (counts[:, label].sum() - own) / (sizes.sum() - rows)
         how = f"{own / rows:.0%} of its rows, {elsewhere:.0%} elsewhere"
         score = each.score(np.array([label]))
-        return Difference(name=classes[label], score=score, site=sites[site], how=how)
+        return SkewDifference(name=classes[label], score=score, site=sites[site], how=how)
 
     differing = np.flatnonzero(each.p_values <= LEVEL / len(classes)).tolist()
     found = _largest(list(map(difference, differing)))
@@ -41,12 +41,12 @@ def feature_skew(counts: np.ndarray, sites: Names, names: Names, rng: np.random.
     each = contrast(counts, rng)
     p_values = np.minimum(each.p_values * max(np.count_nonzero(each.most > 1e-6), 1), 1)
 
-    def difference(features: list[int]) -> Difference:
+    def difference(features: list[int]) -> SkewDifference:
         clearest = max(features, key=lambda feature: (each.observed - each.mean)[feature])
         site, how = _standing_out(counts[:, :, clearest])
         how = how if len(features) == 1 else "another mix of values or gaps"
         score = each.score(np.array(features))
-        return Difference(name=names[clearest], score=score, site=sites[site], how=how)
+        return SkewDifference(name=names[clearest], score=score, site=sites[site], how=how)
 
     columns = grouped(range(len(names)), names.__getitem__).values()
     found = _largest([difference(own) for own in columns if p_values[own].min() <= LEVEL])
@@ -76,5 +76,5 @@ def _standing_out(counts: np.ndarray) -> tuple[int, str]:
     return site, "lower values" if below.sum() > 0 else "higher values"
 
 
-def _largest(differences: list[Difference]) -> list[Difference]:
+def _largest(differences: list[SkewDifference]) -> list[SkewDifference]:
     return sorted(differences, key=lambda difference: -difference.score)[:MOST_DIFFERENCES]

@@ -12,7 +12,7 @@ import scipy  # its parts load on first use
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.skew.diagnosis.findings import LEVEL
-from unskew.skew.diagnosis.matching import matched_labels
+from unskew.skew.diagnosis.label_match import matched_labels
 from unskew.skew.features import BINS, Histograms, binned
 
 FEWEST_ROWS = 10  # of a class at the other sites, for it to be judged

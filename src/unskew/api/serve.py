@@ -1,0 +1,77 @@
+"""`serve` and `rehearse`: a diagnosis, a run of one `method`, or else a comparison."""
+
+from collections.abc import Callable
+from typing import Any
+
+from unskew.api.arguments import PathLike, gather
+from unskew.api.diagnose import Diagnosis, launch_diagnosis
+from unskew.api.launch import launch_comparison, launch_run, stoppable
+from unskew.api.results import Comparison, RunResult
+from unskew.core.plugins import path_restored
+from unskew.deployment.coordinator.backend import SitesBackend
+from unskew.deployment.coordinator.prepare import (
+    RealSites,
+)
+from unskew.deployment.coordinator.serve import rehearsed, resolved, served
+from unskew.experiment.comparison.plan import plan
+from unskew.experiment.comparison.run import runs_begun
+from unskew.experiment.options.compare import CompareConfig
+from unskew.experiment.progress import Progress
+
+Result = RunResult | Comparison | Diagnosis
+
+
+def serve(
+    config: PathLike | None = None, *, quiet: bool = False, diagnose: bool = False, **options: Any
+) -> Result:
+    """Coordinate a study whose sites run `unskew join`.
+
+    Args:
+        config: A config file, which `options` override.
+        quiet: Print no progress.
+        diagnose: Diagnose the sites' data instead of training.
+        **options: Those of `unskew serve`.
+
+    Example:
+        >>> from unskew.api.serve import serve
+        >>> serve(certs="certs", label="disease", method="fedavg", out="runs/study")
+    """
+    return _launch(served, gather(config, options, "serve"), diagnose, Progress(quiet))
+
+
+def rehearse(
+    config: PathLike | None = None, *, quiet: bool = False, diagnose: bool = False, **options: Any
+) -> Result:
+    """Run a study as `serve` would, with a process for each site on this machine.
+
+    Args:
+        config: A config file, which `options` override.
+        quiet: Print no progress.
+        diagnose: Diagnose the sites' data instead of training.
+        **options: Those of `unskew rehearse`.
+
+    Example:
+        >>> from unskew.api.serve import rehearse
+        >>> rehearse(data=["a.csv", "b.csv"], label="disease", method="fedavg")
+    """
+    return _launch(rehearsed, gather(config, options, "rehearsal"), diagnose, Progress(quiet))
+
+
+@path_restored()
+def _launch(connect: Callable[..., Any], given: Any, diagnose: bool, progress: Progress) -> Result:
+    out = given.out
+    with (
+        stoppable(out) as stop,
+        connect(given.values, given.objects, out, diagnose, progress, stop) as study,
+    ):
+        settings, inputs, coordinator = study
+        if isinstance(settings, CompareConfig):
+            summary, backend = (
+                plan(settings, inputs, runs_begun(out)),
+                SitesBackend(inputs, coordinator),
+            )
+            return Comparison(out, launch_comparison(summary, backend, out, progress, stop))
+        prepared = RealSites(inputs, coordinator, diagnose).prepare(resolved(settings, inputs))
+        if diagnose:
+            return launch_diagnosis(prepared, settings.measures, out, progress)
+        return launch_run(settings, prepared, out, progress, stop)

@@ -1,0 +1,26 @@
+from typing import Annotated, Any
+
+import typer
+
+import unskew
+from unskew.cli.app import Out, app, conclude, explained
+from unskew.cli.commands.predict import ForSite, ModelFolder, MovedModel
+from unskew.cli.flags import with_flags
+from unskew.experiment.options.data import FileOptions
+
+
+@app.command()
+@with_flags(FileOptions)
+def evaluate(
+    folder: ModelFolder,
+    file: Annotated[
+        str, typer.Argument(help="A table, an .npz or a folder of images, with the labels.")
+    ],
+    for_site: ForSite = None,
+    out: Out = None,
+    model: MovedModel = None,
+    **options: Any,
+) -> None:
+    """Score a trained model on labelled rows that it has never seen, such as a new site's."""
+    with explained():
+        conclude(unskew.evaluate(folder, file, site=for_site, model=model, out=out, **options))

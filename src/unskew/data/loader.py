@@ -1,0 +1,90 @@
+"""Turning row numbers into a model's inputs, a whole batch at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.core.streams import seed_for, torch_stream
+from unskew.data.federated import FederatedDataset, Scaling, Split
+from unskew.data.images import augment
+from unskew.data.lazy import LazyTensor
+from unskew.data.sparse import Stored
+
+
+class Scaler:
+    """From stored values to a model's inputs. Each step may work in place."""
+
+    def __init__(
+        self, scaling: Scaling, axes: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self._divisor, self._dtype = scaling.divisor, dtype
+        self._mean, self._deviation = (
+            torch.tensor(values, dtype=dtype, device=device).view(-1, *[1] * (axes - 1))
+            for values in (scaling.mean, scaling.deviation)
+        )
+
+    def gathered(self, x: Stored, index: Tensor) -> Tensor:
+        return self.scaled(x.index_select(0, index))
+
+    def scaled(self, rows: Tensor) -> Tensor:
+        rows = rows.to(self._dtype)
+        return rows if self._divisor == 1 else rows.div_(self._divisor)
+
+    def standardised(self, x: Tensor) -> Tensor:
+        return x.sub_(self._mean).div_(self._deviation) if len(self._mean) else x
+
+
+class BatchLoader:
+    """Gathers, scales, augments, adds a site's noise and standardises, in that order."""
+
+    def __init__(
+        self, data: FederatedDataset, dtype: torch.dtype, augmentation: Sequence[str] = ()
+    ) -> None:
+        self._data = data
+        self._augmentation = augmentation
+        self._disturbs = bool(augmentation) or data.noise is not None
+        self.is_random = self._disturbs or isinstance(data.train.x, LazyTensor)
+        self._device = data.train.x.device
+        self._row_axes = [1] * len(data.input_shape)
+        self._scaler = Scaler(data.scaling, len(data.input_shape), dtype, self._device)
+
+    def plain(self, split: Split, rows: np.ndarray) -> Tensor:
+        """Inputs for scoring, with nothing random in them."""
+        return self._scaler.standardised(self._scaler.gathered(split.x, self._index(rows)))
+
+    def unaugmented(self, rows: np.ndarray, seed: int) -> Tensor:
+        """Training inputs with their site's noise, but as they are otherwise."""
+        index = self._index(rows)
+        return self._scaler.standardised(
+            self._disturbed(self._scaler.gathered(self._data.train.x, index), index, seed, ())
+        )
+
+    def batches(self, rows: np.ndarray, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Training inputs and labels for a (clients, batch) array of rows, with a seed for each."""
+        train, index = self._data.train, self._index(rows.reshape(-1))
+        if isinstance(train.x, LazyTensor):
+            drawn = np.stack(list(map(train.x.rows.read, rows, seeds)))
+            x = self._scaler.scaled(torch.from_numpy(drawn).to(self._device))
+        else:
+            x = self._scaler.gathered(train.x, index).unflatten(0, rows.shape)
+        if self._disturbs:
+            parts = zip(x, index.view(rows.shape), seeds, strict=True)
+            x = torch.stack([self._disturbed(*part, self._augmentation) for part in parts])
+        return self._scaler.standardised(x), train.y.index_select(0, index).unflatten(0, rows.shape)
+
+    def batch(self, rows: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
+        x, y = self.batches(rows[None], [seed])
+        return x[0], y[0]
+
+    def _index(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows).to(self._device)
+
+    def _disturbed(self, x: Tensor, index: Tensor, seed: int, steps: Sequence[str]) -> Tensor:
+        generator = torch_stream(seed_for(seed, "inputs"))
+        x = augment(x, steps, generator)
+        if self._data.noise is None:
+            return x
+        levels = self._data.noise[index].view(-1, *self._row_axes)
+        return x + levels * torch.randn(x.shape, generator=generator).to(x)

@@ -1,0 +1,92 @@
+"""What the user says about how the data is to be read."""
+
+from dataclasses import fields
+from typing import Any
+
+from unskew.core.errors import InputError
+from unskew.core.tree import record
+from unskew.data.edit import Edit
+from unskew.outcomes.base import OutcomeKind
+
+
+@record
+class ReadOptions:
+    """The data options of the same names. Columns go by name, number from 1 or pattern."""
+
+    label: str | None = None
+    label_above: float | None = None
+    site: str | None = None
+    domain: str | None = None
+    group: str | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    header: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    rename: tuple[str, ...] = ()
+    recode: tuple[str, ...] = ()
+    min_category: int = 5
+    image_size: int | None = None
+    expected: tuple[str, ...] = ()  # not an option: the columns that a trained model takes
+    outcome: OutcomeKind | None = None
+    time: str | None = None
+    event: str | None = None
+    optional: tuple[str, ...] = ()  # nor this: the columns that some site lacked in training
+    site_name: str | None = None  # nor this: the site whose file is being read
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "ReadOptions":
+        given = {f.name: options[f.name] for f in fields(cls) if options.get(f.name) is not None}
+        given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+        return cls(**given)
+
+    @property
+    def outcome_kind(self) -> OutcomeKind:
+        return self.outcome or ("survival" if self.time or self.event else "classes")
+
+    @property
+    def label_columns(self) -> dict[str, str]:
+        """The columns to predict, by the option that names each."""
+        named = {"label": self.label, "time": self.time, "event": self.event}
+        return {role: name for role, name in named.items() if name is not None}
+
+    def check_outcome(self) -> None:
+        kind, roles = self.outcome_kind, self.label_columns.keys()
+        if kind != "survival" and roles - {"label"}:
+            raise InputError(f"--time and --event are for survival. Drop them or --outcome {kind}.")
+        if kind == "survival" and roles and roles != {"time", "event"}:
+            raise InputError("For survival, give both --time and --event, and no --label.")
+        if kind != "classes" and self.label_above is not None:
+            raise InputError(f"--label-above makes two classes. Drop it for {kind}.")
+
+    def gaps(self) -> list[tuple[str, str]]:
+        """Each entry of `missing` with its column, as in chol=0, or with "" for all columns."""
+        parts = (entry.partition("=") for entry in self.missing)
+        return [(a.strip(), b.strip()) if a and b else ("", a + sign + b) for a, sign, b in parts]
+
+    def renames(self) -> list[Edit]:
+        return list(map(Edit.rename, self.rename))
+
+    def recodes(self) -> list[Edit]:
+        return list(map(Edit.recode, self.recode))
+
+    def column_flags(self) -> list[str]:
+        """The flags that were given and mean nothing without columns."""
+        names = (
+            *self.label_columns,
+            "label_above",
+            "site",
+            "domain",
+            "group",
+            "drop",
+            "categorical",
+            "columns",
+            "rename",
+            "recode",
+        )
+        return [f"--{n.replace('_', '-')}" for n in names if getattr(self, n) not in (None, ())]

@@ -1,0 +1,92 @@
+"""Applying a schema. Each row is treated on its own, wherever it is held."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unskew.core.errors import InputError
+from unskew.data import limits
+from unskew.data.dataset import Rows
+from unskew.data.names import is_number, value_key
+from unskew.data.schema.schema import Feature, Schema
+from unskew.data.sparse import compact, is_sparse
+from unskew.data.table import Column, Table
+
+
+def encode_rows(schema: Schema, rows: Rows, classes: list[str]) -> Rows:
+    """`classes` are the names by which `rows.y` is numbered."""
+    if schema.outcome_kind != "classes":
+        return replace(rows, x=encode_inputs(schema, rows.x))
+    exact = {name: index for index, name in enumerate(schema.classes)}
+    alike = {value_key(name): index for name, index in exact.items()}
+    y = np.array([exact[n] if n in exact else alike[value_key(n)] for n in classes], np.int64)[
+        rows.y
+    ]
+    return replace(rows, x=encode_inputs(schema, rows.x), y=y)
+
+
+def encode_inputs(schema: Schema, x: Any, trained: bool = False) -> Any:
+    """Once a model is `trained`, no advice may be to change the schema."""
+    if isinstance(x, Table):
+        return _table_inputs(schema, x, trained)
+    if schema.form == "libsvm":
+        x = x[:, schema.first_index :]
+        x.resize(x.shape[0], schema.shape[0])
+    return compact(x) if is_sparse(x) else x.astype(schema.dtype, copy=False)
+
+
+def _table_inputs(schema: Schema, table: Table, trained: bool) -> np.ndarray:
+    fix = "Use fewer rows, or --drop columns with many categories."
+    limits.check(len(table) * schema.shape[0], limits.CELLS, "The inputs would have {} cells", fix)
+    x = np.zeros((len(table), schema.shape[0]), np.float32)
+    start = 0
+    for feature in schema.features:
+        column, own = table.column(feature.name), x[:, start : start + feature.width]
+        if feature.kind == "category":
+            _mark_categories(own, feature, column)
+        else:
+            own[:, 0] = _standardised(feature, column.as_numbers(), table, trained)
+        if feature.marks_missing:
+            own[:, -1] = column.is_blank
+        start += feature.width
+    return x
+
+
+def _standardised(feature: Feature, column: Column, table: Table, trained: bool) -> np.ndarray:
+    name = feature.name
+    if (words := np.flatnonzero(column.is_text)).size:
+        word = next(iter(column[words[:1]].text_counts()))
+        fix = f"Correct it, or give --missing '{word}' if it stands for a gap."
+        if not trained:
+            fix += f" If the values are names, give --categorical '{name}' or --drop '{name}'."
+        if is_number(word.replace(",", ".")):
+            fix = "Write the column with one decimal mark, and name it with --decimal."
+        raise InputError(
+            f"Column '{name}' holds {feature.kind}s, but {table.place_of(words[0])} has '{word}'. {fix}"
+        )
+    if column.dated != (feature.kind == "date") and not column.is_blank.all():
+        found = "dates" if column.dated else "plain numbers"
+        raise InputError(
+            f"Column '{name}' holds {feature.kind}s, but {table.sources[0]} has {found} there. "
+            "Write it as in the training data."
+        )
+    values = (column.numbers - feature.mean) / feature.deviation
+    if (huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)).size:
+        raise InputError(f"Column '{name}' is too large in {table.place_of(huge[0])}. Correct it.")
+    values += 0.0  # no −0 is left, so that trees can tell a gap from the mean by its sign
+    values[np.isnan(values)] = -0.0
+    return values
+
+
+def category_places(feature: Feature, column: Column) -> np.ndarray:
+    """Each row's place among the categories: their count for another value, and -1 for a blank."""
+    place = {value_key(name): index for index, name in enumerate(feature.categories)}
+    names, codes = column.as_names()
+    return np.array([*(place.get(value_key(name), len(place)) for name in names), -1])[codes]
+
+
+def _mark_categories(x: np.ndarray, feature: Feature, column: Column) -> None:
+    places = category_places(feature, column)
+    rows = np.flatnonzero((places >= 0) & (places < len(feature.categories) + feature.marks_other))
+    x[rows, places[rows]] = 1

@@ -1,0 +1,1 @@
+"""The process that coordinates real sites. It has no data."""

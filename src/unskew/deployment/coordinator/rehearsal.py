@@ -1,0 +1,113 @@
+"""A simulated study played out by real processes on loopback, with certificates of its own."""
+
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from unskew.core import plugins
+from unskew.core.errors import InputError
+from unskew.data.partitions.spec import parse
+from unskew.data.sources import Source, site_names
+from unskew.deployment.wire.authority import SERVER, Authority
+from unskew.experiment.inputs import Inputs
+from unskew.experiment.options.data import DataOptions
+from unskew.experiment.options.files import IN_MEMORY, write_config
+from unskew.experiment.options.run import Options, RunConfig
+from unskew.experiment.simulation import SimulatedSites
+
+PARTING_SECONDS = 3
+MOST_SITES = 64  # each is a process with its own copy of PyTorch
+
+
+class Rehearsal:
+    """`folder` gets the certificates, and each site's state and log."""
+
+    def __init__(
+        self, options: Options, inputs: Inputs, runs: Sequence[RunConfig], folder: Path
+    ) -> None:
+        code = [options.model or "", *dict.fromkeys(run.method for run in runs)]
+        if any(name.startswith(IN_MEMORY) for name in (*options.data, *code)):
+            raise InputError("A rehearsal's sites read files. Name the data and code by path.")
+        sites, local = SimulatedSites(inputs), {"engine": "auto"}
+        splits = {run.partition: RunConfig.of(run.model_dump() | local) for run in runs}
+        self.names, *others = (sites.prepare(run).info.names for run in splits.values())
+        if any(names != self.names for names in others):
+            raise InputError("These partitions have different clients. Rehearse one at a time.")
+        if len(self.names) > MOST_SITES:
+            raise InputError(f"A rehearsal starts up to {MOST_SITES} sites. Lower --clients.")
+        files = site_names([Source(path, path) for path in options.data])
+        natural = all(str(parse(text or "")) == "natural" for text in splits)
+        self.simulated = not (natural and sorted(files) == self.names and options.test is None)
+        self._files = dict(zip(files, options.data, strict=True))
+        self._options, self._folder = options, folder
+        self._own_code = [
+            word
+            for flag, name in zip(["--model"] + ["--method"] * len(code), code, strict=False)
+            if plugins.is_reference(name)
+            for word in (flag, name)
+        ]
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        # The sites exit once it is free, and the system frees it however this process ends.
+        self._lock = FileLock(folder / f".{secrets.token_hex(4)}.lock")
+
+    def certify(self) -> Path:
+        """The coordinator's bundle."""
+        authority = Authority(self._folder / "certs")
+        authority.add_server(["127.0.0.1"])
+        authority.add_sites([name for name in self.names if name not in authority.roster.sites])
+        return self._folder / "certs" / SERVER
+
+    def start(self, address: str) -> None:
+        given = self._options.given()
+        reading = {key: given[key] for key in DataOptions.model_fields if key in given}
+        write_config(self._folder / "data.toml", reading)
+        self._lock.acquire()
+        for name in self.names:
+            with (self._folder / f"{name}.log").open("ab") as log:
+                self._processes[name] = subprocess.Popen(
+                    self._command(name, address),
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+
+    def watch(self) -> None:
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                log = self._folder / f"{name}.log"
+                last = (log.read_text(errors="replace").strip().splitlines() or [""])[-1]
+                raise InputError(f"The site {name} ended. {last} Its log is {log}.")
+
+    def _command(self, name: str, address: str) -> list[str]:
+        folder, cores = self._folder, self._options.workers or 1
+        rows = (
+            ["--simulated", folder / "data.toml"]
+            if self.simulated
+            else ["--data", self._files[name]]
+        )
+        words = [
+            *(sys.executable, "-m", "unskew", "join", address, *rows, *self._own_code),
+            *("--certs", folder / "certs" / name, "--state", folder / "states" / name),
+            *("--workers", cores, "--device", self._options.device),
+            *("--while-locked", self._lock.lock_file),
+            *("--min-category", self._options.min_category),
+            *["--require-secure-aggregation"] * self._options.secure_aggregation,
+        ]
+        return list(map(str, words))
+
+    def close(self) -> None:
+        deadline = time.monotonic() + PARTING_SECONDS
+        for process in self._processes.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.wait()
+        self._lock.release()
+        Path(self._lock.lock_file).unlink(missing_ok=True)

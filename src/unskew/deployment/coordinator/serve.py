@@ -1,0 +1,133 @@
+"""Checking a study's options, and connecting to its sites: real ones, or a rehearsal's."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unskew.core.errors import InputError, listed
+from unskew.core.stop import StopRequest
+from unskew.deployment.coordinator.answers import kept_answers
+from unskew.deployment.coordinator.coordinator import Coordinator, listening
+from unskew.deployment.coordinator.prepare import (
+    RemoteInputs,
+    check_servable,
+)
+from unskew.deployment.coordinator.rehearsal import Rehearsal
+from unskew.deployment.setup_messages import DataSpec
+from unskew.experiment import folders
+from unskew.experiment.comparison.plan import plan
+from unskew.experiment.diagnosis import check_free, run_config
+from unskew.experiment.inputs import Inputs
+from unskew.experiment.options.compare import CompareConfig
+from unskew.experiment.options.diagnose import DiagnoseConfig, diagnose_config
+from unskew.experiment.options.run import Options, RunConfig
+from unskew.experiment.options.sites import SIMULATION_ONLY, SiteOptions
+from unskew.experiment.progress import Progress
+from unskew.experiment.resolve import resolve_run
+
+AT_SITES = {"engine": "sites", "device": "cpu"}
+NO_DATA = {"data": ["sites"]}
+
+
+class Study(NamedTuple):
+    settings: RunConfig | CompareConfig
+    inputs: Inputs
+    coordinator: Coordinator
+
+
+@contextmanager
+def served(
+    values: Mapping[str, Any],
+    objects: Mapping[str, Any],
+    out: Path,
+    diagnose: bool,
+    progress: Progress,
+    stop: StopRequest,
+) -> Iterator[Study]:
+    """Listen for sites that run elsewhere."""
+    values = without_simulation(values, progress) | AT_SITES | NO_DATA
+    settings = _settings(values, objects, out, diagnose)
+    with listening(settings, stop, progress.tell) as link, kept_answers(link, out) as answers:
+        coordinator = Coordinator(link, settings, None if diagnose else answers)
+        inputs = RemoteInputs(settings, objects, coordinator, first_data_spec(settings))
+        yield Study(settings, inputs, coordinator)
+
+
+@contextmanager
+def rehearsed(
+    values: Mapping[str, Any],
+    objects: Mapping[str, Any],
+    out: Path,
+    diagnose: bool,
+    progress: Progress,
+    stop: StopRequest,
+) -> Iterator[Study]:
+    """Start a process for each site on this machine, and listen for them."""
+    values = {key: value for key, value in values.items() if key not in ("certs", "sites")}
+    settings = _settings(values | {"engine": "sites"}, objects, out, diagnose)
+    inputs = Inputs(settings, objects)
+    if isinstance(settings, RunConfig):
+        runs = [resolved(settings, inputs)]
+    else:
+        runs = [RunConfig.of(run.config) for run in plan(settings, inputs).runs]
+    rehearsal = Rehearsal(settings, inputs, runs, out.with_name(f"{out.name}-sites"))
+    own = {key: values.get(key) for key in SiteOptions.model_fields}
+    place = SiteOptions.of(own | {"certs": str(rehearsal.certify()), "listen": "127.0.0.1:0"})
+    with (
+        closing(rehearsal),
+        listening(place, stop, progress.tell, rehearsal.watch, rehearsal.names) as link,
+    ):
+        rehearsal.start(link.server.address)
+        yield Study(settings, inputs, Coordinator(link, place, simulated=rehearsal.simulated))
+
+
+def without_simulation(values: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
+    """So that the config which won in simulation can be served as it is."""
+    if values.get("engine") != "sites" and (left := [k for k in SIMULATION_ONLY if k in values]):
+        progress.say(f"Real sites bring their own rows, so these are ignored: {listed(left, 9)}.")
+    return {key: value for key, value in values.items() if key not in SIMULATION_ONLY}
+
+
+def first_data_spec(settings: Options) -> DataSpec:
+    """The sites are surveyed under it before any run is planned."""
+    single = {key: getattr(settings, key) for key in Options.model_fields}
+    return DataSpec.of(RunConfig.of(single | {"folds": None, "validation_fraction": None}))
+
+
+def _settings(
+    values: dict[str, Any], objects: Mapping[str, Any], out: Path, diagnose: bool
+) -> RunConfig | CompareConfig:
+    """All that can be checked before the sites are kept waiting."""
+    settings: RunConfig | CompareConfig
+    if diagnose:
+        check_free(out)
+        place = {key: values[key] for key in SiteOptions.model_fields if key in values}
+        return DiagnoseConfig.of(diagnose_config(values).given() | place)
+    if values.get("measures"):
+        raise InputError("--measures belongs to a diagnosis. Add --diagnose, or drop it.")
+    if "method" in values and "methods" in values:
+        raise InputError("--method trains one, and --methods compares several. Keep one of them.")
+    if "method" in values:
+        seeds = CompareConfig.of({"seeds": values.pop("seeds", None)}).given().get("seeds", [])
+        partitions = values.pop("partition", [])
+        partitions = [partitions] if isinstance(partitions, str) else partitions
+        if len(seeds) > 1 or len(partitions) > 1:
+            raise InputError("Several seeds or partitions make a comparison. Write --methods.")
+        one = [{"seed": seed} for seed in seeds] + [{"partition": text} for text in partitions]
+        settings = RunConfig.of(values | {k: v for option in one for k, v in option.items()})
+        methods = [settings.method]
+    else:
+        if "seed" in values:
+            values.setdefault("seeds", values.pop("seed"))
+        settings = CompareConfig.of(values)
+        methods = settings.bare_methods if "methods" in values else []
+    check_servable(settings, Inputs(settings, objects), methods)
+    folders.earlier_work(out, "run" if isinstance(settings, RunConfig) else "comparison")
+    return settings
+
+
+def resolved(settings: RunConfig, inputs: Inputs) -> RunConfig:
+    """The one run of a study that is no comparison."""
+    single = run_config(settings) if isinstance(settings, DiagnoseConfig) else settings
+    return resolve_run(single, inputs)

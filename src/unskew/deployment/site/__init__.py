@@ -1,0 +1,1 @@
+"""The process at a real site."""

@@ -1,0 +1,86 @@
+"""The mean update of DP-FedAvg (McMahan et al., 2018, arXiv:1710.06963), which hides whole sites."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unskew.core.codec import decode, encode
+from unskew.core.errors import InputError
+from unskew.core.files import write_atomic
+from unskew.core.params import Params
+from unskew.core.tree import Tree, payload_bytes
+from unskew.core.weights import Update
+from unskew.federation.privacy import mechanism_at
+from unskew.federation.site import Task
+from unskew.methods.composition.pipeline import Pipeline
+from unskew.training.private import entropy
+from unskew.training.private.step import not_covered
+
+if TYPE_CHECKING:
+    from unskew.engines.base import BaseEngine
+
+NAME = "noised.update"
+
+
+def is_composed(task: Task) -> bool:
+    """Such a task's reply has, after its update, what its parts add. Here that must be nothing."""
+    return isinstance(getattr(task, "__self__", None), Pipeline)
+
+
+class NoisedMean:
+    """Each mean is on disk before it is used, so a resumed run never draws a round twice.
+
+    Only the latest is kept, since such a run has a checkpoint after every round.
+    """
+
+    def __init__(self, engine: "BaseEngine") -> None:
+        self._engine, self._context = engine, engine.context
+        self._path = engine.runtime.folder and engine.runtime.folder / NAME
+        self._round = -1
+
+    def __call__(self, task: Task, arguments: Sequence[Tree]) -> Tree:
+        engine, buffers = self._engine, self._context.initial.buffers
+        if engine.round <= self._round:
+            not_covered("takes another mean than each round's one")
+        self._round, cost = engine.round, replace(engine.cost)
+        mean = self._stored()
+        if mean is None:
+            mean = self._drawn(task, arguments)
+            if self._path is not None:
+                write_atomic(self._path, encode((engine.round, mean)))
+        engine.cost = cost  # the true one would tell the cohort's size
+        self._count_expected(payload_bytes(list(arguments)), payload_bytes(Update(mean, buffers)))
+        return (Update(mean, buffers), {}) if is_composed(task) else Update(mean, buffers)
+
+    def _stored(self) -> Params | None:
+        if self._path is None or not self._path.exists():
+            return None
+        index, mean = decode(self._path.read_bytes(), self._engine.device)
+        if index > self._round:
+            raise InputError(
+                "This private run has lost its checkpoint, and to repeat its rounds would spend ε "
+                "again. Start a new run, with another --out."
+            )
+        return mean if index == self._round else None
+
+    def _drawn(self, task: Task, arguments: Sequence[Tree]) -> Params:
+        engine, context, sites = self._engine, self._context, len(self._context.names)
+        assert context.guarantee is not None
+        noise, rate, _ = mechanism_at(context, 0)
+        total = context.initial.params.zeros()
+        if cohort := np.flatnonzero(entropy.coins(sites, rate)).tolist():
+            messages = engine.ask(task, cohort, arguments, dict.fromkeys(cohort, 1.0))
+            summed = engine.aggregator.combine(messages, None)
+            total = (summed[0] if is_composed(task) else summed).params
+        return total.like(entropy.noised(total.flat, noise * context.guarantee.clip, rate * sites))
+
+    def _count_expected(self, down: int, up: int) -> None:
+        context, training, cost = self._context, self._context.training, self._engine.cost
+        rows = [
+            training.steps * min(training.batch_size, n) if training.steps else training.epochs * n
+            for n in context.sizes
+        ]
+        cost.gradient_samples += round(context.per_round * sum(rows) / len(rows))
+        cost.count_trip(down * context.per_round, up * context.per_round)

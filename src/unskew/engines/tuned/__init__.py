@@ -1,1 +1,0 @@
-"""The default engine: every core, stacked clients and faster kernels."""

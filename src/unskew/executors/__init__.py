@@ -1,0 +1,1 @@
+"""How fits run: one at a time, batched on all cores, or on a cluster."""

@@ -1,0 +1,100 @@
+"""What every executor provides. An executor decides how fits run; an engine, where sites live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from unskew.core.runtime import Runtime
+from unskew.core.streams import globals_restored
+from unskew.core.tree import Tree
+from unskew.core.weights import Update, Weights
+from unskew.data.federated import FederatedDataset, Split
+from unskew.data.loader import BatchLoader
+from unskew.executors.jobs import FitCounters, FitResult, FitSpec, JointPart
+from unskew.executors.journal import Journal, JournalEntry
+from unskew.executors.private import PrivateFit, PrivateJob
+from unskew.federation.context import RunContext
+from unskew.federation.cost import Cost
+from unskew.learners.net import TorchLearner
+from unskew.training.runner import ModelRunner
+from unskew.training.step import Rule
+
+ModelRows = tuple[Weights, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ExecutorSetup:
+    data: FederatedDataset
+    model: TorchLearner
+    context: RunContext
+    augmentation: Sequence[str] = ()
+    precision: str = "fp32"
+    workers: int = 1
+    may_replay: bool = True  # it rounds otherwise than the first edition did
+
+
+class Executor(ABC):
+    sites_at_once = 1  # whose tasks are in memory together
+
+    def __init__(self, setup: ExecutorSetup, runtime: Runtime) -> None:
+        self.setup, self.runtime = setup, runtime
+        self.context, self.device = setup.context, setup.model.device
+        self.data = setup.data.to(self.device)
+        self.loader = BatchLoader(self.data, setup.model.input_dtype, setup.augmentation)
+        self.journal = Journal(runtime.folder, self.device, runtime.stop)
+
+    @abstractmethod
+    def running(self) -> AbstractContextManager[None]:
+        """Hold the threads and process-wide settings that training needs."""
+
+    @abstractmethod
+    def fit(self, specs: list[FitSpec]) -> dict[int, FitResult]:
+        """Run the fits, and return their results by site."""
+
+    @abstractmethod
+    def predict(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
+        """The outputs of each batch's weights on its rows."""
+
+    @abstractmethod
+    def joint_gradients(self, parts: list[JointPart], cost: Cost) -> list[tuple[Update, float]]:
+        """Each site's part of one batch's gradient and loss. Its exchanges are added to `cost`."""
+
+    def fit_privately(self, specs: list[PrivateFit]) -> dict[int, FitResult]:
+        """As `fit`, by DP-SGD."""
+        entries = [self.journal.enter(PrivateJob(spec, self.loader)) for spec in specs]
+        self.run_unstacked(entries, sum(spec.training.batch_size for spec in specs))
+        return {site: end for entry in entries for site, end in entry.job.results().items()}
+
+    def run_unstacked(self, entries: list[JournalEntry], rows: int) -> None:
+        """`rows` are those in one step of all the jobs."""
+        for entry in entries:
+            self.run_plainly(entry)
+
+    def may_fit_in_place(self, rule: Rule) -> bool:
+        return False
+
+    def fit_in_place(self, specs: list[FitSpec]) -> list[tuple[float, FitCounters]] | None:
+        """Run fits in turn on the `start` that they share, changing it and their `moments`.
+
+        Returns their summed losses and counters, or None if it cannot and has done nothing.
+        """
+        return None
+
+    def deliver(self, message: Tree) -> Tree:
+        """`message` as its receiver gets it."""
+        return message
+
+    def begin_segment(self, round_index: int, part: int) -> None:
+        self.journal.begin_segment(round_index, part)
+
+    def plain_runner(self) -> ModelRunner:
+        return ModelRunner(self.setup.model.net, self.device, self.setup.precision)
+
+    def run_plainly(self, entry: JournalEntry) -> None:
+        with globals_restored(self.device):
+            while entry.job.remaining:
+                self.journal.run_slice(entry, self.plain_runner())

@@ -1,0 +1,1 @@
+"""The default executor: every core, stacked clients and faster kernels."""

@@ -1,0 +1,1 @@
+"""Training on CUDA: a step is captured once as a graph, and then launched in one call."""

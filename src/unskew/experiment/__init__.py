@@ -1,0 +1,1 @@
+"""Options, the run loop, checkpoints and comparisons."""

@@ -1,0 +1,38 @@
+"""The methods that a comparison runs when it is given none."""
+
+import math
+
+from unskew.data import limits
+from unskew.experiment import private
+from unskew.experiment.functions import takes_own_loss
+from unskew.experiment.inputs import DataOutline, Inputs
+from unskew.experiment.options.compare import SHORT_LIST, CompareConfig
+from unskew.experiment.resolve import VALIDATION_FRACTION
+from unskew.learners.glm.fit import MOST_COEFFICIENTS
+
+
+def with_methods(config: CompareConfig, inputs: Inputs) -> CompareConfig:
+    if "methods" in config.model_fields_set:
+        return config
+    names = list(SHORT_LIST)
+    if config.defaults > 1:
+        names += ["glm", "boost"] * _is_narrow_table(inputs.outline)
+        names += ["auto"] * (config.validation_fraction != 0)
+    if config.loss:
+        names = [name for name in names if takes_own_loss(inputs.method(name))]
+    if config.engine == "sites":
+        names = [name for name in names if inputs.method(name).at_real_sites()]
+    if config.engine == "sites" and inputs.outline.min_cell:
+        names = [n for n in names if inputs.method(n).suits_min_cell(config.secure_aggregation)]
+    if config.epsilon:
+        unit = config.privacy_unit or private.UNIT
+        names = [name for name in names if not private.objection(inputs.method(name), unit)]
+    usual = {"methods": names, "validation_fraction": VALIDATION_FRACTION}
+    return CompareConfig.of(usual | config.given())
+
+
+def _is_narrow_table(outline: DataOutline) -> bool:
+    """Whether neither `glm` nor `boost` would refuse it."""
+    inputs, margins = math.prod(outline.input_shape), max(outline.outcome.n_outputs - 1, 1)
+    fits = inputs * max(outline.site_sizes, default=0) <= limits.CELLS
+    return len(outline.input_shape) == 1 and (inputs + 1) * margins <= MOST_COEFFICIENTS and fits

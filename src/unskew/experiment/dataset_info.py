@@ -1,0 +1,90 @@
+"""A description of a run's data, which real sites can give without showing a row."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.data.federated import FederatedDataset, Part
+from unskew.data.loader import BatchLoader
+from unskew.data.schema.schema import Agreement, Schema
+from unskew.federation.cost import Cost
+from unskew.outcomes.base import Outcome
+
+SAMPLE_ROWS = 3
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    names: list[str]
+    schema: Schema
+    train_sizes: list[int]
+    test_sizes: list[int]
+    label_counts: list[list[int | None]]  # zeros for a site that keeps them, None for a small cell
+    has_validation: bool
+    whole_numbers: bool  # whether the inputs are, as an embedding needs
+    test_origin: str
+    description: str
+    notes: list[str]
+    schema_cost: Cost
+    _data: FederatedDataset | None = field(default=None, repr=False)
+    min_cells: list[int] = field(default_factory=list)  # each real site's `--min-cell`, or 0
+    hiding_labels: list[str] = field(default_factory=list)  # the real sites with `--classes`
+    summed_labels: list[int] | None = None  # under secure aggregation, in place of each site's
+
+    @staticmethod
+    def of(data: FederatedDataset) -> "DatasetInfo":
+        return DatasetInfo(
+            data.names,
+            data.agreement.schema,
+            data.train.sizes.tolist(),
+            data.test.sizes.tolist(),
+            data.label_counts().tolist(),
+            bool(len(data.validation.rows)),
+            data.train.x.dtype == torch.int64 and data.noise is None,
+            data.test_origin,
+            data.description,
+            data.notes,
+            cost_of(data.agreement),
+            data,
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.schema.outcome
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.schema.classes)
+
+    @property
+    def is_grouped(self) -> bool:
+        if self._data is None:
+            return self.schema.reading.group is not None
+        return self._data.train.groups is not None
+
+    @property
+    def label_totals(self) -> list[int]:
+        """The training rows of each class, at the sites that told all their counts."""
+        told = [counts for counts in self.label_counts if None not in counts]
+        return self.summed_labels or np.array(told or [[0] * len(self.classes)]).sum(0).tolist()
+
+    @property
+    def scored_parts(self) -> tuple[Part, ...]:
+        return ("test", "validation") if self.has_validation else ("test",)
+
+    @property
+    def has_rows(self) -> bool:
+        return self._data is not None
+
+    def sample(self, dtype: torch.dtype) -> Tensor:
+        """A small batch to try a model on: zeros, where the rows are elsewhere."""
+        if self._data is None:
+            return torch.zeros(SAMPLE_ROWS, *self.schema.shape, dtype=dtype)
+        train = self._data.train
+        return BatchLoader(self._data, dtype).plain(train, np.resize(train.rows, SAMPLE_ROWS))
+
+
+def cost_of(agreement: Agreement) -> Cost:
+    return Cost(agreement.bytes_up, agreement.bytes_down, agreement.round_trips)

@@ -1,0 +1,116 @@
+"""Options in TOML files."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from unskew.core import plugins
+from unskew.core.errors import InputError
+from unskew.core.files import read_text, write_atomic
+from unskew.experiment.options.variants import split_models, split_variant
+
+FORMAT = 1
+DEFAULTS = 2  # the edition of the defaults; raise it when one of them changes a result
+IN_MEMORY = "<python> "  # marks an object that was passed to the Python API
+PATHS = ("data", "data_dir", "test", "init", "schedule", "schema", "out", "certs")
+CODE = ("model", "method", "methods", "loss", "sampler", "callback")
+
+
+def read_config(path: Path | str) -> dict[str, Any]:
+    """A file's options. Its relative paths start from its own folder."""
+    text = read_text(path, "config file")
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        fix = (
+            "Replace its no-break spaces or curly quotes"
+            if set(text) & set("\xa0“”")
+            else "Correct it"
+        )
+        raise InputError(f"The config file {path} is not valid TOML: {error}. {fix}.") from None
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        name = "param" if name == "params" else name
+        if name in values:
+            raise InputError(f"The config file {path} sets '{name}' twice. Keep one.")
+        values[name] = value
+    if "format" in values:  # unskew wrote it
+        values = with_edition(values)
+    check_format(values.pop("format", FORMAT), FORMAT, path)
+    return anchored(values, Path(path).parent)
+
+
+def with_edition(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config names its edition of the defaults, unless that is the first."""
+    return {"defaults": 1} | stored
+
+
+def write_config(path: Path, values: Mapping[str, Any]) -> None:
+    write_atomic(path, config_text(values))
+
+
+def config_text(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({"format": FORMAT, "defaults": DEFAULTS, **_without_none(values)})
+
+
+def check_format(found: Any, newest: int, path: Path | str) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(
+            f"{path} has format {found!r}, and this version reads up to {newest}. Upgrade unskew."
+        )
+
+
+def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """`values` with absolute paths, so that they mean the same from any folder."""
+    from unskew.data.known import KNOWN
+    from unskew.data.partitions.spec import OWN_FUNCTION
+
+    def path(text: str) -> str:
+        return str((base / Path(text).expanduser()).resolve())
+
+    def data(text: str) -> str:
+        if not text.strip():  # as a path, it would be the whole folder
+            raise InputError("The option 'data' is empty. Name a data set, a file or a folder.")
+        is_name = text in KNOWN or not (set(text) & set("./\\") or (base / text).exists())
+        return text if is_name else path(text)
+
+    def code(text: str) -> str:
+        file = plugins.file_of(text)
+        return text if file is None else f"{path(str(file))}:{text.rpartition(':')[2]}"
+
+    def joined(text: str) -> str:
+        return "+".join(map(code, plugins.parts_of(text, base)))
+
+    def codes(text: str) -> str:
+        entries = (split_variant(part.strip()) for part in text.split(","))
+        return ",".join(f"{name}=" * bool(name) + joined(method) for name, method in entries)
+
+    def models(text: str) -> str:
+        return ",".join(map(code, split_models(text)))
+
+    def partitions(text: str) -> str:
+        found = [(part, OWN_FUNCTION.fullmatch(part.strip())) for part in text.split(",")]
+        return ",".join(code(own["function"]) + own["rest"] if own else part for part, own in found)
+
+    changes = dict.fromkeys(PATHS, path) | dict.fromkeys(CODE, code)
+    changes |= {"data": data, "method": joined, "methods": codes, "model": models}
+    changes |= {"own_metric": codes, "partition": partitions}
+    return {k: _each_text(v, changes[k]) if k in changes else v for k, v in values.items()}
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) and not value.startswith(IN_MEMORY) else value
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_none(value) if isinstance(value, Mapping) else value
+        for key, value in values.items()
+        if value is not None
+    }

@@ -1,0 +1,16 @@
+"""The options that name a user's own functions."""
+
+from unskew.experiment.options.fields import SPLIT, TRAINING, Names, OptionSet, option
+
+FUNCTION = "FILE.py:FUNC"
+
+
+class FunctionOptions(OptionSet):
+    loss: str | None = option(
+        None, TRAINING, FUNCTION, "FUNC(output, y) is trained on, in place of the usual loss."
+    )
+    own_metric: Names = option(
+        [], TRAINING, FUNCTION, "FUNC(output, y) is reported beside the usual scores. Repeatable."
+    )
+    sampler: str | None = option(None, SPLIT, FUNCTION, "FUNC(fed) returns a round's clients.")
+    callback: str | None = option(None, TRAINING, FUNCTION, "FUNC(end) is called after each round.")

@@ -1,0 +1,50 @@
+"""The options that protect the sites' rows."""
+
+from typing import Any, Literal
+
+from pydantic import PositiveFloat, field_validator
+
+from unskew.experiment.options.fields import PRIVACY, OptionSet, option
+
+NO_DIAGNOSIS = (
+    "A diagnosis compares each site's own statistics, which --secure-aggregation hides. Drop one "
+    "of the two."
+)
+
+
+class PrivacyOptions(OptionSet):
+    secure_aggregation: bool = option(
+        False, PRIVACY, "", "Let the coordinator see only sums over all sites. It needs 3 or more."
+    )
+    epsilon: float | None = option(
+        None,
+        PRIVACY,
+        "E",
+        "Train with differential privacy, spending at most this ε in each run. Less is stricter. "
+        "compare takes several.",
+        ge=1e-3,
+        le=1e6,
+    )
+    delta: float | None = option(
+        None, PRIVACY, "D", "The δ of --epsilon. Default: 1e-5.", ge=1e-12, lt=1
+    )
+    clip: PositiveFloat | None = option(
+        None, PRIVACY, "C", "With --epsilon, the longest gradient or update of a unit. Default: 1."
+    )
+    privacy_unit: Literal["row", "site"] | None = option(
+        None,
+        PRIVACY,
+        "row|site",
+        "What --epsilon hides. Default: a row or, with --group, all the rows of a group.",
+    )
+    schema: str | None = option(  # type: ignore[assignment]
+        None,
+        PRIVACY,
+        "FILE",
+        "Public classes, categories and scales, so that no statistics leave a site for them.",
+    )
+
+    @field_validator("privacy_unit", mode="before")
+    @classmethod
+    def _unit_in_any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value

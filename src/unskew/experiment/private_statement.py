@@ -1,0 +1,100 @@
+"""What a run's privacy statement says about differential privacy."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from unskew.experiment.prepare import PreparedRun
+from unskew.experiment.spending import spent_at
+
+UNITS = {
+    "row": "one training row",
+    "group": "all the training rows of one group",
+    "site": "one site",
+}
+NONE = (
+    "There is no differential privacy: nothing bounds what a model or a total reveals about one "
+    "person."
+)
+
+
+def treatment(prepared: PreparedRun) -> str:
+    """What is done to a method's replies, to follow their form."""
+    if prepared.context.guarantee is None:
+        return ""
+    return ", clipped but without noise" if prepared.context.hides_sites else ", with noise"
+
+
+def guarantees(prepared: PreparedRun, sites: Sequence[str], limit: float | None) -> Iterator[str]:
+    if (guarantee := prepared.context.guarantee) is not None:
+        own = [spent_at(prepared, prepared.info.names.index(name)) for name in sites]
+        most = max(own, key=lambda spent: spent.epsilon or 0)
+        epsilon = math.ceil((most.epsilon or 0) * 1000) / 1000
+        odds = f"{math.exp(epsilon):,.3g}" if epsilon < 6 else f"e^{epsilon:g}"
+        yield (
+            f"Differential privacy, with ε = {epsilon:g} and δ = {guarantee.delta:g} for this run: "
+            f"adding or removing {UNITS[guarantee.unit]} makes no conclusion from the "
+            f"{'shared model' if guarantee.unit == 'site' else 'updates or the shared model'} more "
+            f"than {odds} times as likely, plus a chance of δ."
+        )
+        alike = len({(spent.noise_multiplier, spent.sampling_rate) for spent in own}) == 1
+        figures = (
+            f"The noise's deviation is {most.noise_multiplier:g} times that length. Steps: "
+            f"{most.steps:,}, each of which draws a {guarantee.unit} with a chance of "
+            f"{most.sampling_rate:.4g}."
+            if alike
+            else "`summary.json` has each site's noise, sampling rate and steps."
+        )
+        how = (
+            "Each site's update is clipped to a length of {:g}, and the coordinator adds noise to "
+            "their sum."
+            if guarantee.unit == "site"
+            else f"Each {guarantee.unit}'s gradient is clipped to a length of {{:g}}, and noise is "
+            "added where the rows are. So it holds against the coordinator too."
+        )
+        yield f"{how.format(guarantee.clip)} {figures}"
+    if limit:
+        yield (
+            f"All the runs in this site's ledger, `privacy.jsonl`, together spend at most ε = "
+            f"{limit:g}. The site refuses any that would go beyond it."
+        )
+
+
+def limits(prepared: PreparedRun, limit: float | None) -> Iterator[str]:
+    guarantee, schema = prepared.context.guarantee, prepared.info.schema
+    if guarantee is None:
+        alone = (
+            "Each site trains alone, without noise. Its model stays there, and has no guarantee."
+        )
+        yield alone if prepared.config.epsilon else NONE
+        return
+    if guarantee.unit == "site":
+        yield (
+            "The coordinator is trusted: it sees the updates before the noise, and who took part. "
+            "Whoever can watch its traffic or time its rounds can tell how many did."
+        )
+        yield "The sites' names, sizes and scores, which the run's folder lists, have no noise."
+    else:
+        yield "The numbers of rows and groups count as public."
+        yield (
+            "Held-out rows are not covered: their scores leave without noise, for any model that the "
+            "coordinator sends. Rows that train in one fold or seed are held out in another."
+        )
+        rows = "several rows, which `--group` would protect together, or " * (
+            guarantee.unit == "row"
+        )
+        yield f"A person with {rows}rows at several sites is protected less."
+    if not schema.public:
+        yield (
+            "The classes, categories, means and spreads come from the rows without noise, and are "
+            "saved with the model. The guarantee holds only given these. `--schema` replaces them."
+        )
+    if prepared.config.init:
+        yield "Whatever the `--init` model holds of these rows is not covered."
+    if prepared.method.personal:
+        yield "A site's own model is tuned without noise. It stays there, and has no guarantee."
+    yield (
+        "What left the site outside its ledger, such as in runs without `--epsilon`, is not counted."
+        if limit
+        else "Every other run on these rows spends more, also each seed, fold and swept value."
+    )
+    yield "Attacks on the rounding of floating-point noise, or on timing, are not formally excluded."

@@ -1,0 +1,114 @@
+"""One run in its folder, from claiming it to the final files."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from unskew.core.errors import Interrupted
+from unskew.core.notes import Note, NoteKind
+from unskew.core.runtime import Runtime
+from unskew.core.stop import StopRequest
+from unskew.core.streams import globals_restored
+from unskew.engines.base import BaseEngine
+from unskew.experiment import checkpoints, folders
+from unskew.experiment.divergence import reject_blown_up
+from unskew.experiment.length.search import is_still_improving, settle
+from unskew.experiment.loop import Loop
+from unskew.experiment.metrics import rounds_logged
+from unskew.experiment.names import CHECKPOINT, CONFIG, REPORT, STATEMENT
+from unskew.experiment.options.files import write_config
+from unskew.experiment.prepare import PreparedRun
+from unskew.experiment.progress import Progress
+from unskew.experiment.results import blank_summary, conclude, record_position
+from unskew.experiment.statement import write_statement
+from unskew.experiment.summary import (
+    RunSummary,
+    write_summary,
+)
+
+Publish = Callable[[Path], None]
+
+
+def earlier_run(prepared: PreparedRun, folder: Path) -> RunSummary | None:
+    """What `folder` holds of this run. Any other work in it is refused."""
+    earlier = folders.earlier_work(folder, "run")
+    if earlier is None or not folders.has_progress(folder):
+        return None
+    config = prepared.config.model_dump()
+    if prepared.config.converge and earlier.search is not None:
+        chosen = {k: earlier.config[k] for k in earlier.search.chosen if config[k] is None}
+        config |= chosen | {"converge": False}
+    folders.check_same_run(folder, earlier, config, prepared.fingerprints)
+    return earlier
+
+
+def execute_run(
+    prepared: PreparedRun, folder: Path, progress: Progress, stop: StopRequest, publish: Publish
+) -> RunSummary:
+    """Train, or go on training, unless the run has ended already. `publish` writes the report."""
+    earlier_run(prepared, folder)  # before the lock file, so that a refused folder stays untouched
+    with folders.claimed(folder):
+        summary = earlier_run(prepared, folder)
+        if summary is None or summary.status == "interrupted":
+            summary = _begin(prepared, folder, summary, progress)
+            prepared = settle(prepared, summary, folder, progress, stop)
+            engine = prepared.engine(Runtime(folder / CHECKPOINT, stop, progress.say))
+            _note_lost_work(engine, folder)
+            loop = Loop(prepared, engine, folder, progress)
+            with closing(engine.store), globals_restored(engine.device), engine.running():
+                try:
+                    loop.train(title_of(summary))
+                    reject_blown_up(loop.position, prepared, engine, folder)
+                    conclude(summary, prepared, engine, loop.position, folder)
+                    summary.still_improving = is_still_improving(prepared, summary, folder)
+                except KeyboardInterrupt:
+                    summary.status = "interrupted"
+                    record_position(summary, engine, loop.position, folder)
+                    raise Interrupted from None
+            record_position(summary, engine, loop.position, folder)
+        shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+        if not (folder / REPORT).exists():
+            publish(folder)
+        return summary
+
+
+def title_of(summary: RunSummary) -> str:
+    return f"{summary.method}, {summary.partition}, seed {summary.seed}"
+
+
+def _begin(
+    prepared: PreparedRun, folder: Path, earlier: RunSummary | None, progress: Progress
+) -> RunSummary:
+    summary = blank_summary(prepared)
+    _prepare_checkpoint(folder / CHECKPOINT, earlier, summary)
+    write_summary(folder, summary)  # before all else, as it marks the folder as this run's
+    (folder / CHECKPOINT).mkdir(exist_ok=True)
+    write_config(folder / CONFIG, summary.config)
+    write_statement(folder, prepared, title_of(summary))
+    progress.say(prepared.info.description, topic="data")
+    if prepared.config.engine == "sites":
+        progress.say(f"What leaves the sites: {folder / STATEMENT}", topic="statement")
+    for note in summary.notes:
+        progress.warn(note)
+    return summary
+
+
+def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: RunSummary) -> None:
+    if earlier and any(earlier.config[key] != summary.config[key] for key in folders.HARDWARE):
+        summary.notes.append("Resumed on other hardware, so its last digits may not repeat.")
+        for snapshot in checkpoint.rglob("*.job"):  # jobs are formed by the number of workers
+            snapshot.unlink()
+    if dropped := checkpoints.drop_damaged_snapshots(checkpoint):
+        summary.notes.append(
+            f"{dropped} of the checkpoint's fits were damaged, and are done again."
+        )
+
+
+def _note_lost_work(engine: BaseEngine, folder: Path) -> None:
+    if (rounds := rounds_logged(folder)) and checkpoints.KEY not in engine.store:
+        text = (
+            f"This run had reached round {rounds}, but its checkpoint is missing, empty or was not "
+            "yet written. It starts again from round 1."
+        )
+        engine.note(Note(text, NoteKind.LOST_WORK))

@@ -1,0 +1,1 @@
+"""Trained models as files that other programs run, each with a model card."""

@@ -1,0 +1,103 @@
+"""The model card: what a model predicts, from whose data, how well, and within which limits."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from unskew.core.errors import listed
+from unskew.core.notes import NoteKind, as_note, distinct
+from unskew.core.version import VERSION
+from unskew.data.names import matching, number_text
+from unskew.data.schema.schema import Schema
+from unskew.experiment.inputs import label_of
+from unskew.experiment.summary import RunSummary, read_summary
+from unskew.experiment.trained import Trained
+from unskew.learners.blend import Blend
+from unskew.report.clinical import clinical_site_tables
+from unskew.report.contents import Block, sentences_of, tables_of
+from unskew.report.findings import read_findings
+from unskew.report.site_tables import scores_table
+from unskew.report.tables import markdown_text
+
+HEADING = "# Model card: "
+KINDS = {"glm": "a linear model", "boost": "gradient-boosted trees"}
+FOLDERS = re.compile(r"(?<!\S)(/|[A-Z]:\\)\S*[/\\]")  # of a path, which the card must not pass on
+ABOUT_SPEED = NoteKind.SLOW_PATH, NoteKind.LOST_WORK
+
+
+def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Block]) -> str:
+    run = None if trained.run_folder is None else read_summary(trained.run_folder)
+    sections: dict[str, Sequence[Block]] = {"Model": list(_model(trained, site))}
+    notes = trained.notes
+    if isinstance(run, RunSummary) and trained.run_folder:
+        (found,) = read_findings(trained.run_folder, run)
+        tables = tables_of(found) | clinical_site_tables(found)
+        learnt = [tables[key] for key in ("coefficients", "importance") if key in tables]
+        scores = [tables[key] for key in ("ranking", "clinical", "site_rates") if key in tables]
+        sections["Data and sites"] = [_data(run), scores_table(run)]
+        sections["Scores"] = [*sentences_of(found), *scores * bool(run.test.rows)]
+        if run.threshold_origin:
+            sections["Model"] = [*sections["Model"], f"The threshold was {run.threshold_origin}."]
+        sections["What the model learnt"] = learnt
+        notes = [*notes, *(n for n in run.notes if as_note(n).kind not in ABOUT_SPEED)]
+    else:
+        sections["Data and scores"] = ["They are in the report of the run, which was not at hand."]
+    notes = [FOLDERS.sub("", note) for note in distinct(notes)]
+    sections |= {"Use": usage, "Limits": list(_limits(trained)), "Notes": notes}
+    parts = [HEADING + markdown_text(name)]
+    for title, blocks in sections.items():
+        parts += [f"## {title}"] * bool(blocks)
+        parts += [markdown_text(b) if isinstance(b, str) else b.markdown().strip() for b in blocks]
+    return "\n\n".join([*parts, f"Exported by unskew {VERSION}."]) + "\n"
+
+
+def _model(trained: Trained, site: str | None) -> Iterator[str]:
+    kind, schema = KINDS.get(trained.learner.name, "a neural net"), trained.schema
+    if isinstance(trained.model, Blend):
+        shares = (f"{share:.0%} {name}" for name, share in trained.model.shares.items())
+        kind = f"a blend: {', '.join(shares)}"
+    whose = "" if site is None else f" It is the model for the site {site}."
+    yield f"It predicts {_target(schema)}, with {kind}.{whose}"
+    if trained.threshold is not None:
+        yield (
+            f"A row is called '{schema.classes[1]}' when its probability reaches the threshold "
+            f"{trained.threshold:.6g}."
+        )
+
+
+def _target(schema: Schema) -> str:
+    def column(name: str | None) -> str:
+        return f"'{(matching(name, schema.headers) or [name])[0]}'" if name else "the label"
+
+    reading = schema.reading
+    if schema.outcome_kind == "survival":
+        return f"the relative hazard of {column(reading.event)} over {column(reading.time)}"
+    above = "" if reading.label_above is None else f" above {number_text(reading.label_above)}"
+    classes = f", as one of {listed(schema.classes, 20)}" if schema.classes else ""
+    return column(reading.label) + above + classes
+
+
+def _data(run: RunSummary) -> str:
+    files = listed((Path(label_of(name)).name for name in run.config["data"]), 10)
+    rows = sum(site.n_train for site in run.sites)
+    held = "sites" if run.partition == "natural" else f"clients, dealt by {run.partition}"
+    source = f" of {files}" if files else ""
+    return (
+        f"It was trained with {run.method} on {rows:,} rows{source}, at {len(run.sites):,} {held}, "
+        f"under seed {run.seed}."
+    )
+
+
+def _limits(trained: Trained) -> Iterator[str]:
+    yield (
+        "Any scores come from the sites that trained the model. Another site, or a later year, may "
+        "differ: score the model there with unskew evaluate before relying on it."
+    )
+    yield (
+        "The file checks nothing. Unlike unskew predict, it gives no warning of an unknown category, "
+        "another unit or an extreme value."
+    )
+    if trained.schema.outcome_kind == "survival":
+        yield "It ranks rows within a site. It has no baseline hazard, and so gives no survival time."
+    yield "It shows association, not cause, and may err more for a group that had few rows."
+    yield "A model can give away something of its training rows. Share it with the same care."

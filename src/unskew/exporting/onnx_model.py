@@ -1,0 +1,152 @@
+"""A trained model as one ONNX graph, from raw columns to the prediction."""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from unskew.core.tree import Tree
+from unskew.data.schema.schema import Schema
+from unskew.experiment.trained import Trained
+from unskew.exporting.graph import Graph
+from unskew.exporting.onnx_net import net_model
+from unskew.exporting.onnx_trees import add_forest
+from unskew.exporting.raw_columns import RawColumn
+from unskew.exporting.usage import OUTPUTS, input_names
+from unskew.learners.blend import Blend
+from unskew.learners.boost.model import Forest
+from unskew.learners.glm.model import LinearModel
+from unskew.outcomes.classification import Classification
+
+PREDICTION, PROBABILITIES = OUTPUTS
+
+
+def onnx_bytes(trained: Trained, columns: Sequence[RawColumn], card: str) -> bytes:
+    graph = Graph()
+    _predict(graph, trained, _Outputs(graph, trained, columns).of(trained.model))
+    classes, threshold = json.dumps(trained.schema.classes), json.dumps(trained.threshold)
+    about = {"classes": classes, "threshold": threshold, "model_card": card}
+    return graph.model(about).SerializeToString()
+
+
+class _Outputs:
+    """The part of a graph from its inputs to what `Trained.outputs` gives, in double precision."""
+
+    def __init__(self, graph: Graph, trained: Trained, columns: Sequence[RawColumn]) -> None:
+        self._graph, self._net, self._width = graph, trained.net, trained.outcome.n_outputs
+        dtype = self._net.input_dtype if self._net else torch.float32
+        self._dtype = torch.empty(0, dtype=dtype).numpy().dtype
+        names = input_names(columns)
+        self._columns = [_prepared(graph, *named) for named in zip(names, columns, strict=True)]
+        self._features = [column.feature for column in columns]
+        self._array = None if columns else _array(graph, trained.schema, self._dtype)
+
+    def of(self, model: Tree) -> str:
+        graph = self._graph
+        if isinstance(model, Blend):
+            return self._of_blend(model)
+        if isinstance(model, Forest):
+            x = graph.node("Flatten", self._array or self._joined(self._columns))
+            return self._with_first_class(add_forest(graph, model, x), len(model.start))
+        if isinstance(model, LinearModel):
+            x = graph.cast(graph.node("Flatten", self._x), np.float64)
+            margins = graph.node("Add", graph.node("MatMul", x, model.weight.T), model.bias)
+            return self._with_first_class(margins, len(model.bias))
+        assert self._net is not None
+        outputs = graph.call(net_model(self._net, model), graph.cast(self._x, self._dtype))
+        return graph.cast(outputs, np.float64)
+
+    def _of_blend(self, blend: Blend) -> str:
+        graph, parts = self._graph, []
+        for member in blend.members.values():
+            own = graph.node("Add", self.of(member.model), member.shift.astype(np.float64))
+            if self._width > 1:
+                own = graph.node("Softmax", own, axis=1)
+            parts.append(graph.node("Mul", own, member.share))
+        total = graph.node("Sum", *parts)
+        return graph.node("Log", total) if self._width > 1 else total
+
+    def _with_first_class(self, margins: str, count: int) -> str:
+        """Where it has no margin, its logit is 0."""
+        return margins if count == self._width else self._graph.node("Pad", margins, [0, 1, 0, 0])
+
+    @cached_property
+    def _x(self) -> str:
+        """The inputs of a net or a linear model."""
+        graph, parts = self._graph, []
+        for feature, column in zip(self._features, self._columns, strict=True):
+            if feature.kind == "category":
+                parts.append(graph.node("Equal", column, np.arange(feature.width)))
+            else:
+                is_gap = graph.node("IsNaN", column)
+                parts.append(graph.node("Where", is_gap, 0.0, column))
+                parts += [is_gap] * feature.marks_missing
+        return self._array or self._joined(parts)
+
+    def _joined(self, parts: list[str]) -> str:
+        singles = [self._graph.cast(part, np.float32) for part in parts]
+        return self._graph.node("Concat", *singles, axis=1)
+
+
+def _prepared(graph: Graph, name: str, column: RawColumn) -> str:
+    """One column as trees take it: a standardised number or NaN, or a category's code."""
+    feature = column.feature
+    if feature.kind == "category":
+        values = _marked(graph, name, column)
+    else:
+        centred = graph.node("Sub", _number(graph, name, column), float(feature.mean))
+        values = graph.node("Div", centred, float(feature.deviation))
+    return graph.node("Unsqueeze", values, [1])
+
+
+def _marked(graph: Graph, name: str, column: RawColumn) -> str:
+    return graph.node(
+        "LabelEncoder",
+        graph.input(name, object),
+        domain="ai.onnx.ml",
+        keys_strings=list(column.marks),
+        values_int64s=list(column.marks.values()),
+        default_int64=column.other,
+    )
+
+
+def _number(graph: Graph, name: str, column: RawColumn) -> str:
+    number = raw = graph.input(name, np.float64)
+    for old, new in column.replaced:
+        found = graph.node("IsNaN", raw) if math.isnan(old) else graph.node("Equal", raw, old)
+        number = graph.node("Where", found, new, number)
+    return number
+
+
+def _array(graph: Graph, schema: Schema, dtype: np.dtype) -> str:
+    x = graph.cast(graph.input("x", schema.dtype, *schema.shape), dtype)
+    if schema.divisor != 1:
+        x = graph.node("Div", x, np.array(schema.divisor, dtype))
+    if schema.mean:
+        by_channel = -1, *[1] * (len(schema.shape) - 1)
+        x = graph.node("Sub", x, np.array(schema.mean, dtype).reshape(by_channel))
+        x = graph.node("Div", x, np.array(schema.deviation, dtype).reshape(by_channel))
+    return x
+
+
+def _predict(graph: Graph, trained: Trained, outputs: str) -> None:
+    schema, outcome = trained.schema, trained.outcome
+    if not isinstance(outcome, Classification):
+        number = graph.node("Gather", outputs, 0, axis=1)
+        if outcome.kind == "regression":
+            scaled = graph.node("Mul", number, float(schema.label_deviation))
+            number = graph.node("Add", scaled, float(schema.label_mean))
+        graph.output(PREDICTION, number, np.float64)
+        return
+    probabilities = graph.node("Softmax", outputs, axis=1)
+    if trained.threshold is None:
+        called = graph.node("ArgMax", outputs, axis=1, keepdims=0)
+    else:
+        risk = graph.node("Gather", probabilities, 1, axis=1)
+        called = graph.cast(graph.node("GreaterOrEqual", risk, trained.threshold), np.int64)
+    labels = np.array(outcome.labels, object if isinstance(outcome.labels[0], str) else None)
+    graph.output(PREDICTION, graph.node("Gather", labels, called), labels.dtype)
+    graph.output(PROBABILITIES, probabilities, np.float64, outcome.n_outputs)

@@ -1,0 +1,81 @@
+"""What an exported model takes and gives, as its card says it."""
+
+import math
+from collections.abc import Sequence
+
+from unskew.core.errors import listed
+from unskew.data.names import number_text
+from unskew.experiment.trained import Trained
+from unskew.exporting.raw_columns import RawColumn
+from unskew.report.contents import Block
+from unskew.report.tables import TextTable
+
+OUTPUTS = "prediction", "probabilities"
+MEANINGS = {
+    "regression": "the label, in its own units",
+    "survival": "the log relative hazard: higher means an earlier event",
+}
+
+
+def input_names(columns: Sequence[RawColumn]) -> list[str]:
+    """The columns' own, but ONNX lets no input share a name with an output."""
+    names = [column.feature.name for column in columns]
+    return [f"{name} (input)" if name in OUTPUTS else name for name in names]
+
+
+def onnx_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
+    schema = trained.schema
+    outputs = [[OUTPUTS[0], MEANINGS.get(schema.outcome_kind, "the class")]]
+    if schema.classes:
+        outputs.append([OUTPUTS[1], f"a column for each of: {', '.join(schema.classes)}"])
+    gives = TextTable("Outputs", ["name", "meaning"], outputs, words=2)
+    if not columns:
+        return [f"The input x holds {schema.dtype} rows of shape {schema.shape}, unscaled.", gives]
+    rows = [
+        [name, "string", _categories(column)]
+        if column.feature.kind == "category"
+        else [name, "double", _numbers(column, "Here {} stands for {}.")]
+        for name, column in zip(input_names(columns), columns, strict=True)
+    ]
+    notes = [
+        "Each input is a vector with an entry for each row. A gap is NaN in a number, and the empty "
+        "string in a category. Yes and no are 1 and 0. A category is matched as it is listed, or in "
+        "lower, upper or title case."
+    ]
+    return [TextTable("Inputs", ["name", "type", "values"], rows, notes, words=3), gives]
+
+
+def xgboost_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
+    schema = trained.schema
+    gives = {
+        "regression": MEANINGS["regression"],
+        "survival": "the relative hazard, whose logarithm unskew predicts",
+        "classes": f"the probability of {', '.join(schema.classes[len(schema.classes) == 2 :])}",
+    }[schema.outcome_kind]
+    words = f"Load it with xgboost.Booster(model_file=...). Its inplace_predict gives {gives}."
+    if not columns:
+        return [words, f"It takes rows of shape {schema.shape}, flattened and unscaled."]
+    rows = [
+        [c.feature.name, _codes(c) if c.marks else _numbers(c, "Replace {} with {} first.")]
+        for c in columns
+    ]
+    notes = ["It takes a matrix with these columns in this order, and NaN for a gap."]
+    return [words, TextTable("Inputs", ["column", "values"], rows, notes, words=2)]
+
+
+def _categories(column: RawColumn) -> str:
+    rest = "share one effect" if column.feature.marks_other else "are unknown to the model"
+    return f"{listed(column.feature.categories, 50)}. Others {rest}."
+
+
+def _codes(column: RawColumn) -> str:
+    codes = [f"{code} for {name}" for code, name in enumerate(column.feature.categories)]
+    return f"{', '.join(codes)}, {column.other if column.feature.marks_other else 'NaN'} for others"
+
+
+def _numbers(column: RawColumn, replacement: str) -> str:
+    feature = column.feature
+    unit = "Days since 1970-01-01, with" if feature.kind == "date" else "In training,"
+    texts = (["a gap" if math.isnan(v) else number_text(v) for v in p] for p in column.replaced)
+    scale = f"{unit} mean {feature.mean:.5g} and deviation {feature.deviation:.4g}."
+    return " ".join([scale, *(replacement.format(*pair) for pair in texts)])

@@ -1,0 +1,1 @@
+"""The models that a site fits by itself with scikit-learn, kept as plain data."""

@@ -1,0 +1,97 @@
+"""Linear models under a ridge penalty: logistic, least squares and Cox."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy  # its parts load on first use
+
+from unskew.data.schema.schema import Schema
+from unskew.learners.glm.model import LinearModel
+from unskew.learners.samples import Sample
+from unskew.outcomes.cox import EVENT, RiskSets
+
+PENALTIES = (
+    300,
+    60,
+    12,
+    2.5,
+    0.5,
+    0.1,
+    0.01,
+)  # on the summed loss: the inverse of scikit-learn's C
+MOST_ITERATIONS = 200
+LEAST_DEVIATION = 0.3  # that of an indicator set in a tenth of the rows
+
+Coefficients = tuple[np.ndarray, np.ndarray]  # weights and biases, with a row for each output
+
+
+def linear_path(schema: Schema, rows: Sample, penalties: Sequence[float]) -> Iterator[LinearModel]:
+    """A model for each penalty, which are in falling order."""
+    x = rows.flat.astype(np.float64)
+    # Pixels keep their scale. Indicators get a floor, or the rarest would be penalised least.
+    is_bounded = ((x >= 0) & (x <= 1)).all(0) | (len(schema.shape) > 1)
+    mean, deviation = x.mean(0), x.std(0)
+    floor = LEAST_DEVIATION if schema.features else 1
+    scale = np.where(is_bounded | (deviation < 1e-9), np.maximum(deviation, floor), deviation)
+    path = {"classes": _logistic, "regression": _least_squares, "survival": _cox}
+    for weight, bias in path[schema.outcome_kind](schema, (x - mean) / scale, rows.y, penalties):
+        weight = weight / scale
+        bias = bias - weight @ mean
+        if schema.classes:
+            weight, bias = weight[1:] - weight[0], bias[1:] - bias[0]
+        yield LinearModel(weight, bias)
+
+
+def absent_logit(rows: int) -> float:
+    """Of a class that a site has never seen: as likely as half a row."""
+    return -math.log(2 * rows)
+
+
+def _logistic(
+    schema: Schema, x: np.ndarray, y: np.ndarray, penalties: Sequence[float]
+) -> Iterator[Coefficients]:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    present, model = np.unique(y), LogisticRegression(max_iter=MOST_ITERATIONS, warm_start=True)
+    for penalty in penalties:
+        weight = np.zeros((len(schema.classes), x.shape[1]))
+        bias = np.full(len(weight), absent_logit(len(y)))
+        bias[present] = 0
+        if len(present) > 1:
+            model.C = 1 / penalty
+            model.fit(x, y)
+            sides = np.array([-0.5, 0.5] if len(present) == 2 else [1])
+            weight[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
+        yield weight, bias
+
+
+def _least_squares(
+    schema: Schema, x: np.ndarray, y: np.ndarray, penalties: Sequence[float]
+) -> Iterator[Coefficients]:
+    from sklearn.linear_model import Ridge  # slow to import
+
+    for penalty in penalties:
+        model = Ridge(penalty).fit(x, (y - schema.label_mean) / schema.label_deviation)
+        yield model.coef_.reshape(1, -1), np.reshape(model.intercept_, 1)
+
+
+def _cox(
+    schema: Schema, x: np.ndarray, y: np.ndarray, penalties: Sequence[float]
+) -> Iterator[Coefficients]:
+    """scikit-learn has no Cox model."""
+    risk_sets, beta = RiskSets(y), np.zeros(x.shape[1])
+
+    def objective(beta: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
+        eta = x @ beta
+        gradient = (risk_sets.expected(eta) - y[:, EVENT]) @ x
+        return risk_sets.loss(eta) + penalty * (beta @ beta) / 2, gradient + penalty * beta
+
+    for penalty in penalties:
+        limit = {"maxiter": MOST_ITERATIONS}
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            found = scipy.optimize.minimize(
+                objective, beta, (penalty,), "L-BFGS-B", jac=True, options=limit
+            )
+        beta = found.x if np.isfinite(found.fun) else beta
+        yield beta[None], np.zeros(1)

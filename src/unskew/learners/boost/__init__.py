@@ -1,0 +1,1 @@
+"""Gradient-boosted trees, grown from the sites' summed histograms."""

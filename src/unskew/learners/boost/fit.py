@@ -1,0 +1,184 @@
+"""The server's half of boosting: it grows each round's trees a level at a time."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from unskew.core.notes import Note, NoteKind
+from unskew.core.tree import record
+from unskew.data import limits
+from unskew.data.schema.schema import Schema
+from unskew.learners.base import CannotFit
+from unskew.learners.boost.columns import Binning, Columns
+from unskew.learners.boost.cuts import agree_on_bins
+from unskew.learners.boost.histograms import BoostSite, LevelRequest, Margins, RootRequest
+from unskew.learners.boost.model import Forest, Trees, margin_count
+from unskew.learners.boost.splits import COUNT, Splits, Splitter
+from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, array_names, ask_locally
+
+TREES, TREES_WITHOUT_VALIDATION = 500, 100
+MOST_HISTOGRAM_BYTES = 2**29
+ABSENT_CLASS = 1e-3  # the rows that a class without any counts as
+
+
+@dataclass(frozen=True)
+class BoostOptions:
+    """As the parameters of the method `boost`."""
+
+    trees: int | None = None
+    depth: int = 6
+    rate: float = 0.1
+    l2: float = 1
+    min_leaf: int = 20
+    patience: int = 20
+
+
+@record(tag="unskew:BoostRound")
+class BoostRound:
+    """A tree for each margin, and the gain of their splits by column."""
+
+    trees: Trees
+    gains: np.ndarray
+
+
+@record(tag="unskew:BoostState")
+class BoostState:
+    """The model is the first `kept` of the `rounds`, whose validation loss is the `lowest`."""
+
+    counts: RowCounts
+    names: list[str]  # of the columns
+    binning: Binning
+    start: np.ndarray
+    most_rounds: int
+    rounds: tuple[BoostRound, ...] = ()
+    kept: int = 0
+    lowest: float = math.inf
+    stopped: bool = False
+
+    @property
+    def done(self) -> float:
+        return 1 if self.stopped else len(self.rounds) / (self.most_rounds + 1)
+
+    @cached_property
+    def model(self) -> Forest:
+        trees = Trees.joined([own.trees for own in self.rounds[: self.kept]])
+        return Forest(self.binning, self.start, trees)
+
+    @property
+    def gains(self) -> np.ndarray:
+        """By column, over the model's trees."""
+        return sum((own.gains for own in self.rounds[: self.kept]), 0.0 * self.binning.widths)
+
+    @property
+    def importance(self) -> list[dict[str, Any]]:
+        """The rows of `importance.csv`: each column's share of the gain, the largest first."""
+        shares = self.gains / self.gains.sum()
+        order = np.argsort(-shares, kind="stable")
+        return [{"column": self.names[c], "importance": float(shares[c])} for c in order]
+
+
+def check_size(schema: Schema, rows: int) -> None:
+    what = "For boost, the inputs of one site would have {} cells"
+    limits.check(rows * math.prod(schema.shape), limits.CELLS, what, "Train a net instead.")
+
+
+def start(ask: Ask, schema: Schema, options: BoostOptions) -> BoostState:
+    counts: RowCounts = ask(CountRequest())
+    binning = agree_on_bins(ask, Columns.of(schema), counts)
+    margins = np.zeros(margin_count(schema.outcome.n_outputs))
+    if schema.classes:
+        logs = np.log(np.maximum(counts.classes, ABSENT_CLASS) / counts.train)
+        margins = logs if len(logs) > 2 else np.diff(logs)
+    nodes = min(2 ** (options.depth - 1), max(counts.train // options.min_leaf, 1))
+    if (size := 24 * len(margins) * nodes * int(binning.widths.sum())) > MOST_HISTOGRAM_BYTES:
+        raise CannotFit(
+            f"One level of boost's trees would take {size / 2**30:,.1f} GiB of histograms. Lower "
+            "--param depth, use fewer columns, or train a net."
+        )
+    ask(Margins(binning, margins[None]))
+    rounds = options.trees or (TREES if counts.validation else TREES_WITHOUT_VALIDATION)
+    names = [f.name for f in schema.features] or array_names(schema)
+    return BoostState(counts, names, binning, margins, rounds)
+
+
+def advance(ask: Ask, state: BoostState, options: BoostOptions) -> BoostState:
+    """Judge the latest round by its validation loss, then stop or grow another."""
+    grown = len(state.rounds)
+    grow = grown < state.most_rounds
+    loss, histograms = ask(RootRequest(state.rounds[-1].trees if grown else None, grow))
+    # Without validation rows, or for Cox without their events, the loss is always 0.
+    if loss < state.lowest or loss == 0:
+        state = replace(state, kept=grown, lowest=loss)
+    if not grow or grown - state.kept >= options.patience:
+        return replace(state, stopped=True)
+    splitter = Splitter(state.binning, options.l2, options.min_leaf)
+    latest = _grow(ask, splitter, histograms, options, len(state.binning.widths))
+    return replace(state, rounds=(*state.rounds, latest))
+
+
+def notes_on(state: BoostState, options: BoostOptions) -> list[Note]:
+    if not any(own.gains.any() for own in state.rounds):
+        text = (
+            f"boost found no split with {options.min_leaf} training rows on each side, so it "
+            "predicts the same for all. Lower --param min_leaf."
+        )
+    elif state.kept == 0:
+        text = "No tree of boost lowered the validation loss, so it predicts the same for all."
+    elif state.counts.validation:
+        text = (
+            f"boost keeps {state.kept} of {len(state.rounds)} rounds of trees, by validation loss."
+        )
+        if len(state.rounds) - state.kept < options.patience:
+            text += " That may still be falling: raise --param trees."
+        return [Note(text, topic="boost's rounds")]
+    else:
+        return []
+    return [Note(text, NoteKind.DOUBT)]
+
+
+def fit_boost(
+    schema: Schema,
+    train: Sample,
+    validation: Sample | None = None,
+    options: BoostOptions = BoostOptions(),
+) -> Forest:
+    """The model that `boost` would fit to these rows, if they were the only site's."""
+    ask = ask_locally([BoostSite(schema, lambda: (train, validation or train[:0])).answer])
+    state = start(ask, schema, options)
+    while state.done < 1:
+        state = advance(ask, state, options)
+    return state.model
+
+
+def _grow(
+    ask: Ask, splitter: Splitter, histograms: np.ndarray, options: BoostOptions, columns: int
+) -> BoostRound:
+    trees, totals = Trees.leaves(len(histograms)), splitter.totals(histograms)
+    nodes, gains = trees.roots, np.zeros(columns)
+    for level in range(1, options.depth + 1):
+        splits = splitter.best(histograms)
+        parents = nodes[splits.places]
+        trees = _with_children(trees, parents, splits)
+        children = np.stack([splits.left, totals[parents] - splits.left], 1)
+        totals = np.concatenate([totals, children.reshape(-1, 3)])
+        np.add.at(gains, splits.column, splits.gain)
+        divisible = children[..., COUNT].max(1) >= 2 * splitter.min_leaf
+        if level == options.depth or not divisible.any():
+            break
+        # Only the smaller child is asked for, as its sibling is the rest of their parent.
+        first, side = trees.child[parents[divisible]], children[divisible, :, COUNT].argmin(1)
+        smaller = ask(LevelRequest(trees, first + side))
+        nodes = np.concatenate([first + side, first + 1 - side])
+        histograms = np.concatenate([smaller, histograms[splits.places[divisible]] - smaller])
+    value = (options.rate * splitter.steps(totals)).astype(np.float32)
+    return BoostRound(replace(trees, value=value), gains)
+
+
+def _with_children(trees: Trees, parents: np.ndarray, splits: Splits) -> Trees:
+    grown = Trees.joined([trees, Trees.leaves(2 * len(parents))])
+    grown.child[parents] = len(trees.child) + 2 * np.arange(len(parents))
+    grown.column[parents], grown.right[parents] = splits.column, splits.right
+    return replace(grown, roots=trees.roots)

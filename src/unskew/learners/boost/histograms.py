@@ -1,0 +1,156 @@
+"""A site's half of boosting. Every reply is whole numbers, whose sum over the sites is exact."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from unskew.core.tree import Tree, record
+from unskew.data.schema.schema import Schema
+from unskew.learners.boost.columns import Binning, Columns
+from unskew.learners.boost.cuts import CellRequest, count_cells, sorted_keys
+from unskew.learners.boost.model import Trees
+from unskew.learners.objectives import objective_for
+from unskew.learners.samples import CountRequest, Sample, count_rows
+
+SCALE = 2**20  # what 1 becomes as a whole number
+LARGEST = 64  # of a row's gradient or curvature
+SCALE_BITS = 24  # that are kept of a label's deviation
+CELLS_AT_ONCE = 2**18
+
+
+@record(tag="unskew:Margins")
+class Margins:
+    """What a site keeps between rounds: the margins of its training and validation rows.
+
+    As a request it has one row, the margins from which all rows start.
+    """
+
+    binning: Binning
+    values: np.ndarray
+
+
+@record(tag="unskew:RootRequest")
+class RootRequest:
+    """Add the `finished` trees. For the validation loss and, if `grow`, the next roots' sums."""
+
+    finished: Trees | None
+    grow: bool
+
+
+@record(tag="unskew:LevelRequest")
+class LevelRequest:
+    """For the histograms of some of the deepest nodes of this round's trees."""
+
+    trees: Trees
+    nodes: np.ndarray
+
+
+class BoostSite:
+    """All but `kept` is a cache: one built anew from it gives the same replies."""
+
+    def __init__(
+        self, schema: Schema, load: Callable[[], tuple[Sample, Sample]], kept: Margins | None = None
+    ) -> None:
+        self.kept = kept
+        self._schema, self._load = schema, load
+        self._keys: list[np.ndarray] = []
+        self._grower = None if kept is None else _Grower(schema, *load(), kept)
+
+    def answer(self, request: Tree) -> Tree:
+        if isinstance(request, CountRequest):
+            self._keys = []
+            return count_rows(self._schema, *self._load())
+        if isinstance(request, CellRequest):
+            self._keys = self._keys or self._sorted_keys()
+            return count_cells(self._keys, request)
+        if isinstance(request, Margins):
+            self._keys, (train, validation) = [], self._load()
+            values = request.values.repeat(len(train) + len(validation), axis=0)
+            self.kept = Margins(request.binning, values)
+            self._grower = _Grower(self._schema, train, validation, self.kept)
+            return 0
+        assert self._grower is not None
+        if isinstance(request, LevelRequest):
+            return self._grower.histograms(request.trees, request.nodes)
+        self.kept = self._grower.begin_round(request.finished)
+        roots = Trees.leaves(self.kept.values.shape[1])
+        wanted = roots.roots if request.grow else roots.roots[:0]
+        return self._grower.validation_loss(), self._grower.histograms(roots, wanted)
+
+    def _sorted_keys(self) -> list[np.ndarray]:
+        columns, x = Columns.of(self._schema), self._load()[0].flat
+        return [
+            np.empty(0) if levels else sorted_keys(columns.numbers(x, column))
+            for column, levels in enumerate(columns.levels)
+        ]
+
+
+def _with_rounded_scale(schema: Schema) -> Schema:
+    """The last digits of a label's mean and deviation depend on who holds which row."""
+    step = math.ldexp(1, math.frexp(schema.label_deviation)[1] - SCALE_BITS)
+    mean, deviation = (round(v / step) * step for v in (schema.label_mean, schema.label_deviation))
+    return replace(schema, label_mean=mean, label_deviation=deviation)
+
+
+class _Grower:
+    """The binned rows, the training rows first, and the nodes that they have reached."""
+
+    def __init__(self, schema: Schema, train: Sample, validation: Sample, kept: Margins) -> None:
+        self._size, self._kept = len(train), kept
+        self._bins = np.concatenate([kept.binning.bins(rows.flat) for rows in (train, validation)])
+        self._offsets = kept.binning.offsets.astype(np.int32)
+        self._width = int(kept.binning.widths.sum())
+        outcome = _with_rounded_scale(schema).outcome
+        self._train = objective_for(outcome, train.y)
+        self._validation = objective_for(outcome, validation.y)
+        self._nodes: np.ndarray | None = None
+        self._depth = 0
+
+    def begin_round(self, finished: Trees | None) -> Margins:
+        if finished is not None:
+            added = finished.value.take(self._descend(finished)).T
+            self._kept = Margins(self._kept.binning, self._kept.values + added)
+        self._nodes, self._depth = None, 0
+        self.__dict__.pop("_terms", None)
+        return self._kept
+
+    def validation_loss(self) -> int:
+        losses = self._validation.losses(self._kept.values[self._size :])
+        return int(np.rint(losses * SCALE).astype(np.int64).sum())
+
+    def histograms(self, trees: Trees, wanted: np.ndarray) -> np.ndarray:
+        """By node and bin: the training rows' summed gradient, their curvature and their count."""
+        from scipy.sparse import csc_array  # slow to import
+
+        starts = np.full(len(trees.child), -1, np.int32)
+        starts[wanted] = np.arange(len(wanted)) * self._width
+        start = starts.take(self._descend(trees)[:, : self._size]).ravel()
+        entries, columns = np.flatnonzero(start >= 0), len(self._offsets)
+        total = np.zeros((len(wanted) * self._width, 3), np.int64)
+        step = max(CELLS_AT_ONCE, len(total)) // columns + 1
+        for first in range(0, len(entries), step):
+            own = entries[first : first + step]
+            cells = self._bins.take(own % self._size, axis=0) + self._offsets
+            cells += start.take(own)[:, None]
+            ends = np.arange(0, cells.size + 1, columns, dtype=np.int32)
+            # One product adds up all three terms, in whole numbers.
+            marks = np.ones(cells.size, np.int64), cells.ravel(), ends
+            total += csc_array(marks, (len(total), len(own))) @ self._terms.take(own, axis=0)
+        return total.reshape(len(wanted), self._width, 3)
+
+    @cached_property
+    def _terms(self) -> np.ndarray:
+        """What each row adds to its bins, for one tree after another."""
+        derivatives = self._train.derivatives(self._kept.values[: self._size])
+        terms = np.ones((derivatives[0].size, 3), np.int64)
+        for place, values in enumerate(derivatives):
+            terms[:, place] = np.rint(values.T.clip(-LARGEST, LARGEST) * SCALE).ravel()
+        return terms
+
+    def _descend(self, trees: Trees) -> np.ndarray:
+        self._nodes = trees.descend(self._bins, self._nodes, trees.depth - self._depth)
+        self._depth = trees.depth
+        return self._nodes

@@ -1,0 +1,106 @@
+"""Fitted trees, and their learner."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from unskew.core.tree import record
+from unskew.learners.base import ArrayLearner
+from unskew.learners.boost.columns import MOST_BINS, Binning, Columns
+from unskew.learners.objectives import as_outputs
+from unskew.learners.samples import flattened
+
+BINS = MOST_BINS + 1
+PATHS_AT_ONCE = 2**16  # rows times trees, so that they stay in the cache
+
+
+@record(tag="unskew:Trees")
+class Trees:
+    """The nodes of some trees. A node has a bit for each bin of its `column`, set in `right`.
+
+    A row goes on to node `child` plus its bin's bit. A leaf is its own child, and has no bit set.
+    """
+
+    roots: np.ndarray
+    column: np.ndarray
+    child: np.ndarray
+    right: np.ndarray
+    value: np.ndarray
+
+    @staticmethod
+    def leaves(count: int) -> "Trees":
+        nodes, right = np.arange(count), np.zeros((count, BINS // 8), np.uint8)
+        return Trees(nodes, 0 * nodes, nodes, right, np.zeros(count, np.float32))
+
+    @staticmethod
+    def joined(parts: Sequence["Trees"]) -> "Trees":
+        parts = [Trees.leaves(0), *parts]
+        placed = list(zip(parts, np.cumsum([0, *(len(p.child) for p in parts)]), strict=False))
+        return Trees(
+            np.concatenate([part.roots + first for part, first in placed]),
+            np.concatenate([part.column for part in parts]),
+            np.concatenate([part.child + first for part, first in placed]),
+            np.concatenate([part.right for part in parts]),
+            np.concatenate([part.value for part in parts]),
+        )
+
+    @cached_property
+    def bits(self) -> np.ndarray:
+        """`right`, with a byte for each node and bin."""
+        return np.unpackbits(self.right, axis=1)
+
+    @cached_property
+    def depth(self) -> int:
+        nodes, depth = self.roots, 0
+        while len(splits := nodes[self.child[nodes] > nodes]):
+            nodes, depth = np.concatenate([self.child[splits], self.child[splits] + 1]), depth + 1
+        return depth
+
+    def descend(self, bins: np.ndarray, nodes: np.ndarray | None, levels: int) -> np.ndarray:
+        """The node of each tree and row, `levels` below `nodes`, or below the roots."""
+        if nodes is None:
+            nodes = self.roots[:, None].repeat(len(bins), axis=1)
+        row_starts = np.arange(0, bins.size, bins.shape[1])
+        for _ in range(levels):
+            own = bins.take(row_starts + self.column.take(nodes))
+            nodes = self.child.take(nodes) + self.bits.take(nodes * BINS + own)
+        return nodes
+
+
+@record(tag="unskew:Forest")
+class Forest:
+    """The margins are `start` plus the leaves of the trees, which serve the margins in turn."""
+
+    binning: Binning
+    start: np.ndarray
+    trees: Trees
+
+    def margins(self, x: np.ndarray) -> np.ndarray:
+        bins, trees = self.binning.bins(x), self.trees
+        margins = np.tile(self.start, (len(x), 1))
+        step = max(PATHS_AT_ONCE // max(len(trees.roots), 1), 1)
+        for first in range(0, len(x), step):
+            own = bins[first : first + step]
+            leaves = trees.value.take(trees.descend(own, None, trees.depth))
+            by_round = leaves.reshape(-1, len(self.start), len(own))
+            margins[first : first + step] += by_round.sum(0, np.float64).T
+        return margins
+
+
+class BoostLearner(ArrayLearner[Forest]):
+    name, kind = "boost", Forest
+
+    def __init__(self, shape: tuple[int, ...], n_outputs: int) -> None:
+        self.n_outputs, zero = n_outputs, np.zeros(1, np.int64)
+        binning = Binning(Columns(zero, zero, zero > 0), zero + 2, np.zeros((1, 1)), zero)
+        self.initial = Forest(binning, np.zeros(margin_count(n_outputs)), Trees.leaves(0))
+
+    def predict(self, model: Forest, x: Tensor) -> Tensor:
+        return as_outputs(model.margins(flattened(x.cpu().numpy())), self.n_outputs)
+
+
+def margin_count(n_outputs: int) -> int:
+    """The trees of one round."""
+    return n_outputs if n_outputs > 2 else 1

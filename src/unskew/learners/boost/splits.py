@@ -1,0 +1,97 @@
+"""Each node's best split, from its summed histogram."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unskew.learners.boost.columns import Binning
+from unskew.learners.boost.histograms import SCALE
+from unskew.learners.boost.model import BINS
+
+GRADIENT, CURVATURE, COUNT = range(3)
+LEAST_GAIN = 1e-9
+LEAST_L2 = 1e-3  # so that a leaf without curvature stays finite
+CATEGORY_PRIOR = 10  # added to a category's curvature, so that rare ones sort to the middle
+
+
+class Splits(NamedTuple):
+    """For the nodes at `places`. `left` has the sums of the rows that go left."""
+
+    places: np.ndarray
+    column: np.ndarray
+    right: np.ndarray
+    gain: np.ndarray
+    left: np.ndarray
+
+
+class Splitter:
+    def __init__(self, binning: Binning, l2: float, min_leaf: int) -> None:
+        self.min_leaf, self._l2 = min_leaf, l2
+        self._offsets, self._widths = binning.offsets, binning.widths
+        self._gaps = self._offsets + self._widths - 1
+        self._column = np.repeat(np.arange(len(self._widths)), self._widths)
+        self._is_category = binning.columns.levels > 0
+        self._is_value = np.ones(len(self._column), bool)
+        self._is_value[self._gaps] = False
+        self._levels = np.flatnonzero(self._is_category[self._column] & self._is_value)
+
+    def totals(self, histograms: np.ndarray) -> np.ndarray:
+        return histograms[:, : self._widths[0]].sum(1)
+
+    def steps(self, totals: np.ndarray) -> np.ndarray:
+        """The Newton step of the leaves that have these sums."""
+        return -totals[:, GRADIENT] / self._damped(totals[:, CURVATURE])
+
+    def best(self, histograms: np.ndarray) -> Splits:
+        """Ties go to the first column, then the first cut, then gaps on the right."""
+        nodes, total = np.arange(len(histograms)), self.totals(histograms).T[:, :, None]
+        sums = np.ascontiguousarray(histograms.transpose(2, 0, 1))
+        order = self._order_of_levels(sums[:, :, self._levels])
+        sums[:, :, self._levels] = sums[:, nodes[:, None], order]
+        gaps = sums[:, :, self._gaps]
+        sums[:, :, self._offsets[1:]] -= total  # so that each column's running sum starts at 0
+        left = sums.cumsum(2, out=sums)
+        gains = self._gains(left, total)
+        gaps_left = np.zeros(gains.shape, bool)
+        gappy = np.flatnonzero(gaps[COUNT].any(0)[self._column] & self._is_value)
+        other = self._gains(left[:, :, gappy] + gaps[:, :, self._column[gappy]], total)
+        gaps_left[:, gappy] = other > gains[:, gappy]
+        gains[:, gappy] = np.maximum(other, gains[:, gappy])
+        cut = gains.argmax(1)
+        gain = (gains[nodes, cut] - self._score(total)[:, 0]) / SCALE
+
+        places = np.flatnonzero(gain > LEAST_GAIN)
+        cut, column = cut[places], self._column[cut[places]]
+        own_gaps, goes_left = gaps[:, places, column], gaps_left[places, cut]
+        own_left = left[:, places, cut] + own_gaps * goes_left
+        larger_left = 2 * own_left[COUNT] >= total[COUNT, places, 0]
+        goes_left = np.where(own_gaps[COUNT] > 0, goes_left, larger_left)
+
+        rank = np.tile(np.arange(len(self._column)), (len(nodes), 1))
+        rank[nodes[:, None], order] = self._levels
+        gap = self._gaps[column, None]
+        cells = places[:, None], np.minimum(self._offsets[column, None] + np.arange(BINS), gap)
+        unseen = self._is_category[column, None] & (histograms[..., COUNT][cells] == 0)
+        right = np.where(
+            unseen | (cells[1] == gap), ~goes_left[:, None], rank[cells] > cut[:, None]
+        )
+        return Splits(places, column, np.packbits(right, axis=1), gain[places], own_left.T)
+
+    def _order_of_levels(self, sums: np.ndarray) -> np.ndarray:
+        """Within each column, by the step that a category wants, and last those without rows."""
+        ratio = sums[GRADIENT] / (sums[CURVATURE] + CATEGORY_PRIOR * SCALE)
+        ratio[sums[COUNT] == 0] = np.inf
+        column = np.broadcast_to(self._column[self._levels], ratio.shape)
+        return self._levels[np.lexsort((ratio, column))]
+
+    def _gains(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
+        right = total - left
+        gains = self._score(left) + self._score(right)
+        gains *= np.minimum(left[COUNT], right[COUNT]) >= self.min_leaf
+        return gains
+
+    def _score(self, sums: np.ndarray) -> np.ndarray:
+        return np.square(sums[GRADIENT], dtype=np.float64) / self._damped(sums[CURVATURE])
+
+    def _damped(self, curvature: np.ndarray) -> np.ndarray:
+        return curvature + max(self._l2, LEAST_L2) * float(SCALE)

@@ -1,0 +1,67 @@
+"""A linear model's estimates with their intervals, in the file's units."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unskew.data.schema.schema import Schema
+from unskew.learners.glm.sums import Design, GlmSums, GroupSums
+from unskew.learners.glm.terms import Term
+
+INTERCEPT = "(intercept)"
+UPPER = 0.975
+
+
+def covariance_of(
+    sums: GlmSums, penalty: np.ndarray, groups: GroupSums, scale: float
+) -> np.ndarray:
+    """The inverse Hessian times `scale` or, where the rows have groups, the sandwich estimate."""
+    inverse = np.linalg.inv(sums.hessian + penalty)
+    if groups.count == 0:
+        return scale * inverse
+    correction = groups.count / (groups.count - 1) if groups.count > 1 else np.nan
+    return correction * inverse @ groups.products @ inverse
+
+
+def coefficient_rows(
+    schema: Schema,
+    terms: Sequence[Term],
+    design: Design,
+    site_names: Sequence[str],
+    beta: np.ndarray,
+    covariance: np.ndarray,
+    degrees_of_freedom: float,
+) -> list[dict[str, Any]]:
+    """The rows of `coefficients.csv`. None stands for an empty cell."""
+    from scipy.special import stdtrit  # slow to import
+
+    first, quantile = design.intercepts, float(stdtrit(degrees_of_freedom, UPPER))
+    place_of = {int(number): place for place, number in enumerate(design.inputs, first)}
+    to_units = np.eye(design.size)
+    for term in terms:
+        if (place := place_of.get(term.input)) is not None:
+            to_units[place, place] = 1 / term.deviation
+            to_units[:first, place] = -term.mean / term.deviation
+    to_units *= schema.label_deviation
+    intercepts = [f"{INTERCEPT}={site_names[site]}" for site in design.sites] or [INTERCEPT] * first
+    rows = []
+    for margin, own in enumerate(beta):
+        block = slice(margin * design.size, (margin + 1) * design.size)
+        estimates = to_units @ own + schema.label_mean * (np.arange(design.size) < first)
+        variances = ((to_units @ covariance[block, block]) * to_units).sum(1)
+        errors = np.sqrt(np.maximum(variances, 0))
+        cells = np.array([estimates, errors, *(estimates + [[-quantile], [quantile]] * errors)]).T
+        named = [(name, cells[place]) for place, name in enumerate(intercepts)]
+        for term in terms:
+            unfitted = [0.0 if term.kind == "reference" else np.nan, *[np.nan] * 3]
+            place = place_of.get(term.input)
+            named.append((term.name, unfitted if place is None else cells[place]))
+        of_class = {"class": schema.classes[margin + 1]} if len(beta) > 1 else {}
+        rows += [{"term": name, **_cells(values), **of_class} for name, values in named]
+    return rows
+
+
+def _cells(values: Any) -> dict[str, float | None]:
+    named = zip(("estimate", "se", "low", "high"), values, strict=True)
+    return {name: float(value) if np.isfinite(value) else None for name, value in named}

@@ -1,0 +1,219 @@
+"""The server's half of a linear model: its terms, its penalty, and the fit for each penalty."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unskew.core.errors import InputError, listed
+from unskew.core.notes import Note, NoteKind
+from unskew.core.tree import record
+from unskew.data.schema.schema import Schema
+from unskew.learners.base import CannotFit
+from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
+from unskew.learners.glm.collinear import dependent_terms
+from unskew.learners.glm.model import LinearModel
+from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
+from unskew.learners.glm.sums import Design, GlmRequest, GlmSite, GlmSums
+from unskew.learners.glm.terms import Term, terms_of
+from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, ask_locally
+
+PATH = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1, 0.01)
+UNTUNED = 1.0
+MOST_COEFFICIENTS = 2000
+LEAST_PIVOT = 1e-9  # as a share of the term's own curvature
+ABSENT_CLASS = 1e-6  # the intercepts' penalty, where a class without rows would send one to −∞
+
+
+@record(tag="unskew:GlmFit")
+class GlmFit:
+    """The coefficients for one penalty, with the sums there and the validation loss."""
+
+    l2: float
+    beta: np.ndarray
+    sums: GlmSums
+    validation_loss: float = math.inf
+
+
+@record(tag="unskew:GlmState")
+class GlmState:
+    """A fit under way: `tried` of the `penalties` are done. `coefficients` come after the last."""
+
+    counts: RowCounts
+    terms: tuple[Term, ...]
+    design: Design
+    penalties: tuple[float, ...]
+    latest: GlmFit
+    best: GlmFit
+    notes: tuple[str, ...] = ()
+    tried: int = 0
+    coefficients: list[dict[str, Any]] | None = None
+
+    @property
+    def done(self) -> float:
+        return self.tried / len(self.penalties)
+
+    @property
+    def model(self) -> LinearModel:
+        """With site intercepts, it has their mean."""
+        return self.model_at(None)
+
+    def model_at(self, site: int | None) -> LinearModel:
+        beta, design = self.best.beta, self.design
+        weight = np.zeros((len(beta), len(self.counts.nonzero)))
+        weight[:, design.inputs] = beta[:, design.intercepts :]
+        if site in design.sites:
+            return LinearModel(weight, beta[:, design.sites.index(site)].copy())
+        return LinearModel(weight, beta[:, : design.intercepts].sum(1) / max(design.intercepts, 1))
+
+
+def coefficient_count(schema: Schema, intercepts: int = 1) -> int:
+    references = sum(feature.kind == "category" for feature in schema.features)
+    return _margins(schema) * (math.prod(schema.shape) - references + intercepts)
+
+
+def start(ask: Ask, schema: Schema, l2: float | None, sites: Sequence[int] = ()) -> GlmState:
+    """The state at β = 0. Each of `sites` gets its own intercept."""
+    counts: RowCounts = ask(CountRequest())
+    terms = terms_of(schema, counts.nonzero)
+    inputs = np.array([term.input for term in terms if term.kind != "reference"], np.int64)
+    design = Design(len(sites) or int(schema.outcome_kind != "survival"), tuple(sites), inputs)
+    beta = np.zeros((_margins(schema), design.size))
+    fit = GlmFit(0.0, beta, ask(GlmRequest("derivatives", design, beta)))
+    if fit.sums.overflows:
+        raise CannotFit("The inputs are too large to square and add up. Scale them down.")
+    penalties = (l2,) if l2 is not None else PATH if counts.validation else (UNTUNED,)
+    state = GlmState(counts, terms, design, penalties, fit, fit)
+    if l2 != 0:
+        return state
+    if absent := [name for name, n in zip(schema.classes, counts.classes, strict=False) if not n]:
+        raise InputError(
+            f"No training row has the class '{absent[0]}', so it has no finite estimate. Give "
+            "--param l2=1."
+        )
+    return _without_collinear(state)
+
+
+def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str] = ()) -> GlmState:
+    """Fit the next penalty, starting from the last."""
+    l2, design, shape = state.penalties[state.tried], state.design, state.latest.beta.shape
+
+    def sums_at(beta: np.ndarray) -> GlmSums:
+        return ask(GlmRequest("derivatives", design, beta.reshape(shape)))
+
+    penalty, latest = _penalty(schema, state, l2), state.latest
+    try:
+        beta, sums = minimise(sums_at, latest.beta.ravel(), latest.sums, penalty, l2 == 0)
+    except NoMinimum as failure:
+        raise _no_estimate(state, failure.step.reshape(shape), l2, site_names) from None
+    fit = GlmFit(l2, beta.reshape(shape), sums)
+    if len(state.penalties) > 1:
+        fit = replace(fit, validation_loss=ask(GlmRequest("validation", design, fit.beta)))
+    is_best = state.tried == 0 or fit.validation_loss < state.best.validation_loss
+    return replace(state, latest=fit, best=fit if is_best else state.best, tried=state.tried + 1)
+
+
+def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]) -> GlmState:
+    """Add the table of coefficients, and say what it rests on."""
+    best, design, notes = state.best, state.design, state.notes
+    groups = ask(GlmRequest("groups", design, best.beta))
+    scale, freedom = 1.0, math.inf
+    if schema.outcome_kind == "regression":
+        freedom = state.counts.train - design.size
+        scale = 2 * best.sums.loss / freedom if freedom > 0 else math.nan
+    covariance = covariance_of(best.sums, _penalty(schema, state, best.l2), groups, scale)
+    rows = coefficient_rows(schema, state.terms, design, site_names, best.beta, covariance, freedom)
+    if best.l2:
+        chosen = ", chosen on validation rows" * (len(state.penalties) > 1)
+        notes += (
+            Note(
+                f"glm has the ridge penalty l2={best.l2:g}{chosen}, so its estimates are shrunk "
+                "towards 0 and its intervals approximate. --param l2=0 fits without a penalty.",
+                topic="glm's penalty",
+            ),
+        )
+    return replace(state, coefficients=rows, notes=notes)
+
+
+def fit_glm(
+    schema: Schema, train: Sample, validation: Sample | None = None, l2: float | None = None
+) -> LinearModel:
+    """The model that `glm` would fit to these rows, if they were the only site's."""
+    ask = ask_locally([GlmSite(schema, train, validation or train[:0]).answer])
+    state = start(ask, schema, l2)
+    while state.done < 1:
+        state = advance(ask, schema, state)
+    return state.model
+
+
+def _margins(schema: Schema) -> int:
+    return max(schema.outcome.n_outputs - 1, 1)
+
+
+def _penalty(schema: Schema, state: GlmState, l2: float) -> np.ndarray:
+    first, margins = state.design.intercepts, _margins(schema)
+    by_term = l2 * np.eye(state.design.size)
+    by_term[:first, :first] = min(l2, 1) * (np.eye(first) - 1 / max(first, 1))
+    if schema.classes and not state.counts.classes.all():
+        by_term[:first, :first] += ABSENT_CLASS * np.eye(first)
+    # As if every class had coefficients, so that the fit does not depend on which is the first.
+    by_class = np.eye(margins) - (margins > 1) / (margins + 1)
+    return np.kron(by_class, by_term)
+
+
+def _fitted_terms(state: GlmState) -> list[Term]:
+    by_input = {term.input: term for term in state.terms}
+    return [by_input[number] for number in state.design.inputs.tolist()]
+
+
+def _without_collinear(state: GlmState) -> GlmState:
+    design, fit, terms = state.design, state.latest, _fitted_terms(state)
+    first, gram = design.intercepts, fit.sums.hessian[: design.size, : design.size]
+    sizes = gram.diagonal()[first:]
+    if not first:  # in Cox's Hessian, a term that is constant within sites leaves only rounding
+        sizes = np.maximum(sizes, state.counts.nonzero[design.inputs])
+    floors = np.concatenate([np.zeros(first), LEAST_PIVOT * sizes])
+    kept, notes = np.ones(design.size, bool), []
+    for place, sources in dependent_terms(gram, floors):
+        kept[place] = False
+        others = [f"'{terms[source - first].name}'" for source in sources if source >= first]
+        by_site = first != 1 and state.counts.nonzero[terms[place - first].input]
+        cause = "is constant within each site" if by_site else "is constant"
+        cause = f"follows from {listed(others)}" if others else cause
+        text = f"'{terms[place - first].name}' {cause} and was left out."
+        notes.append(Note(text, NoteKind.LEFT_OUT))
+    flat = np.tile(kept, len(fit.beta))
+    sums = GlmSums(fit.sums.loss, fit.sums.gradient[flat], fit.sums.hessian[np.ix_(flat, flat)])
+    fit = GlmFit(0.0, fit.beta[:, kept], sums)
+    design = replace(design, inputs=design.inputs[kept[first:]])
+    return replace(state, design=design, latest=fit, best=fit, notes=tuple(notes))
+
+
+def _no_estimate(state: GlmState, step: np.ndarray, l2: float, names: Sequence[str]) -> InputError:
+    lengths, first = np.abs(step).max(0), state.design.intercepts
+    at_fault = lengths >= min(RUNAWAY, lengths.max())
+    terms = [
+        term for term, runs in zip(_fitted_terms(state), at_fault[first:], strict=True) if runs
+    ]
+    if l2:
+        return CannotFit(
+            f"glm does not converge with l2={l2:g}. Raise --param l2, or scale the inputs down."
+        )
+    if not terms:
+        sites = [
+            names[site] for site, runs in zip(state.design.sites, at_fault, strict=False) if runs
+        ]
+        return InputError(
+            f"A class has no training row at {listed(sites)}, so the intercept there has no finite "
+            "estimate. Give --param l2=1, or leave out site_intercepts."
+        )
+    named = listed(f"'{term.name}'" for term in terms)
+    columns = ",".join(dict.fromkeys(re.sub("[,']", "*", term.column) for term in terms))
+    verb, lacks = ("predicts", "it has") if len(terms) == 1 else ("predict", "they have")
+    return InputError(
+        f"{named} {verb} the outcome perfectly for some rows, so {lacks} no finite estimate. Give "
+        f"--param l2=1, or --drop '{columns}'."
+    )

@@ -1,0 +1,1 @@
+"""The method for those who do not want to choose one."""

@@ -1,0 +1,1 @@
+"""Methods that keep a model for each cluster of sites."""

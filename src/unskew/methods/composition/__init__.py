@@ -1,0 +1,1 @@
+"""How the parts of a composed method work together."""

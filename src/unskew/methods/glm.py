@@ -1,0 +1,101 @@
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from pydantic import NonNegativeFloat
+
+from unskew.core.errors import InputError
+from unskew.core.tree import Tree
+from unskew.federation.server import Federation
+from unskew.federation.site import Site, task
+from unskew.learners.glm import fit
+from unskew.learners.glm.fit import MOST_COEFFICIENTS, GlmState
+from unskew.learners.glm.model import GlmLearner, LinearModel
+from unskew.learners.glm.sums import GlmSite
+from unskew.learners.net import TorchLearner
+from unskew.methods.from_sums import FromSums, samples_of
+
+
+class _WithSiteIntercepts:
+    """True of a `Glm` that has them, and false of the class."""
+
+    def __get__(self, method: "Glm | None", kind: type) -> bool:
+        return method is not None and method.site_intercepts
+
+
+class Glm(FromSums):
+    """A linear, logistic, multinomial or Cox model with intervals, equal to the pooled fit."""
+
+    paper = "Wu et al., 2012, doi:10.1136/amiajnl-2012-000862"
+    personal: ClassVar[Any] = _WithSiteIntercepts()
+    sends = "sums over its rows: counts by class and category, the loss, its gradient and Hessian"
+
+    l2: NonNegativeFloat | None = None
+    """The ridge penalty; 0 for none. Default: chosen on validation rows, or 1 without any."""
+    site_intercepts: bool = False
+    """Give each site an intercept of its own, and so a model of its own."""
+
+    @property
+    def uses_validation(self) -> bool:
+        return self.l2 is None
+
+    @classmethod
+    def suits_min_cell(cls, secure: bool) -> bool:
+        return secure  # a Hessian holds the count of each category and each pair of them
+
+    def learner(self, net: TorchLearner) -> GlmLearner:
+        return GlmLearner(net.input_shape, net.outcome.n_outputs)
+
+    def check(self, fed: Federation) -> None:
+        if self.site_intercepts and fed.secure:
+            raise InputError(
+                "The sums for a site's own intercept come from that site alone, so masks would not "
+                "hide them. Drop --param site_intercepts or --secure-aggregation."
+            )
+        if self.site_intercepts and fed.outcome.kind == "survival":
+            raise InputError(
+                "A Cox model gives each site its own baseline hazard already. Drop "
+                "--param site_intercepts."
+            )
+        count = fit.coefficient_count(fed.schema, len(fed.sites) if self.site_intercepts else 1)
+        if count > MOST_COEFFICIENTS:
+            raise InputError(
+                f"glm would have {count:,} coefficients, and its limit is {MOST_COEFFICIENTS:,}. "
+                "Use --method boost or a net, or --drop columns with many categories."
+            )
+
+    def start_at(self, fed: Federation, sites: Sequence[int]) -> GlmState:
+        own = sites if self.site_intercepts else ()
+        state = fit.start(partial(fed.sum, glm_sums, sites), fed.schema, self.l2, own)
+        for note in state.notes:  # before a fit that may fail
+            fed.note(note)
+        return state
+
+    def advance(self, state: GlmState, fed: Federation, sites: Sequence[int]) -> GlmState:
+        return fit.advance(partial(fed.sum, glm_sums, sites), fed.schema, state, fed.names)
+
+    def finish(self, state: GlmState, fed: Federation) -> GlmState:
+        state = fit.conclude(partial(fed.sum, glm_sums, fed.sites), fed.schema, state, fed.names)
+        for note in state.notes:
+            fed.note(note)
+        if self.site_intercepts:
+            biases = [state.model_at(site).bias for site in fed.sites]
+            fed.sum(self.keep_own, fed.sites, state.model, biases)
+        return state
+
+    def chosen_params(self, state: GlmState) -> dict[str, float]:
+        return {"l2": state.best.l2} if self.l2 is None and state.best else {}
+
+    def tables(self, state: GlmState) -> dict[str, list[dict[str, Any]]]:
+        return {"coefficients": state.coefficients} if state.coefficients else {}
+
+    @task
+    def keep_own(self, site: Site, model: LinearModel, biases: list[Any]) -> int:
+        site.model = LinearModel(model.weight, biases[site.index])  # type: ignore[assignment]
+        return 0
+
+
+@task
+def glm_sums(site: Site, request: Tree) -> Tree:
+    own = site.memo("glm", lambda: GlmSite(site.schema, *samples_of(site), site.index))
+    return own.answer(request)

@@ -1,0 +1,1 @@
+"""What is predicted, with its loss and its metrics."""

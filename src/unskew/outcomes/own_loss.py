@@ -1,0 +1,37 @@
+"""Training on a user's loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from unskew.core.errors import InputError
+from unskew.outcomes.base import Outcome
+from unskew.outcomes.regression import Regression
+
+
+class OwnLoss:
+    """Stands in for the `usual` outcome where gradients are taken. Scores keep the usual loss."""
+
+    def __init__(self, usual: Outcome, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self.usual, self._function = usual, function
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "usual" or name.startswith("_"):  # asked for while it is being unpickled
+            raise AttributeError(name)
+        return getattr(self.usual, name)
+
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
+        if isinstance(self.usual, Regression):
+            y = self.usual.standardised(y).to(output.dtype)
+        value = self._function(output if self.usual.kind == "classes" else output[:, 0], y)
+        is_number = isinstance(value, Tensor) and not value.ndim
+        if not is_number or (output.requires_grad and not value.requires_grad):
+            raise InputError(
+                "--loss must return a tensor of one number that has a gradient: the mean over the "
+                "batch. End it with .mean(), and use neither .item() nor NumPy."
+            )
+        return value
+
+    def summed_loss(self, output: Tensor, y: Tensor) -> Tensor:
+        return len(y) * self.loss(output, y)

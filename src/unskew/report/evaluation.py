@@ -1,0 +1,99 @@
+"""A trained model's scores on new rows, for the terminal and as a page."""
+
+from pathlib import Path
+
+from unskew.data.read_options import ReadOptions
+from unskew.experiment.external import EvaluationSummary
+from unskew.experiment.predictions import Predictions
+from unskew.outcomes.base import Metric
+from unskew.outcomes.catalogue import outcome_of
+from unskew.outcomes.risks import RiskCounts
+from unskew.report.clinical import (
+    RISK_TITLES,
+    Named,
+    has_clinical,
+    headline,
+    plain_table,
+    rates_table,
+)
+from unskew.report.conclusion import doubts, headlines
+from unskew.report.contents import Block
+from unskew.report.pages import render
+from unskew.report.site_tables import BY_SITE
+from unskew.report.tables import TextTable
+
+ALL_ROWS = "all rows"
+
+
+def evaluation_blocks(summary: EvaluationSummary) -> list[Block]:
+    return ["\n".join(_sentences(summary)), *_tables(summary)]
+
+
+def evaluation_page(
+    summary: EvaluationSummary, reading: ReadOptions, rows: Predictions, risks: RiskCounts | None
+) -> str:
+    from unskew.report.figures import figures_of_rows  # Matplotlib is slow to import
+
+    return render(
+        "evaluation.html",
+        title=f"Scores on {Path(summary.data).name}",
+        summary=summary,
+        words=headlines(_sentences(summary), summary.notes),
+        tables=_tables(summary),
+        figures=figures_of_rows(summary.outcome, reading.label or reading.time or "", rows, risks),
+        notes=[note for note in summary.notes if note not in doubts(summary.notes)],
+    )
+
+
+def _sentences(summary: EvaluationSummary) -> list[str]:
+    if (interval := summary.interval) is None:
+        return _scores_in_words(summary)
+    metric = outcome_of(summary.outcome, summary.classes).metrics[interval.metric]
+    return [
+        *_scores_in_words(summary),
+        f"The 95% interval of its {metric.title} is {metric.text(interval.low)} to "
+        f"{metric.text(interval.high)}, if the rows are independent.",
+    ]
+
+
+def _scores_in_words(summary: EvaluationSummary) -> list[str]:
+    test = summary.test
+    if has_clinical(test):
+        at = f"its threshold of {test.threshold:.3g}"
+        return headline("The model", test, summary.classes, at)
+    scores = [
+        f"{m.title} {m.text(test[m.name])}"
+        for m in _metrics(summary)
+        if test[m.name] is not None and m.name != "pairs"
+    ]
+    if not scores:
+        return [
+            f"No score is defined on these {summary.n:,} rows, as no event precedes another row's time."
+        ]
+    return [f"On {summary.n:,} rows the model has {', '.join(scores)}."]
+
+
+def _tables(summary: EvaluationSummary) -> list[TextTable]:
+    sites = summary.sites if len(summary.sites) > 1 else []
+    named, metrics = [(ALL_ROWS, summary.test), *((s.name, s) for s in sites)], _metrics(summary)
+    rows = [[name, f"{s.rows:,}", *(m.text(s[m.name]) for m in metrics)] for name, s in named]
+    headers = ["site", "rows", *(metric.title for metric in metrics)]
+    if not has_clinical(summary.test):
+        return [TextTable("Scores", headers, rows)]
+    return [
+        *_clinical_tables(summary, named),
+        TextTable("Scores, with accuracy at 0.5", headers, rows),
+    ]
+
+
+def _clinical_tables(summary: EvaluationSummary, named: Named) -> list[TextTable]:
+    title = f"At the model's threshold, with '{summary.classes[1]}' as positive"
+    return [
+        rates_table(title, "site", named, []),
+        plain_table("The predicted risks", "site", named, RISK_TITLES, []),
+    ]
+
+
+def _metrics(summary: EvaluationSummary) -> list[Metric]:
+    metrics = outcome_of(summary.outcome, summary.classes).metrics
+    return [metric for name, metric in metrics.items() if name in BY_SITE]

@@ -1,0 +1,135 @@
+"""What a fitted model says about the columns: `glm`'s coefficients and `boost`'s importance."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unskew.experiment.summary import RunSummary
+from unskew.learners.glm.coefficients import INTERCEPT
+from unskew.report.blend_table import blend_table
+from unskew.report.findings import Findings
+from unskew.report.tables import MISSING, TextTable, capitalised
+
+MOST_TERMS = 60
+MOST_COLUMNS = 20
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A term's ratio or, for regression, its coefficient. A reference level has no interval."""
+
+    name: str
+    estimate: float | None
+    low: float | None
+    high: float | None
+
+    @property
+    def is_reference(self) -> bool:
+        return self.estimate is not None and self.low is None and self.estimate in (0, 1)
+
+    @property
+    def cells(self) -> list[str]:
+        if self.estimate is None:
+            return [MISSING, "left out"]
+        if self.is_reference:
+            return [f"{self.estimate:g}", "reference"]
+        if self.low is None or self.high is None:
+            return [_figure(self.estimate, 0), MISSING]
+        values = self.estimate, self.low, self.high
+        estimate, low, high = (_figure(value, self.high - self.low) for value in values)
+        return [estimate, f"{low} to {high}"]
+
+
+@dataclass(frozen=True)
+class Effects:
+    measure: str
+    are_ratios: bool
+    terms: list[Effect]
+    notes: list[str]
+
+
+def effects_of(run: RunSummary) -> Effects:
+    """Without the intercepts. Of very many terms, those furthest from no effect in their errors."""
+    rows = [row for row in run.tables["coefficients"] if not row["term"].startswith(INTERCEPT)]
+    measure, meaning = _measure(run)
+    notes = [f"{meaning} For a number it is per unit, and for a date per day."]
+    if len(rows) > MOST_TERMS:
+        notes.append(f"These are the {MOST_TERMS} clearest of the {len(rows):,} terms.")
+        clarity = [abs(row["estimate"]) / row["se"] if row["se"] else 0 for row in rows]
+        rows = [rows[place] for place in np.sort(np.argsort(clarity, kind="stable")[-MOST_TERMS:])]
+    if run.config["param"].get("l2") != 0:
+        notes.append("A ridge penalty shrinks the estimates, and makes the intervals approximate.")
+    are_ratios = run.outcome.kind != "regression"
+    return Effects(measure, are_ratios, [_effect(row, are_ratios) for row in rows], notes)
+
+
+def importance_of(run: RunSummary) -> dict[str, float]:
+    return {row["column"]: row["importance"] for row in run.tables["importance"][:MOST_COLUMNS]}
+
+
+def run_with(found: Findings, table: str) -> RunSummary | None:
+    """The best-ranked method's first run that has this table."""
+    return next((run for run in _first_runs(found) if table in run.tables), None)
+
+
+def _first_runs(found: Findings) -> list[RunSummary]:
+    return [found.started[runs[0].folder] for runs in found.reported.values() if runs]
+
+
+def model_tables(found: Findings) -> dict[str, TextTable]:
+    makers = {"coefficients": coefficient_table, "importance": importance_table}
+    where = ", in the first split" * (len(found.seeds) * found.folds > 1) + found.qualifier
+    tables = {
+        name: make(run, where) for name, make in makers.items() if (run := run_with(found, name))
+    }
+    blends = [blend_table(run, where) for run in _first_runs(found) if run.chosen]
+    return tables | ({"blend": blends[0]} if blends else {})
+
+
+def coefficient_table(run: RunSummary, where: str = "") -> TextTable:
+    effects, rows = effects_of(run), sum(site.n_train for site in run.sites)
+    return TextTable(
+        f"{capitalised(effects.measure)}s of {run.method}, from {rows:,} training rows{where}",
+        ["term", effects.measure, "95% interval"],
+        [[term.name, *term.cells] for term in effects.terms],
+        effects.notes,
+    )
+
+
+def importance_table(run: RunSummary, where: str = "") -> TextTable:
+    notes = [
+        "A column's share of the gain of all splits. It shows what the trees use, not what causes "
+        "the outcome, and it favours columns with many values."
+    ]
+    if (count := len(run.tables["importance"])) > MOST_COLUMNS:
+        notes.append(f"These are the first {MOST_COLUMNS} of {count:,} columns.")
+    rows = [[name, f"{share:.1%}"] for name, share in importance_of(run).items()]
+    title = f"Importance of the columns in {run.method}{where}"
+    return TextTable(title, ["column", "importance"], rows, notes)
+
+
+def _measure(run: RunSummary) -> tuple[str, str]:
+    if run.outcome.kind == "regression":
+        return "coefficient", "A coefficient is in the label's units, with the other terms fixed."
+    if run.outcome.kind == "survival":
+        return "hazard ratio", "A ratio above 1 means earlier events, within a site."
+    raised = f"'{run.classes[1]}'" if len(run.classes) == 2 else "the class in brackets"
+    return "odds ratio", f"A ratio above 1 favours {raised} over '{run.classes[0]}'."
+
+
+def _effect(row: dict[str, Any], as_ratio: bool) -> Effect:
+    values = [row[key] for key in ("estimate", "low", "high")]
+    if as_ratio:
+        values = [v if v is None else float(np.exp(np.clip(v, -700, 700))) for v in values]
+    return Effect(row["term"] + (f" [{row['class']}]" if "class" in row else ""), *values)
+
+
+def _figure(value: float, width: float) -> str:
+    """To two digits of an interval's `width`, or of the value if that is smaller."""
+    if not 1e-6 < abs(value) < 1e9:
+        return f"{value:.2g}".replace("-", "−")
+    scale = max(min(width, abs(value)), 1e-6 * abs(value))
+    decimals = max(1 - math.floor(math.log10(scale)), 2 * (abs(value) < 100))
+    return f"{value:,.{decimals}f}".replace("-", "−")

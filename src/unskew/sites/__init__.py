@@ -1,1 +1,0 @@
-"""Studies across real sites: the coordinator, the process at a site, and rehearsals."""

@@ -1,0 +1,102 @@
+"""A diagnosis of any federation, simulated or real."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from unskew.federation.server import Federation
+from unskew.skew.diagnosis import kinds
+from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skews
+from unskew.skew.diagnosis.meanings import camps, label_meanings, relabelled
+from unskew.skew.diagnosis.suggestions import suggestions, unmeasured_suggestions
+from unskew.skew.groups import as_distances, groups_of
+from unskew.skew.measures import MEASURES, Measurements, named_measures
+
+DECIMALS = 5
+MEANING = "meaning"  # among the groups, beside the measures
+SENDS = (
+    "counts of its labels, each feature's mean and variance, histograms of the features by class, "
+    "a table of hashed inputs, and counts of its rows by label and nearest class"
+)
+BANDS = {
+    "regression": "Labels are compared in five bands, cut around the mean of all sites.",
+    "survival": "Labels are compared as events and censored rows. The times are not compared.",
+}
+
+Report = Callable[[str, float], None]
+
+
+def diagnosis_of(
+    fed: Federation, measures: Iterable[str] = (), progress: Report | None = None
+) -> DiagnosisSummary:
+    """With the cheap measures and any others named. `progress` is told the stage and its share."""
+    report, stage = progress or (lambda stage, done: None), "summaries"
+    survey = Measurements(fed, lambda done: report(stage, done))
+    extra = named_measures(measures, fed.outcome.kind)
+    skews, matrices = skews_of(fed, survey), {}
+    for stage, measure in MEASURES.items():
+        if stage in extra or not measure.trained:
+            report(stage, 0)
+            matrices[stage] = measure.matrix(survey)
+    sites = zip(fed.names, fed.sizes, survey.label_counts.tolist(), strict=True)
+    return DiagnosisSummary(
+        **dict(skews),
+        outcome=fed.outcome.kind,
+        classes=fed.outcome.bands,
+        sites=[SiteFacts(name=name, n=n, label_counts=counts) for name, n, counts in sites],
+        groups=_groups(fed, skews, matrices),
+        suggested=suggestions(skews) if fed.classes else unmeasured_suggestions(skews),
+        notes=_blind_spots(survey.label_counts) if fed.classes else [BANDS[fed.outcome.kind]],
+        matrices={name: matrix.round(DECIMALS).tolist() for name, matrix in matrices.items()},
+    )
+
+
+def skews_of(fed: Federation, survey: Measurements | None = None) -> Skews:
+    """The verdicts alone, without the matrices."""
+    survey = survey or Measurements(fed)
+    counts, histograms = survey.label_counts, survey.histograms
+    unchanged = np.indices(counts.shape)[1]
+    meanings = label_meanings(fed, histograms) if fed.classes else unchanged
+    by_meaning = relabelled(histograms.counts, meanings)
+    changes = [
+        {
+            fed.classes[label]: fed.classes[meant]
+            for label, meant in enumerate(meanings[site].tolist())
+            if meant != label and counts[site, label]
+        }
+        for site in fed.sites
+    ]
+    return Skews(
+        label_skew=kinds.label_skew(counts, fed.names, fed.outcome.bands, fed.rng("labels")),
+        feature_skew=kinds.feature_skew(by_meaning, fed.names, histograms.names, fed.rng("inputs")),
+        quantity_skew=kinds.quantity_skew(fed.sizes, fed.rng("sizes")),
+        relabelled=[
+            Relabelled(site=name, meanings=own)
+            for name, own in zip(fed.names, changes, strict=True)
+            if own
+        ],
+        same_meaning=[[fed.names[site] for site in camp] for camp in camps(meanings, counts)],
+    )
+
+
+def _groups(
+    fed: Federation, skews: Skews, matrices: dict[str, np.ndarray]
+) -> dict[str, list[list[str]]]:
+    groups = {MEANING: skews.same_meaning} if skews.relabelled else {}
+    labels, features = skews.label_skew.skewed, skews.feature_skew.skewed
+    # Without a skew of the kind that it is for, a measure shows noise or an echo of the labels.
+    has_cause = {"pfedjs": labels, "pfedjs-features": features, "race": features}
+    for name, matrix in matrices.items():
+        if has_cause.get(name, labels or features or bool(skews.relabelled)):
+            found = groups_of(as_distances(matrix, MEASURES[name].is_distance))
+            groups[name] = [[fed.names[site] for site in group] for group in found]
+    return {name: found for name, found in groups.items() if found}
+
+
+def _blind_spots(counts: np.ndarray) -> list[str]:
+    unshared = counts[:, np.count_nonzero(counts, axis=0) == 1].sum() / counts.sum()
+    note = (
+        f"{unshared:.0%} of the rows are of classes that only one site holds. Feature skew and the "
+        "meaning of labels are judged between sites that share a class, so these rows tell nothing."
+    )
+    return [note] if unshared >= 0.1 else []

@@ -1,1 +1,0 @@
-"""Configs, the run loop, checkpoints and comparisons."""

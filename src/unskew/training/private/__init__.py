@@ -1,0 +1,1 @@
+"""Differential privacy: the clipped and noised step, its randomness, and its accounting."""

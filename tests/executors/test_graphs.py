@@ -1,0 +1,208 @@
+"""The executor for CUDA: on a CPU with imitated graphs, or with UNSKEW_TEST_DEVICE=cuda on a GPU."""
+
+import gc
+from itertools import count
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests import nets
+from tests.executors import fake_graphs
+from tests.executors.fake_graphs import Graph, Watcher
+from tests.helpers import DEVICE, assert_same_weights, clients
+from unskew.executors import journal
+from unskew.executors.graphs.executor import NO_GRAPH, STACKED_GRAPH, STREAM_GRAPHS, GraphExecutor
+from unskew.executors.graphs.job import GraphJob
+from unskew.methods.fedavg import FedAvg
+
+imitated = pytest.mark.skipif(DEVICE == "cuda", reason="it looks inside the imitated graphs")
+
+# Unequal clients, with a one-row tail and a one-row client, and a rate that changes every round.
+OPTIONS = {
+    "data": clients([17, 28, 4, 12, 1]),
+    "rounds": 3,
+    "epochs": 2,
+    "batch_size": 8,
+    "per_round": 3,
+    "lr": 0.05,
+    "lr_decay": 0.7,
+    "momentum": 0.9,
+    "weight_decay": 1e-3,
+}
+
+
+@pytest.fixture(autouse=True)
+def _graphs(monkeypatch):
+    if DEVICE != "cuda":
+        fake_graphs.install(monkeypatch)
+
+
+def dense(shape, classes):
+    layers = nn.Linear(64, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Dropout(0.3), nn.Linear(6, classes)
+    return nn.Sequential(nn.Flatten(), *layers).double()
+
+
+def plans(result):
+    return {plan for rule, plan in result.summary.plans.items() if rule.endswith("on CUDA")}
+
+
+def slow_notes(result):
+    return [note for note in result.summary.notes if "CUDA graph" in note]
+
+
+def beside_serial(run, **options):
+    found, reference = (run(**OPTIONS | options, engine=engine) for engine in ("auto", "serial"))
+    assert reference.status == "finished"
+    assert_same_weights(found, reference, 1e-9)
+    assert found.cost == reference.cost
+    losses = [[line["train_loss"] for line in result.metrics] for result in (found, reference)]
+    assert losses[0] == pytest.approx(losses[1])
+    return found
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (dense, {"method": "fedprox", "augment": True}),
+        (dense, {"method": "scaffold", "optimizer": "adam", "momentum": 0, "lr": 0.01}),
+        (dense, {"method": "fedsol"}),
+        (dense, {"method": "fedlc", "optimizer": "adamw", "momentum": 0, "lr": 0.01}),
+        (dense, {"method": "ditto"}),
+        (nets.batch_norm_doubles, {"method": "feddyn"}),
+        (nets.batch_norm_doubles, {"method": "fedntd", "augment": True}),
+        (nets.batch_norm_doubles, {"method": "local"}),
+        (nets.batch_norm_doubles, {"method": "fedpage", "momentum": 0, "weight_decay": 0}),
+    ],
+    ids=lambda value: getattr(value, "__name__", None) or value["method"],
+)
+def test_graphs_give_the_references_weights(model, options, run):
+    found = beside_serial(run, model=model, **options)
+    assert plans(found) == {STACKED_GRAPH if model is dense else STREAM_GRAPHS}
+    assert not slow_notes(found)
+
+
+@pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
+def test_more_fits_than_lanes_or_streams_take_turns(model, run, monkeypatch):
+    monkeypatch.setattr(GraphExecutor, "_room", lambda self, spec: 2)
+    assert not slow_notes(beside_serial(run, model=model, per_round=5, rounds=1))
+
+
+@imitated
+@pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
+def test_a_job_never_meets_the_host_and_graphs_do_not_pile_up(model, run, monkeypatch):
+    """The run's own check of a step is not trusted here."""
+    seen, made, advance = set(), [], GraphJob.advance
+
+    def watched(job, runner):
+        made.append(Graph.made)
+        with Watcher(lambda func, *_: seen.add(func.overloadpacket.__name__)):
+            advance(job, runner)
+
+    monkeypatch.setattr(GraphJob, "advance", watched)
+    run(**OPTIONS | {"model": model, "method": "fedprox", "per_round": 5})
+    assert {"native_batch_norm_backward", "index_select", "bernoulli_"} <= seen
+    assert not seen & {"_local_scalar_dense", "equal", "lift_fresh", "nonzero", "masked_select"}
+    assert made[len(made) // 3] == made[-1] < Graph.replays / 3
+    gc.collect()
+    assert not Graph.alive
+
+
+CALLS = count()
+FAULTS = {
+    "reads a tensor's values": lambda step: 1 + 0 * step.y.sum().item(),
+    "values in Python": lambda step: 1 + 0 * sum(step.y.tolist()),
+    "from values on the host": lambda step: step.x.new_tensor([0.5, 0.5]).sum(),
+    "depends on the values": lambda step: 1 + 0 * step.y[step.y > 0].sum(),
+    "something else each time": lambda step: torch.ones(2 + next(CALLS)).to(step.x).mean(),
+    "other random numbers": lambda step: (
+        1 + 0 * torch.rand((), generator=torch.Generator(step.x.device), device=step.x.device)
+    ),
+    "change their form": lambda step: setattr(step, "carry", step.y.sum()) or 1,
+}
+
+
+class Faulty(FedAvg):
+    fault: str = ""
+
+    def direction(self, step):
+        return step.gradient() * FAULTS[self.fault](step)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_rule_that_no_graph_can_hold_trains_without_one_and_says_why(fault, run):
+    options = {"method": Faulty, "param": {"fault": fault}, "rounds": 1}
+    found = beside_serial(run, model=nets.batch_norm_doubles, **options)
+    assert plans(found) == {NO_GRAPH}
+    assert [fault in note for note in slow_notes(found)] == [True]
+
+
+class ReadsShortBatches(FedAvg):
+    def direction(self, step):
+        return step.gradient() * (step.y.max().item() if len(step.y) == 4 else 1)
+
+
+def test_a_fault_at_one_batch_size_is_found_too(run):
+    found = beside_serial(run, model=dense, method=ReadsShortBatches, per_round=5, rounds=1)
+    assert slow_notes(found)
+
+
+@imitated
+@pytest.mark.parametrize("good_graphs", [0, 1])
+@pytest.mark.parametrize("fault", ["error", "result"])
+def test_a_capture_that_fails_or_computes_wrongly_is_not_used(fault, good_graphs, run, monkeypatch):
+    replay = Graph.replay
+
+    def broken(graph):
+        if Graph.made > good_graphs:
+            if fault == "error":
+                raise RuntimeError("operation not permitted when stream is capturing")
+            graph.operations = [op for op in graph.operations if "addcmul_" not in str(op[0])]
+        replay(graph)
+
+    monkeypatch.setattr(Graph, "replay", broken)
+    found = beside_serial(run, model=dense, rounds=1)
+    assert plans(found) == {STACKED_GRAPH if good_graphs else NO_GRAPH}
+    assert ("not permitted" if fault == "error" else "another result") in slow_notes(found)[0]
+
+
+def test_a_static_step_that_departs_from_the_plain_one_is_not_used(run, monkeypatch):
+    monkeypatch.setattr("unskew.executors.graphs.inputs.Masks.draw", lambda *_: None)
+    assert "another result" in slow_notes(beside_serial(run, model=dense, rounds=1))[0]
+
+
+def test_a_lazy_data_set_trains_without_a_graph(run):
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, row):
+            return np.full((1, 8, 8), row / 40, np.float32), row % 2
+
+    found = run(data=Rows(), model=dense, clients=2, partition="iid", rounds=1)
+    assert "a batch at a time" in slow_notes(found)[0]
+
+
+@pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
+def test_a_run_that_stops_in_the_middle_of_a_fit_resumes_to_the_same_bits(
+    model, run, monkeypatch, tmp_path
+):
+    options = OPTIONS | {"model": model, "method": "scaffold", "rounds": 2}
+    whole = run(**options)
+    monkeypatch.setattr(journal, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(journal, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(journal, "WORK_PER_SAVING", 0)
+    run_slice, restore, slices, restored = journal.Journal.run_slice, GraphJob.restore, count(), []
+
+    def crashing(self, entry, runner):
+        if self._segment[0] == 1 and next(slices) == 3:
+            raise SystemError
+        run_slice(self, entry, runner)
+
+    monkeypatch.setattr(journal.Journal, "run_slice", crashing)
+    monkeypatch.setattr(GraphJob, "restore", lambda *both: restored.append(restore(*both)))
+    with pytest.raises(SystemError):
+        run(**options, out=tmp_path / "stopped")
+    assert_same_weights(run(**options, out=tmp_path / "stopped"), whole)
+    assert restored

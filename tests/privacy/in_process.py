@@ -1,0 +1,147 @@
+"""The real coordinator and site code in one thread, joined by calls in place of a network.
+
+Every message is recorded, and a test can kill any party at any of them.
+"""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from tests.processes import Network
+from unskew.api.launch import launch_comparison
+from unskew.api.serve import serve
+from unskew.core.codec import decode
+from unskew.core.errors import InputError
+from unskew.deployment.site.client import SiteClient
+from unskew.deployment.site.policy import Demands, Policy
+from unskew.deployment.site.site_data import OwnData
+from unskew.deployment.site.state_folder import open_state_folder
+from unskew.deployment.wire.bundle import Bundle
+from unskew.deployment.wire.call import SETUP_CALL
+from unskew.deployment.wire.client import Received
+from unskew.deployment.wire.server import Connection, Incoming
+from unskew.executors.hardware import threads_restored
+from unskew.experiment.options.data import DataOptions
+from unskew.experiment.options.sites import JoinOptions
+
+UNHEARD, UNANSWERED, ANSWERED = MOMENTS = "unheard", "unanswered", "answered"
+HARDWARE = {"device": "cpu", "workers": 1}
+
+
+class CoordinatorKilled(BaseException):
+    pass
+
+
+@dataclass
+class Exchange:
+    site: int
+    request: object
+    answer: object = None  # None if it never left the site
+    raw: bytes = b""
+
+
+class Study:
+    """`kill(exchange, moment)` may return "site" or "coordinator". `alter` may change a request."""
+
+    def __init__(self, folder, sizes, names="abc", files=None, **demands):
+        self.folder, self.names, self.demands = folder, list(names), demands
+        self.network = Network(folder, sizes, names)
+        self.files = [str(file) for file in files or self.network.files]
+        self.kill = lambda exchange, moment: None
+        self.alter = lambda site, message: message
+        self.log, self.said, self.kills = [], [], 0
+        self._clients, self._open = {}, {}
+
+    def state(self, name):
+        return self.folder / f"{name}-state"
+
+    def serve(self, out="out", **options):
+        """To the end, starting the coordinator again whenever it is killed."""
+        with self._patched():
+            while True:
+                try:
+                    return serve(out=self.folder / out, quiet=True, **self.network.place, **options)
+                except CoordinatorKilled:
+                    self.kills += 1
+
+    @contextmanager
+    def _patched(self):
+        with (
+            threads_restored(),
+            patch("unskew.deployment.coordinator.coordinator.GrpcServer", self._listen),
+            patch("unskew.api.launch.publish"),
+            patch.dict(launch_comparison.keywords, publish_run=lambda folder: None),
+        ):
+            try:
+                yield
+            finally:
+                for name in list(self._clients):
+                    self._stop(name)
+
+    def _listen(self, bundle, names, address, say):
+        self._server = SimpleNamespace(names=names, say=self.said.append, address=address, limit=0)
+        self._server.lines, self._server.events = {}, SimpleQueue()
+        self._server.heard_at = [float("inf")] * len(names)
+        self._server.close = lambda done: None
+        for site in range(len(names)):
+            self._connect(site)
+        return self._server
+
+    def _connect(self, site):
+        line = self._server.lines[site] = Connection(site, "", None)
+        line.outbox = SimpleNamespace(send=lambda *sent: self._deliver(line, *sent))
+        self._server.events.put(None)
+
+    def _client(self, name):
+        if name not in self._clients:
+            self._open[name] = ExitStack()
+            state = self._open[name].enter_context(open_state_folder(self.state(name), name))
+            options = JoinOptions.of({"data": [self.files[self.names.index(name)]]} | self.demands)
+            policy = Policy([], options.method, [], Demands.of(options))
+            rows = OwnData(name, DataOptions.of({"data": options.data}), [], options.min_cell)
+            bundle = Bundle.read(self.network.certs / name, for_server=False)
+            self._clients[name] = SiteClient(
+                bundle, state, rows, policy, HARDWARE, self.said.append
+            )
+        return self._clients[name]
+
+    def _stop(self, name):
+        self._clients.pop(name)._end_run()
+        self._open.pop(name).close()
+
+    def _deliver(self, line, call, message):
+        if self._server.lines[line.site] is not line:
+            return
+        client, answers = self._client(self._server.names[line.site]), []
+        message = self.alter(line.site, message)
+        received = Received(call, message, SimpleNamespace(send=lambda _, m: answers.append(m)))
+        if call == SETUP_CALL:
+            client.handle(received, None)
+            return
+        self.log.append(exchange := Exchange(line.site, decode(message)))
+        if self._dies(exchange, UNHEARD):
+            return
+        try:
+            client.handle(received, None)
+        except InputError as error:  # a real site exits, once it has answered
+            self.said.append(str(error))
+        if self._dies(exchange, UNANSWERED):
+            return
+        exchange.answer, exchange.raw = decode(answers[0]), answers[0]
+        self._server.events.put(Incoming(line, call, answers[0]))
+        self._dies(exchange, ANSWERED)
+
+    def _dies(self, exchange, moment):
+        victim = self.kill(exchange, moment)
+        if victim == "coordinator":
+            raise CoordinatorKilled
+        if victim == "site":
+            self.kills += 1
+            self._stop(self._server.names[exchange.site])
+            if moment == ANSWERED:  # the line is kept for its answer, but must be set up again
+                self._server.lines[exchange.site].setup = None
+            else:
+                self._connect(exchange.site)
+        return victim is not None

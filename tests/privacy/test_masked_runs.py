@@ -1,0 +1,288 @@
+"""Masked runs at sites: their weights, what their frames hold, and any party killed at any step."""
+
+import json
+import secrets
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+import torch
+
+import unskew
+from tests.privacy.in_process import ANSWERED, MOMENTS, UNHEARD, Study
+from tests.processes import Network, net, until
+from unskew.api.train import read_result
+from unskew.core.codec import decode, encode
+from unskew.core.errors import InputError
+from unskew.core.tree import leaves_of
+from unskew.deployment.run_messages import SiteFailure, TaskRequest
+from unskew.deployment.sums.messages import Masked, MaskRequest, SumRequest
+from unskew.federation.aggregators.words import Words
+
+SIZES = [21, 40, 9]
+PLAIN = {"method": "scaffold", "model": "logreg", "rounds": 2, "normalize": True}
+SECURE = PLAIN | {"secure_aggregation": True}
+
+
+class Unrepeatable(unskew.Method):
+    """A user's own method. Working an ask out twice would give another sum."""
+
+    def round(self, model, fed):
+        fed.mean(self.draw, fed.sites)
+        return model
+
+    @unskew.task
+    def draw(self, site):
+        return torch.tensor([secrets.randbelow(10**6) / 1e6])
+
+
+class Leaky(unskew.FedAvg):
+    sum_only = True
+
+    def round(self, model, fed):
+        return fed.ask(self.train, fed.sites, model)
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path, SIZES, require_secure_aggregation=True)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    study = Study(tmp_path_factory.mktemp("unbroken"), SIZES)
+    return study, study.serve(**SECURE)
+
+
+def attempts(log):
+    """For each attempt: its ask, the sites that it named, and the masked words that left."""
+    found = {}
+    for entry in log:
+        if isinstance(request := entry.request, SumRequest):
+            found.setdefault(request.attempt, (request.request, request.names, {}))
+        if isinstance(entry.answer, Masked):
+            assert found[request.attempt][2].setdefault(entry.site, entry.answer) is entry.answer
+    return list(found.values())
+
+
+def sums_by_ask(log):
+    sums = defaultdict(list)
+    for ask, names, sent in attempts(log):
+        assert names == list("abc") or not sent
+        if isinstance(ask, TaskRequest) and len(sent) == len(names):
+            total = Words.zeros(len(sent[0].narrow), len(sent[0].wide) // 32)
+            for masked in sent.values():
+                total += Words.of(masked.narrow, masked.wide)
+            sums[ask.round, ask.part, ask.ordinal].append(total.narrow.tobytes() + total.wide)
+    return sums
+
+
+def test_a_masked_run_gives_the_plain_weights_and_scores(unbroken, run):
+    study, masked = unbroken
+    plain = run(data=study.files, **PLAIN)
+    torch.testing.assert_close(masked.state_dict(), plain.state_dict(), rtol=0, atol=1e-6)
+    for key in ("train_loss", "test_loss", "test_accuracy", "gradient_samples"):
+        assert [m[key] for m in masked.metrics] == pytest.approx([m[key] for m in plain.metrics])
+    assert masked.test.balanced_accuracy == pytest.approx(plain.test.balanced_accuracy)
+    assert masked.cost == run(data=study.files, out=study.folder / "simulated", **SECURE).cost
+    assert (
+        masked.summary.privacy.secure_aggregation and not plain.summary.privacy.secure_aggregation
+    )
+    assert [(site.accuracy, sum(site.label_counts)) for site in masked.sites] == [(None, 0)] * 3
+    (own,) = study.state("b").glob("runs/*/scores.json")
+    assert json.loads(own.read_text())["accuracy"] == plain.sites[1].accuracy
+
+
+@pytest.mark.parametrize("method", ["finetune", "fedpage"])
+def test_methods_of_every_kind_give_the_plain_result(method, study, run):
+    options = {"method": method, "model": "logreg", "rounds": 2}
+    masked = study.serve(secure_aggregation=True, **options)
+    plain = run(data=study.files, out=study.folder / "plain", **options)
+    assert masked.status == "finished"
+    assert masked.test.loss == pytest.approx(plain.test.loss, abs=1e-6)
+
+
+def test_the_frames_show_no_sites_update_or_statistics(unbroken):
+    study = unbroken[0]
+    stored = [next(study.state(name).glob("runs/*/state/1_0_0.answer")) for name in "abc"]
+    true = [decode(path.read_bytes()).answer.reply.narrow for path in stored]
+    (sent,) = (s for ask, _, s in attempts(study.log) if getattr(ask, "round", None) == 1)
+    assert np.array_equal(sum(masked.narrow for masked in sent.values()), sum(true))
+    for sites in (*combinations(range(3), 1), *combinations(range(3), 2)):
+        mask = sum(sent[site].narrow - true[site] for site in sites)
+        bits = np.unpackbits(mask.view(np.uint8)).reshape(len(mask), 64)
+        assert len(set(mask.tolist())) == len(mask)
+        assert np.abs(bits.mean(0) - 0.5).max() < 7 * 0.5 / len(mask) ** 0.5
+    words = [w for _, _, sent in attempts(study.log) for m in sent.values() for w in m.narrow]
+    assert len(set(words)) == len(words)  # no mask is used twice
+    for entry in study.log:
+        if isinstance(entry.answer, Masked):
+            assert bytes(6) not in entry.answer.wide  # as every unmasked wide word has
+        elif type(entry.answer).__name__ != "SiteInfo":  # which repeats the agreed schema
+            values = leaves_of(entry.answer)
+            assert not any(isinstance(v, float | torch.Tensor) for v in values)
+            assert not any(isinstance(v, np.ndarray) and v.size for v in values)
+
+
+@pytest.mark.parametrize(("step", "moment"), list(product([SumRequest, MaskRequest], MOMENTS)))
+def test_a_site_may_die_at_this_step_of_every_sum(step, moment, study, unbroken):
+    spared = set()  # the sums in which a site has died already
+
+    def kill(entry, now):
+        if (type(entry.request), now, entry.site) != (step, moment, study.kills % 3):
+            return None
+        if (finished := sum(len(sent) == 3 for _, _, sent in attempts(study.log))) not in spared:
+            spared.add(finished)
+            return "site"
+        return None
+
+    study.kill = kill
+    broken = study.serve(**SECURE)
+    assert study.kills >= 5
+    torch.testing.assert_close(broken.state_dict(), unbroken[1].state_dict(), rtol=0, atol=0)
+    assert broken.test == unbroken[1].test
+    assert sums_by_ask(study.log) == sums_by_ask(unbroken[0].log)
+
+
+def kill_coordinator_everywhere(study):
+    """Before and after each message of a sum, in the odd rounds, whose asks are then repeated."""
+    plan = [(SumRequest, 0, UNHEARD), *product([SumRequest, MaskRequest], range(3), [ANSWERED])]
+
+    def kill(entry, moment):
+        ask = next((e.request for e in study.log[::-1] if isinstance(e.request, SumRequest)), None)
+        now = getattr(ask and ask.request, "round", None)
+        due = study.kills < len(plan) and now == study.kills // 4 * 2 + 1
+        if due and plan[study.kills] == (type(entry.request), entry.site, moment):
+            return "coordinator"
+        return None
+
+    study.kill = kill
+    return len(plan)
+
+
+def test_the_coordinator_may_die_at_any_step(study, run):
+    kills, longer = kill_coordinator_everywhere(study), {"rounds": 4, "checkpoint_every": 2}
+    broken = study.serve(**SECURE | longer)
+    assert study.kills == kills
+    plain = run(data=study.files, out=study.folder / "plain", **PLAIN | longer)
+    torch.testing.assert_close(broken.state_dict(), plain.state_dict(), rtol=0, atol=1e-6)
+    assert [len(set(sums)) for sums in sums_by_ask(study.log).values()] == [1] * 4
+    kept = sorted(path.name for path in study.state("a").glob("runs/*/state/*.answer"))
+    assert kept == ["2_0_0.answer", "3_0_0.answer"]
+
+
+def own_method(study, name, **options):
+    study.demands["method"] = [f"{__file__}:{name}"]
+    return study.serve(**SECURE | {"method": f"{__file__}:{name}"} | options)
+
+
+def test_a_repeated_ask_gets_the_stored_answer_even_after_a_restart(study):
+    def kill(entry, moment):
+        if len(sums_by_ask(study.log)) == 2 and study.kills < 2:
+            return ["site", "coordinator"][study.kills]
+        return None
+
+    study.kill = kill
+    own_method(study, "Unrepeatable", rounds=3, checkpoint_every=9)
+    sums = sums_by_ask(study.log)
+    assert len(sums[0, 0, 0]) == 2
+    assert [len(set(repeats)) for repeats in sums.values()] == [1] * 3
+
+
+def altering(study, change):
+    """Change the request of round 1, as a faulty coordinator might."""
+
+    def alter(site, message):
+        request = decode(message)
+        ask = getattr(request, "request", None)
+        return encode(change(site, request, ask)) if getattr(ask, "round", 0) == 1 else message
+
+    study.alter = alter
+
+
+def changed(**fields):
+    return lambda site, request, ask: replace(request, request=replace(ask, **fields))
+
+
+def another_model_for_c(site, request, ask):
+    model, control = ask.arguments
+    return changed(arguments=[model, control * (1 + (site == 2))])(site, request, ask)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda site, request, ask: ask, "unmasked reply"),
+        (changed(share=None), "would leave unmasked"),
+        (changed(share=0.0), "not its share"),
+        (changed(round=0), "with another model or options"),
+        (changed(round=0, settled=(1, 0)), "before a checkpoint"),
+        (lambda site, request, ask: replace(request, names=list("abcd")), "could be solved"),
+        (another_model_for_c, "same request, model and options"),
+    ],
+)
+def test_a_site_refuses_what_would_single_it_out(change, reason, study):
+    altering(study, change)
+    with pytest.raises(InputError, match=reason):
+        study.serve(**SECURE, checkpoint_every=9)
+    assert isinstance(study.log[-1].answer, SiteFailure)
+    assert list(sums_by_ask(study.log)) == [(0, 0, 0)]
+
+
+def test_a_false_claim_to_need_only_sums_is_stopped_at_the_site(study):
+    with pytest.raises(InputError, match=r"The site a stopped.*unmasked"):
+        own_method(study, "Leaky")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"method": "fedvarp"}, "single sites' replies"),
+        ({"method": None, "methods": "fedavg,pfedgraph"}, "single sites' replies"),
+        ({"sites": "a,b"}, "3 or more"),
+        ({"min_sites": 2}, "Drop --min-sites"),
+        ({"per_round": 2}, "Drop --per-round"),
+        ({"method": None, "diagnose": True}, "A diagnosis compares"),
+    ],
+)
+def test_what_masks_cannot_protect_is_refused_before_any_request(options, reason, study):
+    with pytest.raises(InputError, match=reason):
+        study.serve(**{k: v for k, v in (SECURE | options).items() if v is not None})
+    assert not study.log
+
+
+def test_a_site_that_requires_masks_tells_a_plain_study_nothing(study):
+    with pytest.raises(InputError, match="Serve with --secure-aggregation"):
+        study.serve(**PLAIN)
+    assert {type(entry.answer) for entry in study.log} == {SiteFailure}
+
+
+def test_divergence_does_not_tell_a_sites_loss(study):
+    result = study.serve(**SECURE | {"lr": 1e6, "epochs": 3})
+    assert result.status == "diverged"
+    assert not any(char.isdigit() for char in result.summary.divergence.reason)
+
+
+def test_real_processes_give_the_plain_weights_though_each_is_killed(tmp_path, run):
+    options = {"method": "scaffold", "model": net("batch_norm_doubles"), "rounds": 30, "lr": 0.01}
+    flags = [word for key, value in options.items() for word in (f"--{key}", value)]
+    with closing(Network(tmp_path, SIZES)) as network:
+        parties = [network.join(name, "--require-secure-aggregation") for name in "abc"]
+        parties.append(network.serve(*flags, "--secure-aggregation", "--checkpoint-every", 4))
+        for after, victim in ((2, parties[1]), (9, parties[3])):
+            until(
+                lambda after=after: network.rounds() >= after or not parties[3].process.is_alive()
+            )
+            victim.kill()
+            assert network.rounds() < 30
+            victim.start()
+        assert [party.status() for party in parties] == [0] * 4, parties[3].said
+    plain = run(data=network.files, out=tmp_path / "plain", **options)
+    masked = read_result(tmp_path / "out").state_dict()
+    for name, weights in plain.state_dict().items():
+        if weights.is_floating_point():  # BatchNorm's counter takes the mean, and not the largest
+            torch.testing.assert_close(masked[name], weights, rtol=0, atol=1e-6)
+    assert len({party.said.partition("fingerprint: ")[2][:49] for party in parties[:3]}) == 1
