@@ -1,51 +1,40 @@
-"""Every method under every skew. It resumes, and rewrites the guide's tables when it ends."""
+"""Every method under every condition. It resumes, and rewrites the guide's tables when it ends."""
 
 import argparse
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import settings
-from publishing import publish
+from publish import publish
+from results import Result
+from trials import Trials
+from tuning import tuned
 
-import unskew
-from unskew.methods.catalogue import METHODS
-
-PARAMS = settings.OWN_OPTIONS | {
-    f"{method}.{key}": value
-    for method, reduced in settings.REDUCED.items()
-    for key, value in reduced.items()
-}
+LEADERS = 3  # of each kind, for the convolutional condition
 
 
-def compared(out: Path, methods: list[str], param: dict, **options) -> unskew.Comparison:
-    own = {key: value for key, value in (PARAMS | param).items() if key.split(".")[0] in methods}
-    return unskew.compare(**settings.SHARED | options, methods=methods, param=own, out=out)
+def measured(condition: str, names: list[str], given: argparse.Namespace) -> dict[str, Result]:
+    options = settings.options(condition, given.covtype, given.data_dir)
+    trials = Trials(options, given.out / f"{condition.partition(':')[0]}.jsonl")
+    results = {}
+    for name in names:
+        choice = tuned(name, trials)
+        runs = [trials(choice.method, choice.param, seed) for seed in settings.SEEDS]
+        results[name] = Result(name, choice, runs)
+        print(condition, name, choice.param, flush=True)
+    return results
 
 
-def tuned_rates(out: Path, param: dict, **options) -> dict[str, dict[str, float]]:
-    """By partition, each method's rate with the best validation accuracy under the tuning seed."""
-    methods = [method for method in METHODS if method not in settings.AT_FEDAVGS_RATE]
-    grids = {f"{m}.lr": settings.rates(m, options.get("epochs", 1)) for m in methods}
-    sweep = compared(out, methods, param | grids, seeds=[settings.TUNING_SEED], **options)
-    rates: dict[str, dict[str, float]] = defaultdict(dict)
-    for run in sweep.summary.runs:
-        if run.chosen:
-            for method in [run.method, *settings.AT_FEDAVGS_RATE * (run.method == "fedavg")]:
-                rates[run.partition][f"{method}.lr"] = run.setting["lr"]
-    return rates
-
-
-def measured(out: Path, param: dict, **options) -> list[unskew.Comparison]:
-    """For each partition, every method at its own rate."""
-    return [
-        compared(
-            out / partition.partition(":")[0],
-            list(METHODS),
-            param | rates,
-            **options | {"partition": partition, "seeds": settings.SEEDS},
-        )
-        for partition, rates in tuned_rates(out / "rates", param, **options).items()
-    ]
+def leading(results: dict[str, Result]) -> list[str]:
+    """The references, and the methods that did best on validation rows."""
+    sound = [result for result in results.values() if not result.diverged]
+    ranked = sorted(sound, key=lambda result: -result.mean("validation"))
+    names = {*settings.REFERENCES, "local", "pooled", "auto"}
+    for kind in ("shared", "personal"):
+        names.update([r.name for r in ranked if r.model == kind and r.name not in names][:LEADERS])
+    return [name for name in results if name in names]
 
 
 if __name__ == "__main__":
@@ -53,13 +42,13 @@ if __name__ == "__main__":
     parser.add_argument("covtype", type=Path, help="the 15,120 forest rows, as a CSV with a header")
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/guide"))
+    parser.add_argument("--workers", type=int, default=2, help="conditions at once")
     given = parser.parse_args()
-    images, forest = settings.fashion(given.data_dir), settings.forest(given.covtype)
-    studies = [
-        *measured(
-            given.out / "skews", {}, **images, **settings.DEALT, partition=settings.PARTITIONS
-        ),
-        *measured(given.out / "partial", settings.ALWAYS_EVERY_ROW, **images, **settings.PARTIAL),
-        *measured(given.out / "forest", {}, **forest, metric="accuracy"),
-    ]
-    publish(dict(zip([*settings.PARTITIONS, "partial", "covtype"], studies, strict=True)))
+    given.out.mkdir(parents=True, exist_ok=True)
+    full = [name for name in settings.CONDITIONS if name != settings.CONVOLUTIONAL]
+    with ProcessPoolExecutor(given.workers, get_context("spawn")) as pool:
+        ends = pool.map(partial(measured, given=given), full, map(settings.methods, full))
+        study = dict(zip(full, ends, strict=True))
+    leaders = leading(study[settings.LEADERS_FROM])
+    study[settings.CONVOLUTIONAL] = measured(settings.CONVOLUTIONAL, leaders, given)
+    publish(study)

@@ -1,4 +1,4 @@
-"""What the guide trains: the data, the skews, the rates that are tried, and the reduced settings."""
+"""What the guide trains: the data, the conditions, and what is tuned or reduced for each method."""
 
 from pathlib import Path
 
@@ -7,54 +7,98 @@ import pandas as pd
 
 from unskew.data.downloads import default_data_dir
 from unskew.data.known import KNOWN
+from unskew.methods.baselines import STRONG_ALONE
+from unskew.methods.catalogue import NET_METHODS
 
-SEEDS, TUNING_SEED = [0, 1, 2], 3
-TRAINING_IMAGES = 6000
+SEEDS = [0, 1, 2, 3, 4]
+TUNING_SEEDS = SEEDS[:2]
+TRAINING_IMAGES, TEST_IMAGES = 4000, 3000
 SHARED = {
     "model": "mlp-100",
-    "rounds": 30,
-    "epochs": 1,
+    "rounds": 20,
+    "last_rounds": 3,
     "batch_size": 32,
+    "weighting": "uniform",  # the only one for which SCAFFOLD, FedDyn and others are defined
     "validation_fraction": 0.2,
-    "eval_every": 5,
+    "eval_every": 0,
+    "workers": 1,
 }
 DEALT = {"clients": 10, "min_size": 10}
-PARTITIONS = ["iid", "dirichlet:0.5", "classes:2", "noise:0.5", "quantity:0.5", "swapped:2"]
-# A fifth of the clients for five epochs is the computation of the other settings.
-PARTIAL = {"partition": "dirichlet:0.1", "clients": 20, "per_round": 4, "epochs": 5, "min_size": 10}
-ALWAYS_EVERY_ROW = {"local.epochs": 1, "pooled.epochs": 1}
+TABLE, CONVOLUTIONAL, LEADERS_FROM = "covtype", "cnn", "dirichlet:0.5"
+# Each has about 100 steps a round. Under quantity skew, unequal work is the point.
+CONDITIONS = {
+    "iid": DEALT | {"partition": "iid", "steps": 10},
+    "dirichlet:0.5": DEALT | {"partition": "dirichlet:0.5", "steps": 10},
+    "classes:2": DEALT | {"partition": "classes:2", "steps": 10},
+    "noise:0.5": DEALT | {"partition": "noise:0.5", "steps": 10},
+    "quantity:0.5": DEALT | {"partition": "quantity:0.5", "epochs": 1},
+    "swapped:2": DEALT | {"partition": "swapped:2", "steps": 10},
+    "partial": DEALT | {"partition": "dirichlet:0.1", "clients": 20, "per_round": 4, "steps": 25},
+    TABLE: {"batch_size": 64, "steps": 25},
+    CONVOLUTIONAL: DEALT | {"partition": LEADERS_FROM, "steps": 10, "model": "simple-cnn"},
+}
 
-OWN_OPTIONS = {"stratify.batch_size": 128}
+BY_ROWS = "fedavg by rows"  # FedAvg under its default weighting, to show what the choice does
+REFERENCES = ["fedavg", "fedavgm"]
+# FedBN has nothing to keep in a model without BatchNorm.
+METHODS = [
+    *REFERENCES,
+    BY_ROWS,
+    *(m for m in NET_METHODS if m not in (*REFERENCES, "fedbn")),
+    "auto",
+]
+TABLE_METHODS = ["glm", "boost", "best"]  # they choose their own penalty and trees
+
+OWN = {
+    BY_ROWS: {"weighting": "samples"},
+    **dict.fromkeys(("local", "best"), STRONG_ALONE | {"patience": 10}),  # as in `compare`
+    "stratify": {"batch_size": 128},
+    "cfl": {"warmup": 5},  # its default would outlast the run
+}
 REDUCED = {
-    "stratify-single": {"rounds": 2},
-    "fedcollab": {"disc_rounds": 500, "patience": 10},
-    "ce": {"width": 20},
+    "stratify-single": {"rounds": 1},
+    "fedcollab": {"disc_rounds": 50, "patience": 5},
+    "ce": {"width": 20, "front_steps": 100, "search_steps": 20},
 }
-USUAL_RATES = [0.01, 0.03, 0.1]
-RATES = {
-    **dict.fromkeys(("fedamd", "fedpage", "bvr-lsgd"), (0.03, 0.1, 0.3)),  # no momentum
-    "minibatch-sgd": (0.1, 0.3, 1.0),
-    "stratify": (0.001, 0.003, 0.01),
-    "stratify-single": (0.003, 0.01, 0.03),
+
+RATES = [float(f"{digit}e{power}") for power in range(-5, 2) for digit in (1, 3)]
+MOST_RATES = 7
+FIRST_RATE = {
+    **dict.fromkeys(("fedamd", "fedpage", "bvr-lsgd", "pfedme"), 0.1),  # no momentum
+    **dict.fromkeys(("stratify", "stratify-single", "finetune", "fedbabu"), 0.01),
+    "minibatch-sgd": 0.3,
 }
-AT_FEDAVGS_RATE = ("fedcollab", "ce")  # they are FedAvg after a dear set-up
+USUAL_RATE = 0.03
+# These train at another method's rate, and tune a rate of their own or, if dear, none.
+RATE_FROM = {
+    **dict.fromkeys(("finetune", "fedbabu", "fedadam", "fedyogi", "fedadagrad"), "fedavg"),
+    **dict.fromkeys(("fedcollab", "ce"), "fedavg"),
+    "auto": "fedacg",
+    "best": "local",
+}
+TUNED = {
+    **dict.fromkeys(("finetune", "fedbabu"), "tune_lr"),
+    **dict.fromkeys(("fedadam", "fedyogi", "fedadagrad"), "server_lr"),
+    **dict.fromkeys(("fedcollab", "ce", "auto", *TABLE_METHODS)),
+}
 
 
-def rates(method: str, epochs: int) -> list[float]:
-    """More local steps can need a lower rate, so two more are tried then."""
-    usual = RATES.get(method, USUAL_RATES)
-    return [round(rate / 10, 6) for rate in usual[:2] if epochs > 1] + list(usual)
+def options(condition: str, covtype: Path, data_dir: Path | None) -> dict:
+    side = 28 if condition == CONVOLUTIONAL else 14
+    data = forest(covtype) if condition == TABLE else fashion(data_dir, side)
+    return SHARED | data | CONDITIONS[condition]
 
 
-def fashion(data_dir: Path | None) -> dict:
-    """The first training images and all the test images, averaged down to 14 by 14."""
+def fashion(data_dir: Path | None, side: int) -> dict:
+    """The first training and test images, averaged down to `side`."""
 
-    def halved(x: np.ndarray) -> np.ndarray:
-        return x.reshape(-1, 1, 14, 2, 14, 2).mean((3, 5), dtype=np.float32) / 255
+    def first(rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+        blocks = rows.x[:count].reshape(-1, 1, side, 28 // side, side, 28 // side)
+        return blocks.mean((3, 5), dtype=np.float32) / 255, rows.y[:count]
 
     known = KNOWN["fashion-mnist"].load(data_dir or default_data_dir())
-    train = {"x": halved(known.train.x[:TRAINING_IMAGES]), "y": known.train.y[:TRAINING_IMAGES]}
-    return {"data": train | {"x_test": halved(known.test.x), "y_test": known.test.y}}
+    arrays = *first(known.train, TRAINING_IMAGES), *first(known.test, TEST_IMAGES)
+    return {"data": dict(zip(("x", "y", "x_test", "y_test"), arrays, strict=True))}
 
 
 def forest(file: Path) -> dict:
@@ -62,4 +106,10 @@ def forest(file: Path) -> dict:
     table = pd.read_csv(file)
     tested = table.pop("Id") % 5 == 0
     columns = {"label": "Cover_Type", "site": "Wilderness_Area*"}
-    return {"data": table[~tested], "test": table[tested], "batch_size": 64, **columns}
+    return {"data": table[~tested], "test": table[tested], **columns}
+
+
+def methods(condition: str) -> list[str]:
+    """CFL needs every site in every round."""
+    usable = [name for name in METHODS if name != "cfl" or "per_round" not in CONDITIONS[condition]]
+    return usable + TABLE_METHODS * (condition == TABLE)

@@ -16,13 +16,14 @@ SETTING = {
     "eval_every": 0,
 }
 ADAM = {"optimizer": "adam", "lr": 0.001}
+SGD = {"epochs": 1, "lr": 0.01, "momentum": 0.9}
 CONTENDERS = {
     "pooled": {"method": "pooled", **ADAM},
     **{
         f"stratify, {selection}": {"method": "stratify", "param": {"selection": selection}, **ADAM}
         for selection in ("uniform", "weighted")
     },
-    "fedavg": {"method": "fedavg"},
+    "fedavg": {"method": "fedavg", **SGD},
 }
 
 header("Method", "Accuracy", "Mean over clients", "Worst client", "Bytes")

@@ -1,6 +1,6 @@
 """Stratify under the worst label skew: Fashion-MNIST on ten clients with one class each.
 
-Every method sees each row five times. The averaging methods do so with their default SGD and one
+Every method sees each row five times. The averaging methods do so with untuned SGD and one
 seed.
 """
 
@@ -15,11 +15,12 @@ SETTING = {
     "eval_every": 0,
 }
 ADAM = {"optimizer": "adam", "lr": 0.001, "rounds": 5}
+SGD = {"epochs": 1, "lr": 0.01, "momentum": 0.9, "rounds": 5}
 CONTENDERS = {
     "pooled": {"method": "pooled", **ADAM},
     "stratify": {"method": "stratify", **ADAM},
     **{
-        f"{method}, 5 rounds of an epoch": {"method": method, "rounds": 5}
+        f"{method}, 5 rounds of an epoch": {"method": method, **SGD}
         for method in ("fedavg", "fedprox", "scaffold")
     },
 }

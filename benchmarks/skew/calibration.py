@@ -8,14 +8,14 @@ from collections import Counter
 
 import numpy as np
 
+from unskew.experiment.diagnosis import idle_engine
+from unskew.experiment.inputs import Inputs
+from unskew.experiment.options.files import IN_MEMORY
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.resolve import resolve_run
+from unskew.experiment.simulation import SimulatedSites
 from unskew.federation.server import Federation
-from unskew.skew.diagnosis.diagnosing import skews_of
-from unskew.study.diagnosing import surveying
-from unskew.study.inputs import Inputs
-from unskew.study.options.files import IN_MEMORY
-from unskew.study.options.run import RunConfig
-from unskew.study.resolving import resolve_run
-from unskew.study.staging import Stage
+from unskew.skew.diagnosis.diagnose import skews_of
 
 KINDS = ("label", "feature", "quantity")
 SPLITS, SEEDS = 100, 5
@@ -32,7 +32,7 @@ def found(arrays, **options):
     arrays |= {"x_test": arrays["x"][:1], "y_test": arrays["y"][:1]}
     config = RunConfig.of({"data": IN_MEMORY + "rows", "model": "logreg", "workers": 1, **options})
     inputs = Inputs(config, {IN_MEMORY + "rows": arrays})
-    with surveying(Stage(inputs).prepare(resolve_run(config, inputs))) as engine:
+    with idle_engine(SimulatedSites(inputs).prepare(resolve_run(config, inputs))) as engine:
         skews = skews_of(Federation(engine))
     kinds = [kind for kind in KINDS if getattr(skews, f"{kind}_skew").skewed]
     return kinds + ["meaning"] * bool(skews.relabelled)

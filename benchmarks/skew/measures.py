@@ -15,22 +15,22 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 from unskew.core.amounts import amount
+from unskew.experiment.diagnosis import idle_engine
+from unskew.experiment.inputs import Inputs
+from unskew.experiment.options.files import IN_MEMORY
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.resolve import resolve_run
+from unskew.experiment.simulation import SimulatedSites
 from unskew.federation.server import Federation
-from unskew.report.tables import Table
+from unskew.report.tables import TextTable
 from unskew.skew.groups import as_distances, groups_of
-from unskew.skew.measures import MEASURES, Survey
-from unskew.study.diagnosing import surveying
-from unskew.study.inputs import Inputs
-from unskew.study.options.files import IN_MEMORY
-from unskew.study.options.run import RunConfig
-from unskew.study.resolving import resolve_run
-from unskew.study.staging import Stage
+from unskew.skew.measures import MEASURES, Measurements
 
 SKEWS = ("labels", "features", "swapped")
 PLANTED = np.array([0, 0, 0, 1, 1, 1])
 
 
-def staged(skew, seed):
+def prepared(skew, seed):
     digits, rng = load_digits(), np.random.default_rng(seed)
     x, y = (digits.images[:, None] / 16).astype(np.float32), digits.target
     second = rng.random(len(y)) < (np.where(y < 5, 0.1, 0.9) if skew == "labels" else 0.5)
@@ -42,7 +42,7 @@ def staged(skew, seed):
     options = {"validation_fraction": 0.2, "seed": seed, "workers": 1}
     config = RunConfig.of({"data": IN_MEMORY + "rows", **options})
     inputs = Inputs(config, {IN_MEMORY + "rows": arrays})
-    return Stage(inputs).prepare(resolve_run(config, inputs))
+    return SimulatedSites(inputs).prepare(resolve_run(config, inputs))
 
 
 def recovery(matrix, measure):
@@ -56,9 +56,9 @@ def row(name, seeds):
     measure, scores, costs = MEASURES[name], defaultdict(list), []
     for skew in SKEWS:
         for seed in seeds:
-            with surveying(staged(skew, seed)) as engine:
+            with idle_engine(prepared(skew, seed)) as engine:
                 began = time.process_time()
-                matrix = measure.matrix(Survey(Federation(engine)))
+                matrix = measure.matrix(Measurements(Federation(engine)))
                 seconds, cost = time.process_time() - began, engine.cost
             scores[skew].append(f"{recovery(matrix, measure):.2g}")
             costs.append((seconds, cost.bytes_up + cost.bytes_down, cost.round_trips))
@@ -71,4 +71,4 @@ def row(name, seeds):
 if __name__ == "__main__":
     seeds = list(map(int, sys.argv[1:])) or [1]
     headers = ["measure", *SKEWS, "CPU seconds", "sent", "trips"]
-    print(Table(f"Seeds {seeds}", headers, [row(name, seeds) for name in MEASURES]).markdown())
+    print(TextTable(f"Seeds {seeds}", headers, [row(name, seeds) for name in MEASURES]).markdown())

@@ -1,11 +1,11 @@
-"""Run one contender on one workload's saved arrays, and print what was measured as JSON.
+"""The contenders that are built on PyTorch.
 
 Each runs in a process of its own, so that none inherits another's threads or allocator.
 """
 
 import copy
 import json
-import sys
+import os
 import tempfile
 import time
 from itertools import count
@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from workloads import LR, MOMENTUM, SCORING_BATCH, WORKLOADS, Workload
+from workloads import LR, MOMENTUM, SCORING_BATCH, Measured, Workload, report
 
-Measured = tuple[list[float], float]  # when each round ended, and the final accuracy
+DEVICE = os.environ["PFL_PYTORCH_DEVICE"] = os.environ.get("BENCHMARK_DEVICE", "cpu")
 
 
 def run_unskew(work: Workload, arrays: dict, **options: str) -> Measured:
     import unskew
-    from unskew.study.metrics import MetricsLog
+    from unskew.experiment.metrics import MetricsLog
 
     ends, add = [], MetricsLog.add
     MetricsLog.add = lambda log, line: (add(log, line), ends.append(time.time()))
@@ -30,7 +30,6 @@ def run_unskew(work: Workload, arrays: dict, **options: str) -> Measured:
         schedule.write_text(json.dumps(work.schedule()[: int(options.pop("rounds", work.rounds))]))
         result = unskew.run(
             data=arrays,
-            model=lambda shape, classes: work.module(arrays),
             schedule=schedule,
             epochs=work.epochs,
             batch_size=work.batch_size,
@@ -38,16 +37,25 @@ def run_unskew(work: Workload, arrays: dict, **options: str) -> Measured:
             momentum=MOMENTUM,
             out=Path(folder, "out"),
             quiet=True,
-            **options,
+            device=DEVICE,
+            **{"model": lambda shape, classes: work.module(arrays)} | options,
         )
+        MetricsLog.add = add
         assert result.status == "finished"
         return ends, result.test.accuracy
+
+
+def run_own(work: Workload, arrays: dict) -> Measured:
+    """unskew with a module and a rule that it has never seen."""
+    from own import Leashed, Net
+
+    return run_unskew(work, arrays, model=lambda *_: Net(work.module(arrays)), method=Leashed)
 
 
 def run_plain(work: Workload, arrays: dict) -> Measured:
     """FedAvg as one would write it in PyTorch, on tensors in memory and with all cores."""
     shards, (x_test, y_test) = _tensors(work, arrays)
-    model = work.module(arrays)
+    model = work.module(arrays).to(DEVICE)
     local, ends = copy.deepcopy(model), []
     for cohort in work.schedule():
         total = {name: torch.zeros_like(value) for name, value in model.state_dict().items()}
@@ -57,12 +65,13 @@ def run_plain(work: Workload, arrays: dict) -> Measured:
             local.load_state_dict(model.state_dict())
             optimiser = torch.optim.SGD(local.parameters(), LR, MOMENTUM)
             for _ in range(work.epochs):
-                for rows in torch.randperm(len(labels)).split(work.batch_size):
+                for rows in torch.randperm(len(labels), device=DEVICE).split(work.batch_size):
                     optimiser.zero_grad()
                     F.cross_entropy(local(inputs[rows]), labels[rows]).backward()
                     optimiser.step()
             for name, value in local.state_dict().items():
-                total[name].add_(value, alpha=len(labels) / cohort_rows)
+                if value.is_floating_point():  # not BatchNorm's counter
+                    total[name].add_(value, alpha=len(labels) / cohort_rows)
         model.load_state_dict(total)
         with torch.no_grad():
             guesses = torch.cat([model(batch).argmax(1) for batch in x_test.split(SCORING_BATCH)])
@@ -85,7 +94,7 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
 
     np.random.seed(0)
     shards, test = _tensors(work, arrays)
-    module, ends, scores = work.module(arrays), [], []
+    module, ends, scores = work.module(arrays).to(DEVICE), [], []
     module.loss = lambda x, y: F.cross_entropy(module(x), y.long())
     module.metrics = torch.no_grad()(
         lambda x, y: {"accuracy": Weighted(int((module(x).argmax(1) == y).sum()), len(y))}
@@ -132,15 +141,10 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
 
 
 def _tensors(work: Workload, arrays: dict) -> tuple[list[tuple], tuple]:
-    x, y, owner, *test = map(torch.from_numpy, arrays.values())
+    x, y, owner, *test = (torch.from_numpy(array).to(DEVICE) for array in arrays.values())
     return [(x[owner == n], y[owner == n]) for n in range(work.clients)], tuple(test)
 
 
 if __name__ == "__main__":
-    workload, file, contender, *settings = sys.argv[1:]
-    run = {"unskew": run_unskew, "plain": run_plain, "pfl": run_pfl}[contender]
-    options = dict(setting.split("=") for setting in settings)
-    ends, accuracy = run(WORKLOADS[workload], dict(np.load(file)), **options)
-    # Not getrusage, whose peak is inherited from the parent.
-    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    print(json.dumps({"ends": ends, "accuracy": accuracy, "peak": peak}))
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # so that all compute at one precision
+    report({"unskew": run_unskew, "own": run_own, "plain": run_plain, "pfl": run_pfl})

@@ -10,18 +10,21 @@ from contenders import run_unskew
 from rows import arrays_of
 from workloads import WORKLOADS
 
-from unskew.methods.catalogue import METHODS
+from unskew.methods.catalogue import NET_METHODS
 
 # Only rounds are timed, so the set-ups are cut short.
 OPTIONS = {
     "fedcollab": {"param": {"disc_rounds": 1}},
     "ce": {"param": {"front_steps": 1, "search_steps": 1, "width": 1}},
     "stratify-single": {"rounds": 2},
+    "ifca": {"model": "simple-cnn"},  # the same layers, with new weights for each cluster
 }
+# FedBN needs another model, whose rounds would not compare.
+TIMED = [name for name in NET_METHODS if name not in ("fedavg", "fedbn")]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", default=[m for m in METHODS if m != "fedavg"])
+    parser.add_argument("methods", nargs="*", default=TIMED)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data-dir", type=Path)
     arguments = parser.parse_args()

@@ -8,22 +8,34 @@ from workloads import Workload
 from unskew.core.streams import stream
 from unskew.data.downloads import default_data_dir
 from unskew.data.known import KNOWN
-from unskew.data.partitions.deal import deal
+from unskew.data.partitions.partition import partition
 from unskew.data.partitions.spec import parse
 from unskew.data.sparse import is_sparse
 
-CROWD_ROWS = 64
+CROWD_ROWS, IMAGE_ROWS = 64, 500
 
 
 def arrays_of(work: Workload, data_dir: Path | None) -> dict[str, np.ndarray]:
+    if work.data == "random":
+        return _random_images(work.clients)
     dataset = KNOWN[work.data].load(data_dir or default_data_dir())
     x, x_test = (_floats(rows.x) for rows in (dataset.train, dataset.test))
     if work.data == "a9a":
         owner = np.arange(work.clients * CROWD_ROWS) // CROWD_ROWS
     else:
-        owner = deal(dataset, parse(work.partition), work.clients, 10, stream("deal")).owner
+        owner = partition(dataset, parse(work.partition), work.clients, 10, stream("deal")).owner
     x, y = x[: len(owner)], dataset.train.y[: len(owner)]
     return {"x": x, "y": y, "client": owner, "x_test": x_test, "y_test": dataset.test.y}
+
+
+def _random_images(clients: int) -> dict[str, np.ndarray]:
+    """Of CIFAR-10's shape and number."""
+    rng, arrays = np.random.default_rng(0), {}
+    for part, rows in (("", clients * IMAGE_ROWS), ("_test", 10_000)):
+        arrays[f"x{part}"] = rng.random((rows, 3, 32, 32), np.float32)
+        arrays[f"y{part}"] = rng.integers(10, size=rows)
+        arrays.setdefault("client", np.arange(rows) // IMAGE_ROWS)
+    return arrays
 
 
 def _floats(x) -> np.ndarray:

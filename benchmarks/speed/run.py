@@ -1,76 +1,98 @@
-"""unskew, pfl-research and a plain PyTorch loop, in turn on the same work. Run nothing beside it."""
+"""unskew and its peers, in turn on the same work. Run nothing beside it."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import torch
-from measuring import CORES, HERE, Timing, best_rate, measure, operations, saved_arrays
+from publish import Row, page_text, publish
+from timing import CORES, Timing, best_rate, measure, operations, saved_arrays
 from workloads import WORKLOADS
 
-from unskew.engines.hardware import cpu_has_bf16
+from unskew.executors.hardware import cpu_has_bf16
 
-PEER_PACKAGES = ("pfl==0.6.*", f"torch=={torch.__version__.partition('+')[0]}", "pydantic")
-
-
-def peer_python(folder: Path) -> Path:
-    """pfl-research gets an environment of its own, with the same PyTorch."""
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
-        (folder / "ready").touch()
-    return python
+RELAY = "stratify-single"
+Contenders = dict[str, Callable[[], Timing]]
 
 
-def contenders(workload: str, file: Path, python: Path) -> tuple[dict, dict]:
-    run = partial(measure, file)
+def contenders(workload: str, file: Path, quick: bool) -> tuple[Contenders, Contenders]:
+    """The peers, and the others. JAX by hand is no library, so it is no peer."""
+    fewer = {"device": ["rounds=2"], "silo": ["rounds=3"]}.get(workload, []) if quick else []
+
+    def run(*words: str, **options: object) -> Callable[[], Timing]:
+        return partial(measure, file, *words, *fewer, **options)
+
     peers = {
-        "plain loop": partial(run, "plain"),
-        "pfl, one process": partial(run, "pfl", python=python),
-        "pfl, a process a core": partial(run, "pfl", python=python, processes=CORES),
+        "plain loop": run("plain"),
+        "pfl-research, one process": run("pfl", peer="pfl"),
+        "pfl-research, a process a core": run("pfl", peer="pfl", processes=CORES),
     }
-    ours = {"unskew": partial(run, "unskew")}
-    if workload != "crowd":
-        ours["unskew, no compiler"] = partial(run, "unskew", UNSKEW_CC="")
+    others = {"unskew": run("unskew")}
+    if workload == "resnet":
+        return peers, others
+    if workload != "device" or not quick:
+        peers["FedJAX"] = run("fedjax", peer="fedjax")
+    if workload != "device":
+        others["unskew, own module and rule"] = run("own")
+    others["unskew, no C compiler"] = run("unskew", UNSKEW_CC="")
     if workload == "device" and cpu_has_bf16():
-        ours["unskew, bf16"] = partial(run, "unskew", "precision=bf16")
-    return peers, ours
+        others["unskew, bf16"] = run("unskew", "precision=bf16")
+    if workload == "crowd" or not quick:  # its stacked convolutions take minutes
+        others["JAX by hand"] = run("jax", peer="jax")
+    return peers, others
 
 
-def row(name: str, timings: list[Timing], fastest_peer: list[float], floor: float) -> str:
-    seconds = median(timing.round for timing in timings)
-    ratio = median(peer / own.round for peer, own in zip(fastest_peer, timings, strict=True))
-    start_up, peak = median(t.start_up for t in timings), max(t.peak for t in timings)
-    return (
-        f"| {name} | {seconds:.3g} s | {ratio:.2f} | {floor / seconds:.0%} | {start_up:.1f} s "
-        f"| {peak / 1e9:.2f} GB | {timings[0].accuracy:.1%} |"
-    )
+def rows_of(workload: str, file: Path, rate: float, options: argparse.Namespace) -> list[Row]:
+    """After the first turn, only the fastest peer runs again, and unskew as it comes."""
+    peers, others = contenders(workload, file, options.quick)
+    runs = {name: run for name, run in (peers | others).items() if name not in options.skip}
+    timings = {name: [run()] for name, run in runs.items()}
+    fastest = min((name for name in peers if name in runs), key=lambda n: timings[n][0].round)
+    for _ in range(0 if options.quick and workload != "crowd" else options.repeats - 1):
+        for name in (fastest, "unskew") if options.quick else (fastest, *others):
+            if name in runs:
+                timings[name].append(runs[name]())
+    floor = operations(WORKLOADS[workload], file) / rate / CORES
+    return [
+        Row(workload, name, turns, fastest, timings[fastest], floor)
+        for name, turns in timings.items()
+    ]
+
+
+def relay_cost(file: Path, repeats: int) -> tuple[float, float]:
+    """The seconds of an epoch of stratify-single, and of a round of FedAvg."""
+    ways = (f"method={RELAY}", "rounds=3"), ("rounds=12",)
+    turns = [[measure(file, "unskew", *way).round for way in ways] for _ in range(repeats)]
+    relay, fedavg = map(median, zip(*turns, strict=True))
+    return relay, fedavg
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=["crowd", "silo", "device", RELAY],
+        help=f"of {', '.join([*WORKLOADS, RELAY])}; resnet takes an hour on two cores",
+    )
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, turns and contenders")
+    parser.add_argument("--write", action="store_true", help="put the results in the manual")
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--peer-env", type=Path, default=HERE.parents[1] / ".venv-pfl")
     parser.add_argument("--skip", action="append", default=[], help="a contender to leave out")
-    arguments = parser.parse_args()
-    python, rate = peer_python(arguments.peer_env), best_rate()
-    print(f"{CORES} cores of {rate / 1e9:.0f} GFLOP/s each.\n")
-    print("| Workload | Contender | A round | Times the faster peer | Of the floor | Start-up "
-          "| Peak memory | Accuracy |\n" + "|---" * 8 + "|")  # fmt: skip
-    for workload in arguments.workloads:
+    options = parser.parse_args()
+    rate, rows, relay = best_rate(), [], None
+    for workload in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            file = saved_arrays(workload, Path(folder), arguments.data_dir)
-            floor = operations(WORKLOADS[workload], file) / rate / CORES
-            peers, ours = contenders(workload, file, python)
-            runs = {name: run for name, run in (peers | ours).items() if name not in arguments.skip}
-            turns = [{name: run() for name, run in runs.items()} for _ in range(arguments.repeats)]
-        fastest = [min(turn[name].round for name in peers if name in turn) for turn in turns]
-        for name in runs:
-            print(f"| {workload}", row(name, [t[name] for t in turns], fastest, floor), flush=True)
+            if workload == RELAY:
+                file = saved_arrays("silo", Path(folder), options.data_dir, every=10)
+                relay = relay_cost(file, 1 if options.quick else options.repeats)
+            else:
+                file = saved_arrays(workload, Path(folder), options.data_dir)
+                rows += (new := rows_of(workload, file, rate, options))
+                print(*(row.text() for row in new), sep="\n", flush=True)
+        if options.write:  # after each, so that a run which is cut short keeps what it has
+            publish(page_text(rows, relay, rate, options.quick), rows)
+    print("\n" + page_text(rows, relay, rate, options.quick))

@@ -33,7 +33,7 @@ class Echo(unskew.Method):
 
 if __name__ == "__main__":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    from unskew.api.serving import rehearse
+    from unskew.api.serve import rehearse
 
     with tempfile.TemporaryDirectory() as folder:
         shared = {"data": "digits", "partition": "iid", "model": "logreg", "quiet": True}

@@ -40,14 +40,14 @@ def write(path: Path, rows: int) -> None:
 
 def load(path: Path) -> dict:
     from unskew.data.partitions.spec import parse
-    from unskew.data.reading import Reading
+    from unskew.data.read_options import ReadOptions
     from unskew.data.sources import Source, load_dataset
-    from unskew.data.splitting import Division, divide
+    from unskew.data.split import SplitSpec, split_dataset
 
     start = time.perf_counter()
-    reading = Reading(label="label", site="site")
+    reading = ReadOptions(label="label", site="site")
     dataset = load_dataset([Source(str(path), str(path))], None, reading, None)
-    data = divide(dataset, Division(parse("natural"), len(dataset.sites)))
+    data = split_dataset(dataset, SplitSpec(parse("natural"), len(dataset.sites)))
     assert dataset.digest  # every run takes it
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

@@ -1,22 +1,20 @@
-"""Three workloads. Each is FedAvg with momentum 0.9, scored on the whole test set every round.
+"""The workloads. Each is FedAvg with momentum 0.9, scored on the whole test set every round.
 
-Only NumPy and the model zoo are imported here, so that pfl-research's environment can too.
+Every contender's environment imports this, and some have no PyTorch.
 """
 
-from dataclasses import dataclass
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-import torch
-
-from unskew.models.zoo import convolutional, dense
 
 LR, MOMENTUM = 0.01, 0.9
 SCORING_BATCH = 250
-MODELS = {
-    "cnn": convolutional.cnn,
-    "simple-cnn": convolutional.simple_cnn,
-    "mlp-small": dense.mlp_small,
-}
+
+Measured = tuple[list[float], float]  # when each round ended, and the final accuracy
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,36 @@ class Workload:
         )
         return [sorted(draw.tolist()) for draw in draws]
 
-    def module(self, arrays: dict[str, np.ndarray]) -> torch.nn.Module:
+    def module(self, arrays: dict[str, np.ndarray]):
+        import torch
+
+        from unskew.models.zoo import convolutional, dense, residual
+
+        build = {
+            "cnn": convolutional.cnn,
+            "simple-cnn": convolutional.simple_cnn,
+            "mlp-small": dense.mlp_small,
+            "resnet18": residual.resnet18,
+        }[self.model]
         torch.manual_seed(0)
-        return MODELS[self.model](arrays["x"].shape[1:], int(arrays["y"].max()) + 1)
+        return build(arrays["x"].shape[1:], int(arrays["y"].max()) + 1)
 
 
 WORKLOADS = {
     "device": Workload("fashion-mnist", "cnn", "iid", 100, 5, 5, 50, rounds=3),
     "silo": Workload("fashion-mnist", "simple-cnn", "dirichlet:0.5", 10, 10, 1, 64, rounds=4),
     "crowd": Workload("a9a", "mlp-small", "iid", 500, 100, 2, 16, rounds=21),
+    "resnet": Workload("random", "resnet18", "iid", 100, 10, 1, 50, rounds=2),
 }
+
+
+def report(contenders: dict[str, Callable[..., Measured]]) -> None:
+    """Run the contender that the command line names, and print what was measured as JSON."""
+    workload, file, contender, *settings = sys.argv[1:]
+    options = dict(setting.split("=") for setting in settings)
+    work = WORKLOADS[workload]
+    work = replace(work, rounds=int(options.pop("rounds", work.rounds)))
+    ends, accuracy = contenders[contender](work, dict(np.load(file)), **options)
+    # Not getrusage, whose peak is inherited from the parent.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    print(json.dumps({"ends": ends, "accuracy": accuracy, "peak": peak}))

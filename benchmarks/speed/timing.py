@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 import torch
 from rows import arrays_of
 from torch.utils.flop_counter import FlopCounterMode
@@ -20,6 +21,11 @@ import unskew
 
 HERE = Path(__file__).parent
 CORES = torch.get_num_threads()
+PEER_PACKAGES = {
+    "pfl": ("pfl==0.6.*", f"torch=={torch.__version__.partition('+')[0]}", "pydantic", "optree"),
+    "fedjax": ("fedjax==0.0.17", "jax==0.10.*"),
+    "jax": ("jax==0.10.*",),
+}
 
 
 @dataclass(frozen=True)
@@ -30,22 +36,48 @@ class Timing:
     accuracy: float
 
 
-def saved_arrays(workload: str, folder: Path, data_dir: Path | None) -> Path:
-    np.savez(file := folder / f"{workload}.npz", **arrays_of(WORKLOADS[workload], data_dir))
+def peer_python(peer: str) -> Path:
+    """Its environment is made on first use, in the user's cache folder."""
+    folder = platformdirs.user_cache_path("unskew-benchmark") / peer
+    python = folder / "bin" / "python"
+    if not (folder / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES[peer]], check=True)
+        (folder / "ready").touch()
+    return python
+
+
+def saved_arrays(workload: str, folder: Path, data_dir: Path | None, every: int = 1) -> Path:
+    """The rows, or one in `every`. Beside them go the layers, for contenders without PyTorch."""
+    work = WORKLOADS[workload]
+    arrays = {name: array[::every] for name, array in arrays_of(work, data_dir).items()}
+    np.savez(file := folder / f"{workload}.npz", **arrays)
+    layers = [
+        {"kind": type(layer).__name__, "padding": getattr(layer, "padding", 0)}
+        | {name: value.tolist() for name, value in layer.named_parameters(recurse=False)}
+        for layer in work.module(arrays).children()
+    ]
+    file.with_suffix(".json").write_text(json.dumps(layers))
     return file
 
 
 def measure(
-    file: Path, *contender: str, python: Path | str = sys.executable, processes: int = 1, **env: str
+    file: Path, *contender: str, peer: str | None = None, processes: int = 1, **env: str
 ) -> Timing:
-    words = [python, HERE / "contenders.py", file.stem, file, *contender]
+    """`peer` names the environment of a contender that has its own."""
+    script = "jax_contenders.py" if "jax" in contender[0] else "contenders.py"
+    python = peer_python(peer) if peer else sys.executable
+    words = [python, HERE / script, file.stem, file, *contender]
     shared = os.environ | env | {"PYTHONPATH": str(Path(unskew.__file__).parents[1])}
     began = time.time()
     started = [
         subprocess.Popen(words, stdout=subprocess.PIPE, env=shared | own)
         for own in _ranks(processes)
     ]
-    results = [json.loads(process.communicate()[0].splitlines()[-1]) for process in started]
+    printed = [process.communicate()[0] for process in started]
+    if any(process.returncode for process in started):
+        raise SystemExit(f"{contender[0]} failed on {file.stem}")
+    results = [json.loads(text.splitlines()[-1]) for text in printed]
     ends = results[0]["ends"]
     seconds, peak = float(np.diff(ends).mean()), sum(result["peak"] for result in results)
     return Timing(seconds, ends[0] - began - seconds, peak, results[0]["accuracy"])
