@@ -6,6 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/unskew compare examples/demo.toml
 
+# The tests fill the cores themselves, so each has one unless it asks for more.
+test: export OMP_NUM_THREADS = 1
+test: export LOKY_MAX_CPU_COUNT = 1
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup

@@ -24,6 +24,8 @@ FORKS.set_forkserver_preload(
         "unskew.api.serve",
         "unskew.api.public",
         "unskew.report.figures",
+        "sklearn.datasets",
+        "scipy.stats",
     ]
 )
 NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]

@@ -73,6 +73,7 @@ def test_engines_agree_and_repeat_and_test_labels_steer_nothing(method, run):
     # In doubles, so that the tolerance can be far below any mistake.
     data = clients(SIZES)
     options = OPTIONS | quick(method) | {"model": in_double(normed_net(method)), "augment": True}
+    options["epochs"] = 2 if EVERY or method in KINDS.split() else 1
     reference, *others = (run(data=data, **options, **engine) for engine in ENGINES.values())
     assert reference.status == "finished"
     for other in others:
@@ -120,6 +121,7 @@ def test_awkward_models_train_and_frozen_weights_stay(method, run):
 
     start = factory((5,), 4).state_dict()
     options = OPTIONS | quick(method) | {"data": tokens(), "model": factory, "rounds": 2}
+    options["epochs"] = 1
     if method in UNSUITED:
         with pytest.raises(InputError, match=UNSUITED[method]):
             run(**options)

@@ -15,7 +15,10 @@ from tests.contract.test_contract import OPTIONS, SIZES, every_method, normed_ne
 from tests.helpers import DEVICE, ENGINES, assert_same_weights, clients
 from unskew.executors.journal import Journal
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has torch")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has torch"),
+    pytest.mark.xdist_group("crashes"),  # they share that process
+]
 both_engines = pytest.mark.parametrize("engine", ["serial", "auto-threads"])
 
 
