@@ -12,6 +12,7 @@ from unittest.mock import patch
 from tests.processes import Network
 from unskew.api.launch import launch_comparison
 from unskew.api.serve import serve
+from unskew.api.statistics import statistics
 from unskew.core.codec import decode
 from unskew.core.errors import InputError
 from unskew.deployment.site.client import SiteClient
@@ -58,11 +59,19 @@ class Study:
         return self.folder / f"{name}-state"
 
     def serve(self, out="out", **options):
-        """To the end, starting the coordinator again whenever it is killed."""
+        return self._to_the_end(serve, out, options)
+
+    def statistics(self, out="statistics", **options):
+        return self._to_the_end(statistics, out, options)
+
+    def _to_the_end(self, command, out, options):
+        """It starts the coordinator again whenever that is killed."""
         with self._patched():
             while True:
                 try:
-                    return serve(out=self.folder / out, quiet=True, **self.network.place, **options)
+                    return command(
+                        out=self.folder / out, quiet=True, **self.network.place, **options
+                    )
                 except CoordinatorKilled:
                     self.kills += 1
 

@@ -14,8 +14,9 @@ from unskew.data.schema.schema import Agreement, Schema
 from unskew.deployment.wire.shared_secret import Offer
 from unskew.experiment.options.run import PER_METHOD, RunConfig
 from unskew.experiment.prepare import holdout_of
+from unskew.experiment.statistics.release import Release
 
-DIAGNOSE = "diagnose"
+DIAGNOSE, STATISTICS = "diagnose", "statistics"
 OWN = "own:"  # before the name of a model or method that a site's operator must supply
 
 # The only options that a site takes from the coordinator, besides those of a `DataSpec`.
@@ -75,6 +76,16 @@ class SiteInfo:
     digest: str
     min_cell: int = 0
     hides_labels: bool = False
+    keeps_scores: bool = False
+
+
+@record
+class StatisticsRequest:
+    """`name` is that of its folder at the site."""
+
+    name: str
+    data_spec: DataSpec
+    release: Release
 
 
 @record

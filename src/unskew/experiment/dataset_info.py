@@ -32,6 +32,7 @@ class DatasetInfo:
     min_cells: list[int] = field(default_factory=list)  # each real site's `--min-cell`, or 0
     hiding_labels: list[str] = field(default_factory=list)  # the real sites with `--classes`
     summed_labels: list[int] | None = None  # under secure aggregation, in place of each site's
+    keeping_scores: list[str] = field(default_factory=list)  # those with `--require-noise`
 
     @staticmethod
     def of(data: FederatedDataset) -> "DatasetInfo":

@@ -15,6 +15,26 @@ NONE = (
     "There is no differential privacy: nothing bounds what a model or a total reveals about one "
     "person."
 )
+HELD_OUT = (
+    "Held-out rows are not covered: their scores leave without noise, for any model that the "
+    "coordinator sends. Rows that train in one fold or seed are held out in another."
+)
+READING = (
+    "Whether the site can read its rows as the coordinator asks, and how many it then has, leave "
+    "without noise."
+)
+ROUNDING = (
+    "Attacks on the rounding of floating-point noise, or on timing, are not formally excluded."
+)
+
+
+def promise(epsilon: float, delta: float, spent_on: str, unit: str, results: str) -> str:
+    odds = f"{math.exp(epsilon):,.3g}" if epsilon < 6 else f"e^{epsilon:g}"
+    return (
+        f"Differential privacy, with ε = {epsilon:g} and δ = {delta:g} for {spent_on}: adding or "
+        f"removing {unit} makes no conclusion from {results} more than {odds} times as likely, "
+        "plus a chance of δ."
+    )
 
 
 def treatment(prepared: PreparedRun) -> str:
@@ -29,13 +49,8 @@ def guarantees(prepared: PreparedRun, sites: Sequence[str], limit: float | None)
         own = [spent_at(prepared, prepared.info.names.index(name)) for name in sites]
         most = max(own, key=lambda spent: spent.epsilon or 0)
         epsilon = math.ceil((most.epsilon or 0) * 1000) / 1000
-        odds = f"{math.exp(epsilon):,.3g}" if epsilon < 6 else f"e^{epsilon:g}"
-        yield (
-            f"Differential privacy, with ε = {epsilon:g} and δ = {guarantee.delta:g} for this run: "
-            f"adding or removing {UNITS[guarantee.unit]} makes no conclusion from the "
-            f"{'shared model' if guarantee.unit == 'site' else 'updates or the shared model'} more "
-            f"than {odds} times as likely, plus a chance of δ."
-        )
+        results = "the updates or " * (guarantee.unit != "site") + "the shared model"
+        yield promise(epsilon, guarantee.delta, "this run", UNITS[guarantee.unit], results)
         alike = len({(spent.noise_multiplier, spent.sampling_rate) for spent in own}) == 1
         figures = (
             f"The noise's deviation is {most.noise_multiplier:g} times that length. Steps: "
@@ -59,7 +74,7 @@ def guarantees(prepared: PreparedRun, sites: Sequence[str], limit: float | None)
         )
 
 
-def limits(prepared: PreparedRun, limit: float | None) -> Iterator[str]:
+def limits(prepared: PreparedRun, limit: float | None, keeps_scores: bool = False) -> Iterator[str]:
     guarantee, schema = prepared.context.guarantee, prepared.info.schema
     if guarantee is None:
         alone = (
@@ -75,10 +90,7 @@ def limits(prepared: PreparedRun, limit: float | None) -> Iterator[str]:
         yield "The sites' names, sizes and scores, which the run's folder lists, have no noise."
     else:
         yield "The numbers of rows and groups count as public."
-        yield (
-            "Held-out rows are not covered: their scores leave without noise, for any model that the "
-            "coordinator sends. Rows that train in one fold or seed are held out in another."
-        )
+        yield READING if keeps_scores else HELD_OUT
         rows = "several rows, which `--group` would protect together, or " * (
             guarantee.unit == "row"
         )
@@ -87,6 +99,11 @@ def limits(prepared: PreparedRun, limit: float | None) -> Iterator[str]:
         yield (
             "The classes, categories, means and spreads come from the rows without noise, and are "
             "saved with the model. The guarantee holds only given these. `--schema` replaces them."
+        )
+    if schema.spent:
+        yield (
+            f"The means and spreads in `--schema` are noisy statistics, which spent ε = "
+            f"{schema.spent:g} of their own."
         )
     if prepared.config.init:
         yield "Whatever the `--init` model holds of these rows is not covered."
@@ -97,4 +114,4 @@ def limits(prepared: PreparedRun, limit: float | None) -> Iterator[str]:
         if limit
         else "Every other run on these rows spends more, also each seed, fold and swept value."
     )
-    yield "Attacks on the rounding of floating-point noise, or on timing, are not formally excluded."
+    yield ROUNDING

@@ -1,6 +1,6 @@
 """A run's privacy statement, in plain words: what left a site, in what form, and what protects it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,7 @@ class Terms:
     min_cell: int = 0
     hides_labels: bool = False
     max_epsilon: float | None = None
+    keeps_scores: bool = False
 
 
 def write_statement(folder: Path, prepared: PreparedRun, title: str) -> None:
@@ -39,7 +40,11 @@ def write_statement(folder: Path, prepared: PreparedRun, title: str) -> None:
     info, simulated = prepared.info, prepared.config.engine != "sites"
     lines = [f"# Privacy statement: {title}", *[SIMULATION] * simulated]
     terms = {
-        name: Terms(info.min_cells[site] if info.min_cells else 0, name in info.hiding_labels)
+        name: Terms(
+            info.min_cells[site] if info.min_cells else 0,
+            name in info.hiding_labels,
+            keeps_scores=name in info.keeping_scores,
+        )
         for site, name in enumerate(info.names)
     }
     for own, names in grouped(terms, terms.__getitem__).items():
@@ -66,15 +71,22 @@ def _pooled(prepared: PreparedRun) -> list[str]:
 
 
 def _part(prepared: PreparedRun, terms: Terms, sites: Sequence[str]) -> list[str]:
-    rows = (f"| {what} | {form} |" for what, form in what_leaves(prepared, terms))
+    title = f"## {'Site' if len(sites) == 1 else 'Each of the sites'} {listed(sites, 20)}"
+    about = what_leaves(prepared, terms), guarantees(prepared, terms, sites)
+    return [title, *statement_part(*about, limits(prepared, terms))]
+
+
+def statement_part(
+    leaving: Iterable[tuple[str, str]], promised: Iterable[str], uncovered: Iterable[str]
+) -> list[str]:
+    rows = (f"| {what} | {form} |" for what, form in leaving)
     return [
-        f"## {'Site' if len(sites) == 1 else 'Each of the sites'} {listed(sites, 20)}",
         "### What leaves the site",
         "\n".join(["| What | In what form |", "|---|---|", *rows]),
         "### The guarantee",
-        "\n".join(f"- {text}" for text in guarantees(prepared, terms, sites)),
+        "\n".join(f"- {text}" for text in promised),
         "### What it does not cover",
-        "\n".join(f"- {text}" for text in limits(prepared, terms)),
+        "\n".join(f"- {text}" for text in uncovered),
     ]
 
 
@@ -98,7 +110,7 @@ def what_leaves(prepared: PreparedRun, terms: Terms) -> Iterator[tuple[str, str]
     yield "The training loss, and the number of rows trained on", KEPT if no_loss else numbers
     if terms.max_epsilon and method.personal:
         yield "The scores of its own model, which has no noise", KEPT
-    if terms.max_epsilon and not method.federated:
+    if terms.keeps_scores or (terms.max_epsilon and not method.federated):
         numbers = by_label = own = KEPT
     yield "The loss and the errors of each model on its held-out rows", numbers
     if schema.classes:
@@ -174,7 +186,7 @@ def limits(prepared: PreparedRun, terms: Terms) -> Iterator[str]:
             "There is no secure aggregation: the coordinator reads this site's own numbers, and "
             "they can reveal the rows behind them, above all when the rows are few."
         )
-    yield from private_statement.limits(prepared, terms.max_epsilon)
+    yield from private_statement.limits(prepared, terms.max_epsilon, terms.keeps_scores)
     if terms.min_cell:
         yield (
             "Small cells can be inferred from a model or an update, or from the differences between "

@@ -206,7 +206,7 @@ def _own_score(name: str, entry: MethodRank) -> str:
 
 
 def _leader(ranking: Sequence[MethodRank]) -> MethodRank | None:
-    rivals = [entry for entry in ranking if entry.role == "federated" and entry.seeds]
+    rivals = [entry for entry in ranking if entry.role == "federated" and entry.score is not None]
     return rivals[0] if len(rivals) > 1 else None
 
 
@@ -259,19 +259,34 @@ def _averaged(found: Findings) -> list[str]:
     ]
 
 
+def _scored_rows(found: Findings) -> list[str]:
+    """A real site may tell the shared model's scores, and keep those of its own."""
+    tests = {
+        found.started[runs[0].folder].test.model == "personal": [
+            found.started[run.folder].test for run in runs if run.seed == runs[0].seed
+        ]
+        for runs in filter(None, reversed(found.reported.values()))
+    }
+    if not (tests and is_tested(found)):
+        return []
+    counts = {personal: sum(test.rows for test in own) for personal, own in tests.items()}
+    if not any(counts.values()):
+        return ["The sites gave no scores."]
+    own, shared = counts.get(True), counts.get(False)
+    rows = f"{counts[shared is None]:,} test rows ({tests[shared is None][0].origin})"
+    if shared is None:
+        return [f"* Each site's own model on its share of {rows}."]
+    last = "" if _averaged(found) else "last round's "
+    notes = [f"The {last}global model on {rows}."]
+    if own == shared:
+        notes.append("* Each site's own model on that site's share of the same rows.")
+    elif own is not None:
+        notes.append(f"* Each site's own model, on {own:,} test rows and so not on the same ones.")
+    return notes
+
+
 def _ranking_notes(found: Findings) -> list[str]:
-    notes = []
-    if is_tested(found) and (shown := next(filter(None, found.reported.values()), None)):
-        tests = [found.started[run.folder].test for run in shown if run.seed == shown[0].seed]
-        rows = f"{sum(test.rows for test in tests):,} test rows ({tests[0].origin})"
-        if all(entry.personal for entry in found.ranking):
-            notes.append(f"* Each site's own model on its share of {rows}.")
-        else:
-            last = "" if _averaged(found) else "last round's "
-            notes.append(f"The {last}global model on {rows}.")
-            if any(entry.personal for entry in found.ranking):
-                notes.append("* Each site's own model on that site's share of the same rows.")
-    notes += _averaged(found) + _variants(found)
+    notes = _scored_rows(found) + _averaged(found) + _variants(found)
     if keeping := _keeping_best(found):
         notes.append(f"For {' and '.join(keeping)}, the round with the lowest validation loss.")
     if found.summary.baselines:

@@ -30,7 +30,7 @@ Measures = Annotated[
 ]
 
 
-def _prepare(command: str) -> None:
+def prepare_for_sites(command: str) -> None:
     extras.require("sites", f"unskew {command}")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we explain each failure ourselves
 
@@ -49,7 +49,7 @@ def _add_study_command(name: str, about: str, without: set[str]) -> None:
         **options: Any,
     ) -> None:
         with explained():
-            _prepare(name)
+            prepare_for_sites(name)
             from unskew.api import serve
 
             options |= {"method": method, "methods": methods, "measures": measures}
@@ -79,7 +79,7 @@ def join(
     if while_locked:
         threading.Thread(target=_exit_once_free, args=[while_locked], daemon=True).start()
     with explained():
-        _prepare("join")
+        prepare_for_sites("join")
         from unskew.deployment.site.join import join
 
         for folder in join(address, options, simulated):
@@ -107,7 +107,7 @@ def certs(
 ) -> None:
     """Make, sign, renew and revoke the certificates of a coordinator and its sites."""
     with explained():
-        _prepare("certs")
+        prepare_for_sites("certs")
         from unskew.deployment.certificates import CertificateChanges, certify, request_certificate
 
         hosts = split_commas(host or [])

@@ -2,14 +2,16 @@
 
 import json
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -20,6 +22,8 @@ from unskew.core.errors import InputError
 from unskew.core.files import read_text
 from unskew.data.names import header_key, value_key
 from unskew.data.schema.schema import Feature, Schema
+
+T = TypeVar("T")
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -76,6 +80,7 @@ class Codebook(Entry):
     deviation: tuple[PositiveFloat, ...] = ()
     shape: tuple[PositiveInt, ...] = ()
     first_index: int = 1  # of a LIBSVM file
+    spent: NonNegativeFloat = 0  # the ε of the noisy statistics that gave its scales
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -100,11 +105,27 @@ class Codebook(Entry):
             outcome_kind="regression" if label else "classes",
             label_mean=label.mean if label else 0,
             label_deviation=label.deviation if label else 1,
+            spent=self.spent,
         )
 
 
 def read_codebook(path: Path) -> Schema:
     """From TOML or JSON, or from the `summary.json` of a run on public data."""
+
+    def schema_of(values: Any) -> Schema:
+        if isinstance(values, dict) and (values.get("kind") == "run" or "form" in values):
+            return Schema.from_json(values.get("inputs", values))
+        return Codebook.model_validate(values).as_schema()
+
+    return _read(path, schema_of)
+
+
+def read_entries(path: Path) -> Codebook:
+    """As they are written, with their bounds."""
+    return _read(path, Codebook.model_validate)
+
+
+def _read(path: Path, validate: Callable[[Any], T]) -> T:
     text, is_json = read_text(path, "--schema file"), path.suffix.lower() == ".json"
     try:
         values: Any = json.loads(text) if is_json else tomllib.loads(text)
@@ -114,9 +135,7 @@ def read_codebook(path: Path) -> Schema:
             "Correct it, with straight quotes and plain spaces."
         ) from None
     try:
-        if isinstance(values, dict) and (values.get("kind") == "run" or "form" in values):
-            return Schema.from_json(values.get("inputs", values))
-        return Codebook.model_validate(values).as_schema()
+        return validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         place = f" at '{'.'.join(map(str, problem['loc']))}'" if problem["loc"] else ""

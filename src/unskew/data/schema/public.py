@@ -15,7 +15,7 @@ from unskew.data.schema.schema import Agreement, Schema
 from unskew.data.table import Table
 from unskew.data.unfamiliar import unfamiliar_values
 
-DESCRIPTION = "The inputs are prepared as --schema says, and with no statistic of these rows."
+DESCRIPTION = "The inputs are prepared as --schema says, and with no exact statistic of these rows."
 
 
 def layout_of(outline: SiteOutline) -> SiteOutline:
@@ -86,7 +86,7 @@ def public_arrays(given: Schema, own: Schema, first: SiteOutline, normalize: boo
 
 
 def _labelled(schema: Schema, given: Schema, first: SiteOutline) -> Schema:
-    schema = replace(schema, outcome_kind=first.outcome, public=True)
+    schema = replace(schema, outcome_kind=first.outcome, public=True, spent=given.spent)
     if first.outcome == "classes":
         if len(given.classes) < 2:
             raise InputError('--schema needs two or more classes, as in classes = ["no", "yes"].')

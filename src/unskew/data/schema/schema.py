@@ -50,6 +50,7 @@ class Schema:
     label_deviation: float = 1
     parts: tuple[InputPart, ...] = ()  # where a data set gives its inputs as a dict or a tuple
     public: bool = False  # whether `--schema` gave it, so that it holds nothing of the rows
+    spent: float = 0  # unless its scales are noisy statistics, which cost this ε
 
     @property
     def outcome(self) -> Outcome:

@@ -75,7 +75,8 @@ def masked_sum(link: Link, requests: Sequence[Any], numbers: int = 0) -> Total:
 
 def summed_labels(link: Link, request: InfoRequest) -> list[int] | None:
     """The training rows of each class, where the sites do not tell their own."""
-    if not request.data_spec.secure:
+    schema = request.agreement.schema if request.agreement else request.saved
+    if not request.data_spec.secure or (schema and schema.public):
         return None
     return from_words(masked_sum(link, [request] * len(link.server.names)).words).tolist()
 

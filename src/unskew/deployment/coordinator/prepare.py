@@ -172,6 +172,12 @@ def _info(names: list[str], surveyed: Surveyed) -> DatasetInfo:
         f"These sites withhold counts below their --min-cell, so totals and scores over the sites "
         f"may be partial: {listed((f'{name} ({least})' for name, least in cells.items()), 20)}."
     )
+    keeping = [name for name, site in zip(names, sites, strict=True) if site.keeps_scores]
+    kept = (
+        f"These sites keep their scores under --require-noise, so the scores here lack their "
+        f"rows: {listed(keeping, 20)}. Each has its own in its state folder."
+    )
+    notes = [*[withheld] * bool(cells), *[kept] * bool(keeping)]
     return DatasetInfo(
         names,
         sites[0].schema,
@@ -182,9 +188,10 @@ def _info(names: list[str], surveyed: Surveyed) -> DatasetInfo:
         all(site.whole_numbers for site in sites),
         " and ".join(dict.fromkeys(site.test_origin for site in sites)),
         agreement.description if agreement else "",
-        [*(agreement.warnings if agreement else ()), *[withheld] * bool(cells)],
+        [*(agreement.warnings if agreement else ()), *notes],
         cost_of(agreement) if agreement else Cost(),
         min_cells=[site.min_cell for site in sites],
         hiding_labels=[name for name, site in zip(names, sites, strict=True) if site.hides_labels],
         summed_labels=surveyed.summed_labels,
+        keeping_scores=keeping,
     )

@@ -4,6 +4,7 @@ from unskew.deployment.run_messages import Refusal, TaskRequest
 from unskew.deployment.site.ledger import Charge, PrivacyLedger
 from unskew.federation.context import RunContext
 from unskew.federation.privacy import mechanism_at, steps_per_round
+from unskew.training.private.accountant import Mechanism
 
 
 class RunBudget:
@@ -33,7 +34,11 @@ class RunBudget:
             return
         left = max(self._mechanism.steps - max(request.round, 0) * self._per_round, 0)
         if self._limit is not None:
-            self._check(left, self._limit)
+            unit, planned = (
+                (self._guarantee.unit, self._group),
+                self._mechanism._replace(steps=left),
+            )
+            check_limit(self._ledger, self._limit, unit, planned, self._guarantee.delta)
         self._steps_left = left
 
     def charge(self, request: TaskRequest, steps: int) -> None:
@@ -47,15 +52,21 @@ class RunBudget:
         ask = request.round, request.part, request.task, request.ordinal
         self._ledger.add(Charge(run=self._run, ask=ask, **values))
 
-    def _check(self, steps: int, limit: float) -> None:
-        unit = self._guarantee.unit, self._group
-        if other := next((c for c in self._ledger.charges if (c.unit, c.group) != unit), None):
-            fix = "Drop --group." if other.unit == "row" else f"Serve with --group {other.group}."
-            raise Refusal(f"Its privacy ledger counts by {other.unit}, and units do not mix. {fix}")
-        planned, delta = self._mechanism._replace(steps=steps), self._guarantee.delta
-        if (total := self._ledger.epsilon(planned, delta=delta)) > limit:
-            raise Refusal(
-                f"It has spent ε = {self._ledger.epsilon(delta=delta):.4g}, and this run would bring "
-                f"that to {total:.4g}, beyond its --max-epsilon {limit:g}. Lower --epsilon, or ask "
-                "its operator to raise the limit."
-            )
+
+def check_limit(
+    ledger: PrivacyLedger,
+    limit: float,
+    unit: tuple[str, str | None],
+    planned: Mechanism,
+    delta: float,
+) -> None:
+    """`unit` is a row or a group, and the column that names the group."""
+    if other := next((c for c in ledger.charges if (c.unit, c.group) != unit), None):
+        fix = "Drop --group." if other.unit == "row" else f"Serve with --group {other.group}."
+        raise Refusal(f"Its privacy ledger counts by {other.unit}, and units do not mix. {fix}")
+    if (total := ledger.epsilon(planned, delta=delta)) > limit:
+        raise Refusal(
+            f"It has spent ε = {ledger.epsilon(delta=delta):.4g}, and this would bring that to "
+            f"{total:.4g}, beyond its --max-epsilon {limit:g}. Lower --epsilon, or ask its "
+            "operator to raise the limit."
+        )

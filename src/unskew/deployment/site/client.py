@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from unskew.core.codec import encode
 from unskew.core.errors import Diverged, InputError
 from unskew.core.tree import Tree, map_tensors
@@ -27,6 +29,7 @@ from unskew.deployment.setup_messages import (
     SchemaRequest,
     SealRequest,
     SiteInfo,
+    StatisticsRequest,
 )
 from unskew.deployment.site.cohort import Cohort
 from unskew.deployment.site.ledger import PrivacyLedger
@@ -37,7 +40,13 @@ from unskew.deployment.site.review import conclude
 from unskew.deployment.site.run import SiteRun, was_masked
 from unskew.deployment.site.site_data import SiteData
 from unskew.deployment.site.state_folder import StateFolder
-from unskew.deployment.site.summands import SummedRun, labels_summand, schema_summand
+from unskew.deployment.site.statistics import released
+from unskew.deployment.site.summands import (
+    SummedRun,
+    labels_summand,
+    schema_summand,
+    statistics_summand,
+)
 from unskew.deployment.sums.messages import MaskRequest, SumRequest, TotalsRequest
 from unskew.deployment.sums.schema import clear_part
 from unskew.deployment.wire.bundle import Bundle
@@ -56,6 +65,7 @@ Request = (
     | ScoreRequest
     | SchemaRequest
     | InfoRequest
+    | StatisticsRequest
     | OfferRequest
     | SealRequest
     | Pairing
@@ -106,7 +116,8 @@ class SiteClient:
         self._state_folder = state_folder
         self._rows = rows
         self._policy = policy
-        self._terms = Terms(policy.demands.min_cell, rows.hides_labels, policy.demands.max_epsilon)
+        demands = policy.demands
+        self._terms = Terms(demands.min_cell, rows.hides_labels, demands.max_epsilon, demands.noise)
         self.ledger = PrivacyLedger(state_folder.folder)
         rows.secret = hmac.digest(state_folder.seed, b"held-out rows", "sha256")
         self._hardware = hardware
@@ -190,11 +201,15 @@ class SiteClient:
             case MaskRequest():
                 return self._masker.mask(request)
             case SchemaRequest():
-                self._policy.check_study(request.data_spec)
+                self._policy.check_question(request)
                 answer = self._rows.answer(request)
                 return clear_part(answer) if request.data_spec.secure else answer
             case InfoRequest():
                 return self._info(request)
+            case StatisticsRequest():
+                if request.data_spec.secure:
+                    raise Refusal("It was asked for unmasked statistics under secure aggregation.")
+                return self._statistics(request)
             case OfferRequest():
                 return self._secret_holder.offer()
             case SealRequest():
@@ -213,14 +228,24 @@ class SiteClient:
 
     def _summand(self, request: Any, names: list[str]) -> Summand:
         if isinstance(request, TotalsRequest):
-            self._policy.check_study(request.request.data_spec)
+            self._policy.check_question(request.request)
             return schema_summand(self._rows, request, len(names))
         if isinstance(request, InfoRequest):
             return labels_summand(self._data(request)[0], self._terms, request, len(names))
+        if isinstance(request, StatisticsRequest):
+            return statistics_summand(self._statistics(request), request, len(names))
         self._current_run(request)
         if (run := self._summed) is None or run.names != names:
             raise Refusal("It was asked for a masked sum that is not among the run's sites.")
         return run.task(request) if isinstance(request, TaskRequest) else run.scores(request)
+
+    def _statistics(self, request: StatisticsRequest) -> np.ndarray:
+        self._policy.check_statistics(request.data_spec)
+        site, folder = (
+            self._rows.site_split(request.data_spec),
+            self._state_folder.run(request.name),
+        )
+        return released(request, site, folder, self.ledger, self._terms)
 
     def _exchange(self, received: Received, client: GrpcClient, part: Any) -> Any:
         self._last = SETUP_CALL, b""  # a repeat of this call must be run, exchanges and all
@@ -238,7 +263,7 @@ class SiteClient:
         received.answer(message)
 
     def _data(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
-        self._policy.check_study(request.data_spec)
+        self._policy.check_question(request)
         if self._prepared is None or self._prepared[0] != encode(request):
             data, dataset = self._rows.prepared(request)
             self._prepared = encode(request), usable_rows(data, self._terms.min_cell), dataset
@@ -266,6 +291,7 @@ class SiteClient:
             self._digest(dataset, request),
             self._terms.min_cell,
             self._terms.hides_labels,
+            self._terms.keeps_scores,
         )
 
     def _digest(self, dataset: Dataset, request: InfoRequest) -> str:

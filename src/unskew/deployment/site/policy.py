@@ -6,8 +6,17 @@ from dataclasses import dataclass
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, listed, unknown
+from unskew.data.schema.messages import OutlineRequest
 from unskew.deployment.run_messages import Refusal
-from unskew.deployment.setup_messages import DIAGNOSE, OWN, DataSpec, RunSetup
+from unskew.deployment.setup_messages import (
+    DIAGNOSE,
+    OWN,
+    STATISTICS,
+    DataSpec,
+    InfoRequest,
+    RunSetup,
+    SchemaRequest,
+)
 from unskew.deployment.wire.frames import printable
 from unskew.experiment import private
 from unskew.experiment.inputs import label_of
@@ -45,6 +54,12 @@ LIMITED = (
     "\nUpdates leave only with noise, and all runs together may spend ε = {:g}. The scores of models "
     "without noise, and the verdicts, stay here. The statistics and the other scores have no noise."
 )
+NOISED = (
+    "No row leaves this site. The coordinator will get column names and row counts. Updates and "
+    "statistics leave only with noise{}, and all of them together may spend ε = {:g}. This site's "
+    "scores and verdicts stay here."
+)
+NEEDS_SCHEMA = "It has --require-noise, and so gives no exact statistics. Serve with --schema."
 
 
 @dataclass(frozen=True)
@@ -54,17 +69,21 @@ class Demands:
     secure_aggregation: bool = False
     min_cell: int = 0
     max_epsilon: float | None = None
+    noise: bool = False  # on all that leaves, but the columns' names and the numbers of rows
 
     @staticmethod
     def of(options: JoinOptions) -> "Demands":
         min_cell = options.min_cell if options.min_cell > 1 else 0  # 1 would withhold nothing
         if options.max_epsilon is not None:
             extras.require("privacy", "--max-epsilon")
-        return Demands(options.require_secure_aggregation, min_cell, options.max_epsilon)
+        elif options.require_noise:
+            raise InputError("--require-noise needs a limit on what is spent. Add --max-epsilon.")
+        masks = options.require_secure_aggregation
+        return Demands(masks, min_cell, options.max_epsilon, options.require_noise)
 
 
 class Policy:
-    """`accepted` names methods, own ones by their class, and `diagnose`. Empty means all."""
+    """`accepted` names methods, own ones by their class, `diagnose` or `statistics`; or is empty."""
 
     def __init__(
         self,
@@ -81,11 +100,12 @@ class Policy:
             **{OWN + label_of(name): find_method(name) for name in methods},
             DIAGNOSE: None,
         }
-        keys = {name.removeprefix(OWN).lower(): name for name in known}
+        keys = {name.removeprefix(OWN).lower(): name for name in (*known, STATISTICS)}
         for name in accepted:
             if name.lower() not in keys:
                 raise unknown("method in --accept:", name, keys)
         chosen = {keys[name.lower()] for name in accepted}
+        self._gives_statistics = not chosen or STATISTICS in chosen
         if "local" in chosen:  # a comparison follows it with best, which sends no model either
             chosen.add("best")
         self._methods = {
@@ -104,6 +124,21 @@ class Policy:
             raise Refusal("It requires secure aggregation. Serve with --secure-aggregation.")
         if self.demands.max_epsilon and not data_spec.holdout.by_coins:
             raise Refusal(NEEDS_EPSILON)
+
+    def check_question(self, request: SchemaRequest | InfoRequest) -> None:
+        """Before the site tells anything of its rows for a schema."""
+        self.check_study(request.data_spec)
+        if isinstance(request, SchemaRequest):
+            public = isinstance(request.question, OutlineRequest) and request.question.layout_only
+        else:
+            public = request.agreement is not None and request.agreement.schema.public
+        if self.demands.noise and not public:
+            raise Refusal(NEEDS_SCHEMA)
+
+    def check_statistics(self, data_spec: DataSpec) -> None:
+        self.check_study(data_spec)
+        if not self._gives_statistics:
+            raise Refusal(f"It does not accept {STATISTICS}, only {listed(self._methods, 8)}.")
 
     def check_run(self, setup: RunSetup) -> None:
         """Before any work is done for a run."""
@@ -156,6 +191,9 @@ class Policy:
     def disclosure(self, hides_labels: bool) -> str:
         least = self.demands.min_cell
         small = f"\nCounts from 1 to {least - 1}, and counts by predicted risk, are withheld."
+        if self.demands.noise:
+            masked = " and masked" * self.demands.secure_aggregation
+            return NOISED.format(masked, self.demands.max_epsilon)
         limit = LIMITED.format(self.demands.max_epsilon) if self.demands.max_epsilon else ""
         return self._what_leaves(hides_labels) + small * bool(least) + limit
 

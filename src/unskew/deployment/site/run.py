@@ -124,7 +124,8 @@ class SiteRun:
         evaluation, model = self._engine.score(request)
         if request.full and request.part == "test":
             self._keep(evaluation, model, request.threshold)
-        if self._terms.max_epsilon and model is not request.model:  # its own, which has no noise
+        without_noise = self._terms.max_epsilon and model is not request.model  # its own model
+        if without_noise or self._terms.keeps_scores:
             return ScoreAnswer(Scores(0, {}), {})
         split, scores = self._engine.data.part(request.part), evaluation.overall
         y, by_class = split.labels[split.rows], not self._terms.hides_labels

@@ -26,6 +26,8 @@ from unskew.experiment.inputs import Inputs
 from unskew.experiment.options.data import DataOptions
 from unskew.experiment.options.run import Options
 
+SIMULATED = "It joined with --simulated, which only `unskew rehearse` can use."
+
 
 class SiteData(Protocol):
     hides_labels: bool
@@ -35,6 +37,8 @@ class SiteData(Protocol):
 
     def prepared(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
         """This site's rows alone, and what they were read from."""
+
+    def site_split(self, data_spec: DataSpec) -> SiteSplit: ...
 
     def doubts(self, request: InfoRequest) -> list[str]:
         """For its operator: the warnings that a coordinator which sees only sums cannot give."""
@@ -62,7 +66,7 @@ class OwnData:
         if isinstance(question, SummaryRequest):
             least = max(question.min_category, self._options.min_category)
             question = replace(question, min_category=least)
-        site, min_cell = self._site_split(request.data_spec), self._min_cell
+        site, min_cell = self.site_split(request.data_spec), self._min_cell
         answer = reported_answer(question, site, min_cell) if min_cell else site.answer(question)
         if not (self._classes and isinstance(answer, SiteOutline)):
             return answer
@@ -73,7 +77,7 @@ class OwnData:
     def prepared(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
         if request.agreement is None:
             raise Refusal("It has its own rows, and was given no schema.")
-        site_split = self._site_split(request.data_spec)
+        site_split = self.site_split(request.data_spec)
         schema = request.agreement.schema  # the site's own model remembers the site's own edits
         own = site_split.dataset.reading
         reading = replace(with_edits_of(own, schema.reading), group=own.group)
@@ -86,13 +90,13 @@ class OwnData:
         features = [f for f in request.agreement.schema.features if f.kind == "number"]
         if not features:
             return []
-        own = self._site_split(request.data_spec).answer(
+        own = self.site_split(request.data_spec).answer(
             SummaryRequest(tuple(feature.name for feature in features))
         )
         assert isinstance(own, RowSummary)
         return list(unit_doubts(features, own.moments))
 
-    def _site_split(self, data_spec: DataSpec) -> SiteSplit:
+    def site_split(self, data_spec: DataSpec) -> SiteSplit:
         asked = {k: v for k, v in vars(data_spec.reading).items() if k in DataOptions.model_fields}
         dropped = [*dict.fromkeys([*data_spec.reading.drop, *self._options.drop])]
         merged = asked | self._options.given() | {"drop": dropped}
@@ -118,7 +122,10 @@ class SimulatedData:
         self._dataset = Inputs(Options.of(options.given()), {}).dataset
 
     def answer(self, request: SchemaRequest) -> Any:
-        raise Refusal("It joined with --simulated, which only `unskew rehearse` can use.")
+        raise Refusal(SIMULATED)
+
+    def site_split(self, data_spec: DataSpec) -> SiteSplit:
+        raise Refusal(SIMULATED)
 
     def doubts(self, request: InfoRequest) -> list[str]:
         return []

@@ -12,7 +12,7 @@ from unskew.core.tree import Tree
 from unskew.data.federated import FederatedDataset
 from unskew.data.schema.messages import OutlineRequest
 from unskew.deployment.run_messages import Refusal, ScoreRequest, TaskAnswer, TaskRequest
-from unskew.deployment.setup_messages import InfoRequest, RunSetup
+from unskew.deployment.setup_messages import InfoRequest, RunSetup, StatisticsRequest
 from unskew.deployment.site.masker import Summand
 from unskew.deployment.site.min_cell import reported_sizes
 from unskew.deployment.site.run import SiteRun
@@ -48,8 +48,13 @@ def labels_summand(
     data: FederatedDataset, terms: Terms, request: InfoRequest, sites: int
 ) -> Summand:
     counts = reported_sizes(data, terms.min_cell)[-1]
-    told = counts if None not in counts and not terms.hides_labels else [0] * len(counts)
+    keeps = None in counts or terms.hides_labels or data.agreement.schema.public
+    told = [0] * len(counts) if keeps else counts
     return Summand("labels", digest(request), to_words(np.array(told, np.int64), sites))
+
+
+def statistics_summand(sums: np.ndarray, request: StatisticsRequest, sites: int) -> Summand:
+    return Summand(request.name, digest(request), to_words(sums, sites))
 
 
 class SummedRun:

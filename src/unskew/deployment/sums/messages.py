@@ -6,7 +6,7 @@ import numpy as np
 
 from unskew.core.tree import record
 from unskew.deployment.run_messages import ScoreRequest, TaskRequest
-from unskew.deployment.setup_messages import InfoRequest, SchemaRequest
+from unskew.deployment.setup_messages import InfoRequest, SchemaRequest, StatisticsRequest
 from unskew.deployment.wire.shared_secret import Offer
 from unskew.federation.aggregators.fixed_point import Encoded
 from unskew.federation.aggregators.words import WIDE_BYTES, from_wide, to_wide
@@ -25,7 +25,7 @@ class TotalsRequest:
 
 @record
 class SumRequest:
-    request: TaskRequest | ScoreRequest | TotalsRequest | InfoRequest
+    request: TaskRequest | ScoreRequest | TotalsRequest | InfoRequest | StatisticsRequest
     names: list[str]
     attempt: bytes
 

@@ -111,6 +111,6 @@ def _measure_skews(summary: ComparisonSummary, backend: Backend) -> None:
 def _result_line(run: PlannedRun, summary: RunSummary) -> str:
     if summary.divergence is not None:
         return f"{run.title}: diverged {summary.divergence}"
-    if run.config.get("without_site"):  # it is scored once all have ended
+    if run.config.get("without_site") or summary.score is None:  # the first is scored at the end
         return f"{run.title}: trained in {summary.seconds:.1f} s"
     return f"{run.title}: {summary.score_text} in {summary.seconds:.1f} s"

@@ -53,7 +53,9 @@ class JoinOptions(DataOptions):
     data: Repeated = option([], DATA, "PATH", "This site's table, image folder or .npz file.")
     certs: str | None = option(None, SITES, "DIR", "This site's folder from `unskew certs`.")
     state: str | None = option(None, SITES, "DIR", "Where its state, log and models are kept.")
-    accept: Names = option([], SITES, "A,B", "Take part only in these methods, or diagnose.")
+    accept: Names = option(
+        [], SITES, "A,B", "Take part only in these methods, diagnose or statistics."
+    )
     classes: Names = option(
         [], SITES, "A,B", "All the study's classes, so as not to tell which this site holds."
     )
@@ -65,6 +67,12 @@ class JoinOptions(DataOptions):
         PRIVACY,
         "E",
         "Take part only in runs with --epsilon, and spend at most this ε on all of them together.",
+    )
+    require_noise: bool = option(
+        False,
+        PRIVACY,
+        "",
+        "With --max-epsilon: keep all scores here, and refuse any study without --schema.",
     )
     min_cell: NonNegativeInt = option(
         0,

@@ -1,0 +1,37 @@
+"""The options of `unskew statistics`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unskew.core.errors import InputError
+from unskew.experiment.options.compare import CompareConfig
+from unskew.experiment.options.data import DataOptions
+from unskew.experiment.options.fields import PRIVACY, option
+from unskew.experiment.options.privacy import PrivacyOptions
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.sites import SiteOptions
+
+UNUSED = {"test", "domain", "categorical", "min_category", "normalize", "image_size"}
+UNUSED |= {"clip", "privacy_unit", "min_sites"}
+
+
+class StatisticsConfig(PrivacyOptions, SiteOptions, DataOptions):
+    epsilon: float | None = option(
+        None, PRIVACY, "E", "What each site spends on these statistics.", ge=1e-3, le=1e6
+    )
+    schema: str | None = option(  # type: ignore[assignment]
+        None, PRIVACY, "FILE", "Public classes and categories, and each number's low and high."
+    )
+
+
+def statistics_config(values: Mapping[str, Any]) -> StatisticsConfig:
+    """The options may come from the file of a run or a comparison. What only training needs is left."""
+    for_training = {*RunConfig.model_fields, *CompareConfig.model_fields}
+    unused = UNUSED | (for_training - StatisticsConfig.model_fields.keys())
+    config = StatisticsConfig.of({k: v for k, v in values.items() if k not in unused})
+    if config.schema is None:
+        raise InputError(
+            "Give --schema a file with the classes, the categories, and each number's public "
+            "bounds, as in age = {low = 18, high = 100} under [columns]."
+        )
+    return config
