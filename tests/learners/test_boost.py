@@ -1,8 +1,10 @@
 """What `boost` learns, and that it does not matter who holds which row."""
 
+from operator import add
 from pathlib import Path
 
 import numpy as np
+import optree
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -14,12 +16,13 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import unskew
 from tests.helpers import assert_same_weights
 from tests.learners.tables import TREES, patients, study
+from unskew.core.tree import NAMESPACE
 from unskew.data.schema.schema import Schema
 from unskew.experiment.summary import read_summary
 from unskew.learners.boost.columns import Columns
 from unskew.learners.boost.cuts import agree_on_bins
 from unskew.learners.boost.histograms import BoostSite
-from unskew.learners.samples import CountRequest, Sample, ask_locally
+from unskew.learners.samples import CountRequest, Sample
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 STUMP = {"method": "boost", "param": {"trees": 1, "depth": 1, "rate": 1, "l2": 0}}
@@ -41,7 +44,10 @@ def test_the_trees_are_the_same_however_the_rows_are_dealt(outcome, run):
 def test_bins_keep_the_order_of_any_numbers_and_have_five_rows(x):
     schema, rows = Schema("arrays", ("0", "1"), (2,)), Sample(x, np.zeros(40, np.int64))
     sites = [BoostSite(schema, lambda own=own: (own, own[:0])) for own in (rows[:9], rows[9:])]
-    ask = ask_locally([site.answer for site in sites])
+
+    def ask(request):
+        return optree.tree_map(add, *(site.answer(request) for site in sites), namespace=NAMESPACE)
+
     bins = agree_on_bins(ask, Columns.of(schema), ask(CountRequest())).bins(x)
     for values, own in zip(x.T, bins.T, strict=True):
         assert (np.diff(own[values.argsort()].astype(int)) >= 0).all()

@@ -38,8 +38,7 @@ def stoppable(out: Path) -> Iterator[StopRequest]:
     try:
         with stop.listening():
             yield stop
-        if stop.made:  # too late to stop the work, but the caller's loop must not go on
-            raise Interrupted
+        stop.check()  # too late to stop the work, but the caller's loop must not go on
     except KeyboardInterrupt:
         if not (out / SUMMARY).exists():
             raise

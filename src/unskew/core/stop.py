@@ -30,6 +30,10 @@ class StopRequest:
             raise Interrupted
         self._made_at = time.monotonic()
 
+    def check(self) -> None:
+        if self.made:
+            raise Interrupted
+
     @contextmanager
     def listening(self) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():

@@ -13,7 +13,7 @@ from unskew.core.errors import InputError, listed
 from unskew.data.dataset import Rows
 from unskew.data.names import gaps_of, matching, no_column, recode_option, rename_option, value_key
 from unskew.data.new_rows import read_new_rows
-from unskew.data.numeric_labels import check_censored_are_filled, labels_of_columns
+from unskew.data.numeric_labels import check_censored_are_filled, labels_of_columns, unlabelled_note
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
 from unskew.data.sources import Source, is_frame, load_dataset
@@ -52,10 +52,7 @@ def read_labelled(
     if blank.any():
         if schema.outcome_kind == "survival":
             check_censored_are_filled(labels, source)
-        rows = listed(map(str, table.origin[blank, 1]))
-        notes.append(
-            f"Left out for having no {what}: {blank.sum():,} of the rows of {source} ({rows})."
-        )
+        notes.append(unlabelled_note(table, blank, what, source))
     table, labels = table[~blank], {name: cells[~blank].pruned() for name, cells in labels.items()}
     sites, owner = _sites(table, schema)
     return Labelled(Rows(new.x[~blank], _labels(labels, table, schema), owner), sites, notes)

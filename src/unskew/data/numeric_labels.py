@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.data.names import number_text
 from unskew.data.table import Column, Table
 from unskew.outcomes.base import OutcomeKind
@@ -25,6 +25,11 @@ def labels_of_columns(columns: dict[str, Column], table: Table, kind: OutcomeKin
     names = [f"Column '{name}'" for name in columns]
     _check_survival(y, names, lambda row: f"in {table.place_of(row)}", _recode([*columns][1]))
     return y
+
+
+def unlabelled_note(table: Table, blank: np.ndarray, what: str, source: str) -> str:
+    rows = listed(map(str, table.origin[blank, 1]))
+    return f"Left out for having no {what}: {blank.sum():,} of the rows of {source} ({rows})."
 
 
 def check_censored_are_filled(columns: dict[str, Column], source: str) -> None:

@@ -120,15 +120,32 @@ def optimizer_step(
     )
 
 
-class SingleJob:
+class OneSiteJob:
+    """The state of a job that fits one site, from its own copy of the start."""
+
+    def __init__(self, site: int, fit: Fit, training: TrainConfig) -> None:
+        self._site = site
+        own = map_tensors(Tensor.clone, (fit.start, fit.moments, fit.carry))
+        self._fit_state = new_fit_state(training, *own)
+        self._counters = FitCounters()
+
+    def results(self) -> dict[int, FitResult]:
+        return {self._site: (self._fit_state, self._counters)}
+
+    def snapshot(self) -> Tree:
+        return self._fit_state, self._counters
+
+    def restore(self, snapshot: Tree) -> None:
+        self._fit_state, self._counters = snapshot
+
+
+class SingleJob(OneSiteJob):
     """One client's plain training loop."""
 
     def __init__(self, spec: FitSpec, loader: BatchLoader) -> None:
         self._spec = spec
         self._loader = loader
-        own = map_tensors(Tensor.clone, (spec.fit.start, spec.fit.moments, spec.fit.carry))
-        self._fit_state = new_fit_state(spec.training, *own)
-        self._counters = FitCounters()
+        super().__init__(spec.site, spec.fit, spec.training)
 
     @property
     def remaining(self) -> int:
@@ -149,12 +166,3 @@ class SingleJob:
             counters.rows + len(rows) * (output.loss is not None),
             counters.gradient_samples + len(rows) * output.gradients,
         )
-
-    def results(self) -> dict[int, FitResult]:
-        return {self._spec.site: (self._fit_state, self._counters)}
-
-    def snapshot(self) -> Tree:
-        return self._fit_state, self._counters
-
-    def restore(self, snapshot: Tree) -> None:
-        self._fit_state, self._counters = snapshot

@@ -8,13 +8,11 @@ from torch import Tensor
 
 from unskew.core.params import Params
 from unskew.core.streams import seed_globals
-from unskew.core.tree import Tree, map_tensors
 from unskew.core.weights import Weights
 from unskew.data.loader import BatchLoader
 from unskew.executors.jobs import (
     FitCounters,
-    FitResult,
-    new_fit_state,
+    OneSiteJob,
     optimizer_step,
     step_output,
 )
@@ -40,14 +38,12 @@ class PrivateFit:
     path: str
 
 
-class PrivateJob:
+class PrivateJob(OneSiteJob):
     """Its snapshot holds no draw, so a resumed fit goes on with new ones."""
 
     def __init__(self, spec: PrivateFit, loader: BatchLoader) -> None:
         self._spec, self._loader = spec, loader
-        own = map_tensors(Tensor.clone, (spec.fit.start, spec.fit.moments, spec.fit.carry))
-        self._fit_state = new_fit_state(spec.training, *own)
-        self._counters = FitCounters()
+        super().__init__(spec.site, spec.fit, spec.training)
         self._rows, self._units, self._count = spec.rows, None, len(spec.rows)
         if spec.groups is not None:
             order = np.argsort(spec.groups, kind="stable")
@@ -68,15 +64,6 @@ class PrivateJob:
         self._fit_state = optimizer_step(output, state, 0, spec.training, runner)
         expected = round(spec.mechanism.sampling_rate * len(spec.rows)) * output.gradients
         self._counters = FitCounters(counters.steps + 1, 0, counters.gradient_samples + expected)
-
-    def results(self) -> dict[int, FitResult]:
-        return {self._spec.site: (self._fit_state, self._counters)}
-
-    def snapshot(self) -> Tree:
-        return self._fit_state, self._counters
-
-    def restore(self, snapshot: Tree) -> None:
-        self._fit_state, self._counters = snapshot
 
     def _noised_gradient(self, runner: ModelRunner, weights: Weights) -> Params:
         spec, units = self._spec, self._units

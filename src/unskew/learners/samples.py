@@ -1,16 +1,13 @@
 """One site's rows as NumPy arrays, for the learners that are fitted from sums."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
-import optree
 
-from unskew.core.tree import NAMESPACE, Tree, record
+from unskew.core.tree import record
 from unskew.data.schema.schema import Schema
 
 Ask = Callable[[Any], Any]  # puts a request to every site, and gives the sum of their replies
@@ -71,12 +68,3 @@ def count_rows(schema: Schema, train: Sample, validation: Sample) -> RowCounts:
         classes = np.bincount(train.y, minlength=len(schema.classes))
     nonzero = np.count_nonzero(train.flat, axis=0).astype(np.int64)
     return RowCounts(len(train), len(validation), classes, nonzero)
-
-
-def ask_locally(answers: Sequence[Callable[[Any], Tree]]) -> Ask:
-    """An `Ask` for rows that are in this process."""
-
-    def added(total: Tree, reply: Tree) -> Tree:
-        return optree.tree_map(add, total, reply, namespace=NAMESPACE)
-
-    return lambda request: reduce(added, (answer(request) for answer in answers))

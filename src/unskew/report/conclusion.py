@@ -7,7 +7,7 @@ import numpy as np
 from unskew.core.errors import listed
 from unskew.core.notes import NoteKind, as_note
 from unskew.experiment.comparison.verdicts import STOPPED_EARLY
-from unskew.experiment.summary import ALONE, MethodRank, with_setting
+from unskew.experiment.summary import ALONE, with_setting
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.advice import by_site, how_sure, joined, on_average, what_to_do, why
 from unskew.report.findings import Findings
@@ -94,7 +94,7 @@ def _relabelled(found: Findings) -> str:
 
 
 def _leader(found: Findings) -> str:
-    scored = _scored(found)
+    scored = found.scored
     if len(scored) < 2 or (
         found.advice and found.example.partition == "natural"
     ):  # one answer is enough
@@ -137,7 +137,7 @@ def _one_answer(found: Findings) -> str:
 
 def _price(found: Findings) -> str:
     """Equal rounds can hide a winner's far greater cost."""
-    scored = _scored(found)
+    scored = found.scored
     costs = {entry.method: entry.cost for entry in scored}
     if not scored or (gap := scored[0].difference) is None:
         return ""
@@ -180,10 +180,6 @@ def _hint(found: Findings) -> str:
         hints.append("verdicts for the sites need local among the --methods")
     text = ", and ".join(hints)
     return text and f"{text[0].upper()}{text[1:]}."
-
-
-def _scored(found: Findings) -> list[MethodRank]:
-    return [e for e in found.ranking if e.role == "federated" and e.score is not None]
 
 
 def _federated(found: Findings) -> list[str]:

@@ -43,6 +43,11 @@ class Findings:
             method_rank.method: counted(methods[method_rank.method]) for method_rank in self.ranking
         }
 
+    @property
+    def scored(self) -> list[MethodRank]:
+        """The federated methods that have a test score, the best first."""
+        return [e for e in self.ranking if e.role == "federated" and e.score is not None]
+
     @cached_property
     def example(self) -> RunSummary:
         """A run that shows the split: a finished one, if there is any."""

@@ -54,7 +54,7 @@ def ranking_table(found: Findings) -> TextTable:
     folds = f", {found.folds}-fold cross-validation" if found.folds > 1 else ""
     title = f"{found.partition}, {len(found.example.sites):,} sites{folds}, {over}"
     table = _table(title, found.ranking, columns, _ranking_notes(found) + lengths_chosen(found))
-    leader = _leader(found.ranking)
+    leader = _leader(found)
     if leader is None:
         return table
     return replace(table, best=frozenset({(found.ranking.index(leader), 1)}))
@@ -115,7 +115,7 @@ def overview_table(partitions: Sequence[Findings]) -> TextTable:
     methods = list(grouped(partitions[0].summary.runs, lambda run: run.method))
     entries = [{entry.method: entry for entry in found.ranking} for found in partitions]
     rows = [[_name(entries[0][m]), *(_score(column[m]) for column in entries)] for m in methods]
-    leaders = [_leader(found.ranking) for found in partitions]
+    leaders = [_leader(found) for found in partitions]
     best = frozenset((methods.index(s.method), j) for j, s in enumerate(leaders, 1) if s)
     seeds = len(partitions[0].seeds)
     notes = ["* Each site's own model on that site's test rows."]
@@ -205,9 +205,8 @@ def _own_score(name: str, entry: MethodRank) -> str:
     return MISSING if (score := entry.own_metrics.get(name)) is None else f"{score:#.4g}"
 
 
-def _leader(ranking: Sequence[MethodRank]) -> MethodRank | None:
-    rivals = [entry for entry in ranking if entry.role == "federated" and entry.score is not None]
-    return rivals[0] if len(rivals) > 1 else None
+def _leader(found: Findings) -> MethodRank | None:
+    return found.scored[0] if len(found.scored) > 1 else None
 
 
 def _times(count: int, splits: int) -> str:
@@ -259,25 +258,27 @@ def _averaged(found: Findings) -> list[str]:
     ]
 
 
+def _test_rows(found: Findings, model: str) -> int | None:
+    """Those of the first seed of the best method whose `model` is global, or personal."""
+    for runs in filter(None, found.reported.values()):
+        tests = [found.started[run.folder].test for run in runs if run.seed == runs[0].seed]
+        if tests[0].model == model:
+            return sum(test.rows for test in tests)
+    return None
+
+
 def _scored_rows(found: Findings) -> list[str]:
     """A real site may tell the shared model's scores, and keep those of its own."""
-    tests = {
-        found.started[runs[0].folder].test.model == "personal": [
-            found.started[run.folder].test for run in runs if run.seed == runs[0].seed
-        ]
-        for runs in filter(None, reversed(found.reported.values()))
-    }
-    if not (tests and is_tested(found)):
+    if not (any(found.reported.values()) and is_tested(found)):
         return []
-    counts = {personal: sum(test.rows for test in own) for personal, own in tests.items()}
-    if not any(counts.values()):
+    own, shared = _test_rows(found, "personal"), _test_rows(found, "global")
+    if not (own or shared):
         return ["The sites gave no scores."]
-    own, shared = counts.get(True), counts.get(False)
-    rows = f"{counts[shared is None]:,} test rows ({tests[shared is None][0].origin})"
+    origin = found.example.test.origin
     if shared is None:
-        return [f"* Each site's own model on its share of {rows}."]
+        return [f"* Each site's own model on its share of {own:,} test rows ({origin})."]
     last = "" if _averaged(found) else "last round's "
-    notes = [f"The {last}global model on {rows}."]
+    notes = [f"The {last}global model on {shared:,} test rows ({origin})."]
     if own == shared:
         notes.append("* Each site's own model on that site's share of the same rows.")
     elif own is not None:

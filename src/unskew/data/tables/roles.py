@@ -23,7 +23,7 @@ from unskew.data.names import (
     value_key,
     value_order,
 )
-from unskew.data.numeric_labels import check_censored_are_filled, labels_of_columns
+from unskew.data.numeric_labels import check_censored_are_filled, labels_of_columns, unlabelled_note
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.codings import MOST_VALUES, coding_notes
 from unskew.data.table import Column, Table, join_columns, join_tables
@@ -229,10 +229,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
             raise InputError(f"In {source}, the {role} '{name}' is empty. Fill it in.")
         if reading.outcome_kind == "survival":
             check_censored_are_filled(labels, source)
-        rows = listed(map(str, table.origin[blank, 1]))
-        notes.append(
-            f"Left out for having no {what}: {blank.sum():,} of the rows of {source} ({rows})."
-        )
+        notes.append(unlabelled_note(table, blank, what, source))
         features, labels = features[~blank], {n: c[~blank].pruned() for n, c in labels.items()}
         site, domain, group = (None if c is None else c[~blank] for c in (site, domain, group))
     notes += gap_code_notes([replace(features, columns=labels)], reading)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unskew.core.errors import Interrupted
 from unskew.core.stop import StopRequest
 from unskew.experiment.comparison.verdicts import Pairing, Review, gains_in
 from unskew.experiment.diagnosis import idle_engine
@@ -38,8 +37,7 @@ class Backend:
     ) -> Iterator[tuple[PlannedRun, RunSummary]]:
         """Yield each run as it ends, in any order, or raise `Interrupted`."""
         for run in runs:
-            if stop.made:
-                raise Interrupted
+            stop.check()
             prepared = self.sites.prepare(RunConfig.of(run.config))
             yield run, execute_run(prepared, folder / run.folder, progress, stop, publish)
 

@@ -52,10 +52,6 @@ class DaskBackend(Backend):
         stop: StopRequest,
         publish: Publish,
     ) -> Iterator[tuple[PlannedRun, RunSummary]]:
-        def check() -> None:
-            if stop.made:
-                raise Interrupted
-
         if not runs:
             return
         first = self._first
@@ -64,7 +60,7 @@ class DaskBackend(Backend):
         workers = min(first.workers or 1, len(runs))
         with connected(first.scheduler, workers) as client, installed(client, worker_setup) as name:
             calls = [(call_at_worker, name, "train", pack(run.config)) for run in runs]
-            for number, files in as_done(client, calls, check, progress.say):
+            for number, files in as_done(client, calls, stop.check, progress.say):
                 summary = _unpack(files, folder / runs[number].folder)
                 progress.ended_elsewhere(summary.notes)
                 yield runs[number], summary

@@ -16,7 +16,7 @@ import loky
 import numpy as np
 import torch
 
-from unskew.core.errors import InputError, Interrupted
+from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
 from unskew.core.stop import StopRequest
 from unskew.core.worker_payload import WorkerPayload
@@ -75,8 +75,7 @@ class PoolBackend(Backend):
             try:
                 pool.start((inputs, publish), Path(scratch), self._places[1 : len(runs)])
                 while pool.waiting or pool.busy or not pool.ended.empty():
-                    if stop.made:
-                        raise Interrupted
+                    stop.check()
                     if pool.ended.empty() and (run := pool.take()):
                         prepared = self.sites.prepare(RunConfig.of(run.config | ONE_CORE))
                         yield (

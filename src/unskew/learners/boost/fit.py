@@ -14,10 +14,10 @@ from unskew.data.schema.schema import Schema
 from unskew.learners.base import CannotFit
 from unskew.learners.boost.columns import Binning, Columns
 from unskew.learners.boost.cuts import agree_on_bins
-from unskew.learners.boost.histograms import BoostSite, LevelRequest, Margins, RootRequest
+from unskew.learners.boost.histograms import LevelRequest, Margins, RootRequest
 from unskew.learners.boost.model import Forest, Trees, margin_count
 from unskew.learners.boost.splits import COUNT, Splits, Splitter
-from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, array_names, ask_locally
+from unskew.learners.samples import Ask, CountRequest, RowCounts, array_names
 
 TREES, TREES_WITHOUT_VALIDATION = 500, 100
 MOST_HISTOGRAM_BYTES = 2**29
@@ -137,20 +137,6 @@ def notes_on(state: BoostState, options: BoostOptions) -> list[Note]:
     else:
         return []
     return [Note(text, NoteKind.DOUBT)]
-
-
-def fit_boost(
-    schema: Schema,
-    train: Sample,
-    validation: Sample | None = None,
-    options: BoostOptions = BoostOptions(),
-) -> Forest:
-    """The model that `boost` would fit to these rows, if they were the only site's."""
-    ask = ask_locally([BoostSite(schema, lambda: (train, validation or train[:0])).answer])
-    state = start(ask, schema, options)
-    while state.done < 1:
-        state = advance(ask, state, options)
-    return state.model
 
 
 def _grow(

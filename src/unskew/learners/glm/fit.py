@@ -17,9 +17,9 @@ from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
-from unskew.learners.glm.sums import Design, GlmRequest, GlmSite, GlmSums
+from unskew.learners.glm.sums import Design, GlmRequest, GlmSums
 from unskew.learners.glm.terms import Term, terms_of
-from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, ask_locally
+from unskew.learners.samples import Ask, CountRequest, RowCounts
 
 PATH = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1, 0.01)
 UNTUNED = 1.0
@@ -136,17 +136,6 @@ def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str
             ),
         )
     return replace(state, coefficients=rows, notes=notes)
-
-
-def fit_glm(
-    schema: Schema, train: Sample, validation: Sample | None = None, l2: float | None = None
-) -> LinearModel:
-    """The model that `glm` would fit to these rows, if they were the only site's."""
-    ask = ask_locally([GlmSite(schema, train, validation or train[:0]).answer])
-    state = start(ask, schema, l2)
-    while state.done < 1:
-        state = advance(ask, schema, state)
-    return state.model
 
 
 def _margins(schema: Schema) -> int:

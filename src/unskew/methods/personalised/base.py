@@ -1,5 +1,6 @@
 """Methods in which each site makes its own model from what the server averages."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 from unskew.core.subsets import merged, names_of, only, without
@@ -35,9 +36,9 @@ class Personalised(FedAvg):
         """Do that fit, and keep what the site needs of it."""
         return (yield fit)
 
+    @abstractmethod
     def own_model(self, site: Site, shared: Weights) -> Weights:
         """The model that the site is scored with. It changes no state."""
-        raise NotImplementedError
 
     def shared(self, model: Weights, fed: Federation) -> Weights:
         return without(model, self.withheld(fed.initial, fed.architecture))
