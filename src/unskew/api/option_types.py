@@ -89,7 +89,9 @@ class _Training(_Everywhere, total=False):
     own_metric: OneOrMore[Metric] | Mapping[str, Metric]
     sampler: str | Callable[[Federation], Iterable[int]]
     callback: str | Callable[[RoundEnd], object]
+    min_cell: int
     secure_aggregation: bool
+    results_by_site: bool
     delta: float
     clip: float
     privacy_unit: Literal["row", "site"]

@@ -70,7 +70,8 @@ def statistics(
             progress.warn(note)
         columns = columns_to_measure(codebook, survey.schema)
         release = Release(columns, settings.epsilon, settings.delta or DELTA)
-        about = survey.names, "group" if settings.group else "row", settings.secure_aggregation
+        unit = "group" if settings.group else "row"
+        about = survey.names, unit, bool(settings.secure_aggregation)
         _check_free(out)
         found = statistics_of(release, survey.total(release), *about)
         write_atomic(out / STATEMENT, statement_of(release, *about, settings.certs is None))

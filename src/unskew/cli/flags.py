@@ -17,6 +17,7 @@ from unskew.experiment.options.fields import (
     SPLIT,
     TRAINING,
     OptionSet,
+    is_switch,
 )
 from unskew.experiment.options.sites import SiteOptions
 
@@ -48,7 +49,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     flag, about = name.replace("_", "-"), field.description or ""
     kind: Any = list[str] if get_origin(field.annotation) in (list, dict) else str
     names = [f"--{flag}", *SYNONYMS.get(name, [])]
-    if field.annotation is bool:
+    if is_switch(field):
         kind, names = bool, [f"--{flag}/--no-{flag}"]
     elif field.default not in (None, [], {}):
         defaults = field.default if isinstance(field.default, list) else [field.default]

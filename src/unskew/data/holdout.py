@@ -4,7 +4,6 @@ A real site calls `split_site`, `SiteSplit.answer` for each question, then `Site
 Simulated sites do the same on their parts of one data set.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,11 +12,12 @@ import torch
 
 from unskew.core.notes import distinct
 from unskew.core.streams import stream
-from unskew.core.tree import record
+from unskew.data.coins import split_by_coins
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.doubts import doubts_on_scale
 from unskew.data.federated import FederatedDataset, Scaling, Split
 from unskew.data.groups import overlap_notes, representatives
+from unskew.data.holdout_options import Holdout
 from unskew.data.lazy import subset
 from unskew.data.partitions.counts import Rng
 from unskew.data.repeats import near_repeat_notes
@@ -30,23 +30,6 @@ from unskew.data.sparse import resident
 from unskew.data.unfamiliar import unlike_training
 
 HELD_OUT, OWN_TEST = "rows held out at each site", "each site's own test set"
-
-
-@record
-class Holdout:
-    test_fraction: float = 0.2
-    validation_fraction: float = 0
-    seed: int = 0
-    folds: int | None = None  # with `fold`, these replace `test_fraction`
-    fold: int = 0
-    by_coins: bool = False  # in a private study, where no row may move another
-
-    @property
-    def tests(self) -> bool:
-        return bool(self.folds or self.test_fraction)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Holdout) and vars(self) == vars(other)
 
 
 @dataclass(frozen=True)
@@ -111,23 +94,6 @@ def events_by_site(dataset: Dataset) -> list[int]:
     distinct_cells = np.unique(np.stack([cells, group]), axis=1)[0]
     counts = np.bincount(distinct_cells, minlength=2 * len(dataset.sites))
     return counts.reshape(-1, 2).min(1).tolist()
-
-
-def split_by_coins(
-    rows: np.ndarray, groups: np.ndarray | None, how: Holdout, key: bytes
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Training, validation and test rows, by independent draws for each group that follow from `key`.
-
-    A site that would be left without training rows holds none out.
-    """
-    unit = np.arange(len(rows)) if groups is None else np.unique(groups[rows], False, True)[1]
-    drawn = hashlib.shake_256(key + f" {how.seed}".encode()).digest(8 * len(rows))
-    first, second = np.frombuffer(drawn, "<u4").reshape(-1, 2)[unit].T / 2**32
-    test = np.floor(first * how.folds) == how.fold if how.folds else first < how.test_fraction
-    validation = ~test & (second < how.validation_fraction)
-    if (test | validation).all():
-        return rows, rows[:0], rows[:0]
-    return rows[~test & ~validation], rows[validation], rows[test]
 
 
 def hold_out(

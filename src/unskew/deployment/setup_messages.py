@@ -45,7 +45,7 @@ class DataSpec:
             holdout_of(config),
             config.normalize,
             (config.partition, config.clients, config.min_size),
-            config.secure_aggregation,
+            bool(config.secure_aggregation),
         )
 
 

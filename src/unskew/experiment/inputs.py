@@ -49,7 +49,6 @@ class DataOutline:
     site_sizes: list[int]  # empty if the data names no sites
     has_test_set: bool
     augmentation: str
-    min_cell: int = 0  # the largest of any real site
     site_events: Sequence[int] = ()  # with two classes or survival: the rarer kind of row
 
 

@@ -165,8 +165,9 @@ def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner) -> RunContext:
         lr_schedule=config.lr_schedule,
         lr_halvings=config.lr_halvings,
         schema=info.schema,
-        secure=config.secure_aggregation and spec.method.at_real_sites(),
-        min_cell=max(info.min_cells, default=0),
+        secure=bool(config.secure_aggregation) and spec.method.at_real_sites(),
+        min_cell=max([config.min_cell, *info.min_cells]),
+        real_sites=bool(info.min_cells),
         reseeded=net.reseeded,
         guarantee=private.guarantee_of(config, spec.method, info.is_grouped),
     )

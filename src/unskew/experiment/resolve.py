@@ -94,6 +94,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
         "device": config.device if config.engine == "dask" else pick_device(config.device),
         "workers": config.workers or usable_cores(),
     }
+    resolved |= secure.resolved_options(config, kind, clients)
     return RunConfig.of(config.model_dump() | resolved | private.resolved_options(config, kind))
 
 

@@ -8,17 +8,19 @@ FEWEST_SITES = 3
 
 
 def check_method(options: Options, kind: type[Method], label: str) -> None:
-    if options.secure_aggregation and not kind.needs_only_sums():
-        built_in = kind.__module__.startswith("unskew.")
-        fix = (
-            "Choose a method that needs only sums, such as fedavg or scaffold."
-            if built_in or "+" in label
-            else "Use fed.mean or fed.sum in place of fed.ask. If the tasks that it asks for "
-            "return None, set sum_only = True."
-        )
+    """Refuse masks for a method that declares that it reads single replies."""
+    if options.secure_aggregation and kind.needs_only_sums() is False:
         raise InputError(
-            f"{label} reads single sites' replies, which --secure-aggregation hides. {fix}"
+            f"{label} reads single sites' replies, which --secure-aggregation hides. Choose a "
+            "method that needs only sums, such as fedavg or scaffold."
         )
+
+
+def resolved_options(options: Options, kind: type[Method], sites: int) -> dict[str, bool]:
+    """Whether a run at real sites is masked, where the user left that open."""
+    if options.engine != "sites":
+        return {}
+    return {"secure_aggregation": bool(options.secure_aggregation)}
 
 
 def min_cell_fault(kind: type[Method] | None, secure: bool) -> str | None:

@@ -38,7 +38,8 @@ class RunContext:
     lr_schedule: str = "constant"
     schema: Schema = Schema("arrays", (), ())  # noqa: RUF009
     secure: bool = False  # whether the server may see only sums over all the sites
-    min_cell: int = 0  # the largest `--min-cell` of any site; at a real site, its own
+    min_cell: int = 0  # the largest `--min-cell` of the run and of its real sites
+    real_sites: bool = False  # whether replies leave the sites, as they do not in a simulation
     reseeded: Callable[[int], Weights] | None = None  # other starting weights, by number
     guarantee: Guarantee | None = None  # of differential privacy
 
@@ -46,6 +47,11 @@ class RunContext:
     def hides_sites(self) -> bool:
         """Whether the unit of its differential privacy is a whole site."""
         return self.guarantee is not None and self.guarantee.unit == "site"
+
+    @property
+    def exposes_sites(self) -> bool:
+        """Whether another party can read each site's own replies."""
+        return self.real_sites and not self.secure
 
     def training_in(self, round_index: int) -> TrainConfig:
         halvings = sum(round_index >= after for after in self.lr_halvings)

@@ -25,7 +25,9 @@ class Federation:
         rounds: How many the run has.
         secure: Whether the run has secure aggregation. Every task then goes to all the sites with
             the same arguments, and `ask` serves only tasks that return None.
-        min_cell: The largest `--min-cell` of any site, or 0.
+        min_cell: The fewest people that a name, a count or a term of the model may rest on.
+        exposes_sites: Whether the sites are real and their replies unmasked. `min_cell` then holds
+            at each site, and otherwise for the total over the sites.
 
     Example:
         >>> def round(self, model, fed):
@@ -50,6 +52,7 @@ class Federation:
         self.schema = context.schema
         self.secure = context.secure
         self.min_cell = context.min_cell
+        self.exposes_sites = context.exposes_sites
         self.answered: list[int] = []  # the sites in the latest sum or mean
 
     @property

@@ -129,6 +129,21 @@ class Site:
         return self._site_context.data.train.groups_of(self.rows)
 
     @property
+    def people(self) -> np.ndarray:
+        """For each of `rows`, a number for its person: its group or, without `--group`, the row."""
+        return self.rows if self.groups is None else self.groups
+
+    @property
+    def min_cell(self) -> int:
+        """The fewest people that a name, a count or a term of the model may rest on."""
+        return self._site_context.context.min_cell
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether this is a real site whose replies leave without masks."""
+        return self._site_context.context.exposes_sites
+
+    @property
     def classes(self) -> list[str]:
         return self._site_context.data.classes
 
@@ -176,8 +191,10 @@ class Site:
         return np.bincount(self.labels, minlength=len(self._site_context.data.classes))
 
     def reportable(self, counts: np.ndarray) -> np.ndarray:
-        """A table of counts of its rows, with 0 in the cells that `--min-cell` withholds."""
-        least = fewest_rows(self.groups, self._site_context.context.min_cell)
+        """A table of counts of its rows. At a real site, its small cells are 0."""
+        if not self._site_context.context.real_sites:
+            return counts
+        least = fewest_rows(self.groups, self.min_cell)
         return np.where(withheld(counts, least), 0, counts)
 
     @cached_property

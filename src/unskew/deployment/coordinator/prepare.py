@@ -69,7 +69,7 @@ class RemoteInputs(Inputs):
             for site, size in zip(sites, sizes, strict=True)
             if len(site.label_counts) == 2
         ]
-        about = has_test_set, sites[0].augmentation, max(site.min_cell for site in sites), events
+        about = has_test_set, sites[0].augmentation, events
         return DataOutline(schema.shape, schema.outcome, sizes, *about)
 
     def _data_digests(self) -> dict[str, str]:
@@ -86,7 +86,7 @@ class RealSites:
         info = _info(coordinator.names, surveyed)
         strict = [name for name, least in zip(info.names, info.min_cells, strict=True) if least]
         kind = None if self._diagnosing else type(spec.method)
-        if strict and (fault := secure.min_cell_fault(kind, config.secure_aggregation)):
+        if strict and (fault := secure.min_cell_fault(kind, bool(config.secure_aggregation))):
             raise InputError(f"{listed(strict)} would refuse {self._label(config)}, which {fault}")
         digests = {
             f"data of {n}": s.digest for n, s in zip(info.names, surveyed.sites, strict=True)

@@ -29,7 +29,7 @@ class SitesSurvey:
     ) -> None:
         self._link, self._record, self.names = coordinator.link, record, coordinator.names
         reading, unsplit = ReadOptions.of(config.model_dump()), (None, None, 1)
-        self._spec = DataSpec(reading, ALL_ROWS, False, unsplit, config.secure_aggregation)
+        self._spec = DataSpec(reading, ALL_ROWS, False, unsplit, bool(config.secure_aggregation))
         agreement = coordinator.survey(self._spec, public).request.agreement
         assert agreement is not None
         self.schema, self.notes = agreement.schema, list(agreement.warnings)

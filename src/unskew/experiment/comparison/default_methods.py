@@ -22,8 +22,6 @@ def with_methods(config: CompareConfig, inputs: Inputs) -> CompareConfig:
         names = [name for name in names if takes_own_loss(inputs.method(name))]
     if config.engine == "sites":
         names = [name for name in names if inputs.method(name).at_real_sites()]
-    if config.engine == "sites" and inputs.outline.min_cell:
-        names = [n for n in names if inputs.method(n).suits_min_cell(config.secure_aggregation)]
     if config.epsilon:
         unit = config.privacy_unit or private.UNIT
         names = [name for name in names if not private.objection(inputs.method(name), unit)]

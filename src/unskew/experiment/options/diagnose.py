@@ -13,7 +13,7 @@ from unskew.experiment.options.run import RunConfig
 SPLITTING = ("partition", "clients", "min_size", "test_fraction", "validation_fraction", "seed")
 TRAINING = ("model", "norm", "dropout", "init", "batch_size", "optimizer", "lr", "momentum")
 COMPUTING = ("engine", "scheduler", "workers", "device")
-USED = {*DataOptions.model_fields, *SPLITTING, *TRAINING, *COMPUTING, "measures"}
+USED = {*DataOptions.model_fields, *SPLITTING, *TRAINING, *COMPUTING, "measures", "min_cell"}
 UNUSED = {*RunConfig.model_fields, *CompareConfig.model_fields} - USED
 
 

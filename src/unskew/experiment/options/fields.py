@@ -14,6 +14,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
+from pydantic.fields import FieldInfo
 
 from unskew.core.amounts import parse_amount
 from unskew.core.errors import invalid
@@ -33,6 +34,11 @@ PRIVACY = "Privacy"
 def option(default: Any, group: str, placeholder: str, about: str, **limits: Any) -> Any:
     extra: dict[str, Any] = {"group": group, "placeholder": placeholder}
     return Field(default, description=about, json_schema_extra=extra, **limits)
+
+
+def is_switch(field: FieldInfo) -> bool:
+    """Whether an option is on or off. One whose default is None is decided for the user."""
+    return field.annotation in (bool, bool | None)
 
 
 def _as_list(value: Any) -> Any:
@@ -75,10 +81,7 @@ class OptionSet(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
+        if isinstance(value, bool) and not is_switch(cls.model_fields[str(info.field_name)]):
             raise ValueError("it is not a switch")
         return value
 

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import PositiveFloat, field_validator
+from pydantic import NonNegativeInt, PositiveFloat, field_validator
 
 from unskew.experiment.options.fields import PRIVACY, OptionSet, option
 
+MIN_CELL = 5
 NO_DIAGNOSIS = (
     "A diagnosis compares each site's own statistics, which --secure-aggregation hides. Drop one "
     "of the two."
@@ -13,8 +14,26 @@ NO_DIAGNOSIS = (
 
 
 class PrivacyOptions(OptionSet):
-    secure_aggregation: bool = option(
-        False, PRIVACY, "", "Let the coordinator see only sums over all sites. It needs 3 or more."
+    min_cell: NonNegativeInt = option(
+        MIN_CELL,
+        PRIVACY,
+        "N",
+        "The fewest people behind any name, count or mean in the model file, or that leaves a "
+        "real site. 0 turns the rule off; a real site keeps its own.",
+    )
+    secure_aggregation: bool | None = option(
+        None,
+        PRIVACY,
+        "",
+        "Mask the sites' numbers, so that the coordinator reads only their sums. Default: at three "
+        "or more real sites, for every method that allows it.",
+    )
+    results_by_site: bool | None = option(
+        None,
+        PRIVACY,
+        "",
+        "Beside the masked sums, ask for each site's own scores, verdicts and statistics. Default: "
+        "yes, unless --secure-aggregation is given.",
     )
     epsilon: float | None = option(
         None,

@@ -12,7 +12,7 @@ from unskew.experiment.options.run import RunConfig
 from unskew.experiment.options.sites import SiteOptions
 
 UNUSED = {"test", "domain", "categorical", "min_category", "normalize", "image_size"}
-UNUSED |= {"clip", "privacy_unit", "min_sites"}
+UNUSED |= {"clip", "privacy_unit", "min_sites", "min_cell", "results_by_site"}
 
 
 class StatisticsConfig(PrivacyOptions, SiteOptions, DataOptions):

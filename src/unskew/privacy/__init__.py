@@ -1,0 +1,1 @@
+"""What may leave a site, and the mechanisms that protect it."""
