@@ -8,9 +8,8 @@ import torch
 
 from tests.processes import net, until
 from unskew.api.train import read_result
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, Refusal
 from unskew.core.version import VERSION
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.site.policy import Policy
 from unskew.deployment.site.state_folder import open_state_folder
 from unskew.deployment.wire import frames

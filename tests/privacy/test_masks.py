@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 
-from unskew.deployment.run_messages import Refusal
+from unskew.core.errors import Refusal
 from unskew.deployment.site.cohort import Cohort
 from unskew.deployment.site.masker import Masker, Summand
 from unskew.deployment.sums import masks

@@ -13,6 +13,10 @@ class InputError(Exception):
     """Bad options, data, models or folders. The command exits with status 2."""
 
 
+class Refusal(InputError):
+    """An error at a site whose words hold nothing of its data, so the coordinator may read them."""
+
+
 class Diverged(Exception):
     """Training blew up. The run loop catches this and keeps the last good model."""
 

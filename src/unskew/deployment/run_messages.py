@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 from torch import Tensor
 
-from unskew.core.errors import InputError
 from unskew.core.tree import Tree, record
 from unskew.outcomes.risks import RiskCounts
 from unskew.outcomes.scores import Scores
@@ -71,7 +70,3 @@ class ScoreAnswer:
 class SiteFailure:
     reason: str
     diverged: bool = False
-
-
-class Refusal(InputError):
-    """An error at a site whose words hold nothing of its data, so the coordinator may read them."""

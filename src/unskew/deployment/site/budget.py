@@ -1,6 +1,7 @@
 """One run's draw on a site's privacy ledger. The site works out the noise and the steps itself."""
 
-from unskew.deployment.run_messages import Refusal, TaskRequest
+from unskew.core.errors import Refusal
+from unskew.deployment.run_messages import TaskRequest
 from unskew.deployment.site.ledger import Charge, PrivacyLedger
 from unskew.federation.context import RunContext
 from unskew.federation.privacy import mechanism_at, steps_per_round

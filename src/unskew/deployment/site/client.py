@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 
 from unskew.core.codec import encode
-from unskew.core.errors import Diverged, InputError
+from unskew.core.errors import Diverged, InputError, Refusal
 from unskew.core.tree import Tree, map_tensors
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset
 from unskew.deployment.checks import read
-from unskew.deployment.run_messages import (
-    BatchNormExchange,
-    Refusal,
-    ScoreRequest,
-    SiteFailure,
-    TaskRequest,
-)
+from unskew.deployment.run_messages import BatchNormExchange, ScoreRequest, SiteFailure, TaskRequest
 from unskew.deployment.setup_messages import (
     InfoRequest,
     OfferRequest,

@@ -10,9 +10,8 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, Refusal, listed
 from unskew.core.files import read_json, write_json
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.sums.masks import joined
 from unskew.deployment.wire.frames import printable
 from unskew.experiment.options.files import check_format

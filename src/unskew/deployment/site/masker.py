@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from unskew.deployment.run_messages import Refusal
+from unskew.core.errors import Refusal
 from unskew.deployment.site.cohort import Cohort
 from unskew.deployment.sums.masks import add_masks, context_of, joined
 from unskew.deployment.sums.messages import (

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unskew.core.errors import Refusal
 from unskew.core.small_cells import fewest_rows, withheld
 from unskew.data.federated import FederatedDataset
 from unskew.data.holdout import SiteSplit
@@ -23,7 +24,7 @@ from unskew.data.schema.messages import (
 )
 from unskew.data.sparse import is_sparse
 from unskew.data.table import Table
-from unskew.deployment.run_messages import Refusal, ScoreAnswer
+from unskew.deployment.run_messages import ScoreAnswer
 from unskew.experiment.comparison.verdicts import Pairing
 from unskew.experiment.predictions import Predictions
 from unskew.outcomes.base import Outcome

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from unskew.core import extras, plugins
-from unskew.core.errors import InputError, listed, unknown
+from unskew.core.errors import InputError, Refusal, listed, unknown
 from unskew.data.schema.messages import OutlineRequest
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.setup_messages import (
     DIAGNOSE,
     OWN,

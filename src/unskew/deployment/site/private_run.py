@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from unskew.core.codec import encode
-from unskew.core.errors import Diverged, InputError
+from unskew.core.errors import Diverged, InputError, Refusal
 from unskew.data.names import header_key
-from unskew.deployment.run_messages import Refusal, TaskAnswer, TaskRequest
+from unskew.deployment.run_messages import TaskAnswer, TaskRequest
 from unskew.deployment.setup_messages import OWN, RunSetup
 from unskew.deployment.site.budget import RunBudget
 from unskew.deployment.site.engine import SiteEngine

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from pydantic import TypeAdapter, ValidationError
 
+from unskew.core.errors import Refusal
 from unskew.core.files import write_atomic, write_json
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.site.state_folder import StateFolder
 from unskew.deployment.wire.frames import printable
 from unskew.experiment.advised import VERDICT, SiteVerdicts, ended_runs

@@ -6,18 +6,13 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from unskew.core.errors import Refusal
 from unskew.core.files import read_json, write_json
 from unskew.core.runtime import Runtime
 from unskew.core.tree import Tree
 from unskew.data.federated import FederatedDataset, Part
 from unskew.data.images import STEPS
-from unskew.deployment.run_messages import (
-    Refusal,
-    ScoreAnswer,
-    ScoreRequest,
-    TaskAnswer,
-    TaskRequest,
-)
+from unskew.deployment.run_messages import ScoreAnswer, ScoreRequest, TaskAnswer, TaskRequest
 from unskew.deployment.setup_messages import SHARED_OPTIONS, RunSetup, digest_of
 from unskew.deployment.site.engine import SiteEngine
 from unskew.deployment.site.ledger import PrivacyLedger

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from unskew.core.codec import encode
-from unskew.core.errors import InputError, unknown
+from unskew.core.errors import InputError, Refusal, unknown
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.holdout import SiteSplit, split_site
@@ -18,7 +18,6 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.schema.messages import RowSummary, SiteOutline, SummaryRequest
 from unskew.data.split import SplitSpec, split_dataset
 from unskew.data.tables.edits import own_edits, with_edits_of
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.setup_messages import DataSpec, InfoRequest, SchemaRequest
 from unskew.deployment.site.min_cell import reported_answer
 from unskew.deployment.site.units import unit_doubts

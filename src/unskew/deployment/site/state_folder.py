@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, Refusal
 from unskew.core.files import read_json, write_json
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.wire.bundle import write_private
 from unskew.experiment import folders
 from unskew.experiment.names import SITE

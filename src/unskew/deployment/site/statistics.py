@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from unskew.core.codec import encode
+from unskew.core.errors import Refusal
 from unskew.core.files import read_json, write_atomic, write_json
 from unskew.data.holdout import SiteSplit
 from unskew.data.names import header_key
-from unskew.deployment.run_messages import Refusal
 from unskew.deployment.setup_messages import STATISTICS, StatisticsRequest
 from unskew.deployment.site.budget import check_limit
 from unskew.deployment.site.ledger import Charge, PrivacyLedger

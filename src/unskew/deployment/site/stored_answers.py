@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from unskew.core.codec import decode, encode
+from unskew.core.errors import Refusal
 from unskew.core.files import read_json, write_atomic, write_json
 from unskew.core.tree import record
-from unskew.deployment.run_messages import Refusal, TaskAnswer, TaskRequest
+from unskew.deployment.run_messages import TaskAnswer, TaskRequest
 from unskew.experiment.options.files import check_format
 
 FORMAT = 1

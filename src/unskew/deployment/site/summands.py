@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from unskew.core.codec import encode
-from unskew.core.errors import Diverged
+from unskew.core.errors import Diverged, Refusal
 from unskew.core.tree import Tree
 from unskew.data.federated import FederatedDataset
 from unskew.data.schema.messages import OutlineRequest
-from unskew.deployment.run_messages import Refusal, ScoreRequest, TaskAnswer, TaskRequest
+from unskew.deployment.run_messages import ScoreRequest, TaskAnswer, TaskRequest
 from unskew.deployment.setup_messages import InfoRequest, RunSetup, StatisticsRequest
 from unskew.deployment.site.masker import Summand
 from unskew.deployment.site.min_cell import reported_sizes

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from unskew.core.codec import decode, encode
+from unskew.core.errors import Refusal
 from unskew.core.files import write_atomic
 from unskew.core.tree import Tree, record
 from unskew.core.weights import Weights
-from unskew.deployment.run_messages import Refusal
 
 FORMAT = 1
 SUFFIX = ".state"
