@@ -104,7 +104,28 @@ def test_the_methods_that_need_single_replies_are_found():
     assert not {*refused.split(), "pfedsv", "ce"} & set(SUM_ONLY)
     assert {"local", "finetune", "scaffold", "fedpage", "minibatch-sgd", "gcfed"} <= set(SUM_ONLY)
     assert find_method("fedprox+finetune").needs_only_sums()
-    assert not find_method("fedprox+fedvarp").needs_only_sums()
+    assert find_method("fedprox+fedvarp").needs_only_sums() is False
+
+
+def test_a_declaration_is_inherited_until_server_code_changes(run):
+    class Tuner:
+        def ask(self):
+            return 0.5
+
+    class OtherSteps(unskew.FedAvg):
+        def direction(self, step):
+            return step.gradient() * 2
+
+    class Tuned(unskew.FedAvg):
+        def round(self, model, fed):
+            update = self.mean_update(model, fed)
+            return model + update.with_params(update.params * Tuner().ask())
+
+    class Mixed(OtherSteps, METHODS["fedvarp"]):
+        pass
+
+    assert [kind.needs_only_sums() for kind in (OtherSteps, Tuned, Mixed)] == [True, None, False]
+    assert run(**SECURE, method=Tuned).status == "finished"
 
 
 @pytest.mark.parametrize("method", SUM_ONLY)
@@ -157,7 +178,7 @@ def test_an_own_method_gets_it_by_using_mean(run):
 
     assert run(**SECURE, method=Halved).cost.bytes_up > 0
     for kind, reason in [
-        (Curious, "in place of fed.ask"),
+        (Curious, "would leave unmasked"),
         (Mislabelled, "would leave unmasked"),
         (Choosy, "must go to all the sites"),
     ]:

@@ -13,7 +13,6 @@ from unskew.experiment.inputs import Inputs, label_of
 from unskew.experiment.options.run import RunConfig
 from unskew.experiment.summary import ScoreSummary
 from unskew.federation.method import Method
-from unskew.federation.sum_only import mentions
 from unskew.methods.best import Best
 
 Function = Callable[..., Any]
@@ -82,8 +81,4 @@ def check_functions(config: RunConfig, kind: type[Method], label: str) -> None:
 
 def takes_own_loss(kind: type[Method]) -> bool:
     """`best` passes, as the baseline's other models are there to be unlike the run's."""
-    parts = getattr(kind, "kinds", {"": kind}).values()
-    bases = [base for part in parts for base in part.__mro__ if issubclass(base, Method)]
-    return kind is Best or (
-        kind.trains_net() and not mentions(bases, {"cross_entropy", "nll_loss"})
-    )
+    return kind is Best or (kind.trains_net() and not kind.replaces_loss)

@@ -80,7 +80,9 @@ def objection(kind: type[Method] | None, unit: str) -> str | None:
         covered = kind in {METHODS[name] for name in COVERED_METHODS[unit]}
     else:
         covered = kind.trains_net() and not kind.needs_validation
-        covered &= unit == "row" or (issubclass(kind, FedAvg) and kind.needs_only_sums())
+        covered &= unit == "row" or (
+            issubclass(kind, FedAvg) and kind.needs_only_sums() is not False
+        )
     return None if covered else WHY_NOT[unit]
 
 

@@ -1,11 +1,11 @@
 """The base class of every method."""
 
 import difflib
+import inspect
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,7 +14,6 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError
 from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
-from unskew.federation.sum_only import calls_ask
 from unskew.learners.base import Learner
 from unskew.learners.net import TorchLearner
 
@@ -105,7 +104,9 @@ class Method(BaseModel, metaclass=_Checked):
     needs_validation: ClassVar[bool] = False
     needs_classes: ClassVar[bool] = False  # whether it refuses regression and survival
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
-    sum_only: ClassVar[bool | None] = None  # True if it uses `fed.ask`, but for no reply
+    sum_only: ClassVar[bool | None] = None  # whether its server reads no single site's reply
+    small_updates: ClassVar[bool] = False  # whether, by definition, few people are behind an update
+    replaces_loss: ClassVar[bool] = False  # whether it trains on a loss other than the run's
     sends_counts: ClassVar[bool] = False  # of rows, from which small cells cannot be withheld
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
     fills: ClassVar[tuple[str, ...]] = ()  # its slots under `+`. Its hooks tell, if left empty
@@ -122,10 +123,16 @@ class Method(BaseModel, metaclass=_Checked):
         return cls.federated or cls.personal
 
     @classmethod
-    def needs_only_sums(cls) -> bool:
-        """Whether secure aggregation suits it. Its code tells, unless a class sets `sum_only`."""
-        undeclared = takewhile(lambda kind: "sum_only" not in vars(kind), cls.__mro__)
-        return cls.sum_only is not False and not calls_ask(undeclared)
+    def needs_only_sums(cls) -> bool | None:
+        """Whether secure aggregation suits it, as declared by `sum_only`. None means unknown.
+
+        A subclass inherits the declaration only if it overrides none of the server's code.
+        """
+        author = next(base for base in cls.__mro__ if "sum_only" in vars(base))
+        for name, hook in inspect.getmembers(author, inspect.isfunction):
+            if getattr(cls, name) is not hook and "fed" in inspect.signature(hook).parameters:
+                return None
+        return cls.sum_only
 
     @classmethod
     def suits_min_cell(cls, secure: bool) -> bool:

@@ -74,6 +74,7 @@ class Pooled(Method):
     """Ordinary training on all the sites' rows together. Simulation only."""
 
     federated = False
+    sum_only = True
 
     keep_best: bool = False
     """Keep the round with the lowest validation loss, if there are such rows. On in compare."""

@@ -19,7 +19,14 @@ from unskew.methods.fedavg import FedAvg
 from unskew.methods.fednova import FedNova
 from unskew.methods.fedprox import FedProx
 
-OF_ANY_PART = ("personal", "needs_validation", "needs_classes", "sends_counts")
+OF_ANY_PART = (
+    "personal",
+    "needs_validation",
+    "needs_classes",
+    "sends_counts",
+    "small_updates",
+    "replaces_loss",
+)
 OF_EVERY_PART = ("federated", "tolerates_absence")
 
 
@@ -119,7 +126,8 @@ def compose(named: Mapping[str, type[Method]]) -> type[Method]:
     for flags, holds in ((OF_ANY_PART, any), (OF_EVERY_PART, all)):
         for flag in flags:
             setattr(made, flag, holds(getattr(kind, flag) for kind in parts))
-    made.sum_only = all(kind.needs_only_sums() for kind in parts)
+    declared = {kind.needs_only_sums() for kind in parts}
+    made.sum_only = False if False in declared else None if None in declared else True
     more = dict.fromkeys(kind.sends for kind in parts if kind.sends != Method.sends)
     made.sends = "; ".join(more) or Method.sends
     return made

@@ -7,6 +7,8 @@ from unskew.models.architecture import Architecture
 class ReadsFeatures(FedAvg):
     """A method that reads the input of a linear layer."""
 
+    sum_only = True
+
     features: str = ""
     """LAYER_input, to use another linear layer's input than the last one's."""
 
@@ -26,6 +28,7 @@ class RewritesHead(ReadsFeatures):
     """A method that scores a site with other weights in the last linear layer."""
 
     needs_classes = True
+    sum_only = True
 
     def check(self, fed: Federation) -> None:
         super().check(fed)

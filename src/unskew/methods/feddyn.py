@@ -23,6 +23,7 @@ class FedDyn(Method):
     fills = ("correction", "aggregation", "filter", "optimiser")
     fixed = {"weighting": "uniform"}
     tolerates_absence = True
+    sum_only = True
 
     alpha: PositiveFloat = 0.1
     """Strength of the regulariser."""

@@ -20,6 +20,7 @@ class FedExP(FedAvg):
     paper = "Jhunjhunwala, Wang and Joshi, 2023, arXiv:2301.09604"
     fills = ("optimiser",)
     sends = "model updates, and their squared lengths"
+    sum_only = True
 
     epsilon: PositiveFloat = 0.001
     """Damps the step. It shrinks with the square of the sites' rate."""

@@ -16,6 +16,7 @@ class FedLC(FedAvg):
     paper = "Zhang et al., 2022, arXiv:2209.00189"
     fills = ("loss",)
     needs_classes = True
+    replaces_loss = True
 
     tau: NonNegativeFloat = 0.1
     """Strength of the calibration."""

@@ -14,6 +14,7 @@ class FedNova(FedAvg):
     paper = "Wang et al., 2020, arXiv:2007.07481"
     fills = ("aggregation",)
     sends = "model updates, and its number of steps"
+    sum_only = True
     pull: ClassVar[float] = 0  # fedprox's mu, where the two are composed
 
     def check(self, fed: Federation) -> None:

@@ -14,6 +14,7 @@ class FedNTD(FedAvg):
     paper = "Lee et al., 2022, arXiv:2106.03097"
     fills = ("penalty",)
     needs_classes = True
+    replaces_loss = True
 
     tau: PositiveFloat = 1.0
     """Temperature of the distillation."""

@@ -16,6 +16,7 @@ class FedRS(FedAvg):
     paper = "Li and Zhan, KDD 2021"
     fills = ("loss",)
     needs_classes = True
+    replaces_loss = True
 
     alpha: float = Field(0.5, ge=0, le=1)
     """The factor on an absent class's logit."""

@@ -18,6 +18,7 @@ class FedVARP(FedAvg):
     paper = "Jhunjhunwala et al., 2022, arXiv:2207.14130"
     fills = ("aggregation",)
     fixed = {"weighting": "uniform"}
+    sum_only = False
 
     def start(self, fed: Federation) -> FedVarpState:
         return FedVarpState(fed.initial, fed.initial.params.zeros())

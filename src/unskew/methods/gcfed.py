@@ -44,6 +44,7 @@ class GlobalGC(FedAvg):
     """FedAvg with the averaged update centralized."""
 
     paper = PAPER
+    sum_only = True
     fills: ClassVar[tuple[str, ...]] = ("filter",)
 
     def round(self, model: Weights, fed: Federation) -> Weights:
@@ -55,6 +56,7 @@ class GCFed(GlobalGC):
     """Sites centralize the gradients of all but the classifier; the server, the whole update."""
 
     fills = ("transform", "filter")
+    sum_only = True
 
     gc_target_layer: str = ""
     """Sites leave alone the tensors whose names contain this. Default: the last linear layer."""

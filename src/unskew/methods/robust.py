@@ -20,6 +20,7 @@ class Trimming(FedAvg):
     paper = "Yin et al., 2018, arXiv:1803.01498"
     fills = ("aggregation",)
     fixed = {"weighting": "uniform"}
+    sum_only = False
 
     @abstractmethod
     def dropped(self, sites: int) -> int:
@@ -51,6 +52,8 @@ class Median(Trimming):
 
 class TrimmedMean(Trimming):
     """The server averages the updates, value by value, without the lowest and the highest."""
+
+    sum_only = False
 
     trim: float = Field(0.2, ge=0, lt=0.5)
     """The share of the cohort that is dropped at each end."""

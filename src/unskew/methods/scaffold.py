@@ -24,6 +24,7 @@ class Scaffold(Method):
     fixed = {"weighting": "uniform"}
     tolerates_absence = True
     sends = "model updates, and the change in its mean gradient"
+    sum_only = True
 
     server_lr: PositiveFloat = 1.0
     """Scales the mean update."""

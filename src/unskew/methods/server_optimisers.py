@@ -21,6 +21,7 @@ class FedAvgM(FedAvg):
 
     paper = "Hsu, Qi and Brown, 2019, arXiv:1909.06335"
     fills = ("optimiser",)
+    sum_only = True
 
     server_momentum: float = Field(0.9, ge=0, lt=1)
     """How much of its last move the server keeps."""
@@ -52,6 +53,7 @@ class FedAdam(FedAvg):
 
     paper = "Reddi et al., 2021, arXiv:2003.00295"
     fills = ("optimiser",)
+    sum_only = True
 
     server_lr: PositiveFloat = 0.01
     """The server's rate, which needs tuning."""

@@ -18,7 +18,9 @@ from unskew.experiment.options.fields import (
     Repeated,
     option,
 )
+from unskew.experiment.options.privacy import MIN_CELL
 
+MIN_UPDATE = 20
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 DEFAULT_TIMEOUT = 60
 SIMULATION_ONLY = ("data", "data_dir", "test", "site", "partition", "clients", "min_size")
@@ -54,7 +56,11 @@ class JoinOptions(DataOptions):
     certs: str | None = option(None, SITES, "DIR", "This site's folder from `unskew certs`.")
     state: str | None = option(None, SITES, "DIR", "Where its state, log and models are kept.")
     accept: Names = option(
-        [], SITES, "A,B", "Take part only in these methods, diagnose or statistics."
+        [],
+        SITES,
+        "A,B",
+        "Take part only in these methods, diagnose or statistics. Stratify, whose updates come "
+        "from a few people each, runs only if it is named here.",
     )
     classes: Names = option(
         [], SITES, "A,B", "All the study's classes, so as not to tell which this site holds."
@@ -75,10 +81,18 @@ class JoinOptions(DataOptions):
         "With --max-epsilon: keep all scores here, and refuse any study without --schema.",
     )
     min_cell: NonNegativeInt = option(
-        0,
+        MIN_CELL,
         PRIVACY,
         "N",
-        "Withhold counts below N, and means and scores of fewer rows. 5 is advised.",
+        "The fewest people behind any name, count, mean or score that leaves this site. 0 turns "
+        "the rule off.",
+    )
+    min_update: NonNegativeInt = option(
+        MIN_UPDATE,
+        PRIVACY,
+        "N",
+        "The fewest people behind a model update without noise, counted over all the sites where "
+        "it is masked. 0 turns the rule off.",
     )
     stay: bool = option(False, SITES, "", "When a study ends, wait for the next.")
     max_message: Amount = option(4 * 10**9, SITES, "SIZE", "The largest request, in bytes.")

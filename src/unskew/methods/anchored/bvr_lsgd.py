@@ -27,6 +27,7 @@ class BvrLSgd(LargeBatchMethod):
     """In stages, a cohort keeps a gradient estimate current while one site at a time descends it."""
 
     paper = "Murata and Suzuki, 2021, arXiv:2102.03198"
+    sum_only = False
 
     def check(self, fed: Federation) -> None:
         check_miners_see_rows(fed)

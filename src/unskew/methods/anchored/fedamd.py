@@ -36,6 +36,7 @@ class FedAMD(LargeBatchMethod):
     paper = "Wu, Guo, Qu, He, Liu and Gao, 2023, arXiv:2206.05891"
     fixed = PLAIN_STEPS  # unlike its baselines, it can weight the sites by their rows
     tolerates_absence = True
+    sum_only = False
 
     tau: int | None = Field(None, ge=2)
     """The sequential schedule: every tau-th round is all anchors. The default, at 2."""

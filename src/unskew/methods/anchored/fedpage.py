@@ -22,6 +22,7 @@ class FedPAGE(LargeBatchMethod):
 
     paper = "Zhao, Li and Richtárik, 2021, arXiv:2108.04755"
     tolerates_absence = True
+    sum_only = True
 
     q: float = Field(0.5, gt=0, le=1)
     """The chance that a round asks all the sites."""

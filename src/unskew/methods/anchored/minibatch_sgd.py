@@ -12,6 +12,7 @@ class MinibatchSGD(Method):
     fixed = LargeBatchMethod.fixed
     tolerates_absence = True
     sends = "mean gradients of its rows"
+    sum_only = True
 
     def round(self, model: Weights, fed: Federation) -> Weights:
         mean = fed.mean(self.gradient, fed.cohort(), model)

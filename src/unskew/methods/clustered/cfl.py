@@ -25,6 +25,7 @@ class CFL(Clustered):
 
     paper = "Sattler, Müller and Samek, 2021, arXiv:1910.01991"
     fixed = {"weighting": "uniform"}
+    sum_only = False
 
     eps1: NonNegativeFloat = 0.4
     """A split needs the mean update to be shorter than this."""

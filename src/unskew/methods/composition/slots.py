@@ -43,7 +43,7 @@ def slots_of(kind: type[Method]) -> tuple[str, ...]:
         return ("whole",)
     if own & {"direction", "train"} and slots.isdisjoint(CLIENT):
         slots.add("loss")
-    if "mean_update" in own or ("round" in own and not kind.needs_only_sums()):
+    if "mean_update" in own or ("round" in own and kind.needs_only_sums() is False):
         slots |= set() if slots & set(SERVER) else {"aggregation"}
     if "round" in own and slots.isdisjoint(("filter", "optimiser")):
         slots.add("optimiser")

@@ -35,6 +35,7 @@ class CE(Method):
     personal = True
     sends = "its model, and gradients and losses on its training and validation rows"
     needs_validation = True
+    sum_only = False
 
     front_steps: PositiveInt = front.STEPS
     """Steps that train the hypernetwork."""

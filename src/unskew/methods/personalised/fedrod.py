@@ -19,6 +19,8 @@ class FedRoD(Personalised, RewritesHead):
 
     paper = "Chen and Chao, 2022, arXiv:2107.00778"
     fills = ("loss", "personalisation")
+    sum_only = True
+    replaces_loss = True
 
     gamma: NonNegativeFloat = 1.0
     """Training adds gamma·log nₖ to logit k, with the site's own class counts."""

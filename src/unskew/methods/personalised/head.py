@@ -11,6 +11,8 @@ from unskew.models.architecture import Architecture
 class Splitting(Personalised):
     """A method that treats the head and the body differently."""
 
+    sum_only = True
+
     head: int | str = ""
     """A count of the last layers, or names such as fc2,fc3. Default: the last linear layer."""
 

@@ -26,6 +26,7 @@ class PFedGraph(Method):
     paper = "Ye et al., 2023, Personalized Federated Learning with Inferred Collaboration Graphs"
     personal = True
     sends = "its model, which goes into other sites' mixtures"
+    sum_only = False
 
     alpha: PositiveFloat = 0.8
     """The pull of the weights towards FedAvg's."""

@@ -16,6 +16,7 @@ class PFedMe(Personalised):
 
     paper = "Dinh, Tran and Nguyen, 2020, arXiv:2006.08848"
     fills = ("loss", "penalty", "point", "correction", "transform", "personalisation")
+    sum_only = True
 
     lam: PositiveFloat = 15.0
     """Strength of the pull between the two models."""

@@ -32,6 +32,7 @@ class PFedSV(Method):
     personal = True
     sends = "its model, which other sites receive as it is, and the worth of theirs"
     needs_validation = True
+    sum_only = False
 
     k: PositiveInt = 2
     """Peers whose models a site downloads in a round."""

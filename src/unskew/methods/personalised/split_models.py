@@ -43,6 +43,7 @@ class FedBN(Private):
     """FedAvg in which each site keeps its own BatchNorm layers."""
 
     paper = "Li et al., 2021, arXiv:2102.07623"
+    sum_only = True
 
     def check(self, fed: Federation) -> None:
         if not self.withheld(fed.initial, fed.architecture):
@@ -100,6 +101,7 @@ class FedBABU(Splitting, FineTune):
     paper = "Oh, Kim and Yun, 2022, arXiv:2106.06042"
     fills = ("personalisation", "after")
     sends = Private.sends
+    sum_only = True
 
     def withheld(self, model: Weights, architecture: Architecture) -> frozenset[str]:
         return self.head_of(architecture)

@@ -41,6 +41,7 @@ class StratifyBase(Method):
     paper = "Wong, Lim and Chan, 2026, arXiv:2504.13462"
     needs_classes = True
     fixed = {"epochs": 1}  # a round is one schedule
+    small_updates = True
 
     schedule: Literal["proportional", "capped", "uniform"] = "proportional"
     """How often a label is in an epoch: as often as it occurs, at most cap, or all equally."""

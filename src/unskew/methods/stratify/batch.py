@@ -32,6 +32,7 @@ class Stratify(StratifyBase):
     defaults = {"optimizer": "adam", "lr": 0.003, "batch_size": 128}
     sends_counts = True
     sends = "label counts, and the gradients and BatchNorm statistics of as few as one row"
+    sum_only = False
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
     """With one-cycle, the learning rate is the peak, and momentum moves against it."""

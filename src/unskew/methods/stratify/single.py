@@ -30,6 +30,7 @@ class StratifySingle(StratifyBase):
     fixed = {**StratifyBase.fixed, "batch_size": 1}
     sends_counts = True
     sends = "label counts, and the model after steps on as few as one row"
+    sum_only = False
 
     chunk: PositiveInt = 30
     """Entries that are assigned to sites at a time."""
