@@ -59,6 +59,7 @@ def test_a_worker_that_dies_is_reported_and_its_run_is_made_up(tmp_path, capsys)
     assert "died" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")  # so that a worker is started early
