@@ -53,11 +53,15 @@ def test_a_real_site_splits_its_groups_as_a_simulated_one_does():
     assert len(set().union(*holders(data))) == 120  # one id at two sites is two patients
 
 
-def test_rows_without_an_id_are_groups_of_their_own():
+def test_rows_without_an_id_are_left_out_and_count_as_nobody():
     table = visits().astype({"patient": object})
     table.loc[:4, "patient"] = [None, "NA", "", None, "NA"]
-    groups = read(table, group="patient").train.group
-    assert np.bincount(groups)[groups[:5]].tolist() == [1] * 5
+    dataset = read(table, group="patient")
+    assert len(dataset.train) == len(table) - 5
+    assert len(set(dataset.train.group)) == table.patient[5:].nunique()
+    assert any("no group in 'patient': 5 of the rows" in note for note in dataset.notes)
+    with pytest.raises(InputError, match="the group 'patient' is empty"):
+        read(table.assign(patient=None), group="patient")
 
 
 def test_arrays_name_their_groups():

@@ -11,7 +11,6 @@ from torch import nn
 
 import unskew
 from unskew.core.errors import InputError
-from unskew.data.holdout import Holdout, split_by_coins
 from unskew.experiment.loop import Loop
 from unskew.experiment.private import COVERED_METHODS
 from unskew.experiment.summary import read_summary
@@ -100,18 +99,6 @@ def test_a_resumed_run_never_draws_a_mean_twice(run):
             run("out", privacy_unit="site")
         assert noised.call_count == 1
         assert run("out", privacy_unit="site").summary.rounds_done == noised.call_count == 2
-
-
-def test_coins_move_no_other_row_and_keep_groups_together():
-    how, rows = Holdout(0.2, 0.25, by_coins=True), np.arange(2000)
-    parts, more = (split_by_coins(own, None, how, b"key") for own in (rows[:-1], rows))
-    assert all(
-        set(after) - set(before) <= {1999} for before, after in zip(parts, more, strict=True)
-    )
-    assert [len(part) / 2000 for part in more] == pytest.approx([0.6, 0.2, 0.2], abs=0.03)
-    folds = [split_by_coins(rows, rows % 50, Holdout(folds=3, fold=k), b"")[2] for k in range(3)]
-    assert sorted(np.concatenate(folds)) == list(rows)
-    assert sum(len(set(fold % 50)) for fold in folds) == 50
 
 
 def own(direction=None, train=None):

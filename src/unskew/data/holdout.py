@@ -63,7 +63,7 @@ def split_site(
     rows = np.arange(len(y)) if rows is None else rows
     if how.by_coins:
         own = how if dataset.test is None else replace(how, test_fraction=0, folds=None)
-        rows, validation, test = split_by_coins(rows, groups, own, secret + name.encode())
+        rows, validation, test = split_by_coins(dataset, rows, own, secret + name.encode())
         if dataset.test is not None:
             test = np.arange(len(dataset.test)) if test_rows is None else test_rows
         return SiteSplit(name, dataset, rows, validation, test)

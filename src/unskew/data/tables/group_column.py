@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unskew.data.coins import value_hashes
 from unskew.data.table import Column, join_columns
 
 
 def group_numbers(train: Sequence[Column | None], tests: Sequence[Column | None]) -> list:
-    """Those of the training rows and of the test rows. A row without an id is a group by itself."""
+    """Number the groups of the training rows and of the test rows. No cell is blank."""
     columns = [column for column in (*train, *tests) if column is not None]
     if not columns:
         return [None, None]
-    names, codes = join_columns(columns).as_names()
-    blank = codes < 0
-    codes[blank] = len(names) + np.arange(blank.sum())
+    codes = join_columns(columns).as_names()[1]
     return np.split(codes, [sum(len(column.numbers) for column in columns[: len(train)])])
+
+
+def group_ids(train: Sequence[Column | None]) -> np.ndarray | None:
+    """Hash each training row's id. Unlike its number, that does not depend on the other ids."""
+    columns = [column for column in train if column is not None]
+    return value_hashes(join_columns(columns)) if columns else None

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from unskew.core.errors import InputError, listed
+from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
+from unskew.data.coins import RowsWithIds
 from unskew.data.column_sets import alike, lacking_columns
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.edit import Edit
@@ -32,7 +34,7 @@ from unskew.data.tables.edits import check_found, idle_notes, recoded
 from unskew.data.tables.files import read_sheet
 from unskew.data.tables.gap_codes import gap_code_notes
 from unskew.data.tables.grid import Sheet
-from unskew.data.tables.group_column import group_numbers
+from unskew.data.tables.group_column import group_ids, group_numbers
 from unskew.data.tables.labels import as_classes, lone_class_notes, with_gaps
 from unskew.data.tables.suspects import check_dates, check_no_units, repeated_id_notes, saved_index
 
@@ -104,7 +106,7 @@ def table_dataset(
         )
     return Dataset(
         ", ".join(sources),
-        Rows(features, y, site, domain, group),
+        RowsWithIds(features, y, site, domain, group, group_ids([part.group for part in train])),
         test_rows,
         classes,
         site_names,
@@ -219,17 +221,8 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     features = replace(table, columns=columns)
     site, domain = (_filled_in(apart.get(role), role, source, notes) for role in ("site", "domain"))
     group = blanked(apart["group"], MISSING, ()) if "group" in apart else None
-    what = " or ".join(reading.label_columns)
-    if (blank := np.any([label.is_blank for label in labels.values()], 0)).any():
-        if blank.all():
-            role, name = max(
-                zip(reading.label_columns, labels, strict=True),
-                key=lambda pair: labels[pair[1]].is_blank.sum(),
-            )
-            raise InputError(f"In {source}, the {role} '{name}' is empty. Fill it in.")
-        if reading.outcome_kind == "survival":
-            check_censored_are_filled(labels, source)
-        notes.append(unlabelled_note(table, blank, what, source))
+    blank = _unusable_rows(table, labels, group, reading, notes)
+    if blank.any():
         features, labels = features[~blank], {n: c[~blank].pruned() for n, c in labels.items()}
         site, domain, group = (None if c is None else c[~blank] for c in (site, domain, group))
     notes += gap_code_notes([replace(features, columns=labels)], reading)
@@ -248,6 +241,38 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         f"{source}: {size}; {', '.join(sheet.account)}.",
         notes,
     )
+
+
+def _unusable_rows(
+    table: Table,
+    labels: dict[str, Column],
+    group: Column | None,
+    reading: ReadOptions,
+    notes: list[str],
+) -> np.ndarray:
+    """Mark the rows that lack a label or their group, and add a note on them to `notes`.
+
+    A row without a group may be anyone's, so it could be neither counted nor held out rightly.
+    """
+    source = table.sources[0]
+    blank = np.any([label.is_blank for label in labels.values()], 0)
+    if blank.all():
+        role, name = max(
+            zip(reading.label_columns, labels, strict=True),
+            key=lambda pair: labels[pair[1]].is_blank.sum(),
+        )
+        raise InputError(f"In {source}, the {role} '{name}' is empty. Fill it in.")
+    if blank.any():
+        if reading.outcome_kind == "survival":
+            check_censored_are_filled(labels, source)
+        notes.append(unlabelled_note(table, blank, " or ".join(reading.label_columns), source))
+    if group is None or not (nameless := group.is_blank & ~blank).any():
+        return blank
+    if (blank | nameless).all():
+        raise InputError(f"In {source}, the group '{reading.group}' is empty. Fill it in.")
+    text = unlabelled_note(table, nameless, f"group in '{reading.group}'", source)
+    notes.append(Note(f"{text} To use them, give each its person's id.", NoteKind.LEFT_OUT))
+    return blank | nameless
 
 
 def _found(table: Table, wanted: str, flag: str) -> list[str]:
