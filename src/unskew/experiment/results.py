@@ -76,7 +76,7 @@ def _lead(prepared: PreparedRun) -> str:
         prepared.info.outcome,
         np.array(prepared.info.label_totals),
     )
-    has_auc = is_binary(outcome) and not (any(info.min_cells) or info.hiding_labels)
+    has_auc = is_binary(outcome) and not info.hiding_labels
     rare = has_auc and 0 < counts.min() < RARE * counts.sum()
     return "auc" if rare and prepared.config.defaults > 1 else outcome.main
 

@@ -43,8 +43,7 @@ class RiskCounts:
 
     @staticmethod
     def of(output: Tensor, y: np.ndarray, threshold: float) -> "RiskCounts":
-        z, p = log_odds(output), risk(output)
-        bins = np.clip(np.floor(BINS_PER_UNIT * z) + len(EDGES) // 2, 0, len(EDGES) - 1)
+        bins, p = bin_of(log_odds(output)), risk(output)
         levels = len(DECISION_THRESHOLDS) + 1
         reached = _by_class(DECISION_THRESHOLDS.searchsorted(p, "right"), y, levels)
         return RiskCounts(
@@ -92,6 +91,11 @@ def log_odds(output: Tensor) -> np.ndarray:
     return output.double().diff(dim=1).ravel().numpy()
 
 
+def bin_of(z: np.ndarray) -> np.ndarray:
+    """The place among `EDGES` of each of the log odds `z`."""
+    return np.clip(np.floor(BINS_PER_UNIT * z) + len(EDGES) // 2, 0, len(EDGES) - 1)
+
+
 def risk(output: Tensor) -> np.ndarray:
     """The probability of the positive class, to the last bit as `predict` gives it."""
     return output.double().softmax(1)[:, 1].numpy()
@@ -109,9 +113,8 @@ def at_threshold(evaluation: Evaluation, y: np.ndarray, threshold: float | None)
         for site, rows in zip(evaluation.sites, spans, strict=True)
     ]
     overall = _with_clinical(evaluation.overall, output, y, threshold)
-    return replace(
-        evaluation, overall=overall, sites=sites, risks=RiskCounts.of(output, y, threshold)
-    )
+    risks = RiskCounts.of(output, y, threshold)
+    return replace(evaluation, overall=overall, sites=sites, risks=risks, threshold=threshold)
 
 
 def _with_clinical(scores: Scores, output: Tensor, y: np.ndarray, threshold: float) -> Scores:

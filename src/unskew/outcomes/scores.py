@@ -28,3 +28,4 @@ class Evaluation:
     sites: list[Scores]
     outputs: Tensor | None = None  # for the split's rows, where they may be gathered
     risks: "RiskCounts | None" = None  # of all the rows, if they were scored at a threshold
+    threshold: float | None = None  # the one at which `risks` were counted
