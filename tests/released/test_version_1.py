@@ -1,4 +1,4 @@
-"""What version 1 stored still opens, resumes and repeats. `make.py` wrote the fixtures."""
+"""What version 1 stored still opens, resumes and repeats. `make_version_1.py` wrote it."""
 
 import json
 import shutil
@@ -13,21 +13,18 @@ import torch
 import unskew
 from tests.helpers import all_weights, assert_same_weights
 from tests.processes import FORKS, Network, run_python
+from tests.released.fixtures import ADDRESS, DOUBLES, HERE, SINGLES, plant_seed, replace_in, restore
 from unskew.api.train import read_result
 from unskew.training.step import Step
 
-HERE = Path(__file__).parent
 RUNS = sorted(path.name for path in (HERE / "v1" / "finished").iterdir())
 METHODS = sorted(path.stem for path in (HERE / "v1" / "methods").glob("*.toml"))
-DOUBLES, SINGLES = 1e-9, 1e-4  # another processor rounds otherwise
 
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    root = Path(shutil.copytree(HERE / "v1", tmp_path / "v1"))
+    root = restore("v1", tmp_path)
     shutil.copy(HERE / "program.py", root)
-    for file in (*root.rglob("*.toml"), *root.rglob("*.json")):
-        file.write_text(file.read_text().replace("@ROOT@", root.as_posix()))
     monkeypatch.chdir(root)
     return root
 
@@ -108,9 +105,9 @@ def test_a_diagnosis_repeats(stored):
 def test_a_real_study_resumes_at_the_coordinator_and_the_sites(stored):
     config = Path("served/interrupted/config.toml")
     with closing(Network(stored, None)) as network:
-        config.write_text(config.read_text().replace("127.0.0.1:17443", network.address))
+        replace_in(config, ADDRESS, network.address)
         for name in network.names:
-            Path(f"served/interrupted-{name}/seed").write_bytes(name.encode() * 32)
+            plant_seed(f"served/interrupted-{name}", name)
             network.join(name, state=f"served/interrupted-{name}", data=stored / f"{name}.csv")
         resumed = unskew.resume(config.parent, quiet=True)
     finished = read_result("served/finished")

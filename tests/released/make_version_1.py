@@ -1,8 +1,6 @@
-"""Writes the fixtures of one release. Run it with that release installed, never with later code.
+"""Writes version 1's fixtures. Run it with that release installed, never with later code.
 
-    python tests/released/make.py tests/released/v1
-
-The folder in which they were made is stored as @ROOT@, which the tests fill in. No key is kept.
+python tests/released/make_version_1.py tests/released/v1
 """
 
 import json
@@ -22,10 +20,10 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 import unskew
 from tests.contract.test_contract import OPTIONS, SIZES, quick
 from tests.helpers import all_weights, clients
+from tests.released.fixtures import ADDRESS, HERE, store
 from tests.tables import patients
 from unskew.methods.catalogue import METHODS
 
-HERE = Path(__file__).parent
 SMALL = {"data": "data.npz", "model": "nets.py:batch_norm_doubles", "workers": 1} | OPTIONS
 RUNS = {
     "scaffold": {"method": "scaffold"},
@@ -39,7 +37,6 @@ LONG_FITS = {
     "serial": {"method": "scaffold", "rounds": 1, "epochs": 4, "engine": "serial"},
 }
 TABLES = {"data": ["a.csv", "b.csv", "c.csv"], "label": "disease", "model": "mlp-small"}
-ADDRESS = "127.0.0.1:17443"
 
 
 def kill(options, out, moment, call):
@@ -112,10 +109,4 @@ if __name__ == "__main__":
         make_real_study()
         printed = subprocess.check_output([sys.executable, "program.py", "printed"], text=True)
         Path("program.json").write_text(printed)
-        left_out = ("certs", "seed", ".lock", "__pycache__", "printed", "program.py")
-        shutil.copytree(root, target, ignore=shutil.ignore_patterns(*left_out))
-    for file in target.rglob("*"):
-        if file.suffix in (".toml", ".json"):
-            file.write_text(file.read_text().replace(root, "@ROOT@"))
-        elif file.suffix == ".html":  # large, and only its presence is ever read
-            file.write_text("<!doctype html>\n")
+        store(root, target, "printed", "program.py")
