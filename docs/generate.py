@@ -17,7 +17,7 @@ LINK = re.compile(r"(?<=\]\()(?!http)[^)#\s]+")
 USE = ["run", "compare", "resume", "read", "diagnose", "measure", "load", "evaluate"]
 RESULTS = ["RunResult", "Comparison", "Diagnosis", "EvaluationResult", "Predictor", "RoundEnd"]
 RESULTS += ["InputError"]
-NO_ENTRY = ["__version__", "Partway"]
+NO_ENTRY = ["__version__"]
 
 
 def on_files(files, config):

@@ -23,7 +23,6 @@ __all__ = [  # noqa: F405
     "InputError",
     "Method",
     "Params",
-    "Partway",
     "Predictor",
     "RoundEnd",
     "RunResult",

@@ -221,7 +221,7 @@ def test_starting_weights_bring_their_preprocessing(trained, run):
     rows = rows.drop(columns="more")
     renamed = run(data=rows.rename(columns={"age": "years"}), **options)
     assert "--rename years=age" in "".join(renamed.summary.notes).replace("'", "")
-    released = run(data=rows, defaults=1, **options)
+    released = run(data=rows, init_schema=False, **options)
     assert released.summary.inputs["features"][0]["name"] == "smoker"
 
 

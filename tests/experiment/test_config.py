@@ -44,7 +44,7 @@ def test_paths_start_from_the_files_folder(tmp_path):
         ("rounds = 0", "'rounds' cannot be 0"),
         ("rounds = true", "'rounds' cannot be True"),
         ("lr = nan", "'lr' cannot be nan"),
-        ("format = 2", "Upgrade"),
+        ("format = 3", "Upgrade"),
         ("per_round = 11", "exceeds the 10 clients"),
         ('data = "digit"', "Did you mean 'digits'"),
         ('param = "mu"', "KEY=VALUE"),
@@ -72,11 +72,25 @@ def test_bad_schedules(schedule, message, run, tmp_path):
         run(schedule=tmp_path / "s.json", rounds=2)
 
 
+FIRST_RELEASE = {"converge": False, "replay": False, "preload": True}
+
+
 @pytest.mark.parametrize(
-    ("text", "edition"), [("", 2), ("format = 1", 1), ("format = 1\ndefaults = 2", 2)]
+    ("text", "options"),
+    [
+        ("secure_aggregation = false", {"secure_aggregation": False}),
+        ("format = 2\nsecure_aggregation = false", {"secure_aggregation": False}),
+        ("format = 1\ndefaults = 2\nsecure_aggregation = false", {}),
+        ("format = 1\ndefaults = 2\nsecure_aggregation = true", {"secure_aggregation": True}),
+        ("format = 1\ndefaults = 1\nconverge = true", FIRST_RELEASE | {"converge": True}),
+        (
+            'format = 1\nmethods = ["local", "fedcollab"]\n[param]\nC = 2',
+            FIRST_RELEASE
+            | {"methods": ["local", "fedcollab"], "folds": 1, "baseline": "local"}
+            | {"plain_verdicts": True, "param": {"fedcollab.margin": 0, "C": 2}},
+        ),
+    ],
 )
-def test_a_stored_config_keeps_its_edition_of_the_defaults(text, edition, run, tmp_path):
+def test_an_earlier_releases_config_is_read_as_explicit_options(text, options, tmp_path):
     (tmp_path / "c.toml").write_text(text)
-    first = run(config=tmp_path / "c.toml", rounds=1)
-    assert read_config(first.folder / "config.toml")["defaults"] == edition
-    assert run(rounds=1, out=first.folder).summary.config["defaults"] == edition
+    assert read_config(tmp_path / "c.toml") == options

@@ -136,7 +136,7 @@ def test_real_sites_choose_the_same_and_keep_no_trial(searched, files, tmp_path)
 
 @pytest.mark.parametrize(
     ("given", "rounds"),
-    [({"rounds": 2}, 2), ({"epochs": 1}, 50), ({"steps": 1}, 50), ({"defaults": 1}, 50)],
+    [({"rounds": 2}, 2), ({"epochs": 1}, 50), ({"steps": 1}, 50), ({"converge": False}, 50)],
 )
 def test_a_length_that_is_given_is_obeyed(given, rounds, files, run):
     summary = run(data=files, **SMALL, **given, eval_every=0).summary
@@ -146,7 +146,7 @@ def test_a_length_that_is_given_is_obeyed(given, rounds, files, run):
         1,
     )
     assert summary.search is None and summary.validation is None
-    assert summary.still_improving == ("defaults" not in given)
+    assert summary.still_improving
 
 
 def test_a_rate_that_is_given_is_obeyed_even_if_it_diverges(files, run):

@@ -32,7 +32,7 @@ def test_the_folder_has_what_scripts_rely_on(run):
     assert [line["round"] for line in result.metrics if "test_accuracy" in line] == [2, 4, 5]
     assert all(np.diff([line["seconds"] for line in result.metrics]) > 0)
     summary = json.loads((result.folder / "summary.json").read_text())
-    assert (summary["format"], summary["status"], summary["resumed_from"]) == (1, "finished", 0)
+    assert (summary["format"], summary["status"], summary["resumed_from"]) == (2, "finished", 0)
     assert summary["test"]["accuracy"] == result.metrics[-1]["test_accuracy"]
     assert summary["sites"][0]["auc"] is None
     assert "AUC is undefined" in summary["notes"][0]

@@ -89,7 +89,7 @@ def test_marking_gaps_left_the_first_releases_digest_of_a_table_alone(run):
     files = [str(stored / f"{name}.csv") for name in "abc"]
     earlier = read_summary(stored / "comparison" / "local_natural_seed0_fold0")
     assert pd.read_csv(files[0]).isna().any(axis=None)
-    result = run(data=files, label="disease", defaults=1, **STUMP)
+    result = run(data=files, label="disease", **STUMP)
     assert result.summary.fingerprints["data"] == earlier.fingerprints["data"]
 
 

@@ -159,7 +159,6 @@ def test_a_shared_model_that_cannot_be_fitted_is_left_out_by_name(run, monkeypat
         ((1, 2, 2), {}, ["auto"]),
         ((700,), {}, ["auto"]),
         ((3,), {"validation_fraction": 0}, ["glm", "boost"]),
-        ((3,), {"defaults": 1}, []),
     ],
 )
 def test_the_default_list(shape, options, added, tmp_path):

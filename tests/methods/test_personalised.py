@@ -165,19 +165,17 @@ def test_chance_does_not_send_tiny_sites_to_a_coalition_without_their_classes(ru
     options = {"method": "fedcollab", "data": data, "model": "logreg", "rounds": 1}
     options["param"] = {"disc_rounds": 60, "disc_lr": 0.2, "restarts": 3, "C": 10.5}
 
-    def partners(**edition):
-        return np.flatnonzero(run(**options, **edition).summary.collaboration[1]).tolist()
+    def partners(**param):
+        result = run(**options | {"param": options["param"] | param})
+        return np.flatnonzero(result.summary.collaboration[1]).tolist()
 
     assert partners() == [1, 2, 3, 4, 5, 6]
-    assert 0 in partners(defaults=1)
+    assert 0 in partners(margin=0)
 
 
-def test_the_margin_is_stored_unless_the_config_is_the_first_releases(run):
-    def stored(**options):
-        return run(method="fedcollab", param={"disc_rounds": 1}, **SMALL, **options).summary.config
-
-    assert stored()["param"]["margin"] == 1
-    assert "margin" not in stored(defaults=1)["param"]
+def test_the_margin_is_stored(run):
+    result = run(method="fedcollab", param={"disc_rounds": 1}, **SMALL)
+    assert result.summary.config["param"]["margin"] == 1
 
 
 def test_race_draws_from_the_softmax_and_never_runs_short():

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import tomllib
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +17,10 @@ from tests.helpers import all_weights, assert_same_weights
 from tests.processes import FORKS, Network, run_python
 from tests.released.fixtures import ADDRESS, DOUBLES, HERE, SINGLES, plant_seed, replace_in, restore
 from unskew.api.train import read_result
+from unskew.data.schema.schema import Schema
+from unskew.experiment.folders import check_same_run, check_same_schema
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.summary import write_summary
 from unskew.training.step import Step
 
 RUNS = sorted(path.name for path in (HERE / "v1" / "finished").iterdir())
@@ -64,6 +70,76 @@ def test_an_interrupted_run_resumes_where_it_was(name, stored, monkeypatch):
         assert len(steps) - redone >= redone + 12
 
 
+def test_the_command_that_began_a_run_continues_it_as_it_began(stored):
+    options = tomllib.loads(Path("interrupted/scaffold/config.toml").read_text())
+    del options["format"]
+    for _ in range(2):  # the second time, today's code has written the folder
+        result = unskew.run(**options, out="interrupted/scaffold", quiet=True)
+        assert (result.summary.config["min_cell"], result.summary.resumed_from) == (0, 2)
+    unskew.run(**options, secure_aggregation=False, out=result.folder, quiet=True)
+    with pytest.raises(unskew.InputError, match="min_cell was 0 and is now 5"):
+        unskew.run(**options, min_cell=5, out=result.folder, quiet=True)
+    written = tomllib.loads((result.folder / "config.toml").read_text())
+    assert written["format"] == 2 and "defaults" not in written
+
+
+def test_an_edit_beyond_the_upgrade_step_is_still_noticed(stored):
+    program = stored / "program.py"
+    program.write_text(program.read_text().replace("0.5 * state.velocity", "0.6 * state.velocity"))
+    with pytest.raises(unskew.InputError, match="the method's code has changed"):
+        unskew.resume("interrupted/own", quiet=True)
+
+
+def test_new_runs_from_old_configs_get_the_safe_default(stored):
+    again = unskew.run("finished/scaffold/config.toml", out="again", quiet=True)
+    assert again.summary.config["min_cell"] == 5
+    assert unskew.resume("comparison", quiet=True).summary.config["min_cell"] == 0
+    assert "min_cell" not in tomllib.loads(Path("comparison/recommended.toml").read_text())
+
+
+def test_only_an_old_summarys_site_digests_are_passed_over(stored):
+    folder = Path("served/interrupted")
+    earlier = read_result(folder).summary
+    keyed = dict.fromkeys(earlier.fingerprints, "keyed")
+    assert earlier.config["secure_aggregation"] is False and "data of a" in keyed
+    config = RunConfig.of(earlier.config).model_dump()
+    check_same_run(folder, earlier, config, keyed)
+    write_summary(folder, earlier.model_copy(update={"fingerprints": keyed}))
+    with pytest.raises(unskew.InputError, match="the data of a has changed"):
+        check_same_run(folder, read_result(folder).summary, config, keyed | {"data of a": "x"})
+
+
+def test_another_schema_is_refused_by_name(stored):
+    folder = Path("served/interrupted")
+    earlier = read_result(folder).summary
+    schema = Schema.from_json(earlier.inputs)
+    number = next(feature for feature in schema.features if feature.kind == "number")
+    category = next(feature for feature in schema.features if feature.kind == "category")
+
+    def edited(feature, **changes):
+        features = (replace(f, **changes) if f is feature else f for f in schema.features)
+        return replace(schema, features=tuple(features))
+
+    check_same_schema(folder, earlier, edited(number, mean=number.mean * (1 + 1e-9)))
+    for changed, other in {
+        f"scale of {number.name}": edited(number, mean=number.mean + number.deviation / 100),
+        f"categories of {category.name}": edited(category, categories=category.categories[1:]),
+        f"column {schema.features[0].name}": replace(schema, features=schema.features[1:]),
+        "classes": replace(schema, classes=schema.classes[::-1]),
+    }.items():
+        with pytest.raises(unskew.InputError, match=f"the {changed}.*join --min-cell 0"):
+            check_same_schema(folder, earlier, other)
+
+
+def test_resuming_checks_the_schema(stored):
+    path = Path("interrupted/scaffold/summary.json")
+    saved = json.loads(path.read_text())
+    saved["inputs"]["classes"].reverse()
+    path.write_text(json.dumps(saved))
+    with pytest.raises(unskew.InputError, match="the classes. Restore"):
+        unskew.resume(path.parent, quiet=True)
+
+
 def assert_same_verdicts(comparison, saved):
     assert len(comparison.verdicts) == 3
     for ours, theirs in zip(comparison.verdicts, saved["verdicts"], strict=True):
@@ -108,7 +184,8 @@ def test_a_real_study_resumes_at_the_coordinator_and_the_sites(stored):
         replace_in(config, ADDRESS, network.address)
         for name in network.names:
             plant_seed(f"served/interrupted-{name}", name)
-            network.join(name, state=f"served/interrupted-{name}", data=stored / f"{name}.csv")
+            place = {"state": f"served/interrupted-{name}", "data": stored / f"{name}.csv"}
+            network.join(name, "--min-cell", 0, **place)  # as the changelog says
         resumed = unskew.resume(config.parent, quiet=True)
     finished = read_result("served/finished")
     assert resumed.summary.resumed_from >= 2

@@ -51,10 +51,13 @@ def ledger(state):
 
 
 def rejoin(network, study, *terms, names="abc"):
-    """Start the sites of the coordinator's folder `study`, each on its stored state."""
+    """Start the sites of the coordinator's folder `study`, each on its stored state.
+
+    They give `--min-cell 0`, as the changelog says for a study that an earlier release began.
+    """
     for name in names:
         plant_seed(f"{study}-{name}", name)
-    own = *terms, "--model", "nets.py:from_zeros"
+    own = *terms, "--min-cell", 0, "--model", "nets.py:from_zeros"
     return [
         network.join(name, *own, state=f"{study}-{name}", data=f"{name}.csv", models=[])
         for name in names

@@ -41,7 +41,7 @@ def test_a_rare_outcome_leads_with_auc_and_its_page_has_the_curves(run):
     first, second, *_ = str(result).splitlines()
     assert f"AUC {result.test.auc:.1%}" in first and "accuracy" not in first
     assert f"sensitivity {result.test.sensitivity:.1%}" in second
-    assert (result.summary.lead, run(**RARE, defaults=1).summary.lead) == ("auc", "accuracy")
+    assert result.summary.lead == "auc"
     page = result.report.read_text(encoding="utf-8")
     for title in ("ROC", "Precision and recall", "Calibration", "Decision curve"):
         assert f">{title}</text>" in page

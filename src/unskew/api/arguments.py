@@ -13,6 +13,7 @@ from unskew.data.sources import by_site
 from unskew.experiment.options.files import IN_MEMORY, anchored, read_config
 from unskew.experiment.options.functions import FunctionOptions
 from unskew.experiment.options.run import Options, merged
+from unskew.experiment.options.upgrade import with_defaults
 from unskew.experiment.options.variants import split_variant
 from unskew.experiment.summary import read_summary
 from unskew.federation.method import Method
@@ -44,7 +45,7 @@ def gather(
     values = merged(renamed(read_config(Path(config)) if config else {}), flags)
     out = values.pop("out", None)
     if out and (earlier := read_summary(Path(str(out)))):  # the command that began it continues it
-        values.setdefault("defaults", earlier.config["defaults"])
+        values = with_defaults(values, earlier.inherited)
     return Arguments(values, objects, Path(str(out)) if out else _new_folder(kind))
 
 

@@ -1,14 +1,14 @@
-"""Run a prepared run and return its result, wherever its sites are."""
+"""Carry out a prepared run or a planned comparison, wherever its sites are."""
 
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from unskew.api.results import RunResult
 from unskew.core.errors import Interrupted
 from unskew.core.stop import StopRequest
+from unskew.experiment.comparison.backend import Backend
 from unskew.experiment.comparison.run import execute_comparison
 from unskew.experiment.names import SUMMARY
 from unskew.experiment.options.run import RunConfig
@@ -16,6 +16,7 @@ from unskew.experiment.prepare import PreparedRun
 from unskew.experiment.progress import Progress
 from unskew.experiment.resolve import departures
 from unskew.experiment.run import execute_run
+from unskew.experiment.summary import ComparisonSummary, read_summary
 from unskew.report.pages import publish, publish_briefly
 
 
@@ -28,8 +29,12 @@ def launch_run(
         return RunResult(out, execute_run(prepared, out, progress, stop, publish))
 
 
-# It writes the reports, which the layer that runs comparisons cannot import.
-launch_comparison = partial(execute_comparison, publish=publish, publish_run=publish_briefly)
+def launch_comparison(
+    summary: ComparisonSummary, backend: Backend, out: Path, progress: Progress, stop: StopRequest
+) -> ComparisonSummary:
+    if earlier := read_summary(out):
+        summary.inherited = earlier.inherited
+    return execute_comparison(summary, backend, out, progress, stop, publish, publish_briefly)
 
 
 @contextmanager

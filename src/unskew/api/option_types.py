@@ -54,12 +54,15 @@ class _Everywhere(TypedDict, total=False):
     dates: Literal["day-first", "month-first"]
     encoding: str
     sheet: str | int
+    min_cell: int
     min_size: int
     test_fraction: float
     validation_fraction: float
     norm: Literal["none", "batch", "group"]
     dropout: float
     init: PathLike
+    init_schema: bool
+    preload: bool
     engine: Literal["auto", "serial", "dask", "sites"]
     scheduler: str
     workers: int
@@ -72,7 +75,7 @@ class _Training(_Everywhere, total=False):
     schedule: PathLike
     folds: int
     threshold: float | str
-    defaults: int
+    replay: bool
     converge: bool
     budget_bytes: int | str
     budget_gradients: int | str
@@ -89,7 +92,6 @@ class _Training(_Everywhere, total=False):
     own_metric: OneOrMore[Metric] | Mapping[str, Metric]
     sampler: str | Callable[[Federation], Iterable[int]]
     callback: str | Callable[[RoundEnd], object]
-    min_cell: int
     secure_aggregation: bool
     results_by_site: bool
     delta: float
@@ -134,6 +136,7 @@ class CompareOptions(_Training, total=False):
     methods: OneOrMore[MethodLike] | Mapping[str, MethodLike]
     baseline: Literal["best", "local"]
     metric: Literal["auto", "accuracy", "balanced_accuracy", "auc", "rmse", "mae", "r2", "c_index"]
+    plain_verdicts: bool
     leave_site_out: bool
     seeds: OneOrMore[int]
     partition: OneOrMore[Partition]

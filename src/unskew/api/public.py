@@ -21,5 +21,3 @@ from unskew.federation.site import Site, task
 from unskew.methods.fedavg import FedAvg
 from unskew.training.requests import Fit, Validate
 from unskew.training.step import Step
-
-Partway = SavePoint  # its name in version 0.1

@@ -20,6 +20,7 @@ from unskew.experiment.names import CONFIG
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.options.files import read_config
 from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.upgrade import with_defaults
 from unskew.experiment.progress import Progress
 from unskew.experiment.resolve import resolve_run
 from unskew.experiment.simulation import SimulatedSites
@@ -108,6 +109,7 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     out, summary = earlier.folder, earlier.summary
     config_file = out / CONFIG
     values = read_config(config_file) if config_file.exists() else summary.config
+    values = with_defaults(values, summary.inherited)
     if values.get("engine") == "sites":
         return _at_sites(values, out, quiet)
     if isinstance(summary, RunSummary):

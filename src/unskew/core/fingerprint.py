@@ -24,13 +24,17 @@ NAMED = (np.generic, complex, range, Fraction, Decimal, Enum, torch.dtype)
 DEEPEST = 8
 
 
-def code_digest(defined: Any) -> str:
-    """It follows names into the user's other functions, classes and constants, but no library."""
-    return _digest(_parts(defined, (), {}))
+def code_digest(defined: Any, renamed: Mapping[str, str] | None = None) -> str:
+    """Hash a user's code, and the user's other functions, classes and constants that it names.
+
+    With `renamed`, it is the hash that the code would have with those names replaced.
+    """
+    texts = {repr(name): repr(other) for name, other in (renamed or {}).items()}
+    return _digest(texts.get(text, text) for text in _parts(defined, (), {}))
 
 
 def settings_digest(defined: Any) -> str:
-    """Of the values that `code_digest` meets and leaves out, where a run would not change them.
+    """Hash the immutable settings that a user's function refers to, which `code_digest` omits.
 
     Those are all that a `partial` or a callable object holds, and any other immutable value.
     """

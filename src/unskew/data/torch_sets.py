@@ -82,7 +82,7 @@ def unlabelled_rows(dataset: Any, name: str, like: tuple[InputPart, ...]) -> Laz
 
 
 def in_memory(dataset: Dataset) -> Dataset:
-    """With each item read once, as the first edition of the defaults has it."""
+    """Read each item of a lazy data set once, and keep it, as `--preload` asks."""
 
     def read(rows: Rows) -> Rows:
         plain = isinstance(rows.x, LazyRows) and not rows.x.parts

@@ -34,7 +34,7 @@ class ExecutorSetup:
     augmentation: Sequence[str] = ()
     precision: str = "fp32"
     workers: int = 1
-    may_replay: bool = True  # it rounds otherwise than the first edition did
+    may_replay: bool = True
 
 
 class Executor(ABC):

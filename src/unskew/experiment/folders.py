@@ -9,30 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.core.files import PARTIAL_SUFFIX
 from unskew.core.fingerprint import differ
 from unskew.data.partitions.spec import label_of_partition
+from unskew.data.schema.schema import Schema
 from unskew.experiment.inputs import LATER_DIGESTS, label_of
 from unskew.experiment.names import CHECKPOINT, METRICS
+from unskew.experiment.options.fields import Scope
 from unskew.experiment.options.run import RunConfig
-from unskew.experiment.options.sites import SiteOptions
+from unskew.experiment.options.upgrade import NOT_COMPARED
 from unskew.experiment.summary import ComparisonSummary, RunSummary, read_summary
 
 LOCK = ".lock"
 SITE_ANSWERS = ".site-answers"
-HARDWARE = ("workers", "device")
-# Known by their digests, so they may move.
-FILES = ("data", "data_dir", "test", "init", "schedule", "schema")
-FREE_TO_CHANGE = {
-    "checkpoint_every",
-    "scheduler",
-    "track",
-    *FILES,
-    *HARDWARE,
-    *SiteOptions.model_fields,
-}
+ROUNDING = 1e-4  # of a standard deviation
+HARDWARE = RunConfig.within(Scope.HARDWARE)
+FREE_TO_CHANGE = {*RunConfig.within(Scope.FREE | Scope.HARDWARE | Scope.PATH)}  # files have digests
+NAMING_CODE = {*RunConfig.within(Scope.CODE)}
 
 
 @contextmanager
@@ -102,12 +98,52 @@ def check_same_run(
         f"the {role} has changed"
         for role in sorted({*earlier.fingerprints, *(fingerprints.keys() - LATER_DIGESTS)})
         if differ(earlier.fingerprints.get(role), fingerprints.get(role))
+        and not (earlier.fingerprints.get(role) == NOT_COMPARED and role in fingerprints)
     ]
     if changed:
         raise InputError(
             f"{folder} holds a different run: {'; '.join(changed)}. Undo that, choose another "
             "--out, or delete that folder."
         )
+
+
+def check_same_schema(folder: Path, earlier: RunSummary, schema: Schema) -> None:
+    """Refuse to go on training weights whose inputs or outputs would change their meaning."""
+    if not (
+        changed := earlier.inputs and _schema_changes(Schema.from_json(earlier.inputs), schema)
+    ):
+        return
+    fix = "Restore the data and its options"
+    if earlier.config["engine"] == "sites" and earlier.inherited:
+        fix = "An earlier release began it, so start each site with `join --min-cell 0`"
+    raise InputError(
+        f"{folder} holds a run whose rows were encoded differently. These have changed: "
+        f"{listed(changed)}. {fix}, or choose another --out."
+    )
+
+
+def _schema_changes(old: Schema, new: Schema) -> list[str]:
+    """What differs between two schemas. Scales may differ by rounding."""
+
+    def rescaled(*scales: Any) -> bool:
+        mean, deviation, new_mean, new_deviation = map(np.array, scales)
+        shifts = abs(new_mean - mean), abs(new_deviation - deviation)
+        return bool((np.maximum(*shifts) > ROUNDING * deviation).any())
+
+    if [f.name for f in old.features] != [f.name for f in new.features]:
+        names = {f.name for f in old.features} ^ {f.name for f in new.features}
+        return [f"the column {name}" for name in sorted(names)] or ["the order of the columns"]
+    changed = ["the classes"] if old.classes != new.classes else []
+    for was, now in zip(old.features, new.features, strict=True):
+        if (was.kind, was.categories, was.width) != (now.kind, now.categories, now.width):
+            changed.append(f"the {'categories' if was.categories else 'inputs'} of {was.name}")
+        elif rescaled(was.mean, was.deviation, now.mean, now.deviation):
+            changed.append(f"the scale of {was.name}")
+    if rescaled(old.label_mean, old.label_deviation, new.label_mean, new.label_deviation):
+        changed.append("the scale of the label")
+    if len(old.mean) != len(new.mean) or rescaled(old.mean, old.deviation, new.mean, new.deviation):
+        changed.append("the scales of the inputs")
+    return changed
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -127,11 +163,13 @@ def identity(config: Mapping[str, Any]) -> str:
 
 def _comparable(config: Mapping[str, Any]) -> dict[str, Any]:
     values = {key: value for key, value in config.items() if key != "param"}
-    for key in {"model", "method", "loss", "own_metric", "sampler", "callback"} & values.keys():
+    for key in NAMING_CODE & values.keys():
         named = values[key]
         values[key] = (
             list(map(label_of, named)) if isinstance(named, list) else named and label_of(named)
         )
+    if values.get("engine") != "sites":  # a simulation is masked only when that is asked for
+        values["secure_aggregation"] = values.get("secure_aggregation") or None
     if isinstance(values.get("partition"), str):
         values["partition"] = label_of_partition(values["partition"])
     return values | {f"param {key}": value for key, value in config.get("param", {}).items()}

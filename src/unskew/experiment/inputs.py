@@ -35,6 +35,7 @@ from unskew.models.catalogue import MODELS, Factory, default_model, find_model, 
 from unskew.outcomes.base import Outcome
 
 MODEL_CODE, MODEL_LAYERS = "model's code", "model's list of layers"
+METHOD_CODE = "method's code"
 MODEL_SETTINGS, METHOD_SETTINGS = "model's set of arguments", "method's set of arguments"
 # The first release kept none of these.
 LATER_DIGESTS = {MODEL_LAYERS, MODEL_SETTINGS, METHOD_SETTINGS}
@@ -91,7 +92,7 @@ class Inputs:
             ReadOptions.of(options.model_dump() | {"site_name": self._site}),
             Path(options.data_dir) if options.data_dir else None,
         )
-        return in_memory(dataset) if options.defaults == 1 else dataset
+        return in_memory(dataset) if options.preload else dataset
 
     @cached_property
     def outline(self) -> DataOutline:
@@ -142,7 +143,7 @@ class Inputs:
         if self._options.schema is not None:
             return replace(read_codebook(Path(self._options.schema)), public=True)
         path = self._options.init
-        if self.init is None or path is None or self._options.defaults == 1:
+        if self.init is None or path is None or not self._options.init_schema:
             return None
         saved = saved_schema(Path(path))
         return saved and replace(saved, public=False)
@@ -202,7 +203,7 @@ class Inputs:
                 found[MODEL_SETTINGS] = settings_digest(self.bare_factory)
             if method not in METHODS:
                 kinds = tuple(map(self._part, parts_of(method)))
-                found["method's code"] = code_digest(kinds)
+                found[METHOD_CODE] = code_digest(kinds)
                 found[METHOD_SETTINGS] = settings_digest(kinds)
             self._fingerprints[method] = self._data_digests() | found
         return self._fingerprints[method]

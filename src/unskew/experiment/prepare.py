@@ -79,7 +79,7 @@ class PreparedRun:
     def executor_setup(self, data: FederatedDataset) -> ExecutorSetup:
         config = self.config
         choices = config.augmentation, config.precision, config.workers or 1
-        return ExecutorSetup(data, self.net, self.context, *choices, config.defaults > 1)
+        return ExecutorSetup(data, self.net, self.context, *choices, config.replay)
 
 
 class Sites(Protocol):

@@ -9,10 +9,8 @@ import torch
 from unskew.core import extras
 from unskew.core.errors import InputError, listed
 from unskew.core.streams import globals_restored
-from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.privacy import PrivacyOptions
-from unskew.experiment.options.run import PER_METHOD, Options, RunConfig
-from unskew.experiment.options.sites import SiteOptions
+from unskew.experiment.options.fields import Scope
+from unskew.experiment.options.run import Options, RunConfig
 from unskew.experiment.options.threshold import wanted_sensitivity
 from unskew.federation.context import RunContext
 from unskew.federation.method import Method
@@ -45,17 +43,7 @@ WHY_NOT = {
     "row": "uses more of the rows than one noised gradient a step, or keeps a model at each site",
     "site": "needs more of the sites than one mean update a round, or keeps state at them",
 }
-COVERED_OPTIONS = {
-    *PER_METHOD,
-    *DataOptions.model_fields,
-    *SiteOptions.model_fields,
-    *PrivacyOptions.model_fields,
-    *("method", "param", "defaults", "seed", "partition", "clients", "per_round", "min_size"),
-    *("schedule", "test_fraction", "folds", "fold", "validation_fraction", "without_site"),
-    *("model", "norm", "dropout", "init", "threshold", "lr_halvings", "augment", "augmentation"),
-    *("eval_every", "checkpoint_every", "track", "engine", "scheduler", "workers", "device"),
-    *("precision", "last_rounds", "target", "name"),
-}
+COVERED_OPTIONS = RunConfig.within(Scope.EPSILON)
 LENGTH = "the noise is set by the number of steps, which must be known in advance. Give --rounds"
 
 

@@ -71,8 +71,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     validation = config.validation_fraction
     if validation is None and wanted_sensitivity(config.threshold):
         validation = VALIDATION_FRACTION
-    later = kind.later_params if config.defaults > 1 else {}
-    method = configure(kind, label, {**later, **params})
+    method = configure(kind, label, {**kind.later_params, **params})
     if validation is None and method.uses_validation and config.test_fraction:
         validation = VALIDATION_FRACTION
     if validation == 0 and kind.needs_validation:
@@ -107,7 +106,7 @@ def converges(options: Options, kind: type[Method], params: Mapping[str, Any]) -
     if given.keys() & BOUNDS or "rounds" in kind.fixed or not kind.trains_net():
         return False
     has_length = given.keys() & {"epochs", "steps"} or given.get("lr_schedule") == "cosine"
-    return given.get("converge", options.defaults > 1 and not has_length)
+    return given.get("converge", not has_length)
 
 
 def usual_rounds(kind: type[Method]) -> int:

@@ -78,7 +78,7 @@ def _lead(prepared: PreparedRun) -> str:
     )
     has_auc = is_binary(outcome) and not info.hiding_labels
     rare = has_auc and 0 < counts.min() < RARE * counts.sum()
-    return "auc" if rare and prepared.config.defaults > 1 else outcome.main
+    return "auc" if rare else outcome.main
 
 
 def record_position(
@@ -105,7 +105,7 @@ def conclude(
     if position.state is not None and prepared.info.has_validation:
         summary.chosen_params = method.chosen_params(position.state)
     summary.chosen = method.chosen(position.state, prepared.info.names)
-    frozen = FrozenFile.of(prepared.net, folder) if prepared.config.defaults > 1 else None
+    frozen = FrozenFile.of(prepared.net, folder)
     if model is not None:
         save_model(folder / MODEL, model, prepared, summary.threshold, frozen)
     if method.personal and isinstance(engine, LocalEngine):  # real sites keep their own

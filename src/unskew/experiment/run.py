@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from unskew.core.errors import Interrupted
+from unskew.core.fingerprint import code_digest
 from unskew.core.notes import Note, NoteKind
 from unskew.core.runtime import Runtime
 from unskew.core.stop import StopRequest
@@ -13,19 +14,18 @@ from unskew.core.streams import globals_restored
 from unskew.engines.base import BaseEngine
 from unskew.experiment import checkpoints, folders
 from unskew.experiment.divergence import reject_blown_up
+from unskew.experiment.inputs import METHOD_CODE
 from unskew.experiment.length.search import is_still_improving, settle
 from unskew.experiment.loop import Loop
 from unskew.experiment.metrics import rounds_logged
 from unskew.experiment.names import CHECKPOINT, CONFIG, REPORT, STATEMENT
 from unskew.experiment.options.files import write_config
+from unskew.experiment.options.upgrade import FORMER_NAMES
 from unskew.experiment.prepare import PreparedRun
 from unskew.experiment.progress import Progress
 from unskew.experiment.results import blank_summary, conclude, record_position
 from unskew.experiment.statement import write_statement
-from unskew.experiment.summary import (
-    RunSummary,
-    write_summary,
-)
+from unskew.experiment.summary import RunSummary, read_summary, write_summary
 
 Publish = Callable[[Path], None]
 
@@ -39,7 +39,15 @@ def earlier_run(prepared: PreparedRun, folder: Path) -> RunSummary | None:
     if prepared.config.converge and earlier.search is not None:
         chosen = {k: earlier.config[k] for k in earlier.search.chosen if config[k] is None}
         config |= chosen | {"converge": False}
-    folders.check_same_run(folder, earlier, config, prepared.fingerprints)
+    digests = prepared.fingerprints
+    if earlier.inherited and METHOD_CODE in digests:
+        kinds = getattr(prepared.method, "kinds", {"": type(prepared.method)})
+        former = code_digest(tuple(kinds.values()), FORMER_NAMES)
+        if earlier.fingerprints.get(METHOD_CODE) == former:
+            digests = digests | {METHOD_CODE: former}
+    folders.check_same_run(folder, earlier, config, digests)
+    if earlier.status == "interrupted":
+        folders.check_same_schema(folder, earlier, prepared.info.schema)
     return earlier
 
 
@@ -81,6 +89,8 @@ def _begin(
     prepared: PreparedRun, folder: Path, earlier: RunSummary | None, progress: Progress
 ) -> RunSummary:
     summary = blank_summary(prepared)
+    if stored := read_summary(folder):
+        summary.inherited = stored.inherited
     _prepare_checkpoint(folder / CHECKPOINT, earlier, summary)
     write_summary(folder, summary)  # before all else, as it marks the folder as this run's
     (folder / CHECKPOINT).mkdir(exist_ok=True)

@@ -6,10 +6,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from statistics import pstdev
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     Field,
     ValidationError,
@@ -23,18 +22,18 @@ from unskew.core.notes import WithNotes
 from unskew.core.version import VERSION
 from unskew.experiment.clinical import ClinicalScores
 from unskew.experiment.names import SUMMARY
-from unskew.experiment.options.files import check_format, with_edition
+from unskew.experiment.options.files import check_format
+from unskew.experiment.options.upgrade import upgraded_summary
 from unskew.outcomes.base import Metric, Outcome
 from unskew.outcomes.catalogue import metric_named, outcome_of
 from unskew.outcomes.gains import Answer
 from unskew.outcomes.scores import Scores
 from unskew.skew.diagnosis.findings import Skews
 
-FORMAT = 1
+FORMAT = 2
 ALONE = "alone"  # in advice, in place of a method
 Status = Literal["finished", "diverged", "interrupted"]
 Role = Literal["alone", "federated", "ceiling"]
-StoredConfig = Annotated[dict[str, Any], AfterValidator(with_edition)]
 
 
 @cache
@@ -177,7 +176,8 @@ class RunSummary(WithNotes):
     chosen: dict[str, Any] | None = None  # what `auto` picked
     inputs: dict[str, Any] = {}
     plans: dict[str, str] = {}
-    config: StoredConfig
+    config: dict[str, Any]
+    inherited: dict[str, Any] = {}  # options that hold because an earlier release began it
     fingerprints: dict[str, str]
     versions: dict[str, str] = Field(default_factory=lambda: dict(_versions()))
 
@@ -239,7 +239,7 @@ class PlannedRun(BaseModel):
     chosen: bool = True
     status: Status | Literal["waiting"] = "waiting"
     accuracy: float | None = None
-    config: StoredConfig
+    config: dict[str, Any]
 
     @property
     def has_ended(self) -> bool:
@@ -411,7 +411,8 @@ class ComparisonSummary(WithNotes):
     skews: dict[str, Skews] = {}  # by partition, in its first split
     runs: list[PlannedRun]
     baselines: list[PlannedRun] = []  # the runs of `best` that follow those of `local`
-    config: StoredConfig
+    config: dict[str, Any]
+    inherited: dict[str, Any] = {}  # options that hold because an earlier release began it
     versions: dict[str, str] = Field(default_factory=lambda: dict(_versions()))
 
 
@@ -435,9 +436,11 @@ def read_summary(folder: Path) -> RunSummary | ComparisonSummary | None:
         return None
     check_format(values.get("format"), FORMAT, path)
     try:
+        if values["format"] == 1:
+            values = upgraded_summary(values) | {"format": FORMAT}
         return (RunSummary if values["kind"] == "run" else ComparisonSummary).model_validate(values)
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"{path} is damaged at '{field}'. Restore it, or use another --out."
-        ) from None
+    except (KeyError, TypeError, AttributeError):
+        field = "config"
+    raise InputError(f"{path} is damaged at '{field}'. Restore it, or use another --out.")

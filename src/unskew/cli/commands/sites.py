@@ -11,8 +11,8 @@ from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
 from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.fields import split_commas
-from unskew.experiment.options.sites import SIMULATION_ONLY, JoinOptions
+from unskew.experiment.options.fields import Scope, split_commas
+from unskew.experiment.options.sites import JoinOptions
 
 PANEL = "Real sites"
 _NOT_SERVED = {"methods", "engine", "scheduler"}
@@ -58,7 +58,9 @@ def _add_study_command(name: str, about: str, without: set[str]) -> None:
 
 
 _add_study_command(
-    "serve", "Coordinate real sites. It has no data.", {*SIMULATION_ONLY, "workers", "device"}
+    "serve",
+    "Coordinate real sites. It has no data.",
+    {*CompareConfig.within(Scope.SIMULATION | Scope.HARDWARE)},
 )
 _add_study_command(
     "rehearse",

@@ -7,12 +7,11 @@ from typing import Any
 from unskew.experiment.comparison.conclusions import counted
 from unskew.experiment.summary import ComparisonSummary, PlannedRun, RunSummary
 
-LOCAL, BEST = "local", "best"
+BEST = "best"
 
 
 def baseline_of(config: Mapping[str, Any]) -> str:
-    """The first edition of the defaults knew only `local`."""
-    return config.get("baseline", LOCAL if config["defaults"] == 1 else BEST)
+    return config.get("baseline", BEST)
 
 
 def runs_alone(summary: ComparisonSummary, partition: str) -> list[PlannedRun]:

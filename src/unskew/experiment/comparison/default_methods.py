@@ -15,9 +15,10 @@ def with_methods(config: CompareConfig, inputs: Inputs) -> CompareConfig:
     if "methods" in config.model_fields_set:
         return config
     names = list(SHORT_LIST)
-    if config.defaults > 1:
-        names += ["glm", "boost"] * _is_narrow_table(inputs.outline)
-        names += ["auto"] * (config.validation_fraction != 0)
+    if _is_narrow_table(inputs.outline):
+        names += ["glm", "boost"]
+    if config.validation_fraction != 0:
+        names.append("auto")
     if config.loss:
         names = [name for name in names if takes_own_loss(inputs.method(name))]
     if config.engine == "sites":

@@ -9,6 +9,7 @@ from unskew.experiment.comparison.baseline import runs_alone
 from unskew.experiment.comparison.conclusions import counted
 from unskew.experiment.folders import file_names
 from unskew.experiment.options.files import write_config
+from unskew.experiment.options.privacy import PrivacyOptions
 from unskew.experiment.summary import ALONE, Advice, ComparisonSummary, PlannedRun, RunSummary
 
 RECOMMENDED = "recommended.toml"
@@ -51,7 +52,9 @@ def config_name(summary: ComparisonSummary, use: str) -> str:
 def _on_all_rows(
     run: PlannedRun, summary: ComparisonSummary, started: Mapping[str, RunSummary]
 ) -> dict[str, Any]:
-    config = {k: v for k, v in run.config.items() if k not in HELD_OUT} | {"test_fraction": 0}
+    # A new run gets today's privacy defaults, whichever release began the comparison.
+    dropped = {*HELD_OUT, *summary.inherited.keys() & PrivacyOptions.model_fields}
+    config = {k: v for k, v in run.config.items() if k not in dropped} | {"test_fraction": 0}
     if run.role == "alone":  # each site picks its own round on them
         return config | {"validation_fraction": run.config["validation_fraction"]}
     alike = [

@@ -70,17 +70,18 @@ class _Judge:
 
     def _contender(self, runs: Sequence[PlannedRun]) -> Contender | None:
         summary = self._summary
-        # In the first edition of the defaults, each site chose a score of its own.
-        metric = wanted_metric(summary) if summary.config["defaults"] == 1 else self._metric
+        plain = summary.config.get("plain_verdicts")
+        metric = wanted_metric(summary) if plain else self._metric
         test = pairing_of(self._example.outcome, self._alone, runs, metric, summary.separate_test)
         if test is None:
             return None
+        test = replace(test, inflation=1) if plain else test
         fraction = runs[0].config["validation_fraction"] if self._example.validation else 0
         return Contender(
             runs[0].method,
             test,
             on_validation(test, fraction, self._metric) if fraction else None,
-            any(self._started[run.folder].still_improving for run in runs),
+            not plain and any(self._started[run.folder].still_improving for run in runs),
         )
 
     def _add_verdicts(self, contender: Contender, federated: bool) -> None:

@@ -135,7 +135,7 @@ def _with_held_out_rows(
         settled["validation_fraction"] = VALIDATION_FRACTION
     if verdicts and held_out and _has_small_sites(config, inputs):
         settled["folds"] = FOLDS
-        if _is_very_rare(config, inputs) and "folds" not in config.model_fields_set:
+        if _is_very_rare(inputs) and "folds" not in config.model_fields_set:
             settled["seeds"] = sorted({run.seed for run in earlier}) or REPEATS
     if earlier:  # so that a method can be added to them
         before = RunConfig.of(earlier[0].config)
@@ -153,18 +153,14 @@ def _has_small_sites(config: CompareConfig, inputs: Inputs) -> bool:
     if not sizes or not natural or "test_fraction" in config.model_fields_set:
         return False
     few = (config.clients or len(sizes)) == len(sizes) <= 50  # many sites are read as a crowd
-    rare = any(0 < events < FEW_EVENTS for events in _events(config, inputs))
+    rare = any(0 < events < FEW_EVENTS for events in inputs.outline.site_events)
     return few and (min(sizes) < SMALL_SITE or rare) and max(sizes) >= FOLDS
 
 
-def _is_very_rare(config: CompareConfig, inputs: Inputs) -> bool:
+def _is_very_rare(inputs: Inputs) -> bool:
     """Whether the fold that each event falls in would decide the result."""
     most = min(VERY_FEW_EVENTS, RARE * sum(inputs.outline.site_sizes))
-    return 0 < sum(_events(config, inputs)) < most
-
-
-def _events(config: CompareConfig, inputs: Inputs) -> Sequence[int]:
-    return inputs.outline.site_events if config.defaults > 1 else []
+    return 0 < sum(inputs.outline.site_events) < most
 
 
 def _settings(

@@ -90,7 +90,7 @@ def pairing_of(
         return None
     first, by_seed = paired[0], grouped(paired, lambda run: run.seed).values()
     seeds = [[(baseline[run.split], run.folder) for run in folds] for folds in by_seed]
-    crossed = first.fold is not None and first.config["defaults"] > 1
+    crossed = first.fold is not None
     inflation = CROSS_VALIDATED[outcome.kind] if crossed else 1.0
     if not first.partition.startswith("natural"):  # another seed makes other clients altogether
         return Pairing(outcome, seeds[:1], metric, inflation=inflation)

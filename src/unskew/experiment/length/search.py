@@ -55,7 +55,7 @@ def settle(
 
 def is_still_improving(prepared: PreparedRun, summary: RunSummary, folder: Path) -> bool:
     """Whether the finished run stopped while its loss was falling."""
-    if prepared.config.defaults == 1 or not prepared.method.trains_net():
+    if not prepared.method.trains_net():
         return False
     if prepared.context.guarantee is not None:  # more rounds would bring more noise
         return False

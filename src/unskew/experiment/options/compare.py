@@ -12,13 +12,12 @@ from pydantic import (
 )
 
 from unskew.core.errors import InputError
-from unskew.experiment.options.fields import METHOD, SPLIT, TRAINING, Names, Seeds, option
+from unskew.experiment.options.fields import METHOD, SPLIT, TRAINING, Names, Scope, Seeds, option
 from unskew.experiment.options.run import PARTITION_HELP, PER_METHOD, Options
 from unskew.experiment.options.variants import split_models, split_variant
 
 SHORT_LIST = ["local", "fedavg", "scaffold", "finetune", "pooled"]
-# Several values of these are set side by side, as partitions are. None of them is chosen.
-CONDITIONS = ("model", "clients", "per_round")
+CONDITIONS = Options.within(Scope.CONDITION)  # their order is in stored folders' names
 
 
 class CompareConfig(Options):
@@ -31,6 +30,7 @@ class CompareConfig(Options):
         "The methods to compare: names or FILE.py:CLASS. NAME=METHOD is a variant, for --param "
         "NAME.KEY=VALUE. Verdicts need local among them. "
         "The default list also has auto, and for tables glm and boost.",
+        Scope.CODE,
         min_length=1,
     )
     baseline: Literal["best", "local"] = option(
@@ -49,7 +49,16 @@ class CompareConfig(Options):
         "The score behind verdicts and choices: accuracy, balanced_accuracy or auc; rmse, mae or "
         "r2; c_index. auto takes accuracy unless one class dominates at the sites, rmse or c_index.",
     )
-    partition: Names = option([], SPLIT, "SPEC", f"{PARTITION_HELP} Repeat it for several.")
+    plain_verdicts: bool = option(
+        False,
+        METHOD,
+        "",
+        "Judge each site by the score that suits it, and allow neither for overlapping folds nor "
+        "for training that stopped early.",
+    )
+    partition: Names = option(
+        [], SPLIT, "SPEC", f"{PARTITION_HELP} Repeat it for several.", Scope.SIMULATION
+    )
     folds: PositiveInt | None = option(
         None,
         SPLIT,
@@ -121,7 +130,7 @@ class CompareConfig(Options):
         return [split_variant(text)[1] for text in self.methods]
 
     def given(self) -> dict[str, Any]:
-        return super().given() | self._lists | {"defaults": self.defaults}
+        return super().given() | self._lists
 
 
 def alternatives(key: str, value: Any) -> list[Any]:

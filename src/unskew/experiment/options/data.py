@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt, ValidationInfo, field_validator
 
 from unskew.data.edit import Edit
-from unskew.experiment.options.fields import DATA, Names, OptionSet, Repeated, option
+from unskew.experiment.options.fields import DATA, Names, OptionSet, Repeated, Scope, option
 
 _SEPARATOR_NAMES = ("comma", "semicolon", "tab", "pipe", "space")
 
@@ -21,18 +21,31 @@ def _edit_texts(key: Any, value: Any) -> list[str]:
 class SourceOptions(OptionSet):
     """Where the data is, and what its columns are for."""
 
+    common_scope = Scope.EPSILON | Scope.DIAGNOSE
+
     data: Repeated = option(
         ["digits"],
         DATA,
         "NAME|PATH",
         "A known data set, a table (CSV, xlsx, Parquet, Stata, SPSS, SAS, LIBSVM), an image folder, "
         "an .npz file, or FILE.py:FUNC for a torch data set. Repeat it for one file a site.",
+        Scope.PATH | Scope.SIMULATION,
         min_length=1,
     )
     data_dir: str | None = option(
-        None, DATA, "DIR", "Where known data sets are kept. Default: your cache folder."
+        None,
+        DATA,
+        "DIR",
+        "Where known data sets are kept. Default: your cache folder.",
+        Scope.PATH | Scope.SIMULATION,
     )
-    test: str | None = option(None, DATA, "PATH", "A separate test file.")
+    test: str | None = option(
+        None,
+        DATA,
+        "PATH",
+        "A separate test file.",
+        Scope.PATH | Scope.SIMULATION | Scope.NO_STATISTICS,
+    )
     label: str | None = option(None, DATA, "COL", "The column to predict, by name or number.")
     label_above: float | None = option(
         None, DATA, "NUMBER", "Make two classes of a numeric label: above this, or not."
@@ -50,30 +63,49 @@ class SourceOptions(OptionSet):
         None, DATA, "COL", "With --time: 1 where the event was observed, 0 where it is censored."
     )
     site: str | None = option(
-        None, DATA, "COL", "The column that names each row's site, or one-hot ones: 'area*'."
+        None,
+        DATA,
+        "COL",
+        "The column that names each row's site, or one-hot ones: 'area*'.",
+        Scope.SIMULATION,
     )
-    domain: str | None = option(None, DATA, "COL", "The column that names each row's domain.")
+    domain: str | None = option(
+        None, DATA, "COL", "The column that names each row's domain.", Scope.NO_STATISTICS
+    )
     group: str | None = option(
         None, DATA, "COL", "The column that names the patient, whose rows then stay together."
     )
     drop: Names = option([], DATA, "A,B", "Columns to leave out.")
-    categorical: Names = option([], DATA, "A,B", "Columns whose numbers are category codes.")
+    categorical: Names = option(
+        [], DATA, "A,B", "Columns whose numbers are category codes.", Scope.NO_STATISTICS
+    )
     min_category: PositiveInt = option(
-        5, DATA, "N", "A site withholds a category that fewer of its training rows have."
+        5,
+        DATA,
+        "N",
+        "A site withholds a category that fewer of its training rows have.",
+        Scope.NO_STATISTICS,
     )
     normalize: bool = option(
-        False, DATA, "", "Standardise each channel of arrays and images. Tables always are."
+        False,
+        DATA,
+        "",
+        "Standardise each channel of arrays and images. Tables always are.",
+        Scope.SHARED | Scope.NO_STATISTICS,
     )
     image_size: PositiveInt | None = option(
         None,
         DATA,
         "PIXELS",
         "The side to which images in folders are brought. Default: by their sizes.",
+        Scope.NO_STATISTICS,
     )
 
 
 class FileOptions(OptionSet):
     """How a table was saved."""
+
+    common_scope = Scope.EPSILON | Scope.DIAGNOSE
 
     missing: Names = option(
         [], DATA, "A,B", "More spellings of a missing value: -999, or for one column chol=0."

@@ -5,15 +5,11 @@ from typing import Any
 
 from unskew.core.errors import InputError
 from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.fields import METHOD, Names, option
+from unskew.experiment.options.fields import METHOD, Names, Scope, option
 from unskew.experiment.options.privacy import NO_DIAGNOSIS
 from unskew.experiment.options.run import RunConfig
 
-SPLITTING = ("partition", "clients", "min_size", "test_fraction", "validation_fraction", "seed")
-TRAINING = ("model", "norm", "dropout", "init", "batch_size", "optimizer", "lr", "momentum")
-COMPUTING = ("engine", "scheduler", "workers", "device")
-USED = {*DataOptions.model_fields, *SPLITTING, *TRAINING, *COMPUTING, "measures", "min_cell"}
+USED = {*RunConfig.within(Scope.DIAGNOSE)}
 UNUSED = {*RunConfig.model_fields, *CompareConfig.model_fields} - USED
 
 
@@ -36,7 +32,7 @@ def diagnose_config(values: Mapping[str, Any]) -> DiagnoseConfig:
     kept = {key: value for key, value in values.items() if key not in UNUSED}
     if "seeds" in values:
         kept.setdefault("seed", CompareConfig.of({"seeds": values["seeds"]}).seeds[0])
-    for key in ("partition", "clients", *TRAINING):
+    for key in ("partition", *RunConfig.within(Scope.PER_METHOD | Scope.CONDITION)):
         if not isinstance(listed := kept.get(key), list):
             continue
         if key == "partition" and len(listed) > 1:

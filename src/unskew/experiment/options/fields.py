@@ -1,7 +1,9 @@
 """What the classes of options are made of."""
 
+import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from enum import Flag, auto
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from pydantic import (
     BaseModel,
@@ -31,8 +33,28 @@ DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE, SITES = (
 PRIVACY = "Privacy"
 
 
-def option(default: Any, group: str, placeholder: str, about: str, **limits: Any) -> Any:
-    extra: dict[str, Any] = {"group": group, "placeholder": placeholder}
+class Scope(Flag):
+    """Where an option applies. Each field declares its own, and `OptionSet.within` lists them."""
+
+    NONE = 0
+    PER_METHOD = auto()  # it can differ between a comparison's methods, and can be swept
+    CONDITION = auto()  # a comparison sets several values side by side, and chooses none
+    SHARED = auto()  # a real site takes it from the coordinator
+    EPSILON = auto()  # the guarantee of --epsilon is known to hold with it
+    FREE = auto()  # it may change when a run resumes
+    HARDWARE = auto()  # it may change too, but the last digits may then not repeat
+    PATH = auto()  # it names a file or a folder, which may move
+    CODE = auto()  # it may name a user's code, as FILE.py:NAME
+    SIMULATION = auto()  # real sites ignore it, since they bring their own rows
+    DIAGNOSE = auto()  # a diagnosis uses it
+    NO_STATISTICS = auto()  # `unskew statistics` has no use for it
+
+
+def option(
+    default: Any, group: str, placeholder: str, about: str, scope: Scope = Scope.NONE, **limits: Any
+) -> Any:
+    """Declare an option. `group`, `placeholder` and `about` make its entry in `--help`."""
+    extra: dict[str, Any] = {"group": group, "placeholder": placeholder, "scope": scope}
     return Field(default, description=about, json_schema_extra=extra, **limits)
 
 
@@ -77,6 +99,22 @@ class OptionSet(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
+    common_scope: ClassVar[Scope] = Scope.NONE  # of every option of the class that sets it
+
+    @classmethod
+    def within(cls, scope: Scope) -> tuple[str, ...]:
+        """The names of the options that have any part of `scope`."""
+        common = {
+            name: vars(base)["common_scope"]
+            for base in cls.__mro__
+            if "common_scope" in vars(base)
+            for name in inspect.get_annotations(base)
+        }
+        return tuple(
+            name
+            for name, field in cls.model_fields.items()
+            if scope & (cast(dict, field.json_schema_extra)["scope"] | common.get(name, Scope.NONE))
+        )
 
     @field_validator("*", mode="before")
     @classmethod

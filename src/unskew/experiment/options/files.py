@@ -10,13 +10,14 @@ import tomli_w
 from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.core.files import read_text, write_atomic
+from unskew.data.partitions.spec import OWN_FUNCTION
+from unskew.experiment.options.fields import Scope
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.upgrade import upgraded_config
 from unskew.experiment.options.variants import split_models, split_variant
 
-FORMAT = 1
-DEFAULTS = 2  # the edition of the defaults; raise it when one of them changes a result
+FORMAT = 2
 IN_MEMORY = "<python> "  # marks an object that was passed to the Python API
-PATHS = ("data", "data_dir", "test", "init", "schedule", "schema", "out", "certs")
-CODE = ("model", "method", "methods", "loss", "sampler", "callback")
 
 
 def read_config(path: Path | str) -> dict[str, Any]:
@@ -38,15 +39,10 @@ def read_config(path: Path | str) -> dict[str, Any]:
         if name in values:
             raise InputError(f"The config file {path} sets '{name}' twice. Keep one.")
         values[name] = value
-    if "format" in values:  # unskew wrote it
-        values = with_edition(values)
-    check_format(values.pop("format", FORMAT), FORMAT, path)
+    check_format(stored_format := values.pop("format", FORMAT), FORMAT, path)
+    if stored_format == 1:
+        values = upgraded_config(values)
     return anchored(values, Path(path).parent)
-
-
-def with_edition(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored config names its edition of the defaults, unless that is the first."""
-    return {"defaults": 1} | stored
 
 
 def write_config(path: Path, values: Mapping[str, Any]) -> None:
@@ -54,7 +50,7 @@ def write_config(path: Path, values: Mapping[str, Any]) -> None:
 
 
 def config_text(values: Mapping[str, Any]) -> str:
-    return tomli_w.dumps({"format": FORMAT, "defaults": DEFAULTS, **_without_none(values)})
+    return tomli_w.dumps({"format": FORMAT, **_without_none(values)})
 
 
 def check_format(found: Any, newest: int, path: Path | str) -> None:
@@ -67,7 +63,6 @@ def check_format(found: Any, newest: int, path: Path | str) -> None:
 def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     """`values` with absolute paths, so that they mean the same from any folder."""
     from unskew.data.known import KNOWN
-    from unskew.data.partitions.spec import OWN_FUNCTION
 
     def path(text: str) -> str:
         return str((base / Path(text).expanduser()).resolve())
@@ -96,7 +91,8 @@ def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
         found = [(part, OWN_FUNCTION.fullmatch(part.strip())) for part in text.split(",")]
         return ",".join(code(own["function"]) + own["rest"] if own else part for part, own in found)
 
-    changes = dict.fromkeys(PATHS, path) | dict.fromkeys(CODE, code)
+    changes = dict.fromkeys(("out", *RunConfig.within(Scope.PATH)), path)
+    changes |= dict.fromkeys(RunConfig.within(Scope.CODE), code)
     changes |= {"data": data, "method": joined, "methods": codes, "model": models}
     changes |= {"own_metric": codes, "partition": partitions}
     return {k: _each_text(v, changes[k]) if k in changes else v for k, v in values.items()}

@@ -1,16 +1,28 @@
 """The options that name a user's own functions."""
 
-from unskew.experiment.options.fields import SPLIT, TRAINING, Names, OptionSet, option
+from unskew.experiment.options.fields import SPLIT, TRAINING, Names, OptionSet, Scope, option
 
 FUNCTION = "FILE.py:FUNC"
 
 
 class FunctionOptions(OptionSet):
     loss: str | None = option(
-        None, TRAINING, FUNCTION, "FUNC(output, y) is trained on, in place of the usual loss."
+        None,
+        TRAINING,
+        FUNCTION,
+        "FUNC(output, y) is trained on, in place of the usual loss.",
+        Scope.CODE,
     )
     own_metric: Names = option(
-        [], TRAINING, FUNCTION, "FUNC(output, y) is reported beside the usual scores. Repeatable."
+        [],
+        TRAINING,
+        FUNCTION,
+        "FUNC(output, y) is reported beside the usual scores. Repeatable.",
+        Scope.CODE,
     )
-    sampler: str | None = option(None, SPLIT, FUNCTION, "FUNC(fed) returns a round's clients.")
-    callback: str | None = option(None, TRAINING, FUNCTION, "FUNC(end) is called after each round.")
+    sampler: str | None = option(
+        None, SPLIT, FUNCTION, "FUNC(fed) returns a round's clients.", Scope.CODE
+    )
+    callback: str | None = option(
+        None, TRAINING, FUNCTION, "FUNC(end) is called after each round.", Scope.CODE
+    )

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, field_validator
 
-from unskew.experiment.options.fields import PRIVACY, OptionSet, option
+from unskew.experiment.options.fields import PRIVACY, OptionSet, Scope, option
 
 MIN_CELL = 5
 NO_DIAGNOSIS = (
@@ -14,12 +14,15 @@ NO_DIAGNOSIS = (
 
 
 class PrivacyOptions(OptionSet):
+    common_scope = Scope.EPSILON
+
     min_cell: NonNegativeInt = option(
         MIN_CELL,
         PRIVACY,
         "N",
         "The fewest people behind any name, count or mean in the model file, or that leaves a "
         "real site. 0 turns the rule off; a real site keeps its own.",
+        Scope.SHARED | Scope.DIAGNOSE | Scope.NO_STATISTICS,
     )
     secure_aggregation: bool | None = option(
         None,
@@ -34,6 +37,7 @@ class PrivacyOptions(OptionSet):
         "",
         "Beside the masked sums, ask for each site's own scores, verdicts and statistics. Default: "
         "yes, unless --secure-aggregation is given.",
+        Scope.NO_STATISTICS,
     )
     epsilon: float | None = option(
         None,
@@ -41,26 +45,33 @@ class PrivacyOptions(OptionSet):
         "E",
         "Train with differential privacy, spending at most this ε in each run. Less is stricter. "
         "compare takes several.",
+        Scope.SHARED,
         ge=1e-3,
         le=1e6,
     )
     delta: float | None = option(
-        None, PRIVACY, "D", "The δ of --epsilon. Default: 1e-5.", ge=1e-12, lt=1
+        None, PRIVACY, "D", "The δ of --epsilon. Default: 1e-5.", Scope.SHARED, ge=1e-12, lt=1
     )
     clip: PositiveFloat | None = option(
-        None, PRIVACY, "C", "With --epsilon, the longest gradient or update of a unit. Default: 1."
+        None,
+        PRIVACY,
+        "C",
+        "With --epsilon, the longest gradient or update of a unit. Default: 1.",
+        Scope.SHARED | Scope.NO_STATISTICS,
     )
     privacy_unit: Literal["row", "site"] | None = option(
         None,
         PRIVACY,
         "row|site",
         "What --epsilon hides. Default: a row or, with --group, all the rows of a group.",
+        Scope.SHARED | Scope.NO_STATISTICS,
     )
     schema: str | None = option(  # type: ignore[assignment]
         None,
         PRIVACY,
         "FILE",
         "Public classes, categories and scales, so that no statistics leave a site for them.",
+        Scope.PATH,
     )
 
     @field_validator("privacy_unit", mode="before")

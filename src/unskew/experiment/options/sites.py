@@ -16,6 +16,7 @@ from unskew.experiment.options.fields import (
     Names,
     OptionSet,
     Repeated,
+    Scope,
     option,
 )
 from unskew.experiment.options.privacy import MIN_CELL
@@ -27,15 +28,23 @@ SIMULATION_ONLY = ("data", "data_dir", "test", "site", "partition", "clients", "
 
 
 class SiteOptions(OptionSet):
+    common_scope = Scope.EPSILON | Scope.FREE
+
     listen: str | None = option(
         None, SITES, "HOST:PORT", f"Where sites dial in. Default: {DEFAULT_ADDRESS}."
     )
-    certs: str | None = option(None, SITES, "DIR", "The server folder that `unskew certs` made.")
+    certs: str | None = option(
+        None, SITES, "DIR", "The server folder that `unskew certs` made.", Scope.PATH
+    )
     sites: Names | None = option(
         None, SITES, "A,B", "The sites that take part. Default: all that have a certificate."
     )
     min_sites: PositiveInt | None = option(
-        None, SITES, "N", "Go on without silent sites once this many have answered. Default: wait."
+        None,
+        SITES,
+        "N",
+        "Go on without silent sites once this many have answered. Default: wait.",
+        Scope.NO_STATISTICS,
     )
     timeout: PositiveFloat | None = option(
         None,

@@ -6,13 +6,12 @@ from typing import Any
 from unskew.core.errors import InputError
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.fields import PRIVACY, option
+from unskew.experiment.options.fields import PRIVACY, Scope, option
 from unskew.experiment.options.privacy import PrivacyOptions
 from unskew.experiment.options.run import RunConfig
 from unskew.experiment.options.sites import SiteOptions
 
-UNUSED = {"test", "domain", "categorical", "min_category", "normalize", "image_size"}
-UNUSED |= {"clip", "privacy_unit", "min_sites", "min_cell", "results_by_site"}
+UNUSED = {*RunConfig.within(Scope.NO_STATISTICS)}
 
 
 class StatisticsConfig(PrivacyOptions, SiteOptions, DataOptions):
