@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy.stats import chi2_contingency, random_table
-from sklearn.metrics import silhouette_score
 
 from tests.planted import federation, planted
 from unskew.methods.catalogue import METHODS
 from unskew.skew.diagnosis import chance, kinds
 from unskew.skew.diagnosis.diagnose import diagnosis_of, skews_of
 from unskew.skew.diagnosis.suggestions import BY_ROWS, SETTING_FOR, Measured, guide, leaders
-from unskew.skew.groups import groups_of, silhouette
+from unskew.skew.groups import groups_of
 
 HALVES = [["0", "1"], ["2", "3"]]
 
@@ -152,8 +151,7 @@ def test_groups_need_a_clear_gap(rng):
     noise, clear = (np.linalg.norm(p[:, None] - p, axis=2) for p in (points, shifted))
     assert groups_of(noise) == []
     assert groups_of(clear) == np.arange(12).reshape(3, 4).tolist()
-    cut = np.array([0] * 5 + [1] * 6 + [2])
-    assert silhouette(clear, cut) == approx(silhouette_score(clear, cut, metric="precomputed"))
+    assert groups_of(np.zeros((4, 4))) == []
 
 
 def test_the_guide_has_known_methods_and_the_references_under_every_finding():

@@ -27,12 +27,15 @@ def clustered_order(distances: np.ndarray) -> np.ndarray:
 
 def groups_of(distances: np.ndarray) -> list[list[int]]:
     """The cut of an average-linkage tree with the best silhouette, or nothing if none is clear."""
+    from sklearn.metrics import silhouette_score  # slow to import
+
     if len(distances) < 3:
         return []
     tree, counts = _tree(distances), range(2, min(len(distances) - 1, MOST_GROUPS) + 1)
     cuts = [scipy.cluster.hierarchy.fcluster(tree, count, "maxclust") for count in counts]
-    widths = [silhouette(distances**2, cut) for cut in cuts]
-    if max(widths) < CLEAR:
+    cuts, squares = [cut for cut in cuts if cut.max() > 1], distances**2
+    widths = [silhouette_score(squares, cut, metric="precomputed") for cut in cuts]
+    if max(widths, default=0) < CLEAR:
         return []
     best = cuts[int(np.argmax(widths))]
     return sorted(np.flatnonzero(best == number).tolist() for number in np.unique(best))
@@ -44,18 +47,6 @@ def branches(distances: np.ndarray) -> list[np.ndarray]:
     for left, right, *_ in _tree(distances) if len(distances) > 1 else []:
         masks.append(masks[int(left)] | masks[int(right)])
     return masks[len(distances) :]
-
-
-def silhouette(distances: np.ndarray, group_of: np.ndarray) -> float:
-    """As scikit-learn's, whose import would take a tenth of a whole diagnosis."""
-    inside = group_of[:, None] == np.unique(group_of)
-    if inside.shape[1] < 2:
-        return 0.0
-    others = inside.sum(0) - inside
-    means = distances @ inside / np.maximum(others, 1)
-    within, nearest = means[inside], np.where(inside, np.inf, means).min(1)
-    widths = (nearest - within) / np.maximum(np.maximum(nearest, within), 1e-30)
-    return float(np.mean(widths * (others[inside] > 0)))
 
 
 def _tree(distances: np.ndarray) -> np.ndarray:
