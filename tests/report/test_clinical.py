@@ -9,7 +9,9 @@ from sklearn.calibration import calibration_curve
 
 import unskew
 from unskew.experiment.predictions import read_predictions
-from unskew.outcomes.risks import RiskCounts
+from unskew.experiment.summary import ScoreFields
+from unskew.outcomes.risks import CALLS, RiskCounts
+from unskew.report.clinical import _over_folds
 from unskew.report.risk_plots import risk_curves
 
 RNG = np.random.default_rng(0)
@@ -55,3 +57,10 @@ def test_a_comparison_counts_the_rows_of_all_folds(tmp_path):
     called = np.concatenate([expit(np.diff(fold.logits).ravel()) >= 0.45 for fold in folds])
     assert f"sensitivity {metrics.recall_score(y, called):.1%}" in str(result)
     assert f"{Y.mean():.1%} of the 600 rows" in str(result)
+
+
+def test_a_sites_rates_are_not_those_of_the_folds_that_it_did_not_withhold():
+    told, withheld = ScoreFields(brier=0.1, **dict.fromkeys(CALLS, 5)), ScoreFields(brier=0.3)
+    joined = _over_folds([(told, 20), (withheld, 20)])
+    assert (joined.sensitivity, joined.brier) == (None, pytest.approx(0.2))
+    assert _over_folds([(told, 20), (ScoreFields(), 0)]).sensitivity == 0.5

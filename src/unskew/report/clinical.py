@@ -215,8 +215,11 @@ def _by_site(runs: Sequence[RunSummary]) -> Named:
 
 
 def _over_folds(folds: Iterable[tuple[ScoreFields, int]]) -> ScoreFields:
-    """The rates of the summed counts, and the means of the scores that every fold has."""
-    scored = [(scores, rows) for scores, rows in folds if has_clinical(scores)]
+    """Join the folds: the rates of the summed counts, and the means of the other scores.
+
+    A score that a site withheld in one fold is left out, as the other folds would be a biased few.
+    """
+    scored = [(scores, rows) for scores, rows in folds if rows]
     if not scored:
         return ScoreFields()
 
@@ -224,8 +227,10 @@ def _over_folds(folds: Iterable[tuple[ScoreFields, int]]) -> ScoreFields:
         values = [scores[name] for scores, _ in scored]
         return None if None in values else join(values, [rows for _, rows in scored])
 
-    counts = {name: round(sum(scores[name] or 0 for scores, _ in scored)) for name in CALLS}
     means = {name: joined(name, fmean) for name in ("threshold", *RISK_TITLES)}
+    if not all(has_clinical(scores) for scores, _ in scored):
+        return ScoreFields.model_validate(means)
+    counts = {name: round(sum(scores[name] or 0 for scores, _ in scored)) for name in CALLS}
     return ScoreFields.model_validate({**counts, **rates(counts), **means})
 
 
@@ -234,6 +239,11 @@ def _notes(found: Findings, runs: Sequence[RunSummary]) -> list[str]:
     if len(found.ranking) > 1 and any(entry.personal for entry in found.ranking):
         notes.append(
             "* Each site's own model, which also gains from knowing the site's prevalence."
+        )
+    if runs[0].config.get("engine") == "sites":
+        notes.append(
+            "Under --min-cell, sites merge rows of similar risk, which lowers AUC and AP at small "
+            "sites, and a site's own scores are blank where they would give a small count."
         )
     if len(runs) > 1:
         notes.append("The four rates count all the folds' rows, and the rest are means over folds.")
