@@ -16,7 +16,7 @@ from unskew.skew.benefit.epo import epo_weights, imbalance
 from unskew.skew.benefit.hypernetwork import generate, new_hypernetwork
 from unskew.skew.benefit.search import stepped
 from unskew.skew.divergence import js_distances, js_divergences
-from unskew.skew.features import feature_histograms
+from unskew.skew.measures import Measurements
 from unskew.skew.phases import completed
 from unskew.skew.shapley import shapley_terms
 from unskew.skew.similarity import cosine_similarities
@@ -48,7 +48,7 @@ def test_histograms_count_every_row_once_a_feature(shape, features, rng):
     arrays = planted(rows=20)
     arrays["x"] = rng.normal(size=(80, *shape)).astype(np.float32)
     with federation(arrays) as fed:
-        found = feature_histograms(fed)
+        found = Measurements(fed).histograms
     assert len(found.names) == features
     assert found.counts.sum((1, 3)).tolist() == [[size] * features for size in fed.sizes]
 

@@ -20,8 +20,11 @@ MOST_NAMED = 16
 def figures(summary: DiagnosisSummary) -> dict[str, str]:
     names = [site.name for site in summary.sites]
     counts = np.array([site.label_counts for site in summary.sites])
+    classes, withheld = summary.classes, [site.n - sum(site.label_counts) for site in summary.sites]
+    if any(withheld):
+        counts, classes = np.column_stack([counts, withheld]), [*classes, "withheld"]
     labels = shares_map(
-        counts, names, summary.classes, "class" if summary.outcome == "classes" else "label"
+        counts, names, classes, "class" if summary.outcome == "classes" else "label"
     )
     return {"labels": inline(labels), "measures": inline(_heat_maps(summary, names))}
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.core.params import Params, layout_of
+from unskew.core.small_cells import fewest_rows
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.engine import Each
@@ -21,12 +22,14 @@ from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.skew.features import row_chunks
 from unskew.skew.phases import Phase
+from unskew.skew.withholding import cell_limit, in_small_cell
 from unskew.training.config import TrainConfig
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
 HIDDEN = 200
 BATCH_ROWS = 32
+FEWEST_PEOPLE = 20  # in a batch at a real site that has enough, as its step can be read
 CHECK_EVERY = 10
 WAVE_VALUES = 2**22  # of the nets that train at once
 ROUNDS, PATIENCE, LR = 2000, 50, 0.01
@@ -106,8 +109,8 @@ def lower_bound(seen: np.ndarray, held: np.ndarray, margin: float) -> np.ndarray
 
 
 def training_rows(fed: Federation) -> int:
-    """What each site trains on: half of the smallest site's rows."""
-    return max(min(fed.sizes) // 2, 1)
+    """What each site trains on: half of the smallest site's rows, or a real site's least batch."""
+    return max(min(fed.sizes) // 2, FEWEST_PEOPLE if cell_limit(fed) else 1)
 
 
 def net_sizes(width: int, classes: int) -> list[int]:
@@ -180,7 +183,10 @@ def _accuracy_sums(fed: Federation, pairs: np.ndarray, nets: Tensor, rows: int) 
 @task
 def _step(site: Site, duel: SiteDiscriminators, rows: int, lr: float, number: int) -> Work[Tensor]:
     taught, _ = _split(site, rows)
-    batch = site.rng("discriminator", number).permutation(taught)[:BATCH_ROWS]
+    batch = site.rng("discriminator", number).permutation(taught)
+    batch = batch[: max(BATCH_ROWS, _least_batch(site))]
+    if _are_too_few(site, batch):
+        return duel.nets
     start = Weights(Params(duel.nets.view(-1), layout_of(("nets",), (tuple(duel.nets.shape),))), {})
     end = yield Fit(start, _telling_apart, duel.sides, None, TrainConfig(lr=lr), [site.rows[batch]])
     return end.weights.params["nets"]
@@ -198,6 +204,8 @@ def _telling_apart(step: Step) -> Params:
 @task
 def _accuracies(site: Site, duel: SiteDiscriminators, rows: int) -> np.ndarray:
     _, held = _split(site, rows)
+    if _are_too_few(site, held):
+        return np.full(len(duel.nets), 0.5)  # as by chance
     chunks = row_chunks(site, site.rows[held])
     labels = torch.from_numpy(site.labels[held]).to(duel.nets.device).split(len(chunks[0]))
     right = np.zeros(len(duel.nets))
@@ -208,18 +216,35 @@ def _accuracies(site: Site, duel: SiteDiscriminators, rows: int) -> np.ndarray:
     return right / len(held)
 
 
+def _least_batch(site: Site) -> int:
+    """Count the rows that are sure to come from as many people as a batch should."""
+    return fewest_rows(site.groups, max(FEWEST_PEOPLE, site.min_cell)) if cell_limit(site) else 0
+
+
+def _are_too_few(site: Site, places: np.ndarray) -> bool:
+    return cell_limit(site) > 0 and len(np.unique(site.people[places])) < site.min_cell
+
+
 def _taught_rows(size: int, rows: int) -> int:
     return min(rows, max(size // 2, 1))
 
 
 def _split(site: Site, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Places in `site.rows`: a stratified few to train on, and the rest to check on."""
+    """Choose places in `site.rows`: a stratified few to train on, and the rest to check on.
+
+    A real site uses no row of a small class, which would have a column of the weights to itself.
+    """
 
     def split() -> tuple[np.ndarray, np.ndarray]:
-        rng, count = site.rng("discriminator rows"), _taught_rows(site.size, rows)
+        rng = site.rng("discriminator rows")
         order = rng.permutation(site.size)
+        if min_cell := cell_limit(site):
+            order = order[~in_small_cell(site.labels, site.people, min_cell)[order]]
+        if (size := len(order)) < 2:
+            return order, order
+        count = _taught_rows(size, max(rows, _least_batch(site)))
         order = order[np.argsort(site.labels[order], kind="stable")]
-        picks = (np.arange(count) * site.size + rng.integers(site.size)) // count
-        return order[picks], np.delete(order, picks) if site.size > 1 else order
+        picks = (np.arange(count) * size + rng.integers(size)) // count
+        return order[picks], np.delete(order, picks)
 
     return site.memo(f"discriminator rows {rows}", split)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.skew.features import Histograms
+from unskew.skew.withholding import cell_limit, countable_labels, filled_in
 
 
 def js_divergences(counts: ArrayLike) -> np.ndarray:
@@ -36,12 +37,17 @@ def feature_distances(histograms: Histograms) -> np.ndarray:
     return js_distances(histograms.counts.sum(1))
 
 
-def label_counts(fed: Federation) -> np.ndarray:
-    """Training rows by site and class."""
+def reported_label_counts(fed: Federation) -> np.ndarray:
+    """Ask for the training rows by site and class. Real sites leave out their small cells."""
     return np.stack(list(fed.ask(_count_labels, fed.sites).values()))
+
+
+def label_counts(fed: Federation) -> np.ndarray:
+    """Count the training rows by site and class, with any withheld ones filled in."""
+    return filled_in(reported_label_counts(fed), np.array(fed.sizes))
 
 
 @task
 def _count_labels(site: Site) -> np.ndarray:
-    outcome = site.outcome
-    return np.bincount(outcome.band_of(site.labels), minlength=len(outcome.bands))
+    labels = site.labels[countable_labels(site, cell_limit(site))]
+    return np.bincount(site.outcome.band_of(labels), minlength=len(site.outcome.bands))

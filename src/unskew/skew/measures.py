@@ -13,12 +13,13 @@ from unskew.federation.site import Site, Work, task
 from unskew.outcomes.base import OutcomeKind
 from unskew.skew.benefit import front, search
 from unskew.skew.discriminators import discriminator_distances
-from unskew.skew.divergence import feature_distances, js_distances, label_counts
+from unskew.skew.divergence import feature_distances, js_distances, reported_label_counts
 from unskew.skew.features import Histograms, feature_histograms
 from unskew.skew.phases import completed, within
 from unskew.skew.shapley import ORDERINGS, shapley_values
 from unskew.skew.similarity import cosine_similarities
 from unskew.skew.sketches import site_sketches, sketch_distances
+from unskew.skew.withholding import filled_in
 from unskew.training.requests import Fit
 
 SKETCH_ROWS = 200
@@ -37,12 +38,16 @@ class Measurements:
         self._fed, self._report = fed, report
 
     @cached_property
+    def reported_label_counts(self) -> np.ndarray:
+        return reported_label_counts(self._fed)
+
+    @cached_property
     def label_counts(self) -> np.ndarray:
-        return label_counts(self._fed)
+        return filled_in(self.reported_label_counts, np.array(self._fed.sizes))
 
     @cached_property
     def histograms(self) -> Histograms:
-        return feature_histograms(self._fed)
+        return feature_histograms(self._fed, self.label_counts)
 
     @cached_property
     def _models(self) -> Mapping[int, Weights]:

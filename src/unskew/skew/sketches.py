@@ -10,9 +10,11 @@ from unskew.core.streams import stream
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.skew.features import row_chunks
+from unskew.skew.withholding import cell_limit, filled_in
 
 BITS, ROWS = 6, 1000
 BLOCK_VALUES = 2**24
+CELLS_A_BUCKET = 2  # times --min-cell: the least mean size of a bucket at a real site
 
 
 def sketch(x: Tensor, planes: Tensor) -> np.ndarray:
@@ -40,9 +42,21 @@ def sketch_distances(sketches: np.ndarray, others: np.ndarray | None = None) -> 
 
 
 def site_sketches(fed: Federation, bits: int = BITS, rows: int = ROWS) -> np.ndarray:
-    """Every site's sketch of its training rows, all made with the same random planes."""
-    seed = int(fed.rng("sketch").integers(2**62))
-    return np.stack(list(fed.ask(_sketch_site, fed.sites, seed, bits, rows).values()))
+    """Ask for every site's sketch of its training rows, all made with the same random planes.
+
+    Real sites get fewer, fuller buckets, and withhold those that are still small. The withheld rows
+    are put back at random, since a site filled in evenly would look more typical than any can be.
+    """
+    rng = fed.rng("sketch")
+    seed, sizes = int(rng.integers(2**62)), np.array(fed.sizes)[:, None]
+    if min_cell := cell_limit(fed):
+        bits = min(bits, max(int(np.log2(sizes.min() / (CELLS_A_BUCKET * min_cell))), 1))
+    reported = np.stack(list(fed.ask(_sketch_site, fed.sites, seed, bits, rows).values()))
+    if not min_cell:
+        return reported
+    added = filled_in(reported, sizes) - reported
+    withheld = added.sum(2)
+    return reported + rng.multinomial(withheld, added / np.maximum(withheld, 1)[..., None])
 
 
 @task
@@ -60,7 +74,7 @@ def _sketch_site(site: Site, seed: int, bits: int, rows: int) -> np.ndarray:
         planes = _planes(seed, first, (min(block, rows - first), bits, width))
         for chunk in chunks:
             table[first : first + block] += sketch(site.inputs(chunk), planes)
-    return table
+    return np.stack(list(map(site.reportable, table))) if cell_limit(site) else table
 
 
 @lru_cache(maxsize=2)

@@ -21,8 +21,11 @@ class FedCollab(Method):
     later_params = {"margin": 1}
     needs_classes = True
     personal = True
-    sends_counts = True
-    sends = "its model, and for each other site a discriminator's weights and accuracy"
+    sum_only = False
+    sends = (
+        "its model, which goes to its coalition, and for each other site a discriminator's weights "
+        "after each step on a batch of labelled rows, and its accuracy"
+    )
 
     C: NonNegativeFloat = 10
     """The weight of having few rows against that of distance. More gives larger coalitions."""

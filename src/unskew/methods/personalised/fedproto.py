@@ -1,15 +1,18 @@
 from dataclasses import replace
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from unskew.core.errors import listed
 from unskew.core.params import Params
 from unskew.core.subsets import put
 from unskew.core.tree import record
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.methods.features import RewritesHead
+from unskew.skew.withholding import countable_labels
 from unskew.training.requests import Fit
 from unskew.training.rules import plain_steps
 from unskew.training.step import Output, Step
@@ -30,7 +33,6 @@ class FedProto(RewritesHead):
     fills = ("whole",)
     personal = True
     sum_only = True
-    sends_counts = True
     sends = "for each class, its number of rows and their mean features"
 
     lam: NonNegativeFloat = 1.0
@@ -51,8 +53,11 @@ class FedProto(RewritesHead):
         site.state["fedproto"] = end.weights
         one_pass = replace(plain_steps(site.training), epochs=1, steps=None)
         end = yield Fit(end.weights, self.add_features, None, 0 * state.means, one_pass)
-        counts = torch.from_numpy(site.label_counts()).to(end.carry)
-        weights = counts if by_rows else counts.sign()
+        rows = site.label_counts()
+        min_cell = 0 if np.array_equal(site.reportable(rows), rows) else site.min_cell
+        reported = np.bincount(site.labels[countable_labels(site, min_cell)], minlength=len(rows))
+        counts, weights = (torch.from_numpy(part).to(end.carry) for part in (rows, reported))
+        weights = weights if by_rows else weights.sign()
         return end.carry * (weights / counts.clamp(min=1))[:, None], weights
 
     def direction(self, step: Step) -> Params:
@@ -71,6 +76,12 @@ class FedProto(RewritesHead):
         return step.params.zeros()
 
     def before_scoring(self, state: Prototypes, fed: Federation) -> None:
+        unknown = [name for name, known in zip(fed.classes, state.known, strict=True) if not known]
+        if unknown and fed.min_cell > 1 and (fed.exposes_sites or fed.secure):
+            fed.note(
+                f"fedproto predicts no class until a site with {fed.min_cell} people of it "
+                f"(--min-cell) has sent its mean features. None has yet for: {listed(unknown)}."
+            )
         fed.ask(self.receive, fed.sites, state)
 
     @task

@@ -19,8 +19,11 @@ class PFedJS(Method):
 
     paper = "Li et al., 2024, arXiv:2410.07286"
     personal = True
-    sends_counts = True
-    sends = "its model, which goes into other sites' mixtures, and counts of its labels or features"
+    sum_only = False
+    sends = (
+        "its model, which goes into other sites' mixtures, and once either counts of its labels or "
+        "each feature's mean, variance and histogram"
+    )
 
     lam: PositiveFloat | None = None
     """The weight of having few rows against that of distance. Default: 10/√(all rows)."""

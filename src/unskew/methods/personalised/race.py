@@ -26,8 +26,8 @@ class Race(FedAvg):
     """One global model, trained each round by a few sites whose inputs are typical of the whole."""
 
     paper = "Liu et al., 2023, One-Pass Distribution Sketch for Measuring Data Heterogeneity"
-    sends_counts = True
-    sends = "model updates, and once a table of hashed inputs"
+    sum_only = False
+    sends = "model updates, and once counts of its rows by a hash of their inputs"
     tolerates_absence = False
 
     K: PositiveInt = 3

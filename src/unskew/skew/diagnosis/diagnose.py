@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from unskew.core.errors import listed
 from unskew.federation.server import Federation
 from unskew.skew.diagnosis import kinds
 from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skews
@@ -11,12 +12,13 @@ from unskew.skew.diagnosis.meanings import camps, label_meanings, relabelled
 from unskew.skew.diagnosis.suggestions import suggestions, unmeasured_suggestions
 from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.measures import MEASURES, Measurements, named_measures
+from unskew.skew.withholding import filled_in
 
 DECIMALS = 5
 MEANING = "meaning"  # among the groups, beside the measures
 SENDS = (
     "counts of its labels, each feature's mean and variance, histograms of the features by class, "
-    "a table of hashed inputs, and counts of its rows by label and nearest class"
+    "counts of its rows by a hash of their inputs, and counts by label and nearest class centre"
 )
 BANDS = {
     "regression": "Labels are compared in five bands, cut around the mean of all sites.",
@@ -38,7 +40,8 @@ def diagnosis_of(
         if stage in extra or not measure.trained:
             report(stage, 0)
             matrices[stage] = measure.matrix(survey)
-    sites = zip(fed.names, fed.sizes, survey.label_counts.tolist(), strict=True)
+    sites = zip(fed.names, fed.sizes, survey.reported_label_counts.tolist(), strict=True)
+    notes = _blind_spots(survey.label_counts) if fed.classes else [BANDS[fed.outcome.kind]]
     return DiagnosisSummary(
         **dict(skews),
         outcome=fed.outcome.kind,
@@ -46,7 +49,7 @@ def diagnosis_of(
         sites=[SiteFacts(name=name, n=n, label_counts=counts) for name, n, counts in sites],
         groups=_groups(fed, skews, matrices),
         suggested=suggestions(skews) if fed.classes else unmeasured_suggestions(skews),
-        notes=_blind_spots(survey.label_counts) if fed.classes else [BANDS[fed.outcome.kind]],
+        notes=notes + _withheld(fed, survey),
         matrices={name: matrix.round(DECIMALS).tolist() for name, matrix in matrices.items()},
     )
 
@@ -57,7 +60,11 @@ def skews_of(fed: Federation, survey: Measurements | None = None) -> Skews:
     counts, histograms = survey.label_counts, survey.histograms
     unchanged = np.indices(counts.shape)[1]
     meanings = label_meanings(fed, histograms) if fed.classes else unchanged
-    by_meaning = relabelled(histograms.counts, meanings)
+    # Withheld rows are filled in anew, to be like those of the class that they turn out to be.
+    by_meaning = filled_in(
+        relabelled(histograms.counts - histograms.filled, meanings),
+        relabelled(histograms.counts.sum(3), meanings),
+    )
     changes = [
         {
             fed.classes[label]: fed.classes[meant]
@@ -91,6 +98,24 @@ def _groups(
             found = groups_of(as_distances(matrix, MEASURES[name].is_distance))
             groups[name] = [[fed.names[site] for site in group] for group in found]
     return {name: found for name, found in groups.items() if found}
+
+
+def _withheld(fed: Federation, survey: Measurements) -> list[str]:
+    """Say how much the sites left out under `--min-cell`, and what follows from it."""
+    uncounted = np.array(fed.sizes) - survey.reported_label_counts.sum(1)
+    share = np.sum(survey.histograms.filled) / max(survey.histograms.counts.sum(), 1)
+    if not (uncounted.any() or share):
+        return []
+    notes = [
+        f"Sites withheld counts of fewer than {fed.min_cell} people (--min-cell), and with them "
+        f"{share:.1%} of the values in the features' histograms. Withheld rows "
+        "are put where they make the sites most alike, so a skew may be larger than reported. "
+        "At small sites, labels that mean something else may show only as feature skew."
+    ]
+    if uncounted.any():
+        sites = listed(f"{fed.names[s]} ({uncounted[s]:,})" for s in np.flatnonzero(uncounted))
+        notes.append(f"The counts of labels leave out some rows, to hide a small class: {sites}.")
+    return notes
 
 
 def _blind_spots(counts: np.ndarray) -> list[str]:

@@ -14,6 +14,7 @@ from unskew.federation.site import Site, task
 from unskew.skew.diagnosis.findings import LEVEL
 from unskew.skew.diagnosis.label_match import matched_labels
 from unskew.skew.features import BINS, Histograms, binned
+from unskew.skew.withholding import cell_limit, countable
 
 FEWEST_ROWS = 10  # of a class at the other sites, for it to be judged
 FILLING_IN = 1e-3
@@ -26,7 +27,7 @@ MOSTLY = 0.8
 def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
     """By site and label, the label that such rows have at most sites."""
     rows, spreads = histograms.counts[:, :, 0].sum(2), _spreads(histograms.counts)
-    sums = histograms.counts @ np.arange(BINS) / spreads
+    sums = _bin_sums(histograms) / spreads
     guess = matched_labels(rows, sums)
     # The labels that keep their meaning are the standard. Others only fill in for a missing class.
     kept = (guess == np.arange(rows.shape[1]))[..., None]
@@ -35,6 +36,7 @@ def label_meanings(fed: Federation, histograms: Histograms) -> np.ndarray:
     centres = relabelled(weight * sums, guess).sum(0) / np.maximum(totals, FILLING_IN)
     replies = fed.ask(_sort_rows, fed.sites, histograms.edges, spreads, centres)
     sortings = np.stack(list(replies.values()))
+    sortings *= (2 * sortings.sum(2) > rows)[..., None]  # a label that is half withheld can mislead
     others, level = (kept * sortings).sum(0) - kept * sortings, LEVEL / len(sortings)
     return np.stack([_best_reading(*both, level) for both in zip(sortings, others, strict=True)])
 
@@ -59,12 +61,23 @@ def camps(meanings: np.ndarray, rows: np.ndarray) -> list[list[int]]:
     return sorted(map(sorted, filter(None, [*found, np.flatnonzero(~changed).tolist()])))
 
 
+def _bin_sums(histograms: Histograms) -> np.ndarray:
+    """Sum the rows' bins by site, label and feature, with withheld rows at the reported ones' mean.
+
+    As they were filled in, they would pull a label towards what it means at the other sites.
+    """
+    counts, bins = histograms.counts, np.arange(BINS)
+    reported = counts - histograms.filled
+    reported = np.where(reported.any(3, keepdims=True), reported, counts)
+    return reported @ bins * (counts.sum(3) / np.maximum(reported.sum(3), 1))
+
+
 def _spreads(counts: np.ndarray) -> np.ndarray:
     """Each feature's deviation within classes, in bins."""
     pooled, bins = counts.sum(0), np.arange(BINS)
     means = pooled @ bins / np.maximum(pooled.sum(2), 1)
     squares = (pooled * (bins - means[..., None]) ** 2).sum((0, 2))
-    return np.sqrt(squares / pooled.sum((0, 2)) + LEAST_VARIANCE)
+    return np.sqrt(squares / np.maximum(pooled.sum((0, 2)), 1) + LEAST_VARIANCE)
 
 
 def _best_reading(own: np.ndarray, others: np.ndarray, level: float) -> np.ndarray:
@@ -97,9 +110,13 @@ def _best_reading(own: np.ndarray, others: np.ndarray, level: float) -> np.ndarr
 def _sort_rows(
     site: Site, edges: np.ndarray, spreads: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
-    """Rows by label and nearest centre."""
-    bins, labels = binned(site, edges)
+    """Count the rows by label and nearest centre. A real site leaves out its small cells."""
+    bins, labels, people = binned(site, edges)
     nearest = np.argmin((centres**2).sum(1) - 2 * (bins / spreads) @ centres.T, axis=1)
+    counted = np.ones(len(labels), bool)
+    if min_cell := cell_limit(site):
+        for rows in (labels == label for label in np.unique(labels)):
+            counted[rows] = countable(nearest[rows], people[rows], min_cell, site.rng("withheld"))
     sorting = np.zeros((len(centres), len(centres)), np.int32)
-    np.add.at(sorting, (labels, nearest), 1)
+    np.add.at(sorting, (labels[counted], nearest[counted]), 1)
     return sorting
