@@ -1,8 +1,10 @@
 """One run's draw on a site's privacy ledger. The site works out the noise and the steps itself."""
 
+from typing import Any
+
 from unskew.core.errors import Refusal
 from unskew.deployment.run_messages import TaskRequest
-from unskew.deployment.site.ledger import Charge, PrivacyLedger
+from unskew.deployment.site.ledger import RESERVED, Charge, PrivacyLedger, Reservation
 from unskew.federation.context import RunContext
 from unskew.federation.privacy import mechanism_at, steps_per_round
 from unskew.training.private.accountant import Mechanism
@@ -30,17 +32,20 @@ class RunBudget:
         self._steps_left: int | None = None
 
     def reserve(self, request: TaskRequest) -> None:
-        """At the first ask that trains since the run started or resumed: all that are to come."""
-        if self._steps_left is not None:
+        """Before a task trains, make sure that the ledger holds room for all the steps to come."""
+        steps_left = self._steps_left
+        if steps_left is None:  # the run has just started or resumed
+            steps_left = max(self._mechanism.steps - max(request.round, 0) * self._per_round, 0)
+        elif self._run in (entry.run for entry in self._ledger.reservations()):
             return
-        left = max(self._mechanism.steps - max(request.round, 0) * self._per_round, 0)
-        if self._limit is not None:
+        if self._limit is not None and steps_left:
             unit, planned = (
                 (self._guarantee.unit, self._group),
-                self._mechanism._replace(steps=left),
+                self._mechanism._replace(steps=steps_left),
             )
-            check_limit(self._ledger, self._limit, unit, planned, self._guarantee.delta)
-        self._steps_left = left
+            check_limit(self._ledger, self._limit, unit, planned, self._guarantee.delta, self._run)
+            self._ledger.reserve(Reservation(**self._entry(steps_left)))
+        self._steps_left = steps_left
 
     def charge(self, request: TaskRequest, steps: int) -> None:
         if not steps:
@@ -48,10 +53,12 @@ class RunBudget:
         if self._steps_left is None or steps > self._steps_left:
             raise Refusal("It was asked for more private steps than the run has.")
         self._steps_left -= steps
-        values = self._mechanism._replace(steps=steps)._asdict()
-        values |= {"unit": self._guarantee.unit, "group": self._group}
         ask = request.round, request.part, request.task, request.ordinal
-        self._ledger.add(Charge(run=self._run, ask=ask, **values))
+        self._ledger.add(Charge(ask=ask, **self._entry(steps)))
+
+    def _entry(self, steps: int) -> dict[str, Any]:
+        about = {"run": self._run, "unit": self._guarantee.unit, "group": self._group}
+        return self._mechanism._replace(steps=steps)._asdict() | about
 
 
 def check_limit(
@@ -60,14 +67,27 @@ def check_limit(
     unit: tuple[str, str | None],
     planned: Mechanism,
     delta: float,
+    run: str | None = None,
 ) -> None:
-    """`unit` is a row or a group, and the column that names the group."""
-    if other := next((c for c in ledger.charges if (c.unit, c.group) != unit), None):
+    """Refuse steps that would pass `limit`, with all that is spent and that other runs reserved.
+
+    `unit` is a row or a group, and the column that names the group. `run` is the one that asks.
+    """
+    reserved = [entry for entry in ledger.reservations() if entry.run != run]
+    if other := next((e for e in (*ledger.charges, *reserved) if (e.unit, e.group) != unit), None):
         fix = "Drop --group." if other.unit == "row" else f"Serve with --group {other.group}."
         raise Refusal(f"Its privacy ledger counts by {other.unit}, and units do not mix. {fix}")
-    if (total := ledger.epsilon(planned, delta=delta)) > limit:
-        raise Refusal(
-            f"It has spent ε = {ledger.epsilon(delta=delta):.4g}, and this would bring that to "
-            f"{total:.4g}, beyond its --max-epsilon {limit:g}. Lower --epsilon, or ask its "
-            "operator to raise the limit."
+    total = ledger.epsilon(planned, *(entry.mechanism for entry in reserved), delta=delta)
+    if total <= limit:
+        return
+    cause, fix = "this", "Lower --epsilon, or ask its operator to raise the limit."
+    if reserved:
+        cause = "with what unfinished runs have reserved, this"
+        fix += (
+            f" What they reserved is free again on {max(e.until for e in reserved):%Y-%m-%d}, or "
+            f"as soon as the operator deletes {RESERVED} in the state folder."
         )
+    raise Refusal(
+        f"It has spent ε = {ledger.epsilon(delta=delta):.4g}, and {cause} would bring that to "
+        f"{total:.4g}, beyond its --max-epsilon {limit:g}. {fix}"
+    )
