@@ -4,12 +4,19 @@ import codecs
 import hashlib
 import json
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from unskew.core.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+OTHERS = 0o077  # the permissions of all but a file's owner
+
+_UMASK_LOCK = threading.Lock()
+_outer_umasks: list[int] = []  # one for each open `creating_privately`
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:
@@ -26,6 +33,33 @@ def write_atomic(path: Path, content: bytes | str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_atomic(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def restrict_to_owner(*paths: Path) -> None:
+    """Take every permission on these files and folders away from all but their owner (POSIX)."""
+    for path in paths if os.name == "posix" else ():
+        try:
+            if not path.is_symlink() and (mode := path.stat().st_mode) & OTHERS:
+                path.chmod(mode & 0o700)
+        except FileNotFoundError:  # a temporary file that has just gone
+            continue
+        except OSError as error:
+            raise InputError(
+                f"Others can read {path}, and that cannot be changed ({error.strerror}). Use a "
+                "folder of your own, on a disk that keeps permissions."
+            ) from None
+
+
+@contextmanager
+def creating_privately() -> Iterator[None]:
+    """Within this block, the process makes folders with mode 700 and files with mode 600."""
+    with _UMASK_LOCK:
+        _outer_umasks.append(os.umask(OTHERS))
+    try:
+        yield
+    finally:
+        with _UMASK_LOCK:  # blocks may end in any order, and the last restores the first's mask
+            os.umask(_outer_umasks.pop())
 
 
 def existing_file(path: Path | str, role: str) -> Path:

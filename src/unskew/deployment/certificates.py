@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unskew.core.errors import InputError
+from unskew.core.files import restrict_to_owner
 from unskew.deployment.wire import bundle
 from unskew.deployment.wire.authority import HOME, SERVER, Authority, check_names, make_request
 
@@ -22,6 +23,7 @@ class CertificateChanges:
 
 def request_certificate(name: str, out: Path) -> list[str]:
     request = make_request(name, out)
+    restrict_to_owner(request)
     return [
         f"Send {request} to the authority, which runs: unskew certs --sign {request.name} --out DIR",
         f"Put the {bundle.CERTIFICATE} and {bundle.AUTHORITY} that come back in {request.parent}.",
@@ -49,6 +51,7 @@ def certify(changes: CertificateChanges, out: Path, days: int) -> list[str]:
     for name in changes.renewed:
         authority.renew(name)
         done.append(f"{out / name / bundle.CERTIFICATE}: replaces the one that {name} has")
+    restrict_to_owner(out.resolve(), *out.rglob("*"))
     if founding:
         done.append(f"{out / HOME}: the signing key. Keep it, away from the coordinator")
     elif changes.sites or changes.requests or changes.revoked:

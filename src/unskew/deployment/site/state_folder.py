@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from unskew.core.errors import InputError, Refusal
-from unskew.core.files import read_json, write_json
+from unskew.core.files import creating_privately, read_json, restrict_to_owner, write_json
 from unskew.deployment.wire.bundle import write_private
 from unskew.experiment import folders
 from unskew.experiment.names import SITE
@@ -31,6 +31,7 @@ class StateFolder:
         check_format(about.get("format"), FORMAT, folder / SITE)
         if about["name"] != name:
             raise InputError(f"{folder} is the state of {about['name']}. Give {name} its own.")
+        self._restrict()
         self.identity = str(about["identity"])
         self.seed = (folder / SEED).read_bytes()
         self._log = (folder / AUDIT).open("a", encoding="utf-8", buffering=1)
@@ -55,10 +56,15 @@ class StateFolder:
 
     def close(self) -> None:
         self._log.close()
+        self._restrict()
+
+    def _restrict(self) -> None:
+        restrict_to_owner(self.folder.resolve(), *self.folder.rglob("*"))
 
 
 @contextmanager
 def open_state_folder(folder: Path, name: str) -> Iterator[StateFolder]:
+    """Claim the folder. Only its owner can read what it holds, and what is written meanwhile."""
     ours = {folders.LOCK, SEED, f"{SEED}.new", f"{SITE}.partial"}
     if folder.is_file() or (
         folder.is_dir()
@@ -67,7 +73,7 @@ def open_state_folder(folder: Path, name: str) -> Iterator[StateFolder]:
     ):
         raise InputError(f"{folder} holds other files. Give --state a new or empty folder.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with folders.claimed(folder):
+    with creating_privately(), folders.claimed(folder):
         state_folder = StateFolder(folder, name)
         try:
             yield state_folder

@@ -34,7 +34,7 @@ class Authority:
         self._folder, self._home, self._days = folder, folder / HOME, days
         if not (self._home / bundle.CERTIFICATE).exists():
             self._found()
-        self._key = bundle.read_key(self._home / bundle.KEY)
+        self._key = bundle.read_key(self._home / bundle.KEY, folder)
         self._certificate = read_certificate(self._home / bundle.CERTIFICATE)
         self.roster = Roster.read(self._home)
 
@@ -42,7 +42,7 @@ class Authority:
         """Certify the names under which sites will dial the coordinator."""
         names = x509.SubjectAlternativeName(list(map(_host_name, hosts)))
         path = self._folder / SERVER / bundle.KEY
-        key = bundle.read_key(path) if path.exists() else _new_key(path)
+        key = bundle.read_key(path, self._folder) if path.exists() else _new_key(path)
         self._issue(SERVER, key.public_key(), names)
 
     def add_sites(self, names: Sequence[str]) -> None:
@@ -110,8 +110,7 @@ class Authority:
             self._folder / name / bundle.AUTHORITY: self._certificate,
         }
         for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, content.public_bytes(PEM))
+            bundle.write_private(path, content.public_bytes(PEM))
 
     def _issued(self, name: str) -> list[Path]:
         return list((self._home / "issued" / name).glob("*.pem"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from unskew.core.errors import InputError
-from unskew.core.files import existing_file, read_json, write_atomic
+from unskew.core.files import OTHERS, existing_file, read_json, restrict_to_owner, write_atomic
 
 KEY, CERTIFICATE, AUTHORITY = "key.pem", "cert.pem", "authority.pem"
 REQUEST, ROSTER = "request.pem", "roster.json"
@@ -115,9 +116,17 @@ def read_certificate(path: Path) -> x509.Certificate:
         raise InputError(f"{path} is not a PEM certificate. Copy it again.") from None
 
 
-def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+def read_key(path: Path, folder: Path | None = None) -> ec.EllipticCurvePrivateKey:
+    """Read a private key that only its owner can read. `folder` holds all the keys to mend."""
+    if existing_file(path, "key").stat().st_mode & OTHERS and os.name == "posix":
+        raise InputError(
+            f"Other users of this machine can read or change the private key {path}, as happens "
+            f"when it is copied. Run: chmod -R go-rwx {shlex.quote(str(folder or path.parent))}"
+        )
     try:
-        key = serialization.load_pem_private_key(existing_file(path, "key").read_bytes(), None)
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+    except PermissionError:
+        raise InputError(f"You may not read the key {path}. Make yourself its owner.") from None
     except (ValueError, TypeError):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
@@ -130,9 +139,11 @@ def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """A file that only its owner could ever read."""
+    """Write a file that only its owner could ever read, in a folder that is likewise private."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    restrict_to_owner(path.parent.resolve())
     draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)  # which would keep its permissions
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(content)
         file.flush()
