@@ -10,6 +10,14 @@ from unskew.outcomes.base import OutcomeKind
 
 
 @record
+class CellFormats:
+    """What a schema says of a table: each column's name and kind, and the label's classes."""
+
+    kinds: tuple[tuple[str, str], ...]
+    classes: tuple[str, ...] = ()
+
+
+@record
 class ReadOptions:
     """The data options of the same names. Columns go by name, number from 1 or pattern."""
 
@@ -38,6 +46,7 @@ class ReadOptions:
     event: str | None = None
     optional: tuple[str, ...] = ()  # nor this: the columns that some site lacked in training
     site_name: str | None = None  # nor this: the site whose file is being read
+    formats: CellFormats | None = None  # nor this: in a private study, each cell is read by these
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "ReadOptions":

@@ -3,8 +3,9 @@
 import json
 import tomllib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +22,7 @@ from pydantic import (
 from unskew.core.errors import InputError
 from unskew.core.files import read_text
 from unskew.data.names import header_key, value_key
+from unskew.data.read_options import CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
 
 T = TypeVar("T")
@@ -80,6 +82,10 @@ class Codebook(Entry):
     deviation: tuple[PositiveFloat, ...] = ()
     shape: tuple[PositiveInt, ...] = ()
     first_index: int = 1  # of a LIBSVM file
+    decimal: Literal["point", "comma"] | None = (
+        None  # in a private study, unless a site has its own
+    )
+    dates: Literal["day-first", "month-first"] | None = None  # likewise
     spent: NonNegativeFloat = 0  # the ε of the noisy statistics that gave its scales
 
     @model_validator(mode="after")
@@ -102,11 +108,23 @@ class Codebook(Entry):
             deviation=self.deviation,
             first_index=self.first_index,
             features=tuple(entry.feature(name) for name, entry in self.columns.items()),
+            reading=ReadOptions(decimal=self.decimal, dates=self.dates),
             outcome_kind="regression" if label else "classes",
             label_mean=label.mean if label else 0,
             label_deviation=label.deviation if label else 1,
             spent=self.spent,
         )
+
+
+def cell_by_cell(reading: ReadOptions, schema: Schema) -> ReadOptions:
+    """Return the options under which a site reads its table in a private study with `schema`."""
+    kinds = tuple((feature.name, str(feature.kind)) for feature in schema.features)
+    return replace(
+        reading,
+        formats=CellFormats(kinds, schema.classes),
+        decimal=reading.decimal or schema.reading.decimal,
+        dates=reading.dates or schema.reading.dates,
+    )
 
 
 def read_codebook(path: Path) -> Schema:

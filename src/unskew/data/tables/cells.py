@@ -173,13 +173,40 @@ def parse_cells(cells: Any, mark: str) -> Column:
     return _parse(cells, mark, False)[0]
 
 
-def _parse(cells: Any, mark: str, keep_codes: bool) -> tuple[Column, np.ndarray, str | None]:
+def each_text(cells: Any) -> Column:
+    """Keep each cell as it is written."""
+    coded = pc.utf8_trim(cells.fill_null(""), _SPACE).dictionary_encode()
+    texts = coded.dictionary
+    column = _with_texts(np.full(len(texts), np.nan), texts, _matches(texts, r"(?s)."))
+    return column[coded.indices.to_numpy()]
+
+
+def each_number(cells: Any, stated: str | None, commas_likely: bool) -> Column:
+    """Parse numbers, each by itself: with the stated decimal mark, or else with the other one.
+
+    Where none is stated, a cell whose mark may as well set off thousands stays text.
+    """
+    mark = MARKS[stated or "point"]
+    words = each_text(cells)
+    texts = pa.array(words.texts, pa.string())
+    own, other = (_parse(texts, m, False, quick=False)[0] for m in (mark, ".,".replace(mark, "")))
+    values = np.where(np.isnan(own.numbers), other.numbers, own.numbers)
+    if stated is None:
+        bare = _bare(texts)
+        values[_matches(bare, _EITHER_MARK) & (commas_likely | _matches(bare, ","))] = np.nan
+    numbers = zip(words.texts, values.tolist(), strict=True)
+    return words.resolved({text: number for text, number in numbers if number == number})
+
+
+def _parse(
+    cells: Any, mark: str, keep_codes: bool, quick: bool = True
+) -> tuple[Column, np.ndarray, str | None]:
     """The column, its rows with a percent sign, and any cell such as 1,234 that was read as 1234."""
-    none = np.empty(0, np.int64)
-    if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
+    none, quick = np.empty(0, np.int64), quick and not keep_codes
+    if quick and (plain := _plain_numbers(cells, mark)) is not None:
         return Column(plain), none, None
     cells = pc.utf8_trim(cells.fill_null(""), _SPACE)
-    if not keep_codes and (plain := _plain_numbers(cells, mark)) is not None:
+    if quick and (plain := _plain_numbers(cells, mark)) is not None:
         return Column(plain), none, None
     coded = cells.dictionary_encode()
     distinct, index = coded.dictionary, coded.indices.to_numpy()
@@ -194,14 +221,17 @@ def _parse(cells: Any, mark: str, keep_codes: bool) -> tuple[Column, np.ndarray,
     values[percent] /= 100
     values[np.isinf(values)] = np.nan
     is_text = np.isnan(values) & _matches(distinct, r"(?s).")
-    place: dict[str, int] = {}
-    codes = np.full(len(distinct), -1, np.int32)
-    codes[is_text] = [
-        place.setdefault(tidy(text), len(place)) for text in distinct.filter(is_text).to_pylist()
-    ]
     doubts = bare.filter(_matches(bare, _EITHER_MARK) & ~_matches(bare, re.escape(mark)))
-    column = Column(values[index], codes[index] if place else None, list(place))
+    column = _with_texts(values, distinct, is_text)[index]
     return column, np.flatnonzero(percent[index]), doubts[0].as_py() if len(doubts) else None
+
+
+def _with_texts(values: np.ndarray, cells: Any, is_text: np.ndarray) -> Column:
+    place: dict[str, int] = {}
+    codes = np.full(len(cells), -1, np.int32)
+    texts = map(tidy, cells.filter(is_text).to_pylist())
+    codes[is_text] = [place.setdefault(text, len(place)) for text in texts]
+    return Column(values, codes if place else None, list(place))
 
 
 def _plain_numbers(cells: Any, mark: str) -> np.ndarray | None:

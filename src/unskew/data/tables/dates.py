@@ -39,6 +39,20 @@ def with_dates(columns: dict[str, Column], stated: str | None, source: str) -> d
     return columns | converted
 
 
+def each_date(column: Column, stated: str | None) -> Column:
+    """Convert each date by itself: in the stated order, or else in the only one that it allows."""
+    written = {}
+    for text in column.texts:
+        match = _YEAR_LAST.fullmatch(text)
+        order = stated or (match and _order_shown(match))
+        is_ambiguous = match and not order and int(match[1]) != int(match[3])
+        if not is_ambiguous and (iso := _unambiguous(text, order == "day-first")):
+            # One time in nanoseconds would narrow the range of dates that pandas reads.
+            written[text] = re.sub(r"(:\d\d[.,]\d{6})\d+", r"\1", iso)
+    days = zip(written, _days(list(written.values())).tolist(), strict=True)
+    return replace(column.resolved({text: day for text, day in days if day == day}), dated=True)
+
+
 def has_short_years(column: Column) -> bool:
     dates = filter(None, map(_YEAR_LAST.fullmatch, column.texts[:200]))
     return any(len(match[4]) == 2 for match in dates)
@@ -55,12 +69,9 @@ def _evidence(column: Column, name: str, source: str) -> tuple[str | None, str |
     shown: dict[str, str] = {}
     doubt = None
     for match in filter(None, map(_YEAR_LAST.fullmatch, column.texts)):
-        first, second = int(match[1]), int(match[3])
-        if first > 12 >= second or (match[2] == "." and second <= 12):
-            shown.setdefault("day-first", match[0])
-        elif second > 12 >= first:
-            shown.setdefault("month-first", match[0])
-        elif first != second:
+        if order := _order_shown(match):
+            shown.setdefault(order, match[0])
+        elif int(match[1]) != int(match[3]):
             doubt = doubt or match[0]
     if len(shown) == 2:
         raise InputError(
@@ -68,6 +79,13 @@ def _evidence(column: Column, name: str, source: str) -> tuple[str | None, str |
             f"{shown['month-first']}. Write all its dates in one order."
         )
     return next(iter(shown), None), doubt
+
+
+def _order_shown(match: re.Match[str]) -> str | None:
+    first, second = int(match[1]), int(match[3])
+    if first > 12 >= second or (match[2] == "." and second <= 12):
+        return "day-first"
+    return "month-first" if second > 12 >= first else None
 
 
 def _converted(column: Column, day_first: bool) -> Column:

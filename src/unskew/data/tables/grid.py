@@ -12,7 +12,8 @@ from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.names import header_key, matching, rows_of
 from unskew.data.read_options import ReadOptions
-from unskew.data.table import Column, Table
+from unskew.data.table import Column, Table, join_columns
+from unskew.data.tables import by_cell
 from unskew.data.tables.cells import ColumnParser, decimal_marks
 from unskew.data.tables.edits import renamed_headers
 from unskew.data.tables.layout import Row, TableLayout, filled, is_comment
@@ -59,6 +60,8 @@ def coded_columns(names: Sequence[str], reading: ReadOptions) -> set[str]:
 
 def named_columns(names: Sequence[str], reading: ReadOptions) -> set[str]:
     """The columns whose cells are not to be taken for measurements or dates."""
+    if reading.formats is not None:  # which has settled that for every column
+        return set(names)
     categorical = {name for wanted in reading.categorical for name in matching(wanted, names)}
     return categorical | coded_columns(names, reading) | unused_columns(names, reading)
 
@@ -90,11 +93,18 @@ class Grid:
         self._coded = coded_columns(self._names, reading)
         self._marks = ["."] * layout.width
         self._parsers: dict[str, ColumnParser] = {}
+        self._kinds = by_cell.kinds_of(self._names, reading) if reading.formats else {}
+        self._blocks: dict[str, list[Column]] = {}  # in place of the parsers, under `formats`
+        self._commas_likely = False
         self._numbers: list[np.ndarray] = []
         self._skipped = list(layout.titles)
+        self._ragged: list[int] = []
         self._cells = 0
 
     def learn_marks(self, rows: Sequence[Row], commas_likely: bool) -> None:
+        self._commas_likely = commas_likely
+        if self._reading.formats:
+            return
         unused = unused_columns(self._names, self._reading)
         columns = (
             (name, [] if name in unused else [row[place] for row in rows if place < len(row)])
@@ -111,6 +121,9 @@ class Grid:
                     self._skipped += [number] * bool(filled(row))
                     continue
                 if len(row) < width or filled(row[width:]):
+                    if self._reading.formats:
+                        self._ragged.append(number)
+                        continue
                     raise InputError(
                         f"Row {number} of {self._source} has {len(row)} cells, and the table has "
                         f"{width} columns. Correct the row, with quotes around any cell that holds "
@@ -127,13 +140,20 @@ class Grid:
         what = f"{self._source} has at least {{}} cells"
         limits.check(self._cells, limits.CELLS, what, "Use fewer rows or columns.")
         for name, mark, cells in zip(self._names, self._marks, columns, strict=True):
-            self._parsers.setdefault(name, ColumnParser(mark, name in self._coded)).add(cells)
+            if self._reading.formats:
+                column = by_cell.parsed(
+                    cells, self._kinds.get(name), self._reading, self._commas_likely
+                )
+                self._blocks.setdefault(name, []).append(column)
+            else:
+                self._parsers.setdefault(name, ColumnParser(mark, name in self._coded)).add(cells)
         self._numbers.append(numbers)
 
     def sheet(self, account: list[str]) -> Sheet:
         if not self._numbers:
             raise InputError(f"{self._source} has no rows below its header. Add the data.")
-        columns, named = {}, named_columns(self._names, self._reading)
+        columns = {name: join_columns(blocks) for name, blocks in self._blocks.items()}
+        named, infers = named_columns(self._names, self._reading), self._reading.formats is None
         for name, parser in self._parsers.items():
             columns[name], notes = parser.finish(f"{self._source}, column '{name}'", name in named)
             self._notes += notes
@@ -142,7 +162,9 @@ class Grid:
         counts = np.zeros(len(numbers), np.int32)
         for column in columns.values():
             counts += ~column.is_blank
-        other = summary_rows(list(columns.values()), counts)
+        other = (
+            summary_rows(list(columns.values()), counts) if infers else np.zeros(len(counts), bool)
+        )
         if self.layout.header is not None:
             other |= _repeated_headers(columns, self.layout.header)
         if not (kept := (counts > 0) & ~other).any():
@@ -150,7 +172,7 @@ class Grid:
         if not kept.all():
             for name in columns:  # one at a time, to hold no second copy
                 columns[name] = columns[name][kept].pruned()
-        if self._header is not None:
+        if self._header is not None and infers:
             unnamed = [n for n, given in zip(self._names, self._header, strict=True) if not given]
             columns = {n: c for n, c in columns.items() if not (n in unnamed and c.is_blank.all())}
         origin = np.stack([np.zeros_like(numbers), numbers], 1)[kept]
@@ -162,6 +184,10 @@ class Grid:
         if skipped := sorted([*self._skipped, *numbers[other].tolist()]):
             text = f"Skipped as a title, header, note or total: {rows_of(skipped, self._source)}."
             self._notes.append(Note(text, NoteKind.LEFT_OUT))
+        if self._ragged:
+            rows = rows_of(self._ragged, self._source)
+            text = f"Left out for having too few or too many cells: {rows}."
+            self._notes.append(Note(text, NoteKind.DOUBT))
         return Sheet(table, account, self._notes, layout.start + 1)
 
 

@@ -29,6 +29,7 @@ from unskew.data.numeric_labels import check_censored_are_filled, labels_of_colu
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.codings import MOST_VALUES, coding_notes
 from unskew.data.table import Column, Table, join_columns, join_tables
+from unskew.data.tables import by_cell
 from unskew.data.tables.cells import MISSING, blanked
 from unskew.data.tables.edits import check_found, idle_notes, recoded
 from unskew.data.tables.files import read_sheet
@@ -195,29 +196,37 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     for first, second in combinations([*reading.label_columns, "site", "group"], 2):
         if first in reading.label_columns and set(roles[first]) & set(roles.get(second, ())):
             raise InputError(f"--{first} and --{second} name the same column. Change one.")
-    apart = {role: one_column(table, names) for role, names in roles.items()}
-    labels = {
-        roles[role][0]: with_gaps(apart[role], gaps_of(roles[role][0], table.headers, reading))
-        for role in reading.label_columns
-    }
+    kinds = by_cell.kinds_of(table.headers, reading) if reading.formats else None
+
+    def cleaned(column: Column, name: str, is_label: bool = False) -> Column:
+        if kinds is not None:
+            is_one_hot = is_label and len(roles.get("label", ())) > 1
+            kind = "class" if is_one_hot else kinds[name]
+            return by_cell.fitted(column, name, kind, table, reading, notes)
+        gaps = gaps_of(name, table.headers, reading)
+        return with_gaps(column, gaps) if is_label else blanked(column, MISSING, gaps)
+
+    apart = {role: one_column(table, names, kinds is None) for role, names in roles.items()}
+    labels = {roles[r][0]: cleaned(apart[r], roles[r][0], True) for r in reading.label_columns}
     unused = {name for names in roles.values() for name in names}
     if reading.group is None and not is_test:
         others = [name for name in table.columns if name not in unused]
         notes += repeated_id_notes(table, others, apart.get("site"))
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
-    if table.headed and (index := saved_index(table)) and index not in unused:
+    if kinds is not None:
+        unused |= table.columns.keys() - kinds.keys()
+    elif table.headed and (index := saved_index(table)) and index not in unused:
         notes.append(f"The first column of {source} has no name and numbers the rows: left out.")
         unused.add(index)
     columns = {
-        name: blanked(column, MISSING, gaps_of(name, table.headers, reading))
-        for name, column in table.columns.items()
-        if name not in unused
+        name: cleaned(column, name) for name, column in table.columns.items() if name not in unused
     }
     if not columns:
         raise InputError(
             f"{source} has no column left to learn from. Check --drop, or give its --separator."
         )
-    check_no_units(columns, table, reading)
+    if kinds is None:
+        check_no_units(columns, table, reading)
     features = replace(table, columns=columns)
     site, domain = (_filled_in(apart.get(role), role, source, notes) for role in ("site", "domain"))
     group = blanked(apart["group"], MISSING, ()) if "group" in apart else None
@@ -226,11 +235,11 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         features, labels = features[~blank], {n: c[~blank].pruned() for n, c in labels.items()}
         site, domain, group = (None if c is None else c[~blank] for c in (site, domain, group))
     notes += gap_code_notes([replace(features, columns=labels)], reading)
-    label = (
-        as_classes(labels[roles["label"][0]], features, roles["label"][0], reading)
-        if reading.outcome_kind == "classes"
-        else labels_of_columns(labels, features, reading.outcome_kind)
-    )
+    label: Any = labels[roles["label"][0]] if "label" in roles else None
+    if reading.outcome_kind != "classes":
+        label = labels_of_columns(labels, features, reading.outcome_kind)
+    elif kinds is None or reading.label_above is not None:
+        label = as_classes(label, features, roles["label"][0], reading)
     size = f"{len(features):,} rows, {len(table.headers):,} columns"
     return _Part(
         features,
@@ -291,18 +300,23 @@ def _found(table: Table, wanted: str, flag: str) -> list[str]:
     raise no_column(wanted, table.headers, source, fix)
 
 
-def one_column(table: Table, names: Sequence[str]) -> Column:
-    """The column itself or, of several one-hot columns, the name of the one that is set."""
+def one_column(table: Table, names: Sequence[str], strict: bool = True) -> Column:
+    """The column itself or, of several one-hot columns, the name of the one that is set.
+
+    A row that is not one-hot is refused or, unless `strict`, blank.
+    """
     if len(names) == 1:
         return table.columns[names[0]]
     values = np.stack([table.columns[name].as_numbers().numbers for name in names], 1)
     hot = values == 1
-    if (wrong := np.flatnonzero((hot.sum(1) != 1) | (~hot & (values != 0)).any(1))).size:
+    if (wrong := np.flatnonzero((hot.sum(1) != 1) | (~hot & (values != 0)).any(1))).size and strict:
         raise InputError(
             f"The columns {listed(names)} are not one-hot: {table.place_of(wrong[0])} should have "
             "a 1 in one of them and 0 in the others. Correct it, or name a single column."
         )
-    return Column(np.full(len(table), np.nan), hot.argmax(1).astype(np.int32), list(names))
+    codes = hot.argmax(1).astype(np.int32)
+    codes[wrong] = -1
+    return Column(np.full(len(table), np.nan), codes, list(names))
 
 
 def _filled_in(column: Column | None, role: str, source: str, notes: list[str]) -> Column | None:

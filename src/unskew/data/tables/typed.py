@@ -13,6 +13,7 @@ from unskew.data import limits
 from unskew.data.names import rows_of, tidy
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Column, Table
+from unskew.data.tables import by_cell
 from unskew.data.tables.cells import ColumnParser, decimal_marks
 from unskew.data.tables.compression import check_unpacked
 from unskew.data.tables.dates import days_of
@@ -77,6 +78,7 @@ def _sheet(
     names, renamed = renamed_headers(names, reading, source)
     unused = unused_columns(names, reading)
     coded = coded_columns(names, reading)
+    kinds = by_cell.kinds_of(names, reading) if reading.formats else {}
     columns, strings = {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
@@ -86,10 +88,14 @@ def _sheet(
             array = array.dictionary_decode()
         if name in coded and pa.types.is_integer(array.type):
             array = array.cast(pa.string())  # a float cannot tell long codes apart
-        if (column := _numeric(array)) is None:
-            strings[name] = _strings(array, name, source)
-        else:
+        if (column := _numeric(array)) is not None:
             columns[name] = column
+        elif reading.formats:
+            columns[name] = by_cell.parsed(
+                _strings(array, name, source), kinds.get(name), reading, False
+            )
+        else:
+            strings[name] = _strings(array, name, source)
     samples = ((n, a[:SAMPLE_ROWS].fill_null("").to_pylist()) for n, a in strings.items())
     named = named_columns(names, reading)
     for name, mark in zip(strings, decimal_marks(samples, reading.decimal, source), strict=True):
