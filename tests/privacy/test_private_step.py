@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import brentq
 from scipy.stats import beta, kstest, norm
 from torch import nn
 
@@ -15,7 +16,7 @@ from unskew.learners.net import TorchLearner
 from unskew.outcomes.classification import Classification
 from unskew.outcomes.regression import Regression
 from unskew.training.config import TrainConfig
-from unskew.training.private import clipping, entropy
+from unskew.training.private import clipping, entropy, layerwise
 from unskew.training.private.accountant import Mechanism, calibrated, epsilon_of
 from unskew.training.private.clipping import BY_LAYER, ROW_BY_ROW, VECTORISED
 from unskew.training.requests import Fit
@@ -62,6 +63,41 @@ def test_the_noise_is_the_least_that_the_exact_normal_mechanism_allows():
     assert calibrated(1, 1e-5, 1, 1).noise_multiplier == 3.731
     assert delta(3.731) <= 1e-5 < delta(3.730)
     assert calibrated(2.377, 1e-5, 2048 / 60000, 1160).noise_multiplier == 2.15
+
+
+def changed_epsilon(noise, rate, steps, delta=1e-5, width=1e-3, size=2**16):
+    """From first principles: a unit that pulls by +1 against one that pulls by −1."""
+    x = np.linspace(-12 * noise - 1, 12 * noise + 1, 400_001)
+    up, down = ((1 - rate) * norm.pdf(x, 0, noise) + rate * norm.pdf(x, s, noise) for s in (1, -1))
+    place = np.log(up / down) / width
+    low, mass = np.floor(place).astype(int), up / up.sum()
+    one = np.bincount(low % size, mass * (low + 1 - place), size)
+    one += np.bincount((low + 1) % size, mass * (place - low), size)
+    chances = np.fft.irfft(np.fft.rfft(one) ** steps)
+    losses = np.fft.fftfreq(size) * size * width
+    return brentq(lambda e: chances @ (1 - np.exp(e - losses)).clip(0) - delta, 0, 10)
+
+
+@pytest.mark.parametrize("mechanism", [(3.731, 1, 1), (5.427, 0.1, 200)])
+def test_one_changed_value_costs_about_twice_as_much(mechanism):
+    assert epsilon_of([Mechanism(*mechanism)], 1e-5) == pytest.approx(1, abs=1e-3)
+    changed = epsilon_of([Mechanism(*mechanism)], 1e-5, changed=True)
+    assert changed == pytest.approx(changed_epsilon(*mechanism), abs=2e-3)
+    assert changed == pytest.approx(2.12, abs=0.04)
+
+
+def test_a_gradient_whose_factors_underflow_in_float32_is_still_clipped():
+    """The input's square is below float32's range, and the product with the slope is 100."""
+    x, layer = torch.full((1, 4), 5e-24), nn.Linear(4, 1, bias=False)
+    learner = learner_of(layer, x.repeat(3, 1), NUMBER)
+    total = clipped_sum(learner, x, torch.tensor([1e25]), 1, path=BY_LAYER)
+    assert total.double().norm().item() == pytest.approx(1, abs=1e-5)
+
+
+def test_norms_are_exact_for_long_rows():
+    rows = torch.rand(3, 2**20)
+    exact = np.linalg.norm(rows.numpy().astype(np.float64), axis=1)
+    assert layerwise.row_norms(rows).numpy() == pytest.approx(exact, rel=1e-12)
 
 
 class Mixing(nn.Linear):
@@ -223,7 +259,7 @@ def test_an_audit_finds_no_more_than_the_stated_epsilon():
 def test_the_audit_catches_a_broken_step(fault, monkeypatch):
     noised = entropy.noised
     broken = {
-        "no clipping": (clipping.layerwise, "clip_factors", lambda n, _: torch.ones_like(n)),
+        "no clipping": (clipping.layerwise, "clip_factors", lambda n, *_: torch.ones(len(n))),
         "too little noise": (entropy, "noised", lambda t, s, d: noised(t, s / 32, d)),
         "seeded noise": (entropy, "random_bytes", lambda n: np.random.default_rng(0).bytes(n)),
     }

@@ -5,8 +5,6 @@ from collections.abc import Generator
 from functools import cached_property, wraps
 from typing import Any
 
-import torch
-
 from unskew.core.notes import Note, NoteKind
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
@@ -18,7 +16,7 @@ from unskew.federation.privacy import mechanism_at, steps_per_round
 from unskew.federation.site import Site, Task, Work
 from unskew.methods.finetune import FineTune
 from unskew.training.private import clipping
-from unskew.training.private.layerwise import clip_factors
+from unskew.training.private.layerwise import clip_factors, row_norms
 from unskew.training.private.step import not_covered
 from unskew.training.requests import Fit
 
@@ -90,7 +88,7 @@ class PrivateTasks:
         if not isinstance(update, Update) or rest != [{}] * is_composed(task):
             not_covered("has its sites send more than an update")
         flat = update.params.flat
-        factor = clip_factors(torch.linalg.vector_norm(flat), self._guarantee.clip)
+        factor = clip_factors(row_norms(flat[None]), self._guarantee.clip, flat)
         params = update.params.like(flat.nan_to_num(0, 0, 0) * factor)
         clipped = Update(params, self._context.initial.buffers)
         return (clipped, {}) if rest else clipped

@@ -22,12 +22,16 @@ class Mechanism(NamedTuple):
     steps: int
 
 
-def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
-    """The ε of all the mechanisms together, which is less than the sum of each one's."""
+def epsilon_of(mechanisms: Iterable[Mechanism], delta: float, *, changed: bool = False) -> float:
+    """Compose the mechanisms into one ε, which is less than the sum of each one's.
+
+    It holds for adding or removing one unit or, with `changed`, for changing one unit's values.
+    """
     steps: Counter[tuple[float, float]] = Counter()
     for noise, rate, count in mechanisms:
         steps[noise, rate] += count
-    return _epsilon(tuple(Mechanism(*key, n) for key, n in sorted(steps.items()) if n), delta, 1)
+    merged = tuple(Mechanism(*key, n) for key, n in sorted(steps.items()) if n)
+    return _epsilon(merged, delta, 2, changed=True) if changed else _epsilon(merged, delta, 1)
 
 
 @cache
@@ -71,12 +75,16 @@ def _least(excess: Callable[[int], float], guess: int) -> int:
 
 
 @cache
-def _epsilon(mechanisms: tuple[Mechanism, ...], delta: float, widening: int) -> float:
+def _epsilon(
+    mechanisms: tuple[Mechanism, ...], delta: float, widening: int, changed: bool = False
+) -> float:
     import dp_accounting as dp
 
     # The grid spans ε, so a large ε needs a wider one to fit in memory.
     interval = INTERVAL * widening * max(_estimate(mechanisms) / 10, 1)
-    accountant = dp.pld.PLDAccountant(value_discretization_interval=min(interval, 100))
+    relations = dp.NeighboringRelation
+    relation = relations.REPLACE_ONE if changed else relations.ADD_OR_REMOVE_ONE
+    accountant = dp.pld.PLDAccountant(relation, min(interval, 100))
     for noise, rate, steps in mechanisms:
         step = dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise))
         accountant.compose(dp.SelfComposedDpEvent(step, steps))

@@ -16,7 +16,7 @@ from torch import Tensor
 from unskew.core.weights import Weights
 from unskew.models.functional import FunctionalModule
 from unskew.training.private import layerwise
-from unskew.training.private.layerwise import clip_factors
+from unskew.training.private.layerwise import clip_factors, row_norms
 
 BY_LAYER, VECTORISED, ROW_BY_ROW = "layer by layer", "vectorised", "row by row"
 CPU_VALUES, GPU_VALUES = 2**23, 2**28  # in one chunk of rows
@@ -71,7 +71,7 @@ def clipped_sum(
                     0, place[part], row_gradients(net, weights, *load(own[part]), path)
                 )
             gradients /= torch.from_numpy(counts).to(flat)[:, None]
-        factors = clip_factors(torch.linalg.vector_norm(gradients, dim=1), clip)
+        factors = clip_factors(row_norms(gradients), clip, flat)
         total += factors @ gradients.nan_to_num_(0, 0, 0)
     return total
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from unskew.core.weights import Weights
 from unskew.models.functional import FunctionalModule
 
+NORM_BLOCK = 2**16  # values that are widened at once, so that they stay in the processor's cache
 WEIGHTED = (nn.Linear, nn.Conv2d, nn.GroupNorm)
 ROWWISE = (
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity),
@@ -22,9 +23,21 @@ ROWWISE = (
 )
 
 
-def clip_factors(norms: Tensor, clip: float) -> Tensor:
-    """What scales each gradient to at most `clip`: 0 for one that is not finite."""
-    return (clip / (norms + 1e-6)).clamp_(max=1).nan_to_num_(0)
+def row_norms(rows: Tensor) -> Tensor:
+    """Each row's Euclidean norm, in float64: float32 can round a long or tiny row's far down."""
+    rows = rows.cpu() if rows.is_mps else rows  # which has no float64
+    block = max(NORM_BLOCK // max(rows.shape[1], 1), 1) if rows.is_cpu else len(rows)
+    parts = rows.split(block)
+    return torch.cat([torch.linalg.vector_norm(p, dim=1, dtype=torch.float64) for p in parts])
+
+
+def clip_factors(norms: Tensor, clip: float, like: Tensor) -> Tensor:
+    """What scales each gradient to at most `clip`, in the type and on the device of `like`.
+
+    It is 0 for a gradient that is not finite, or so long that the factor would be rounded coarsely.
+    """
+    factors = (clip / (norms + 1e-6)).clamp_(max=1)
+    return factors.where(factors >= torch.finfo(like.dtype).tiny, 0).to(like)
 
 
 def suits(module: nn.Module, x: Tensor) -> bool:
@@ -78,12 +91,12 @@ def add_clipped(
         for name in ("weight", "bias"):
             if prefix + name in sums:
                 left, right = _row_gradients(layer, name, seen, slope)
-                norm = torch.linalg.vector_norm(left.flatten(1), dim=1)
+                norm = row_norms(left.flatten(1))
                 if right is not None:
-                    norm *= torch.linalg.vector_norm(right, dim=1)
+                    norm *= row_norms(right)
                 norms.append(norm)
                 pieces.append((sums[prefix + name], left, right))
-    factors = clip_factors(torch.linalg.vector_norm(torch.stack(norms), dim=0), clip)
+    factors = clip_factors(torch.linalg.vector_norm(torch.stack(norms), dim=0), clip, total)
     kept = slice(None) if factors.all() else factors > 0
     factors = factors[kept]
     for into, left, right in pieces:
