@@ -101,6 +101,12 @@ def test_a_resumed_run_never_draws_a_mean_twice(run):
         assert run("out", privacy_unit="site").summary.rounds_done == noised.call_count == 2
 
 
+def test_the_statement_names_its_relation_and_the_figure_for_a_changed_value(run):
+    text = (run(method="fedavg").folder / "privacy.md").read_text()
+    assert "with ε = 1 and δ = 1e-05" in text and "the add-or-remove relation" in text
+    assert "replacing one training row, the same noise gives ε = 2.15" in text
+
+
 def own(direction=None, train=None):
     class Own(unskew.FedAvg):
         pass

@@ -1,10 +1,11 @@
 """What a run's privacy statement says about differential privacy."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from unskew.experiment.prepare import PreparedRun
-from unskew.experiment.spending import spent_at
+from unskew.experiment.spending import rounded_up, spent_at
+from unskew.training.private.accountant import Mechanism, calibrated, epsilon_of
 
 UNITS = {
     "row": "one training row",
@@ -28,12 +29,26 @@ ROUNDING = (
 )
 
 
-def promise(epsilon: float, delta: float, spent_on: str, unit: str, results: str) -> str:
+def promise(
+    epsilon: float,
+    delta: float,
+    spent_on: str,
+    unit: str,
+    results: str,
+    mechanisms: Collection[Mechanism] = (),
+) -> str:
+    """State the guarantee, for a unit that is added or removed and for one that is changed.
+
+    `mechanisms` has that of each site. The default is one noised sum over all the units.
+    """
     odds = f"{math.exp(epsilon):,.3g}" if epsilon < 6 else f"e^{epsilon:g}"
+    mechanisms = mechanisms or [calibrated(epsilon, delta, 1, 1)]
+    changed = max(epsilon_of([mechanism], delta, changed=True) for mechanism in mechanisms)
     return (
         f"Differential privacy, with ε = {epsilon:g} and δ = {delta:g} for {spent_on}: adding or "
         f"removing {unit} makes no conclusion from {results} more than {odds} times as likely, "
-        "plus a chance of δ."
+        "plus a chance of δ. That is the add-or-remove relation. For changing one value, or "
+        f"replacing {unit}, the same noise gives ε = {rounded_up(changed):g}."
     )
 
 
@@ -46,14 +61,19 @@ def treatment(prepared: PreparedRun) -> str:
 
 def guarantees(prepared: PreparedRun, sites: Sequence[str], limit: float | None) -> Iterator[str]:
     if (guarantee := prepared.context.guarantee) is not None:
-        own = [spent_at(prepared, prepared.info.names.index(name)) for name in sites]
-        most = max(own, key=lambda spent: spent.epsilon or 0)
-        epsilon = math.ceil((most.epsilon or 0) * 1000) / 1000
-        results = "the updates or " * (guarantee.unit != "site") + "the shared model"
-        yield promise(epsilon, guarantee.delta, "this run", UNITS[guarantee.unit], results)
-        alike = len({(spent.noise_multiplier, spent.sampling_rate) for spent in own}) == 1
+        spending = [spent_at(prepared, prepared.info.names.index(name)) for name in sites]
+        most = max(spending, key=lambda spent: spent.epsilon or 0)
+        mechanisms = {
+            Mechanism(**spent.model_dump(include=set(Mechanism._fields))) for spent in spending
+        }
+        results = "the shared model"
+        if guarantee.unit != "site":
+            results = f"the updates or {results}"
+        epsilon, unit = rounded_up(most.epsilon or 0), UNITS[guarantee.unit]
+        yield promise(epsilon, guarantee.delta, "this run", unit, results, mechanisms)
+        alike = len(mechanisms) == 1
         figures = (
-            f"The noise's deviation is {most.noise_multiplier:g} times that length. Steps: "
+            f"The noise's standard deviation is {most.noise_multiplier:g} times that length. Steps: "
             f"{most.steps:,}, each of which draws a {guarantee.unit} with a chance of "
             f"{most.sampling_rate:.4g}."
             if alike
@@ -70,7 +90,7 @@ def guarantees(prepared: PreparedRun, sites: Sequence[str], limit: float | None)
     if limit:
         yield (
             f"All the runs in this site's ledger, `privacy.jsonl`, together spend at most ε = "
-            f"{limit:g}. The site refuses any that would go beyond it."
+            f"{limit:g}, for adding or removing a unit. The site refuses any that would go beyond it."
         )
 
 
@@ -112,6 +132,7 @@ def limits(prepared: PreparedRun, limit: float | None, keeps_scores: bool = Fals
     yield (
         "What left the site outside its ledger, such as in runs without `--epsilon`, is not counted."
         if limit
-        else "Every other run on these rows spends more, also each seed, fold and swept value."
+        else "Every other run on these rows spends more. The runs of one comparison at real sites "
+        "share its `--epsilon`, and its report gives their total."
     )
     yield ROUNDING

@@ -6,6 +6,7 @@ import numpy as np
 
 from unskew.core.errors import listed
 from unskew.core.notes import NoteKind, as_note
+from unskew.experiment.comparison.final_config import config_name
 from unskew.experiment.comparison.verdicts import STOPPED_EARLY
 from unskew.experiment.summary import ALONE, with_setting
 from unskew.outcomes.catalogue import metric_named
@@ -21,6 +22,8 @@ def conclusion(found: Findings) -> list[str]:
     """Sentences, the most important first."""
     if found.summary.status != "finished":
         return list(filter(None, [_one_answer(found)]))  # a single run has no other conclusion
+    if found.scores_stay_at_sites:
+        return list(filter(None, [*_where_to_look(found), _failures(found)]))
     sentences = (
         _unfinished,
         _one_answer,
@@ -42,6 +45,23 @@ def doubts(notes: Sequence[str]) -> list[str]:
 def headlines(sentences: Sequence[str], notes: Sequence[str]) -> list[str]:
     """What a page opens with: its conclusion, then the doubts among `notes`."""
     return [*sentences, *(f"Check the data. {note}" for note in doubts(notes))]
+
+
+def _where_to_look(found: Findings) -> list[str]:
+    """What the coordinator of a private study can do, having neither scores nor verdicts."""
+    kept = "Under --epsilon every score stays at its site, so this report ranks no method."
+    if found.featured is None:
+        return [
+            f"{kept} Each site has its own in scores.json, in each run's folder in its state "
+            "folder. For verdicts and advice there, a study needs local and a federated method."
+        ]
+    configs = ", ".join(config_name(found.summary, method) for method in found.verdicts)
+    return [
+        f"{kept} Each site has its own verdicts and advice in report.html in its state folder, "
+        "and the models that they are about.",
+        f"To train a method again on all the rows, serve its config ({configs}). That is a new "
+        f"study, which spends ε = {found.summary.config['epsilon']:g} more.",
+    ]
 
 
 def _recommended(found: Findings) -> str:

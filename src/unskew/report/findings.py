@@ -48,6 +48,12 @@ class Findings:
         """The federated methods that have a test score, the best first."""
         return [e for e in self.ranking if e.role == "federated" and e.score is not None]
 
+    @property
+    def scores_stay_at_sites(self) -> bool:
+        """Whether this is a private study at real sites, of which the coordinator got no score."""
+        is_private = self.example.config["engine"] == "sites" and self.example.config.get("epsilon")
+        return bool(is_private) and all(entry.score is None for entry in self.ranking)
+
     @cached_property
     def example(self) -> RunSummary:
         """A run that shows the split: a finished one, if there is any."""

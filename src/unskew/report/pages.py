@@ -71,6 +71,7 @@ def _page(
     data = listed((Path(label_of(name)).name for name in example.config["data"]), 4)
     notes = [*summary.notes, *(note for run in started.values() for note in run.notes)]
     drawn = _sections(partitions) if figures else []
+    parts = [_part(found, drawn[i] if drawn else {}) for i, found in enumerate(partitions)]
     return render(
         "report.html",
         title=f"{len(methods)} methods compared" if len(methods) > 1 else methods[0],
@@ -80,10 +81,14 @@ def _page(
         else "",
         summary=summary,
         overview=overview_table(partitions) if len(partitions) > 1 else None,
-        parts=[_part(found, drawn[i] if drawn else {}) for i, found in enumerate(partitions)],
+        parts=parts,
         scores=scores_table(summary) if isinstance(summary, RunSummary) else None,
         description=example.description,
-        notes=[note for note in distinct(notes) if note not in doubts(example.notes)],
+        notes=[
+            note
+            for note in distinct(notes)
+            if note not in parts[0]["words"] + doubts(example.notes)
+        ],
         statements={
             method: f"{runs[0].folder}/{STATEMENT}"
             for method, runs in partitions[0].reported.items()
@@ -108,7 +113,10 @@ def _part(found: Findings, figures_of: dict[str, Any]) -> dict[str, Any]:
         tables["every_left_out"] = left_out_table(found, every_site=True)
     if found.skews:
         tables["skew"] = skew_table(found.skews)
+    if found.scores_stay_at_sites:  # the others would be empty
+        tables = {"ranking": tables["ranking"]}
     return {
+        "has_scores": not found.scores_stay_at_sites,
         "partition": found.partition,
         "words": headlines(sentences_of(found), found.example.notes),
         "tables": tables,

@@ -3,6 +3,8 @@
 from collections import Counter
 
 from unskew.core.groups import grouped
+from unskew.core.notes import as_note
+from unskew.experiment.spending import TOPIC, spending_text
 from unskew.experiment.summary import PrivacyPrice
 from unskew.report.advice import named
 from unskew.report.findings import Findings
@@ -18,12 +20,17 @@ def prices_in(found: Findings) -> list[PrivacyPrice]:
 
 
 def price_sentences(found: Findings) -> list[str]:
-    """For the featured method, a sentence for each ε. A single run says what it spent."""
+    """Say what was spent or, where there are several ε, what the featured method gains at each."""
     if len(found.runs) == 1 and (spent := found.example.privacy).unit:
-        return [
+        sentences = [
             f"Differential privacy for {UNITS[spent.unit]}: ε = {spent.epsilon:.3g} at δ = "
             f"{spent.delta:g}. privacy.md says what that does not cover."
         ]
+        if statistics := found.example.inputs.get("spent"):
+            sentences.append(spending_text(spent.epsilon or 0, spent.delta or 0, 1, statistics))
+        return sentences
+    if total := [note for note in found.summary.notes if as_note(note).topic == TOPIC]:
+        return total
     prices = prices_in(found)
     method = next((price.method for price in prices if price.label == found.featured), None)
     own = [p for p in prices if p.method == method and set(p.verdicts.values()) - {"withheld"}]
@@ -59,6 +66,6 @@ def price_table(found: Findings) -> TextTable | None:
         [[p.method, f"{p.epsilon:g}", found.lead.text(p.score), *cells(p)] for p in prices],
         [
             *["Verdicts are against training alone, without noise."] * bool(sites),
-            "Each ε is that of one run. At real sites every method, value, seed and fold spends more.",
+            "Each ε is that of one run. At real sites, a comparison's runs share one --epsilon.",
         ],
     )

@@ -5,15 +5,22 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+from unskew.core.files import write_atomic
 from unskew.experiment.comparison.baseline import runs_alone
 from unskew.experiment.comparison.conclusions import counted
 from unskew.experiment.folders import file_names
-from unskew.experiment.options.files import write_config
+from unskew.experiment.options.files import config_text
 from unskew.experiment.options.privacy import PrivacyOptions
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.private_study import is_private_study
 from unskew.experiment.summary import ALONE, Advice, ComparisonSummary, PlannedRun, RunSummary
 
 RECOMMENDED = "recommended.toml"
 HELD_OUT = ("folds", "fold", "validation_fraction")
+NEW_STUDY = (
+    "# Serving this file starts a new study. It spends ε = {:g} on the same people, on top of what\n"
+    "# the comparison spent.\n"
+)
 
 
 def write_recommended(
@@ -21,13 +28,24 @@ def write_recommended(
 ) -> None:
     for stale in (folder / RECOMMENDED, *folder.glob("advised-*.toml")):
         stale.unlink(missing_ok=True)
-    if len(summary.recommendations) != 1:
+    is_private = is_private_study(RunConfig.of(summary.runs[0].config))
+    if len(summary.recommendations) == 1:
+        uses = {entry.use: entry for entry in summary.advice}
+        runs = {config_name(summary, use): runs_behind(summary, e)[0] for use, e in uses.items()}
+        runs[RECOMMENDED] = next(
+            r for r in summary.runs if r.folder == summary.recommendations[0].folder
+        )
+    elif is_private:  # the advice stays at the sites, and may name any of the methods
+        finished = (r for r in summary.runs if (r.role, r.status) == ("federated", "finished"))
+        runs = {config_name(summary, run.method): run for run in reversed(list(finished))}
+    else:
         return
-    run = next(run for run in summary.runs if run.folder == summary.recommendations[0].folder)
-    uses = {entry.use: entry for entry in summary.advice}
-    runs = {config_name(summary, use): runs_behind(summary, e)[0] for use, e in uses.items()}
-    for name, own in (runs | {RECOMMENDED: run}).items():
-        write_config(folder / name, _on_all_rows(own, summary, started))
+    for name, run in runs.items():
+        config, preface = _on_all_rows(run, summary, started), ""
+        if is_private and run.role != "alone":
+            config["epsilon"] = summary.config["epsilon"]
+            preface = NEW_STUDY.format(config["epsilon"])
+        write_atomic(folder / name, preface + config_text(config))
 
 
 def runs_behind(summary: ComparisonSummary, advice: Advice) -> list[PlannedRun]:

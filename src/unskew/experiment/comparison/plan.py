@@ -15,6 +15,7 @@ from unskew.experiment.comparison.variants import Variant, variants_of
 from unskew.experiment.inputs import Inputs, label_of
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.options.run import RunConfig
+from unskew.experiment.private_study import check_private_study, is_private_study
 from unskew.experiment.resolve import (
     VALIDATION_FRACTION,
     check_target,
@@ -22,7 +23,13 @@ from unskew.experiment.resolve import (
     departures,
     resolve_run,
 )
-from unskew.experiment.summary import ComparisonSummary, PlannedRun, Role, setting_text
+from unskew.experiment.summary import (
+    ComparisonSummary,
+    PlannedRun,
+    Role,
+    setting_text,
+    with_setting,
+)
 from unskew.methods.baselines import PATIENCE, STRONG_ALONE, Local, Pooled
 from unskew.methods.best import Best
 
@@ -39,6 +46,7 @@ def plan(
     config: CompareConfig, inputs: Inputs, earlier: Sequence[PlannedRun] = ()
 ) -> ComparisonSummary:
     """Every run, with those on one split as neighbours. `earlier` runs keep splits and folders."""
+    check_private_study(config)
     config = with_methods(config, inputs)
     partitions = [str(parse(text)) for text in config.partition]
     config = _with_baseline(config)
@@ -133,7 +141,8 @@ def _with_held_out_rows(
     advises = verdicts and (held_out or baseline_of(config.given()) == BEST)
     if needed or advises:
         settled["validation_fraction"] = VALIDATION_FRACTION
-    if verdicts and held_out and _has_small_sites(config, inputs):
+    # In a private study, every further split would leave each run less of the budget.
+    if verdicts and held_out and not is_private_study(config) and _has_small_sites(config, inputs):
         settled["folds"] = FOLDS
         if _is_very_rare(inputs) and "folds" not in config.model_fields_set:
             settled["seeds"] = sorted({run.seed for run in earlier}) or REPEATS
@@ -193,7 +202,18 @@ def _settings(
         r.model_dump() | {k: r.param[k] for k in own[0] if k in r.param} for r in runs.values()
     ]
     varied = [k for k in {**options[0], **own[0]} if any(v[k] != values[0][k] for v in values)]
-    return [({k: v[k] for k in varied}, run) for v, run in zip(values, runs.values(), strict=True)]
+    settings = [
+        ({k: v[k] for k in varied}, run) for v, run in zip(values, runs.values(), strict=True)
+    ]
+    if not (varied and is_private_study(config)):
+        return settings
+    # No score reaches the coordinator, so each setting is a method for the sites to judge.
+    if kind in (Local, Best):  # the one baseline of the verdicts
+        return [({}, settings[0][1])]
+    return [
+        ({}, RunConfig.of(run.model_dump() | {"name": with_setting(variant.label, setting)}))
+        for setting, run in settings
+    ]
 
 
 def _swept_keys(runs: Sequence[PlannedRun]) -> dict[str, list[str]]:

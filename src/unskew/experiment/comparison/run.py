@@ -13,10 +13,12 @@ from unskew.experiment.comparison.final_config import write_recommended
 from unskew.experiment.comparison.judgement import judge
 from unskew.experiment.comparison.left_out import left_out_runs, score_left_out
 from unskew.experiment.comparison.privacy_price import prices_of
+from unskew.experiment.comparison.shared_budget import share_budget
 from unskew.experiment.comparison.superseded import set_aside, superseded_runs
 from unskew.experiment.names import CONFIG, REPORT
 from unskew.experiment.options.files import write_config
 from unskew.experiment.options.run import RunConfig
+from unskew.experiment.private_study import is_private_study
 from unskew.experiment.progress import Progress
 from unskew.experiment.run import Publish
 from unskew.experiment.summary import ComparisonSummary, PlannedRun, RunSummary, write_summary
@@ -39,7 +41,11 @@ def execute_comparison(
     publish_run: Publish,
 ) -> ComparisonSummary:
     """Check every run before training any, train those that have not ended, and conclude."""
-    superseded = superseded_runs(runs_begun(folder), summary.runs)
+    begun, superseded = runs_begun(folder), []
+    if is_private_study(RunConfig.of(summary.runs[0].config)):
+        share_budget(summary, begun, backend.sites)
+    else:  # in a private study, training a run again would spend its share twice
+        superseded = superseded_runs(begun, summary.runs)
     _check_nothing_is_dropped(summary, folder, superseded)
     without = left_out_runs(summary, backend)
     runs = [*summary.runs, *without]
