@@ -1,5 +1,7 @@
 """Under a private study's formats, one cell changes the inputs of its own row alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,7 +49,7 @@ def inputs(frame, path, codebook=CODEBOOK, separator=",", **options):
     reading = cell_by_cell(ReadOptions(label="ill", **options), schema)
     dataset = load_dataset([Source("a", str(path))], None, reading, None)
     width = sum(feature.width for feature in schema.features)
-    schema = type(schema)(**vars(schema) | {"shape": (width,)})
+    schema = replace(schema, shape=(width,))
     rows = encode_rows(schema, dataset.train, dataset.classes)
     places = (dataset.train.x.origin[:, 1] - first).tolist()
     return dict(zip(places, np.c_[rows.x, rows.y].tolist(), strict=True)), dataset.notes

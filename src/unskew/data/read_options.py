@@ -46,13 +46,17 @@ class ReadOptions:
     event: str | None = None
     optional: tuple[str, ...] = ()  # nor this: the columns that some site lacked in training
     site_name: str | None = None  # nor this: the site whose file is being read
-    formats: CellFormats | None = None  # nor this: in a private study, each cell is read by these
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "ReadOptions":
         given = {f.name: options[f.name] for f in fields(cls) if options.get(f.name) is not None}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         return cls(**given)
+
+    @property
+    def formats(self) -> CellFormats | None:
+        """Those by which each cell is read, or None if they are inferred from the columns."""
+        return None
 
     @property
     def outcome_kind(self) -> OutcomeKind:
@@ -99,3 +103,10 @@ class ReadOptions:
             "recode",
         )
         return [f"--{n.replace('_', '-')}" for n in names if getattr(self, n) not in (None, ())]
+
+
+@record
+class CellByCell(ReadOptions):
+    """The options of a private study, in which no cell may change how another is read."""
+
+    formats: CellFormats | None = None

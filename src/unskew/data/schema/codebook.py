@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -22,7 +21,7 @@ from pydantic import (
 from unskew.core.errors import InputError
 from unskew.core.files import read_text
 from unskew.data.names import header_key, value_key
-from unskew.data.read_options import CellFormats, ReadOptions
+from unskew.data.read_options import CellByCell, CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
 
 T = TypeVar("T")
@@ -119,12 +118,12 @@ class Codebook(Entry):
 def cell_by_cell(reading: ReadOptions, schema: Schema) -> ReadOptions:
     """Return the options under which a site reads its table in a private study with `schema`."""
     kinds = tuple((feature.name, str(feature.kind)) for feature in schema.features)
-    return replace(
-        reading,
-        formats=CellFormats(kinds, schema.classes),
-        decimal=reading.decimal or schema.reading.decimal,
-        dates=reading.dates or schema.reading.dates,
-    )
+    settled = {
+        "formats": CellFormats(kinds, schema.classes),
+        "decimal": reading.decimal or schema.reading.decimal,
+        "dates": reading.dates or schema.reading.dates,
+    }
+    return CellByCell(**vars(reading) | settled)
 
 
 def read_codebook(path: Path) -> Schema:
