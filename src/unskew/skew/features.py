@@ -143,7 +143,7 @@ def _countable_values(
         is_rare = bool(in_small_cell(cells, people, site.min_cell).any())
         for rows in classes:
             kept = countable(cells[rows], people[rows], site.min_cell, rng, is_rare)
-            counted[np.ix_(rows, column)] = kept[:, None]
+            counted[rows[:, None], column] = kept[:, None]
     return counted
 
 

@@ -113,7 +113,7 @@ def _withheld(fed: Federation, survey: Measurements) -> list[str]:
         "At small sites, labels that mean something else may show only as feature skew."
     ]
     if uncounted.any():
-        sites = listed(f"{fed.names[s]} ({uncounted[s]:,})" for s in np.flatnonzero(uncounted))
+        sites = listed(f"{fed.names[s]} ({uncounted[s]:,})" for s in fed.sites if uncounted[s])
         notes.append(f"The counts of labels leave out some rows, to hide a small class: {sites}.")
     return notes
 
