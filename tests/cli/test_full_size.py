@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from unskew.cli.papers import PAPERS
+from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.translation import translate
 from unskew.data.known import KNOWN
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from tests.helpers import needed
 from unskew.cli.main import app
-from unskew.cli.papers import PAPERS
+from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.translation import translate
 from unskew.data.dataset import Rows
 from unskew.data.known import KNOWN

@@ -3,6 +3,7 @@
 import itertools
 from contextlib import suppress
 from functools import cache
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from tests.helpers import assert_same_weights, clients
 from unskew.core.errors import Interrupted
 from unskew.engines.local import LocalEngine
 from unskew.executors.batched.native import compiler
+from unskew.executors.batched.replay import replayer
 from unskew.executors.batched.replay.job import ReplayJob
 
 DATA = clients([40, 19, 17])
@@ -172,6 +174,41 @@ class Annealed(unskew.FedAvg):
 
 def test_a_global_may_change_between_rounds(run):
     assert_replayed_rightly(run, method=Annealed, rounds=3)
+
+
+def test_a_users_model_or_loss_may_read_a_global_under_a_built_in_rule(run):
+    now = {"scale": 1.0}
+
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.flatten(1)) * now["scale"]
+
+    def anneal(end):
+        now["scale"] = 1.0 if end.round == 3 else 0.5**end.round
+
+    def loss(output, y):
+        return F.cross_entropy(output, y) * now["scale"]
+
+    assert_replayed_rightly(run, model=lambda *_: Scaled(64, 4), callback=anneal, rounds=3)
+    assert_replayed_rightly(run, loss=loss, callback=anneal, rounds=3)
+
+
+class Plain(nn.Linear):
+    def forward(self, x):
+        return F.relu(super().forward(x.flatten(1)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "fedprox+localgc"}, {"model": lambda *_: Plain(64, 4)}]
+)
+def test_code_without_state_is_not_recorded_again_in_each_round(options, run, monkeypatch):
+    spied = mock.Mock(wraps=replayer.record_step)
+    monkeypatch.setattr("unskew.executors.batched.replay.replayer.STEPS_PER_RECORDING", 0)
+    monkeypatch.setattr(replayer, "record_step", spied)
+    run(**OPTIONS | options | {"rounds": 1})
+    in_one_round = spied.call_count
+    run(**OPTIONS | options | {"rounds": 4})
+    assert spied.call_count == 2 * in_one_round > 0
 
 
 class Counting(nn.Linear):

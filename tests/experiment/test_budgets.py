@@ -6,7 +6,7 @@ import unskew
 from tests import nets
 from tests.helpers import assert_same_weights, clients
 from unskew.core.amounts import parse_amount
-from unskew.experiment.resolve import DEFAULT_ROUNDS
+from unskew.experiment.options.usual import DEFAULT_ROUNDS
 from unskew.methods.stratify import batch
 
 SMALL = {"data": clients([30, 12, 21, 9]), "model": nets.vector_net, "batch_size": 8}

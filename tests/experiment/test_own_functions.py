@@ -53,6 +53,20 @@ def test_a_loss_trains_as_in_pytorch(one_client, loss):  # noqa: F811
     torch.testing.assert_close(result.state_dict(), expected, rtol=0, atol=1e-5)
 
 
+def test_a_method_that_never_calls_the_loss_is_refused(run):
+    class Replaces(unskew.FedAvg):
+        def direction(self, step):
+            return step.gradient(lambda out: F.nll_loss(out.logits.log_softmax(1), step.y))
+
+    class Adds(unskew.FedAvg):
+        def direction(self, step):
+            return step.gradient() + step.gradient(lambda out: F.cross_entropy(out.logits, step.y))
+
+    assert run("adds", method=Adds, loss=focal).status == "finished"
+    with pytest.raises(InputError, match="Replaces has a loss of its own"):
+        run(method=Replaces, loss=focal)
+
+
 def test_a_regressions_loss_gets_standardised_labels_and_reaches_a_worker():
     loss = WorkerPayload(OwnLoss(Regression(10, 2), F.l1_loss)).load()
     assert loss.loss(torch.tensor([[0.0], [1.0]]), torch.tensor([14.0, 12.0])) == 1

@@ -2,17 +2,29 @@
 
 import sys
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from types import FunctionType
 
 from unskew.federation.method import Method
-from unskew.federation.site import Task
+from unskew.federation.site import TASKS, Task
 from unskew.methods.composed import Composed
 
-FOLLOWED = ("unskew.methods.", "unskew.skew.")
+MIXTURES = "methods.personalised.mixtures"
+# The modules whose tasks a module's code asks for, besides its own. A package stands for all in it.
+BORROWED = {
+    "unskew.methods.auto.method": ("methods.auto", "methods.glm", "methods.boost"),
+    "unskew.methods.stratify.base": ("methods.stratify.ckks",),
+    "unskew.methods.personalised.ce": (MIXTURES, "skew.benefit"),
+    "unskew.methods.personalised.fedcollab": (MIXTURES, "skew.discriminators", "skew.features"),
+    "unskew.methods.personalised.pfedgraph": (MIXTURES,),
+    "unskew.methods.personalised.pfedjs": (MIXTURES, "skew.divergence", "skew.features"),
+    "unskew.methods.personalised.pfedsv": (MIXTURES,),
+    "unskew.methods.personalised.race": ("skew.sketches", "skew.features"),
+    "unskew.skew.diagnosis.diagnose": ("skew",),
+}
 
 
 def tasks_of(method: Method) -> dict[str, Task]:
-    """Those of its classes, and the functions of the modules that they draw on."""
+    """List a method's tasks: those of its classes, and those that their modules declare or borrow."""
     if isinstance(method, Composed):
         parts = *method.parts.values(), method.server
         return {
@@ -28,21 +40,16 @@ def tasks_of(method: Method) -> dict[str, Task]:
 
 
 def tasks_in(modules: Iterable[str]) -> dict[str, Task]:
-    waiting, seen, found = list(modules), set(), {}
-    while waiting:
-        name = waiting.pop()
-        if name in seen or name not in sys.modules:
-            continue
-        seen.add(name)
-        for value in list(vars(sys.modules[name]).values()):
-            if isinstance(value, ModuleType | type | FunctionType):
-                home = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
-                if home.startswith(FOLLOWED):
-                    waiting.append(home)
-                if _is_task(value):
-                    # A user's file may have another name at each site.
-                    found[f"{home if home.startswith(FOLLOWED) else ''}:{value.__name__}"] = value
-    return found  # type: ignore[return-value]
+    """List the tasks that these modules declare at their top level, or borrow."""
+    homes = list(modules)
+    lenders = tuple(f"unskew.{name}." for home in homes for name in BORROWED.get(home, ()))
+    homes += [name for name in list(sys.modules) if f"{name}.".startswith(lenders)]
+    return {
+        # A user's file may have another name at each site, so it is no part of a task's name.
+        f"{home if home.startswith('unskew.') else ''}:{name}": function
+        for home in homes
+        for name, function in getattr(sys.modules.get(home), TASKS, {}).items()
+    }
 
 
 def _is_task(value: object) -> bool:

@@ -13,9 +13,9 @@ from unskew.experiment import folders
 from unskew.experiment.loop import SET_UP
 from unskew.experiment.options.diagnose import USED, DiagnoseConfig
 from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.usual import VALIDATION_FRACTION
 from unskew.experiment.prepare import PreparedRun
 from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import VALIDATION_FRACTION
 from unskew.federation.server import Federation
 from unskew.skew.diagnosis.diagnose import diagnosis_of
 from unskew.skew.diagnosis.findings import DiagnosisSummary

@@ -70,7 +70,7 @@ class OwnFunctions:
 
 def check_functions(config: RunConfig, kind: type[Method], label: str) -> None:
     if config.loss and not takes_own_loss(kind):
-        raise InputError(f"{label} has a loss of its own, so --loss would not reach it. Drop one.")
+        raise loss_not_reached(label)
     if config.sampler and config.schedule:
         raise InputError("--sampler and --schedule both choose a round's clients. Keep one.")
     names = list(map(label_of, config.own_metric))
@@ -79,6 +79,13 @@ def check_functions(config: RunConfig, kind: type[Method], label: str) -> None:
             raise InputError(f"There is a score named {name} already. Rename that --own-metric.")
 
 
+def loss_not_reached(label: str) -> InputError:
+    return InputError(f"{label} has a loss of its own, so --loss would not reach it. Drop one.")
+
+
 def takes_own_loss(kind: type[Method]) -> bool:
-    """`best` passes, as the baseline's other models are there to be unlike the run's."""
+    """Whether `--loss` suits a method, as far as it declares.
+
+    `best` passes, as the baseline's other models are there to be unlike the run's.
+    """
     return kind is Best or (kind.trains_net() and not kind.replaces_loss)

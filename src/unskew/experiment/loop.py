@@ -14,7 +14,7 @@ from unskew.core.tree import Tree, payload_bytes
 from unskew.data.federated import Part
 from unskew.engines.base import BaseEngine
 from unskew.experiment.checkpoints import Checkpoint, Checkpoints
-from unskew.experiment.functions import RoundEnd
+from unskew.experiment.functions import RoundEnd, loss_not_reached
 from unskew.experiment.inputs import label_of
 from unskew.experiment.last_rounds import rounds_averaged
 from unskew.experiment.metrics import MetricsLog
@@ -25,6 +25,7 @@ from unskew.experiment.summary import Divergence
 from unskew.experiment.trackers import tracking
 from unskew.federation.cost import Cost
 from unskew.federation.server import Federation
+from unskew.outcomes.own_loss import OwnLoss
 
 SET_UP = -1  # the round in which `start` and `prepare` run
 
@@ -74,6 +75,7 @@ class Loop:
             self._engine.restore(saved.engine)
         if saved is not None and self.is_a_run:
             self._progress.say(f"{title}: resuming after round {saved.rounds}")
+        watched = self._loss_to_watch() if saved is None else None
         self._log = MetricsLog(self._folder, self.position.rounds, self._engine.note)
         trackers = tracking(self._folder, self._config.model_dump(), self.position.rounds)
         with (
@@ -86,7 +88,7 @@ class Loop:
                     self._set_up(started=saved is not None)
                 self._origin = time.monotonic() - self.position.seconds
                 self._spent = self._engine.budget_spent
-                self._train_rounds()
+                self._train_rounds(watched)
             except Diverged as error:
                 if self._last_whole is not None:
                     self.position.state = self._last_whole
@@ -94,9 +96,20 @@ class Loop:
                     round=self.position.rounds + 1, site=error.site, reason=error.reason
                 )
 
-    def _train_rounds(self) -> None:
-        while not self._end_round(self._next_round()):
-            pass
+    def _train_rounds(self, watched: OwnLoss | None) -> None:
+        state = self._next_round()
+        if watched and self._engine.cost.gradient_samples and not watched.was_used:
+            raise loss_not_reached(label_of(self._config.method))
+        while not self._end_round(state):
+            state = self._next_round()
+
+    def _loss_to_watch(self) -> OwnLoss | None:
+        """The user's loss, if all the first round's fits will run now and in this process."""
+        loss = self._prepared.net.outcome
+        if not isinstance(loss, OwnLoss) or self._config.engine == "dask":
+            return None
+        loss.was_used = False
+        return None if any(self._folder.rglob("*.job")) else loss
 
     def _next_round(self) -> Tree:
         self._last_whole = self.position.state

@@ -1,19 +1,21 @@
-"""What differential privacy covers. Whatever is not listed here is refused before any training."""
+"""What differential privacy covers. Anything else is refused before any training."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
 from unskew.core import extras
 from unskew.core.errors import InputError, listed
 from unskew.core.streams import globals_restored
+from unskew.experiment.dataset_info import DatasetInfo
 from unskew.experiment.options.fields import Scope
 from unskew.experiment.options.run import Options, RunConfig
 from unskew.experiment.options.threshold import wanted_sensitivity
 from unskew.federation.context import RunContext
 from unskew.federation.method import Method
+from unskew.learners.net import TorchLearner
 from unskew.methods.baselines import Local
 from unskew.methods.best import Best
 from unskew.methods.catalogue import METHODS
@@ -23,21 +25,11 @@ from unskew.outcomes.classification import Classification
 from unskew.outcomes.regression import Regression
 from unskew.training.private.guarantee import Guarantee
 
-if TYPE_CHECKING:
-    from unskew.experiment.prepare import PreparedRun
-
 DELTA, CLIP, UNIT = 1e-5, 1.0, "row"
 
-BOTH = (
-    *("fedavg", "fedprox", "fedacg", "localgc", "globalgc", "gcfed", "finetune"),
-    *("fedavgm", "fedadam", "fedyogi", "fedadagrad"),
-)
 COVERED_METHODS = {
-    "row": (
-        *(*BOTH, "scaffold", "feddyn", "fedvarp", "fedexp", "fednova"),
-        *("median", "trimmed-mean", "pooled"),
-    ),
-    "site": (*BOTH, "fedntd", "fedlc", "feddecorr", "fedsol", "fedsam", "fedrs"),
+    unit: [name for name, kind in METHODS.items() if unit in vars(kind).get("epsilon_units", ())]
+    for unit in ("row", "site")
 }
 WHY_NOT = {
     "row": "uses more of the rows than one noised gradient a step, or keeps a model at each site",
@@ -45,6 +37,17 @@ WHY_NOT = {
 }
 COVERED_OPTIONS = RunConfig.within(Scope.EPSILON)
 LENGTH = "the noise is set by the number of steps, which must be known in advance. Give --rounds"
+
+
+class Trainable(Protocol):
+    """The parts of a prepared run that `check_model` reads."""
+
+    @property
+    def context(self) -> RunContext: ...
+    @property
+    def net(self) -> TorchLearner: ...
+    @property
+    def info(self) -> DatasetInfo: ...
 
 
 def trains_alone(kind: type[Method]) -> bool:
@@ -55,7 +58,8 @@ def trains_alone(kind: type[Method]) -> bool:
 def objection(kind: type[Method] | None, unit: str) -> str | None:
     """Why the guarantee does not cover a method, or with None the diagnosis.
 
-    A user's own method passes here, and is refused when it reaches for what is not allowed.
+    A built-in method must declare `epsilon_units`. A user's own need not. Either way, training
+    refuses a method when it reaches for what is not allowed.
     """
     if kind is None:
         return "sends statistics without noise"
@@ -64,13 +68,12 @@ def objection(kind: type[Method] | None, unit: str) -> str | None:
         return next(filter(None, (objection(part, unit) for part in parts)), None)
     if trains_alone(kind):
         return None
-    if kind.__module__.startswith("unskew."):
-        covered = kind in {METHODS[name] for name in COVERED_METHODS[unit]}
+    if "epsilon_units" in vars(kind):  # never inherited, as a subclass's code may break the claim
+        covered = unit in kind.epsilon_units
     else:
-        covered = kind.trains_net() and not kind.needs_validation
-        covered &= unit == "row" or (
-            issubclass(kind, FedAvg) and kind.needs_only_sums() is not False
-        )
+        covered = kind not in METHODS.values()
+    covered &= kind.trains_net() and not kind.needs_validation
+    covered &= unit == "row" or (issubclass(kind, FedAvg) and kind.needs_only_sums() is not False)
     return None if covered else WHY_NOT[unit]
 
 
@@ -136,7 +139,7 @@ def guarantee_of(config: RunConfig, method: Method, grouped: bool) -> Guarantee 
     return Guarantee("group" if grouped else "row", config.epsilon, delta, clip)
 
 
-def check_model(prepared: "PreparedRun") -> None:
+def check_model(prepared: Trainable) -> None:
     context, model = prepared.context, prepared.context.architecture
     if context.guarantee is None:
         return
@@ -162,7 +165,7 @@ def check_model(prepared: "PreparedRun") -> None:
         )
 
 
-def _changing_buffers(prepared: "PreparedRun") -> list[str]:
+def _changing_buffers(prepared: Trainable) -> list[str]:
     learner, before = prepared.net, prepared.context.initial
     if not before.buffers:
         return []

@@ -13,14 +13,13 @@ from unskew.experiment.functions import check_functions
 from unskew.experiment.inputs import Inputs, label_of
 from unskew.experiment.options.run import PER_METHOD, Options, RunConfig
 from unskew.experiment.options.threshold import wanted_sensitivity
+from unskew.experiment.options.usual import DEFAULT_ROUNDS, VALIDATION_FRACTION, usual_rate
 from unskew.experiment.threshold import check_threshold
 from unskew.federation.method import Method
 from unskew.methods.catalogue import configure
 from unskew.methods.composed import fields_named, full_name
 from unskew.outcomes.base import Outcome
 
-DEFAULT_ROUNDS = 50
-VALIDATION_FRACTION = 0.2
 BOUNDS = ("rounds", "budget_bytes", "budget_gradients", "schedule")  # each ends a run
 
 
@@ -109,18 +108,10 @@ def converges(options: Options, kind: type[Method], params: Mapping[str, Any]) -
     return given.get("converge", not has_length)
 
 
-def usual_rounds(kind: type[Method]) -> int:
-    return kind.defaults.get("rounds", DEFAULT_ROUNDS)
-
-
-def usual_rate(kind: type[Method], optimizer: str) -> float:
-    return kind.defaults.get("lr", 0.01 if optimizer == "sgd" else 0.001)
-
-
 def _stated(kind: type[Method]) -> dict[str, Any]:
-    """The defaults that a user wrote into their own method, which count as given."""
+    """A method's `defaults`, which count as given unless their author calls them tunable."""
     author = next(base for base in kind.__mro__ if "defaults" in vars(base))
-    return {} if author.__module__.startswith("unskew.") else dict(kind.defaults)
+    return {} if vars(author).get("tunable_defaults") else dict(kind.defaults)
 
 
 def departures(

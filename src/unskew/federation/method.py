@@ -97,14 +97,18 @@ class Method(BaseModel, metaclass=_Checked):
 
     paper: ClassVar[str] = ""
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
+    tunable_defaults: ClassVar[bool] = False  # set beside `defaults` that --converge may replace
     fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
-    later_params: ClassVar[Mapping[str, Any]] = {}  # defaults that the first edition leaves unset
+    later_params: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # parameters' defaults, where its fields say None
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
     federated: ClassVar[bool] = True  # False for the baselines that exchange nothing
     needs_validation: ClassVar[bool] = False
     needs_classes: ClassVar[bool] = False  # whether it refuses regression and survival
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
     sum_only: ClassVar[bool | None] = None  # whether its server reads no single site's reply
+    epsilon_units: ClassVar[tuple[str, ...]] = ()  # the --privacy-unit values that it suits
     small_updates: ClassVar[bool] = False  # whether, by definition, few people are behind an update
     replaces_loss: ClassVar[bool] = False  # whether it trains on a loss other than the run's
     sends_counts: ClassVar[bool] = False  # of rows, from which small cells cannot be withheld

@@ -1,6 +1,7 @@
 """What a task sees. This is the only view of a site's data that a method ever gets."""
 
 import secrets
+import sys
 from collections.abc import Callable, Generator, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +29,7 @@ TaskT = TypeVar("TaskT", bound=Task)
 Work = Generator[Any, Any, T]
 
 POOL = -1  # the simulator's stand-in site that holds every row
+TASKS = "__tasks__"  # under this name, a module keeps the tasks that are declared at its top level
 
 
 def task(function: TaskT) -> TaskT:
@@ -44,6 +46,9 @@ def task(function: TaskT) -> TaskT:
         ...     return end.weights - model
     """
     function.__dict__["is_task"] = True
+    if function.__qualname__ == function.__name__ and function.__module__ in sys.modules:
+        registry = vars(sys.modules[function.__module__]).setdefault(TASKS, {})
+        registry[function.__name__] = function
     return function
 
 

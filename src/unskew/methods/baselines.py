@@ -75,6 +75,7 @@ class Pooled(Method):
 
     federated = False
     sum_only = True
+    epsilon_units = ("row",)
 
     keep_best: bool = False
     """Keep the round with the lowest validation loss, if there are such rows. On in compare."""

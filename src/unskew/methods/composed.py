@@ -122,6 +122,7 @@ def compose(named: Mapping[str, type[Method]]) -> type[Method]:
     made = create_model("+".join(kinds), __base__=Composed, **fields)
     made.kinds = kinds
     made.defaults = {key: value for kind in parts for key, value in kind.defaults.items()}
+    made.tunable_defaults = True
     made.fixed = {key: value for kind in parts for key, value in kind.fixed.items()}
     for flags, holds in ((OF_ANY_PART, any), (OF_EVERY_PART, all)):
         for flag in flags:

@@ -20,6 +20,7 @@ class FedACG(FedAvg):
     paper = "Kim, Kim and Han, 2024, arXiv:2201.03172"
     fills = ("correction", "optimiser")
     sum_only = True
+    epsilon_units = ("row", "site")
 
     beta: NonNegativeFloat = 0.001
     """The loss gains beta·‖w − w⁰‖²."""

@@ -15,6 +15,7 @@ class FedAvg(Method):
     paper = "McMahan et al., 2017, arXiv:1602.05629"
     tolerates_absence = True
     sum_only = True
+    epsilon_units = ("row", "site")
 
     def round(self, model: Any, fed: Federation) -> Any:
         return model + self.mean_update(model, fed)

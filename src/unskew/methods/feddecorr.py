@@ -11,6 +11,7 @@ class FedDecorr(ReadsFeatures):
 
     paper = "Shi et al., 2023, arXiv:2210.00226"
     fills = ("penalty",)
+    epsilon_units = ("site",)
 
     coef: NonNegativeFloat = 0.1
     """Weight of the penalty, which itself grows with the batch size."""

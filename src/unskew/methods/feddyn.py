@@ -24,6 +24,7 @@ class FedDyn(Method):
     fixed = {"weighting": "uniform"}
     tolerates_absence = True
     sum_only = True
+    epsilon_units = ("row",)
 
     alpha: PositiveFloat = 0.1
     """Strength of the regulariser."""

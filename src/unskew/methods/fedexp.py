@@ -21,6 +21,7 @@ class FedExP(FedAvg):
     fills = ("optimiser",)
     sends = "model updates, and their squared lengths"
     sum_only = True
+    epsilon_units = ("row",)
 
     epsilon: PositiveFloat = 0.001
     """Damps the step. It shrinks with the square of the sites' rate."""

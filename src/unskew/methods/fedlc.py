@@ -17,6 +17,7 @@ class FedLC(FedAvg):
     fills = ("loss",)
     needs_classes = True
     replaces_loss = True
+    epsilon_units = ("site",)
 
     tau: NonNegativeFloat = 0.1
     """Strength of the calibration."""

@@ -15,6 +15,7 @@ class FedNova(FedAvg):
     fills = ("aggregation",)
     sends = "model updates, and its number of steps"
     sum_only = True
+    epsilon_units = ("row",)
     pull: ClassVar[float] = 0  # fedprox's mu, where the two are composed
 
     def check(self, fed: Federation) -> None:

@@ -15,6 +15,7 @@ class FedNTD(FedAvg):
     fills = ("penalty",)
     needs_classes = True
     replaces_loss = True
+    epsilon_units = ("site",)
 
     tau: PositiveFloat = 1.0
     """Temperature of the distillation."""

@@ -10,6 +10,7 @@ class FedProx(FedAvg):
 
     paper = "Li et al., 2020, arXiv:1812.06127"
     fills = ("correction",)
+    epsilon_units = ("row", "site")
 
     mu: NonNegativeFloat = 0.1
     """Strength of the pull."""

@@ -17,6 +17,7 @@ class FedRS(FedAvg):
     fills = ("loss",)
     needs_classes = True
     replaces_loss = True
+    epsilon_units = ("site",)
 
     alpha: float = Field(0.5, ge=0, le=1)
     """The factor on an absent class's logit."""

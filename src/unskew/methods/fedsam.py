@@ -10,6 +10,7 @@ class FedSAM(FedAvg):
 
     paper = "Qu et al., 2022, arXiv:2206.02618; Caldarola et al., 2022, arXiv:2203.11834"
     fills = ("point",)
+    epsilon_units = ("site",)
 
     rho: NonNegativeFloat = 0.1
     """How far uphill."""

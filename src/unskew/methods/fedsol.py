@@ -13,6 +13,7 @@ class FedSOL(FedAvg):
     paper = "Lee et al., 2024, arXiv:2308.12532"
     fills = ("point",)
     needs_classes = True
+    epsilon_units = ("site",)
 
     rho: NonNegativeFloat = 1.0
     """Length of the push."""

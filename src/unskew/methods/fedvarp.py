@@ -19,6 +19,7 @@ class FedVARP(FedAvg):
     fills = ("aggregation",)
     fixed = {"weighting": "uniform"}
     sum_only = False
+    epsilon_units = ("row",)
 
     def start(self, fed: Federation) -> FedVarpState:
         return FedVarpState(fed.initial, fed.initial.params.zeros())

@@ -17,6 +17,7 @@ class FineTune(FedAvg):
     fills: ClassVar[tuple[str, ...]] = ("after",)
     personal = True
     sum_only = True
+    epsilon_units = ("row", "site")
 
     tune_epochs: PositiveInt = 5
     """Passes over a site's rows after the last round. With patience, the most passes."""

@@ -35,6 +35,7 @@ class LocalGC(FedAvg):
 
     paper = PAPER
     fills = ("transform",)
+    epsilon_units = ("row", "site")
 
     def direction(self, step: Step) -> Params:
         return centralize(step.gradient())
@@ -45,6 +46,7 @@ class GlobalGC(FedAvg):
 
     paper = PAPER
     sum_only = True
+    epsilon_units = ("row", "site")
     fills: ClassVar[tuple[str, ...]] = ("filter",)
 
     def round(self, model: Weights, fed: Federation) -> Weights:
@@ -57,6 +59,7 @@ class GCFed(GlobalGC):
 
     fills = ("transform", "filter")
     sum_only = True
+    epsilon_units = ("row", "site")
 
     gc_target_layer: str = ""
     """Sites leave alone the tensors whose names contain this. Default: the last linear layer."""

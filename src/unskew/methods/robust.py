@@ -46,6 +46,8 @@ class Trimming(FedAvg):
 class Median(Trimming):
     """The server takes the median of the updates, value by value."""
 
+    epsilon_units = ("row",)
+
     def dropped(self, sites: int) -> int:
         return (sites - 1) // 2
 
@@ -54,6 +56,7 @@ class TrimmedMean(Trimming):
     """The server averages the updates, value by value, without the lowest and the highest."""
 
     sum_only = False
+    epsilon_units = ("row",)
 
     trim: float = Field(0.2, ge=0, lt=0.5)
     """The share of the cohort that is dropped at each end."""

@@ -25,6 +25,7 @@ class Scaffold(Method):
     tolerates_absence = True
     sends = "model updates, and the change in its mean gradient"
     sum_only = True
+    epsilon_units = ("row",)
 
     server_lr: PositiveFloat = 1.0
     """Scales the mean update."""

@@ -22,6 +22,7 @@ class FedAvgM(FedAvg):
     paper = "Hsu, Qi and Brown, 2019, arXiv:1909.06335"
     fills = ("optimiser",)
     sum_only = True
+    epsilon_units = ("row", "site")
 
     server_momentum: float = Field(0.9, ge=0, lt=1)
     """How much of its last move the server keeps."""
@@ -54,6 +55,7 @@ class FedAdam(FedAvg):
     paper = "Reddi et al., 2021, arXiv:2003.00295"
     fills = ("optimiser",)
     sum_only = True
+    epsilon_units = ("row", "site")
 
     server_lr: PositiveFloat = 0.01
     """The server's rate, which needs tuning."""
@@ -89,12 +91,16 @@ class FedAdam(FedAvg):
 class FedYogi(FedAdam):
     """As fedadam, with a mean of squares that changes by addition, and so more slowly."""
 
+    epsilon_units = ("row", "site")
+
     def second_moment(self, v: Params, square: Params) -> Params:
         return v - (1 - self.beta2) * square * (v - square).flat.sign()
 
 
 class FedAdagrad(FedAdam):
     """As fedadam, with the squares summed over all the rounds."""
+
+    epsilon_units = ("row", "site")
 
     server_lr: PositiveFloat = 0.03
     """The server's rate, which needs tuning."""

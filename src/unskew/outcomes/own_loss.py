@@ -15,6 +15,7 @@ class OwnLoss:
 
     def __init__(self, usual: Outcome, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.usual, self._function = usual, function
+        self.was_used = False
 
     def __getattr__(self, name: str) -> Any:
         if name == "usual" or name.startswith("_"):  # asked for while it is being unpickled
@@ -22,6 +23,7 @@ class OwnLoss:
         return getattr(self.usual, name)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
+        self.was_used = True
         if isinstance(self.usual, Regression):
             y = self.usual.standardised(y).to(output.dtype)
         value = self._function(output if self.usual.kind == "classes" else output[:, 0], y)

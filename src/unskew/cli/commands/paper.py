@@ -5,7 +5,7 @@ import typer
 
 import unskew
 from unskew.cli.app import app, conclude, explained
-from unskew.cli.papers import PAPERS
+from unskew.cli.papers.catalogue import PAPERS
 from unskew.experiment.options.files import config_text
 
 

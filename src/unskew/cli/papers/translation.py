@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unskew.cli.papers import PAPERS
+from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.line import CommandLine, Values
 from unskew.core.errors import unknown
 from unskew.data.partitions.spec import parse

@@ -7,7 +7,7 @@ from unskew.experiment import private
 from unskew.experiment.functions import takes_own_loss
 from unskew.experiment.inputs import DataOutline, Inputs
 from unskew.experiment.options.compare import SHORT_LIST, CompareConfig
-from unskew.experiment.resolve import VALIDATION_FRACTION
+from unskew.experiment.options.usual import VALIDATION_FRACTION
 from unskew.learners.glm.fit import MOST_COEFFICIENTS
 
 

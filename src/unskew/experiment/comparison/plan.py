@@ -15,14 +15,9 @@ from unskew.experiment.comparison.variants import Variant, variants_of
 from unskew.experiment.inputs import Inputs, label_of
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.usual import VALIDATION_FRACTION
 from unskew.experiment.private_study import check_private_study, is_private_study
-from unskew.experiment.resolve import (
-    VALIDATION_FRACTION,
-    check_target,
-    converges,
-    departures,
-    resolve_run,
-)
+from unskew.experiment.resolve import check_target, converges, departures, resolve_run
 from unskew.experiment.summary import (
     ComparisonSummary,
     PlannedRun,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from unskew.experiment.options.usual import usual_rounds
 from unskew.experiment.prepare import PreparedRun
-from unskew.experiment.resolve import usual_rounds
 
 FEWEST_STEPS = 20  # in a round, at a site of the mean size
 MOST_PRODUCTS = 5e11  # of one trial's forward passes: about a minute of a core

@@ -22,9 +22,9 @@ from unskew.experiment.length.trial import run_trial, with_options
 from unskew.experiment.metrics import read_metrics
 from unskew.experiment.names import CHECKPOINT, CONFIG
 from unskew.experiment.options.files import write_config
+from unskew.experiment.options.usual import usual_rate
 from unskew.experiment.prepare import PreparedRun
 from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import usual_rate
 from unskew.experiment.summary import RateTrial, RunSummary, Search, write_summary
 
 OPEN = ("rounds", "epochs", "steps", "lr")

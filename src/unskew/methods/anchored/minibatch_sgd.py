@@ -13,6 +13,7 @@ class MinibatchSGD(Method):
     tolerates_absence = True
     sends = "mean gradients of its rows"
     sum_only = True
+    tunable_defaults = True
 
     def round(self, model: Weights, fed: Federation) -> Weights:
         mean = fed.mean(self.gradient, fed.cohort(), model)

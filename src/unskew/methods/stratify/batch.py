@@ -33,6 +33,7 @@ class Stratify(StratifyBase):
     sends_counts = True
     sends = "label counts, and the gradients and BatchNorm statistics of as few as one row"
     sum_only = False
+    tunable_defaults = True
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
     """With one-cycle, the learning rate is the peak, and momentum moves against it."""

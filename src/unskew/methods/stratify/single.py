@@ -31,6 +31,7 @@ class StratifySingle(StratifyBase):
     sends_counts = True
     sends = "label counts, and the model after steps on as few as one row"
     sum_only = False
+    tunable_defaults = True
 
     chunk: PositiveInt = 30
     """Entries that are assigned to sites at a time."""

@@ -19,6 +19,7 @@ from unskew.executors.batched.replay.job import ReplayJob, fit_in_place
 from unskew.executors.batched.replay.program import Program, record_step
 from unskew.executors.batched.replay.steps import Replay
 from unskew.executors.batched.replay.tape import NotReplayable
+from unskew.executors.batched.replay.user_code import user_code_called
 from unskew.executors.batched.stack_plan import TINY_STEP, alike
 from unskew.executors.jobs import FitCounters, FitSpec
 from unskew.federation.context import RunContext
@@ -45,6 +46,7 @@ class Replayer:
         self._context, self._loader, self._runner, self._kernels = context, loader, runner, kernels
         self._kept: Callable[[Hashable], dict] = lru_cache(KEPT_RULES)(lambda _: {})
         self._confirmed: set[Hashable] = set()  # in this round
+        self._trusted: dict[Hashable, bool] = {}  # by rule: whether its step calls no user's code
         self.fits_in_place = True
         self.library = lru_cache(lambda: compiled("replay"))
 
@@ -129,12 +131,15 @@ class Replayer:
     def _programs_of(
         self, spec: FitSpec, samples: dict[int, np.ndarray]
     ) -> dict[int, Program | str]:
-        """A user's method may set a global between rounds, so one recording is made again in each."""
+        """The recordings to reuse. One that calls a user's code is checked again in each round.
+
+        That code, in a rule, a model or a loss, may read a global that changes between rounds.
+        """
         fit = spec.fit
         if (rule := lasting_key(fit.rule)) is None:
             return {}
         known = self._kept(key := (rule, outline((fit.start, fit.given, fit.carry))))
-        if key not in self._confirmed and not _is_built_in(rule):
+        if key not in self._confirmed and not self._trusted.get(rule):
             sizes = [size for size in samples if isinstance(known.get(size), Program)]
             if not sizes or not self._repeats(known[max(sizes)], spec, samples[max(sizes)]):
                 known.clear()
@@ -143,10 +148,16 @@ class Replayer:
 
     def _repeats(self, program: Program, spec: FitSpec, rows: np.ndarray) -> bool:
         """What a step takes from elsewhere, such as a counter, is a constant in its recording."""
+        rule = lasting_key(spec.fit.rule)
         try:
-            return program.same_as(self._record(spec, rows))
+            if rule in self._trusted:
+                return program.same_as(self._record(spec, rows))
+            with user_code_called() as called:
+                again = self._record(spec, rows)
         except NotReplayable:
             return False
+        self._trusted[rule] = not called
+        return program.same_as(again)
 
     def _recorded(
         self, spec: FitSpec, rows: np.ndarray, known: dict[int, Program | str]
@@ -197,12 +208,6 @@ def lasting_key(rule: object) -> Hashable:
     if isinstance(rule, Layout | str):  # among a `Bound`'s arguments
         return rule
     return None
-
-
-def _is_built_in(key: object) -> bool:
-    if isinstance(key, tuple):
-        return all(map(_is_built_in, key))
-    return not isinstance(key, FunctionType | type) or key.__module__.startswith("unskew.")
 
 
 def recurs(fit: Fit) -> bool:
