@@ -13,7 +13,7 @@ import unskew
 from unskew.core.errors import InputError
 from unskew.experiment.loop import Loop
 from unskew.experiment.private import COVERED_METHODS
-from unskew.experiment.summary import read_summary
+from unskew.experiment.summary import read_summary, write_summary
 from unskew.report.findings import read_findings
 from unskew.report.privacy_plot import score_by_epsilon
 from unskew.training.private import entropy
@@ -105,6 +105,17 @@ def test_the_statement_names_its_relation_and_the_figure_for_a_changed_value(run
     text = (run(method="fedavg").folder / "privacy.md").read_text()
     assert "with ε = 1 and δ = 1e-05" in text and "the add-or-remove relation" in text
     assert "replacing one training row, the same noise gives ε = 2.15" in text
+
+
+def test_a_private_comparison_of_an_earlier_release_opens_but_takes_no_more_runs(tmp_path):
+    options = SMALL | {"epsilon": 1, "out": tmp_path}
+    with patch("unskew.api.launch.publish"), patch("unskew.api.launch.publish_briefly") as publish:
+        publish.side_effect = lambda folder: (folder / "report.html").touch()
+        summary = unskew.compare(**options, methods="fedavg").summary
+        write_summary(tmp_path, summary.model_copy(update={"inherited": {"replay": True}}))
+        assert unskew.compare(**options, methods="fedavg").summary.status == "finished"
+        with pytest.raises(InputError, match="An earlier release began the private comparison"):
+            unskew.compare(**options, methods="fedavg,fedprox")
 
 
 def own(direction=None, train=None):

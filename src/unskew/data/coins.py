@@ -19,9 +19,6 @@ from unskew.data.names import header_key, value_key
 from unskew.data.sparse import is_sparse
 from unskew.data.table import Column, Table
 
-# A private run records this, so that it never resumes on rows that another rule held out.
-FINGERPRINT = {"rule by which a private run holds rows out": "coins keyed by the unit"}
-
 
 @dataclass(frozen=True)
 class RowsWithIds(Rows):
