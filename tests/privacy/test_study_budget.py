@@ -13,6 +13,7 @@ from unskew.deployment.site.ledger import PrivacyLedger
 from unskew.experiment.comparison.plan import plan
 from unskew.experiment.inputs import Inputs
 from unskew.experiment.options.compare import CompareConfig
+from unskew.report.pages import publish
 
 # Whole batches, so that the accountant has little to do.
 OPTIONS = {"label": "ill", "model": "logreg", "rounds": 2, "batch_size": 200, "epsilon": 1}
@@ -67,6 +68,7 @@ def test_runs_share_the_total_and_each_site_judges_every_setting(tmp_path, files
     assert shares == pytest.approx([0.47] * 4, abs=0.007)
 
     total = np.ceil(spent * 1000) / 1000
+    publish(result.folder)
     page = (result.folder / "report.html").read_text()
     for text in (page, (result.folder / "summary.json").read_text()):
         assert f"this study spends ε = {total:g}" in text and f"at most ε = {total + 0.5:g}" in text
