@@ -2,16 +2,22 @@
 
 import json
 import os
+from dataclasses import asdict
 
 import numpy as np
 import pytest
+from safetensors.torch import save_file
 from scipy import stats
 
 import unskew
+from unskew.data.read_options import ReadOptions
+from unskew.data.schema.schema import Schema
 from unskew.experiment.advised import SiteVerdicts, advised_at_site
 from unskew.experiment.comparison.advice import Option, advise, trend_of
 from unskew.experiment.comparison.plan import plan
 from unskew.experiment.inputs import Inputs
+from unskew.experiment.model_file import Recipe
+from unskew.experiment.names import SITE
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.summary import Advice
 from unskew.outcomes.gains import Gain, mean_gain
@@ -113,18 +119,56 @@ def test_folds_and_repeats_follow_the_events_and_not_the_rows(events, folds, see
     assert (len({run.fold for run in runs}), len({run.seed for run in runs})) == (folds, seeds)
 
 
+def end_at_site(state, name, classes=("no", "yes"), **reading):
+    """Leave a run's model in a real site's state folder, as its latest."""
+    (folder := state / "runs" / name).mkdir(parents=True)
+    headers = ("age", "disease", "grade")
+    schema = Schema("table", classes, (1,), headers=headers, reading=ReadOptions(**reading))
+    about = {"format": 1, "inputs": schema.to_json(), **asdict(Recipe())}
+    save_file({}, folder / "model.safetensors", {"unskew": json.dumps(about)})
+    moment = len(list(folder.parent.iterdir()))
+    os.utime(folder / "model.safetensors", (moment, moment))
+
+
+def advise_at_site(state, study):
+    advice = Advice(site="a", partition="natural", use="glm", why="")
+    about = {"site": "a", "featured": "glm", "verdicts": [], "overall": []}
+    verdicts = SiteVerdicts(**about, advice=advice, run=study[0], runs=study)
+    (state / "verdict.json").write_text(verdicts.model_dump_json())
+
+
 def test_a_real_site_keeps_to_the_advised_method_as_more_runs_end(tmp_path):
-    def end(name):
-        (folder := tmp_path / "runs" / name).mkdir(parents=True)
-        (folder / "model.safetensors").touch()
-        moment = len(list(folder.parent.iterdir()))
-        os.utime(folder / "model.safetensors", (moment, moment))
+    def end(name, label="disease"):
+        end_at_site(tmp_path, name, label=label)
         return advised_at_site(tmp_path, []).name
 
     study = ["glm-seed0-a", "glm-seed0-b", "best-seed0-c"]
     assert list(map(end, study)) == study
-    advice = Advice(site="a", partition="natural", use="glm", why="")
-    about = {"site": "a", "featured": "glm", "verdicts": [], "overall": []}
-    found = SiteVerdicts(**about, advice=advice, run=study[0], runs=study)
-    (tmp_path / "verdict.json").write_text(found.model_dump_json())
-    assert [end("fedavg-seed0-d"), end("glm-seed0-e")] == ["glm-seed0-a", "glm-seed0-e"]
+    advise_at_site(tmp_path, study)
+    later = [end("fedavg-seed0-d", label="DISEASE"), end("glm-seed0-e", label="2")]
+    assert later == ["glm-seed0-a", "glm-seed0-e"]
+
+
+@pytest.mark.parametrize("advised", [False, True])
+@pytest.mark.parametrize(
+    ("side_study", "outcome"),
+    [
+        ({"label": "grade"}, "grade (no, yes)"),
+        ({"label": "disease", "label_above": 2.0}, "disease above 2 (no, yes)"),
+        ({"label": "disease", "classes": ("mild", "severe")}, "disease (mild, severe)"),
+    ],
+)
+def test_a_side_study_does_not_replace_the_model_in_use(side_study, outcome, advised, tmp_path):
+    (tmp_path / SITE).touch()
+    study = ["glm-seed0-a", "fedavg-seed0-b"]
+    for name in study:
+        end_at_site(tmp_path, name, label="disease")
+    if advised:
+        advise_at_site(tmp_path, study)
+    end_at_site(tmp_path, "glm-seed0-c", **side_study)
+    with pytest.raises(unskew.InputError, match="holds models of 2 outcomes") as refusal:
+        unskew.load(tmp_path)
+    assert str(refusal.value).splitlines()[1:3] == [
+        f"  disease (no, yes): {tmp_path / 'runs' / study[0 if advised else 1]}",
+        f"  {outcome}: {tmp_path / 'runs' / 'glm-seed0-c'}",
+    ]

@@ -6,8 +6,10 @@ from pydantic import BaseModel, ValidationError
 
 from unskew.core.errors import InputError
 from unskew.core.files import read_json
-from unskew.data.names import value_key
+from unskew.core.groups import grouped
+from unskew.data.names import matching, number_text, value_key
 from unskew.experiment.comparison.final_config import config_name, runs_behind
+from unskew.experiment.model_file import read_model
 from unskew.experiment.names import MODEL
 from unskew.experiment.options.files import check_format
 from unskew.experiment.summary import ALONE, Advice, ComparisonSummary, Overall, Verdict
@@ -57,21 +59,58 @@ def ended_runs(state: Path) -> list[Path]:
 
 
 def advised_at_site(state: Path, notes: list[str]) -> Path:
-    """A later run of the advised method replaces that of the study. Without advice, the latest."""
-    runs, found = ended_runs(state), read_verdicts(state)
+    """Choose the run whose model a real site's state folder stands for.
+
+    It is the advised run, or a later run of the same method. Without advice it is the latest run.
+    If the site has models of several outcomes, the user must choose.
+    """
+    runs, verdicts = ended_runs(state), read_verdicts(state)
     if not runs:
         raise InputError(f"No run has ended at the site whose state is {state}. Finish one first.")
-    if found is None or found.advice is None or found.run is None:
+    by_outcome = grouped(runs, _outcome_of)
+    if len(by_outcome) > 1:
+        choices = "".join(
+            f"\n  {outcome}: {_choose(its_runs, verdicts, [])}"
+            for outcome, its_runs in by_outcome.items()
+        )
+        raise InputError(
+            f"{state} holds models of {len(by_outcome)} outcomes. In its place, give the run folder "
+            f"of the one that you mean:{choices}\nThese are the advised or else the latest runs. "
+            f"Any others are in {state / 'runs'}."
+        )
+    return _choose(runs, verdicts, notes)
+
+
+def _choose(runs: list[Path], verdicts: SiteVerdicts | None, notes: list[str]) -> Path:
+    """Choose among the runs of one outcome. Advice on another outcome does not count."""
+    advised = next((run for run in runs if verdicts and run.name == verdicts.run), None)
+    if verdicts is None or verdicts.advice is None or advised is None:
         notes.append(f"Using the site's latest model, from {runs[-1]}.")
         return runs[-1]
-    later = [run for run in runs if run.name not in found.runs]
-    again = [run for run in later if _method_of(run.name) == _method_of(found.run)]
-    chosen = again[-1] if again else state / "runs" / found.run
-    what = "the site's own model" if found.advice.use == ALONE else found.advice.use
+    later = [run for run in runs if run.name not in verdicts.runs]
+    again = [run for run in later if _method_of(run.name) == _method_of(advised.name)]
+    chosen = again[-1] if again else advised
+    what = "the site's own model" if verdicts.advice.use == ALONE else verdicts.advice.use
     notes.append(f"Using {what}, as advised, from {chosen}.")
     if later and later[-1] != chosen:
         notes.append(f"Another method has run since. For its model, give {later[-1]}.")
     return chosen
+
+
+def _outcome_of(run: Path) -> str:
+    """Describe what a run's model predicts, in the same words for all runs of one outcome."""
+    schema = read_model(run / MODEL)[1]
+    reading = schema.reading
+    columns = [
+        column
+        for wanted in reading.label_columns.values()
+        for column in matching(wanted, schema.headers) or [wanted]
+    ]
+    name = " and ".join(columns) or "the label"
+    if reading.label_above is not None:
+        name += f" above {number_text(reading.label_above)}"
+    kind = ", ".join(schema.classes) or schema.outcome_kind
+    return f"{name} ({kind})"
 
 
 def read_verdicts(state: Path) -> SiteVerdicts | None:
