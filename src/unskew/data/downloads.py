@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tempfile
-import time
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +18,7 @@ from unskew.core.version import VERSION
 
 OFFLINE, MIRROR = "UNSKEW_OFFLINE", "UNSKEW_MIRROR"
 MOST_BYTES = 2 * 10**9
-PAUSES = (1.0, 4.0)  # in seconds, before each further try of a source
-RESUMES = 3  # of a broken transfer from where it broke, within one try
+RETRIES = 5  # of a source whose connection fails. A transfer goes on from where it broke
 SILENCE_SECONDS = 30
 
 
@@ -89,39 +87,31 @@ def _wanted(file: PublishedFile, places: Sequence[Path]) -> str:
 
 
 class _Failure(Exception):
-    """Why one try failed, and whether another could end differently."""
-
-    def __init__(self, cause: str, transient: bool = False) -> None:
-        super().__init__(cause)
-        self.transient = transient
+    """Why a source did not give the file."""
 
 
 def _download(file: PublishedFile, folder: Path) -> str | None:
-    """Why the publisher's address failed, if every source did."""
+    """Try each source in turn. If all fail, return why the publisher's address did."""
     if os.environ.get(OFFLINE):
         return f"{OFFLINE} is set"
     mirror = os.environ.get(MIRROR, "").rstrip("/")
-    own = [f"{mirror}/{folder.name}/{file.name}"] if mirror else []
+    users_mirror = [f"{mirror}/{folder.name}/{file.name}"] if mirror else []
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     causes = {}
-    for url in (*own, file.url, *file.mirrors):
-        for pause in (0, *PAUSES):
-            time.sleep(pause)
-            console.print(f"Downloading {url}")
-            try:
-                _try_download(file, url, folder, console)
-            except _Failure as failure:
-                console.print(f"That failed: {failure}.")
-                causes[url] = str(failure)
-                if not failure.transient:
-                    break
-            else:
-                return None
+    for url in (*users_mirror, file.url, *file.mirrors):
+        console.print(f"Downloading {url}")
+        try:
+            _try_download(file, url, folder, console)
+        except _Failure as failure:
+            console.print(f"That failed: {failure}.")
+            causes[url] = str(failure)
+        else:
+            return None
     return causes[file.url]
 
 
 def _try_download(file: PublishedFile, url: str, folder: Path, console: Console) -> None:
-    """Nothing appears under the file's name until it is checked."""
+    """Download from one source. Nothing appears under the file's name until it is checked."""
     import gdown  # slow to import. It takes any address, and passes Google Drive's confirmation
     from gdown.exceptions import DownloadError, FileURLRetrievalError
     from requests import HTTPError, RequestException
@@ -144,23 +134,23 @@ def _try_download(file: PublishedFile, url: str, folder: Path, console: Console)
                 str(draft),
                 quiet=True,
                 use_cookies=False,
-                user_agent=f"unskew/{VERSION}"
-                if file.checksums
-                else None,  # Drive wants a browser's
+                # Google Drive, whose files have no checksums, wants a browser's.
+                user_agent=f"unskew/{VERSION}" if file.checksums else None,
                 progress=advance,
                 timeout=SILENCE_SECONDS,
-                retries=RESUMES,
+                retries=RETRIES,
             )
             if not file.is_at(draft):
                 raise _Failure(_fault(file))
             draft.replace(folder / file.name)
     except HTTPError as error:
         status = getattr(error.response, "status_code", 0)
-        raise _Failure(f"the server answered {status}", status == 429 or status >= 500) from None
+        advice = ", so try again later" if status == 429 or status >= 500 else ""
+        raise _Failure(f"the server answered {status}{advice}") from None
     except FileURLRetrievalError:
         raise _Failure("Google Drive does not hand it out now") from None
     except (DownloadError, RequestException):
-        raise _Failure("the connection failed", transient=True) from None
+        raise _Failure("the connection failed") from None
     except OSError as error:
         raise InputError(
             f"Could not write in {folder}: {error.strerror}. Free some space, or name another "

@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             self.send_error(fault)
             return
-        start = int((self.headers["Range"] or "bytes=0-")[6:-1]) * (fault != "no ranges")
+        start = int((self.headers["Range"] or "bytes=0-")[6:-1])
         body = fault if isinstance(fault, bytes) else CONTENT[start:]
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
@@ -67,7 +67,7 @@ def server(monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("faults", [["hang up"], [503, 429], ["drop", "no ranges"]])
+@pytest.mark.parametrize("faults", [["hang up"], ["hang up", "drop", "hang up"]])
 def test_a_passing_fault_is_outlasted(server, faults, tmp_path):
     server.faults = list(faults)
     (path,) = fetch([FILE], tmp_path)
@@ -82,15 +82,24 @@ def test_a_broken_transfer_goes_on_from_where_it_broke(server, tmp_path):
 
 def test_the_sources_are_tried_in_turn(server, tmp_path, monkeypatch):
     monkeypatch.setenv(downloads.MIRROR, "http://127.0.0.1/own/")
-    server.faults = [404, b"other bytes"]
+    server.faults = [503, b"other bytes"]
     file = replace(FILE, mirrors=("http://127.0.0.1/second/a.zip",))
     assert fetch([file], tmp_path / "set")[0].read_bytes() == CONTENT
     assert [path for path, _ in server.asked] == ["/own/set/a.zip", "/first/a.zip", "/second/a.zip"]
 
 
-def test_a_lasting_fault_is_named_and_leaves_nothing(server, tmp_path):
-    server.faults = ["hang up"] * 99
-    with pytest.raises(InputError, match="the connection failed"):
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("hang up", "the connection failed"),
+        (404, r"answered 404\)"),
+        (429, "answered 429, so try again later"),
+        (b"other bytes", "its checksum is wrong"),
+    ],
+)
+def test_a_lasting_fault_is_named_and_leaves_nothing(server, fault, cause, tmp_path):
+    server.faults = [fault] * 99
+    with pytest.raises(InputError, match=cause):
         fetch([FILE], tmp_path)
     assert not list(tmp_path.iterdir())
 
