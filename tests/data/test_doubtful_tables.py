@@ -51,7 +51,9 @@ def test_a_remark_of_several_lines_is_one_cell(saved):
         f"{AGE},{PRESSURE},,合計",
         f"{AGE},{PRESSURE},yes,sick",
         f"{ROWS.age.mean():.1f},{ROWS.pressure.mean():.1f},,Keskiarvo",
-        "1,2,Total (n=60),sick",
+        f"{ROWS.age.mean():.1f},{PRESSURE},All,sick",
+        f"{AGE},,Total (n=60),sick",
+        f"{AGE + 1},{PRESSURE - 0.3:.1f},yes,sick",
     ],
 )
 def test_a_summary_row_is_known_by_its_figures_in_any_language(saved, last):
@@ -68,8 +70,42 @@ def test_subtotals_are_left_out(saved):
     assert_same_rows(prepared(saved("".join(lines))), prepared(ROWS))
 
 
-def test_a_last_patient_of_a_rare_class_stays(saved):
-    assert len(read(saved(ROWS.to_csv(index=False) + "55,160.5,False,dead\n")).train) == 61
+def test_a_total_may_come_first_or_follow_small_groups(saved):
+    def total(part):
+        return f"{part.age.sum()},{part.pressure.sum():.1f},Total,sick\n"
+
+    header, *lines = ROWS.to_csv(index=False).splitlines(keepends=True)
+    groups = [*lines[:2], total(ROWS[:2]), *lines[2:], total(ROWS[2:]), total(ROWS)]
+    for body in ([total(ROWS), *lines], groups):
+        assert_same_rows(prepared(saved("".join([header, *body]))), prepared(ROWS))
+
+
+def test_statistics_below_a_mean_are_left_out_but_a_patient_there_stays(saved):
+    footer = ROWS[["age", "pressure"]].agg(["mean", "std", "median", "max"]).round(2)
+    footer = footer.assign(smoker=footer.index, disease="sick").to_csv(index=False, header=False)
+    table = read(saved(ROWS.to_csv(index=False) + footer + "41,99.5,False,dead\n")).train.x
+    assert table.column("age").numbers.tolist() == [*ROWS.age, 41]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "55,160.5,False,dead",
+        "55,160.5,False,average",
+        "55,160.5,Total,sick",
+        f"{AGE * 0.9:.0f},{PRESSURE * 1.1:.1f},False,dead",
+        f"{ROWS.age.mean():.2f},{ROWS.pressure.mean():.2f},,sick",
+    ],
+    ids=["a rare class", "a grade", "a surgery", "an outlier", "imputed means"],
+)
+def test_a_row_that_only_looks_like_a_summary_stays(saved, last):
+    assert len(read(saved(ROWS.to_csv(index=False) + last + "\n")).train) == 61
+
+
+def test_small_counts_that_add_up_by_chance_stay(saved):
+    visits = [1, 1, 1, 1, 4, *range(55)]
+    rows = pd.DataFrame({"visits": visits, "days": visits, "disease": ROWS.disease})
+    assert len(read(saved(rows.to_csv(index=False))).train) == 60
 
 
 @pytest.mark.parametrize(
@@ -183,11 +219,6 @@ def test_a_diagnosis_names_wide_columns_and_simulated_sites(tmp_path, monkeypatc
     assert "simulated" not in "".join(found.summary.notes)
     found = unskew.diagnose(data=ROWS, label="disease", clients=2, out=tmp_path / "b", quiet=True)
     assert "sites are simulated" in found.summary.notes[0]
-
-
-def test_a_row_of_means_needs_no_caption(saved):
-    last = f"{ROWS.age.mean():.2f},{ROWS.pressure.mean():.2f},,sick\n"
-    assert_same_rows(prepared(saved(ROWS.to_csv(index=False) + last)), prepared(ROWS))
 
 
 def test_odd_labels_are_named(saved):
