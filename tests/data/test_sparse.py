@@ -27,7 +27,7 @@ def test_libsvm_files_give_their_matrix(tmp_path_factory, seed, line_end, pack):
         " ".join([f"{2 * label - 1:+}", *(f"{i + 1}:{row[i]}" for i in np.flatnonzero(row))])
         for row, label in zip(x, y, strict=True)
     ]
-    path = tmp_path_factory.getbasetemp() / "rows"
+    path = tmp_path_factory.getbasetemp() / ("rows" if pack is bytes else "rows.bz2")
     path.write_bytes(pack(line_end.join(lines).encode()))
     data = prepared(path, label=None)
     assert (data.classes, data.train.y.tolist()) == (["-1", "1"], y.tolist())

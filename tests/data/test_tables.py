@@ -94,7 +94,8 @@ def test_any_mix_of_habits_gives_the_clean_rows(saved, habits):
     path = saved(written(CLEAN, habits))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_CHARACTERS", habits["block"])
-        found = prepared(path, label="disease" if habits["header"] else "8")
+        label = "disease" if habits["header"] else "8"
+        found = prepared(path, label=label, encoding="cp1252")  # Unicode files ignore it
     assert_same_rows(found, expected())
     assert [name.lower() for name in found.classes] == ["healthy", "sick"]
 
@@ -174,6 +175,20 @@ def test_compressed_files(saved, suffix):
     assert_same_rows(prepared(saved(packed, f"a.csv.{suffix}")), expected())
     with pytest.raises(InputError, match="damaged or cut short"):
         read(saved(packed[:-40], f"a.csv.{suffix}"))
+    with pytest.raises(InputError, match=rf"If it is compressed, end its name with.* \.{suffix}"):
+        read(saved(packed, "a.csv"))
+
+
+def test_a_zip_holds_one_table(saved):
+    with pytest.raises(InputError, match="holds 2 files"):
+        read(saved(zipped(b"x", "a.csv", "b.csv"), "two.zip"))
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_a_file_may_unpack_only_to_the_limit(saved, monkeypatch, suffix):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 10**5)
+    with pytest.raises(InputError, match="unpacks.*the limit is 100,000"):
+        read(saved(PACKERS[suffix](b"1,2\n" * 10**5), f"a.csv.{suffix}"))
 
 
 def test_workbooks_and_parquet(saved):
@@ -183,8 +198,9 @@ def test_workbooks_and_parquet(saved):
         .set_index(CLEAN.index * 3)
         .to_parquet()
     )
-    for content in (workbook(notes=notes, rows=CLEAN), parquet, gzip.compress(parquet)):
+    for content in (workbook(notes=notes, rows=CLEAN), parquet):
         assert_same_rows(prepared(saved(content, "any.name")), expected())
+    assert_same_rows(prepared(saved(gzip.compress(parquet), "any.GZ")), expected())
     two = saved(workbook(old=CLEAN[:9], new=CLEAN), "two.xlsx")
     with pytest.raises(InputError, match="two.xlsx.*old, new.*--sheet"):
         read(two)
@@ -232,11 +248,35 @@ def test_columns_aligned_with_spaces(saved):
     [
         ("cp1251", ["больной пациент", "здоровый человек"]),
         ("shift-jis", ["健康な人です", "病気の人です"]),
+        ("cp1250", ["Gdańsk", "Łódź"]),
+        ("cp1250", ["Győr", "Pécs"]),
+        ("cp1252", ["niño", "très"]),
+        ("cp1252", ["°C", "µg"]),
+        ("cp1254", ["Muğla", "Şile"]),
+        ("mac_roman", ["Fürth", "Köln"]),
     ],
 )
-def test_other_scripts(saved, encoding, names):
+def test_a_code_page_must_be_named(saved, encoding, names):
     text = "x,disease\n" + "".join(f"{n},{names[n % 2]}\n" for n in range(20))
+    path = saved(text.encode(encoding))
+    with pytest.raises(InputError, match="saved.csv is not text in Unicode.*--encoding"):
+        read(path)
+    assert read(path, encoding=encoding).classes == names
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+def test_unicode_needs_no_option(saved, encoding):
+    names = ["±3", "≥4", "健康"]
+    text = "age,disease\n" + "".join(f"{n},{names[n % 3]}\n" for n in range(60))
     assert read(saved(text.encode(encoding))).classes == names
+
+
+def test_one_letter_at_the_end_of_a_long_file_decides_its_encoding(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**12)
+    path = saved(("x,disease\n" + "1,well\n" * 9000 + "2,böse\n").encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        read(path)
+    assert np.bincount(read(path, encoding="cp1252").train.y).tolist() == [1, 9000]
 
 
 @pytest.mark.parametrize(
@@ -290,8 +330,8 @@ def test_rows_that_are_left_out_are_named(saved):
     text = ["Registry", *lines[:5], unlabelled, lines[0], *lines[5:], "Total,1,2,3,,,,"]
     data = prepared(saved("\n".join(text)))
     assert_same_rows(data, expected())
-    assert "rows 1, 8, 45 of" in data.notes[0]
-    assert "no label: 1 of the rows" in data.notes[1] and "(7)" in data.notes[1]
+    assert "rows 1, 8 of" in data.notes[0]
+    assert "no label: 2 of the rows" in data.notes[1] and "(7, 45)" in data.notes[1]
 
 
 def test_an_index_saved_by_pandas_or_r_is_no_input(saved):
@@ -344,8 +384,8 @@ def changed(row, old, new):
         ("x,disease\n" + "".join(f"1,{40 + n % 30}\n" for n in range(99)), "continuous"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "old or password-protected Excel"),
         (b"PAR1 and no more", "damaged"),
-        (bytes(range(128)) * 9, "not a table"),
-        (zipped(b"x", "a.csv", "b.csv"), "holds 2 files"),
+        (bytes(reversed(range(128))) * 9, "not a table"),
+        (zipped(b"x", "mimetype", "content.xml"), "OpenDocument"),
     ],
     ids=range(14),
 )
@@ -358,8 +398,6 @@ def test_bad_tables_name_the_cause(saved, content, message):
     ("limit", "value", "content", "message"),
     [
         ("FILE_BYTES", 1000, TEXT, "bytes"),
-        ("UNPACKED_BYTES", 10**5, gzip.compress(b"1,2\n" * 10**6), "unpacks"),
-        ("UNPACKED_BYTES", 1000, zipped(TEXT), "unpacks"),
         ("UNPACKED_BYTES", 1000, CLEAN.to_parquet(), "unpacks"),
         ("WORKBOOK_BYTES", 1000, workbook(rows=CLEAN), "unpacks"),
         ("COLUMNS", 7, TEXT, "8 columns"),
@@ -368,7 +406,7 @@ def test_bad_tables_name_the_cause(saved, content, message):
         ("CLASSES", 1, TEXT, "2 classes"),
         ("SPARSE_FEATURES", 100, "1 5:1 101:1\n0 2:1 3:1\n", "101 features"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
 def test_limits_are_stated_in_the_refusal(saved, monkeypatch, limit, value, content, message):
     monkeypatch.setattr(limits, limit, value)
@@ -382,7 +420,7 @@ def test_a_file_far_too_large_is_refused_from_its_start(saved, monkeypatch, pack
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**17)
     rows = "".join(f"{n * 7919 % 10**6},{n % 2}\n" for n in range(500_000))
     with pytest.raises(InputError, match="Judging by its start"):
-        read(saved(pack(f"x,disease\n{rows}".encode())))
+        read(saved(pack(f"x,disease\n{rows}".encode()), "a.csv" if pack is bytes else "a.gz"))
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -6,8 +6,9 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -16,28 +17,39 @@ import pyarrow as pa
 from unskew.core.errors import InputError, listed
 from unskew.data import limits
 
-ZIP = b"PK\x03\x04"
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": partial(pa.input_stream, compression="zstd"),
+}
+NAME_IT = "If it is compressed, end its name with .gz, .bz2, .xz, .zst or .zip."
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """The content decides how it is unpacked, not the file's name."""
+    """Open a file for reading, and unpack it if the end of its name says that it is compressed."""
     limits.check(
         path.stat().st_size, limits.FILE_BYTES, f"{path} has {{}} bytes", "Use fewer rows."
     )
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
-            inner = _decompressor(file, path)
-            if inner is None:
-                yield file
-            else:
+            file, suffix = stack.enter_context(path.open("rb")), path.suffix.lower()
+            if suffix == ".zip" or suffix in _DECOMPRESSORS:
+                inner = (
+                    _only_member(file, path) if suffix == ".zip" else _DECOMPRESSORS[suffix](file)
+                )
                 yield io.BufferedReader(_Limited(stack.enter_context(inner), file, path))
+            else:
+                yield file
     except PermissionError:
         raise InputError(f"{path} may not be read. Check its permissions, or close it.") from None
     except _DAMAGE as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+        raise InputError(
+            f"{path} is damaged or cut short ({error}), or is not what its name says. Copy it "
+            "again, or correct its name."
+        ) from None
 
 
 def share_read(file: IO[bytes], path: Path) -> float:
@@ -51,26 +63,8 @@ def check_unpacked(size: int, path: Path, limit: int | None = None) -> None:
     limits.check(size, limit or limits.UNPACKED_BYTES, what, "Use fewer rows.")
 
 
-def _decompressor(file: io.BufferedReader, path: Path) -> Any:
-    magic = file.peek(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(file)
-    if magic.startswith(b"BZh") and magic[4:10] == b"1AY&SY":
-        return bz2.open(file)
-    if magic.startswith(b"\xfd7zXZ\x00"):
-        return lzma.open(file)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.input_stream(file, compression="zstd")
-    return _only_member(file, path) if magic.startswith(ZIP) else None
-
-
-def _only_member(file: IO[bytes], path: Path) -> IO[bytes] | None:
+def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    if "[Content_Types].xml" in archive.namelist():  # a workbook, which is read as it is
-        file.seek(0)
-        return None
-    if "mimetype" in archive.namelist():
-        raise InputError(f"{path} is an OpenDocument file. Save it as .xlsx or CSV.")
     members = [
         member
         for member in archive.infolist()
@@ -88,6 +82,8 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes] | None:
 
 
 class _Limited(io.RawIOBase):
+    """An unpacked stream that refuses to grow beyond the limit."""
+
     def __init__(self, inner: IO[bytes], packed: IO[bytes], path: Path) -> None:
         self._inner, self.packed, self._path, self._count = inner, packed, path, 0
 

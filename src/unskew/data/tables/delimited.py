@@ -1,17 +1,17 @@
 """CSV and its kin, with any separator and encoding."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -21,7 +21,7 @@ from unskew.data import limits
 from unskew.data.names import header_key
 from unskew.data.read_options import ReadOptions
 from unskew.data.tables.cells import look_numeric
-from unskew.data.tables.compression import share_read, unpacked
+from unskew.data.tables.compression import NAME_IT, share_read, unpacked
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import JUDGED_ROWS, MOST_TITLE_ROWS, Row, find_layout
 
@@ -29,29 +29,21 @@ BLOCK_CHARACTERS = 8 * 2**20
 SAMPLE_CELLS = 200_000
 MOST_LINES_IN_A_CELL = 1000
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-SAMPLE_BYTES = 2**26  # from which the encoding is told
-UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
-# One code page a script: those of one script, such as cp1252 and cp1250, cannot be told apart.
-LEGACY = ("cp1252", "cp1251", "cp932", "gb18030")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 
 
 def read_delimited(path: Path, reading: ReadOptions) -> Sheet:
+    """Read a table from text, as Unicode or else in `--encoding`.
+
+    No code page is guessed. A table has so few words that detectors are wrong more often than not.
+    """
     with unpacked(path) as file:
-        sample = file.read(SAMPLE_BYTES) + file.readline(2**16)
-    candidates = [*UNICODE, *([reading.encoding] if reading.encoding else LEGACY)]
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1)
-    # Its ranking can put a code page above valid UTF-8 that has signs such as ± and ≥.
-    best = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
-    encoding = codecs.lookup(best.encoding if best else candidates[0]).name
+        unicode = json.detect_encoding(file.read(4))  # UTF-8, unless a mark or NULs say otherwise
     limit = csv.field_size_limit(limits.LINE_CHARACTERS)
     try:
-        return _read(path, reading, encoding)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not text in {encoding}. Name its encoding with --encoding, or save it as "
-            "UTF-8."
-        ) from None
+        for encoding in filter(None, (unicode, reading.encoding)):
+            with suppress(UnicodeError):
+                return _read(path, reading, encoding)
     except csv.Error:
         raise InputError(
             f"{path} has a cell of over {limits.LINE_CHARACTERS:,} characters. Shorten it, or close "
@@ -59,6 +51,11 @@ def read_delimited(path: Path, reading: ReadOptions) -> Sheet:
         ) from None
     finally:
         csv.field_size_limit(limit)
+    raise InputError(
+        f"{path} is not text in {reading.encoding or 'Unicode'}. Save it as UTF-8, or name its "
+        "encoding. Excel on Windows writes --encoding cp1252 in Western Europe and the Americas, "
+        f"cp1250 in Central Europe, cp1251 for Cyrillic and cp932 in Japan. {NAME_IT}"
+    )
 
 
 def _read(path: Path, reading: ReadOptions, encoding: str) -> Sheet:
@@ -84,7 +81,10 @@ def _read(path: Path, reading: ReadOptions, encoding: str) -> Sheet:
                 number += _add_block(grid, *ready, separator, number, path)
                 _check_outlook(number * layout.width, share_read(file, path), path)
     name = {mark: name for name, mark in SEPARATORS.items()}.get(separator, repr(separator))
-    return grid.sheet([f"{name}-separated", *[f"encoded as {encoding}"] * (encoding != "utf-8")])
+    account = [f"{name}-separated"]
+    if not encoding.startswith("utf-8"):
+        account.append(f"encoded as {encoding}")
+    return grid.sheet(account)
 
 
 def _check_outlook(cells: int, share: float, path: Path) -> None:
@@ -100,7 +100,7 @@ def _blocks(text: IO[str], path: Path) -> Iterator[str]:
         if "\0" in block:
             raise InputError(
                 f"{path} is not a table in text. Give CSV, TSV, xlsx, Parquet or LIBSVM, or an "
-                ".npz. If it is text, remove the NUL characters from it."
+                f".npz. If it is text, remove the NUL characters from it. {NAME_IT}"
             )
         lines, quotes = [block], block.count('"')
         for _ in range(MOST_LINES_IN_A_CELL):

@@ -8,7 +8,7 @@ from typing import Any
 from unskew.core.errors import InputError
 from unskew.core.files import existing_file
 from unskew.data.read_options import ReadOptions
-from unskew.data.tables.compression import ZIP, unpacked
+from unskew.data.tables.compression import unpacked
 from unskew.data.tables.dates import has_short_years, with_dates
 from unskew.data.tables.delimited import read_delimited
 from unskew.data.tables.grid import Sheet, named_columns
@@ -60,7 +60,7 @@ def read_sheet(content: Any, name: str, reading: ReadOptions) -> Sheet:
 def _read_file(path: Path, reading: ReadOptions) -> Sheet:
     with unpacked(existing_file(path, "data file")) as file:
         start = file.read(16)
-        if (program := statistics_format(start)) or start.startswith((ZIP, b"PAR1")):
+        if (program := statistics_format(start)) or start.startswith((b"PK\x03\x04", b"PAR1")):
             whole = file if file.seekable() else io.BytesIO(start + file.read())
             whole.seek(0)
             if program:

@@ -16,7 +16,7 @@ from unskew.core.errors import InputError, listed, unknown
 from unskew.data import limits
 from unskew.data.names import header_key
 from unskew.data.read_options import ReadOptions
-from unskew.data.tables.compression import check_unpacked
+from unskew.data.tables.compression import NAME_IT, check_unpacked
 from unskew.data.tables.grid import Grid, Sheet
 from unskew.data.tables.layout import filled, find_layout
 
@@ -25,8 +25,10 @@ BLOCK_ROWS = 20_000
 
 
 def read_workbook(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
-    size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-    check_unpacked(size, path, limits.WORKBOOK_BYTES)
+    archive = zipfile.ZipFile(file)
+    if "mimetype" in archive.namelist():
+        raise InputError(f"{path} is an OpenDocument file. Save it as .xlsx or CSV.")
+    check_unpacked(sum(part.file_size for part in archive.infolist()), path, limits.WORKBOOK_BYTES)
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and extensions
@@ -35,7 +37,7 @@ def read_workbook(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
             return _read_sheet(_chosen(book, path, reading), path, reading)
     except (KeyError, ValueError, TypeError, IndexError, SyntaxError) as error:
         raise InputError(
-            f"{path} is not a workbook that can be read ({error}). Save it again."
+            f"{path} is not a workbook that can be read ({error}). Save it again. {NAME_IT}"
         ) from None
 
 
