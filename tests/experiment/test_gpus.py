@@ -8,7 +8,7 @@ import torch
 
 import unskew
 from tests.helpers import clients
-from unskew.experiment.comparison import pool
+from unskew.experiment.comparison import pool, workers
 from unskew.experiment.comparison.gpus import gpus_for
 
 SMALL, LARGE, GIB = 10_000, 11_000_000, 2**30
@@ -41,10 +41,10 @@ def test_runs_spread_over_like_gpus_before_they_share_one(
 
 
 def test_each_worker_takes_its_gpu(monkeypatch, tmp_path):
-    class Worker(ThreadPoolExecutor):
-        def submit(self, function, *arguments):
-            future = super().submit(function, *arguments)
-            future.result()
+    class Executor(ThreadPoolExecutor):
+        def submit(self, function, begun, number, config, folder, gpu):
+            future = super().submit(lambda: pool._set_up_worker(begun.parent, gpu) and None)
+            future.result()  # it takes no run, so this process trains them all
             return future
 
         def shutdown(self, kill_workers):
@@ -59,9 +59,7 @@ def test_each_worker_takes_its_gpu(monkeypatch, tmp_path):
     taken = []
     pretend(monkeypatch, "AAA")
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
-    monkeypatch.setattr(pool, "_watch", lambda parent: None)
-    monkeypatch.setattr(pool, "new_worker", Worker)
-    monkeypatch.setattr(pool._Pool, "_feed", lambda *_: None)  # this process then trains every run
+    monkeypatch.setattr(workers, "_executor", Executor)
     monkeypatch.setattr("unskew.experiment.comparison.parallel.pool_places", places_on_cuda)
     unskew.compare(
         data=clients([30, 30], shape=(4,)),

@@ -59,6 +59,28 @@ def test_a_worker_that_dies_is_reported_and_its_run_is_made_up(tmp_path, capsys)
     assert "died" in capsys.readouterr().err
 
 
+def test_a_method_that_a_worker_cannot_load_trains_here(tmp_path, capsys):
+    def refuse():
+        (tmp_path / "tried").touch()
+        raise ImportError("no such module")
+
+    class Unloadable:
+        def __reduce__(self):
+            return refuse, ()
+
+    unloadable = Unloadable()
+
+    class Waiting(unskew.FedAvg):
+        def start(self, fed):
+            until(lambda: unloadable and (tmp_path / "tried").exists())
+            return fed.initial
+
+    options = OPTIONS | {"methods": [Waiting], "seeds": [0, 1, 2], "rounds": 2, "quiet": False}
+    result = unskew.compare(**options, workers=2, out=tmp_path / "out")
+    assert [run.status for run in result.runs] == ["finished"] * 3
+    assert "could not start (no such module)" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path, monkeypatch):

@@ -1,29 +1,33 @@
-"""Whole runs side by side, on cores or GPUs: one in this process, and the others in workers."""
+"""Training a comparison's runs side by side, in this process and in worker processes.
+
+Every run is offered to this process and to each of loky's executors. Whichever reaches a run first
+claims it, by creating a file. So a short comparison never waits for a worker to start, and the
+workers need no attention while this process trains.
+"""
 
 import math
-import tempfile
 import threading
-from collections import deque
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import loky
 import numpy as np
 import torch
+from loky import BrokenProcessPool
 
 from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
 from unskew.core.stop import StopRequest
-from unskew.core.worker_payload import WorkerPayload
+from unskew.core.worker_payload import WorkerPayload, pack, unpack
 from unskew.executors.batched.stack_plan import shape_for
 from unskew.experiment.comparison.backend import Backend
 from unskew.experiment.comparison.gpus import gpus_for
-from unskew.experiment.comparison.workers import new_worker
+from unskew.experiment.comparison.workers import executors_for
 from unskew.experiment.inputs import LoadedInputs
 from unskew.experiment.metrics import rounds_logged
 from unskew.experiment.options.run import RunConfig
@@ -36,6 +40,7 @@ RUNS_PER_CORE = 4  # with fewer, cores would idle at the end for longer than sha
 POLL_SECONDS = 0.5
 SHARED_BYTES = 2**20  # larger arrays reach the workers by memory map
 ONE_CORE = {"workers": 1}
+PAYLOAD, STOP = "payload", "stop"  # files in the scratch folder
 
 
 def pool_places(first: RunConfig, runs: int, sites: SimulatedSites) -> Sequence[int | None]:
@@ -53,7 +58,7 @@ def pool_places(first: RunConfig, runs: int, sites: SimulatedSites) -> Sequence[
 
 
 class PoolBackend(Backend):
-    """A worker takes runs only once it has started, so a short comparison never waits for one."""
+    """Trains one run at a time in each of `places`. The first place is this process."""
 
     sites: SimulatedSites
 
@@ -69,136 +74,125 @@ class PoolBackend(Backend):
         stop: StopRequest,
         publish: Publish,
     ) -> Iterator[tuple[PlannedRun, RunSummary]]:
-        inputs = LoadedInputs(self.sites.inputs, {run.config["method"] for run in runs})
-        with tempfile.TemporaryDirectory() as scratch:
-            pool = _Pool(runs, folder, progress)
+        left, places = list(runs), self._places[: len(runs)]
+        while left:
             try:
-                pool.start((inputs, publish), Path(scratch), self._places[1 : len(runs)])
-                while pool.waiting or pool.busy or not pool.ended.empty():
-                    stop.check()
-                    if pool.ended.empty() and (run := pool.take()):
-                        prepared = self.sites.prepare(RunConfig.of(run.config | ONE_CORE))
-                        yield (
-                            run,
-                            execute_run(prepared, folder / run.folder, progress, stop, publish),
-                        )
-                    else:
-                        yield from pool.collect()
-            finally:
-                pool.close()
+                for run, summary in self._share(left[:], places, folder, progress, stop, publish):
+                    left.remove(run)
+                    yield run, summary
+            except _CannotShare as error:
+                progress.say(Note(f"{error} Fewer cores are used.", NoteKind.SLOW_PATH))
+                places = places[:1]
+            except BrokenProcessPool:  # memory that ran out for several runs may do for fewer
+                text = "A worker died, perhaps for lack of memory. Fewer cores are used."
+                progress.say(Note(text, NoteKind.SLOW_PATH))
+                places = places[: len(places) // 2]
+
+    def _share(
+        self,
+        runs: Sequence[PlannedRun],
+        places: Sequence[int | None],
+        folder: Path,
+        progress: Progress,
+        stop: StopRequest,
+        publish: Publish,
+    ) -> Iterator[tuple[PlannedRun, RunSummary]]:
+        offers: dict[Future, tuple[PlannedRun, Path]] = {}  # with a file that shows it has begun
+
+        def under_way() -> list[Future]:
+            return [offer for offer, (_, begun) in offers.items() if begun.exists()]
+
+        def ended_elsewhere() -> Iterator[tuple[PlannedRun, RunSummary]]:
+            for offer in [offer for offer in offers if offer.done()]:
+                run, _ = offers.pop(offer)
+                if summary := offer.result():
+                    progress.ended_elsewhere(summary.notes)
+                    yield run, summary
+
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(TemporaryDirectory()))
+            if len(places) > 1:
+                inputs = LoadedInputs(self.sites.inputs, {run.config["method"] for run in runs})
+                _save_payload((inputs, publish), scratch)
+            executors = stack.enter_context(executors_for(places[1:]))
+            # On the way out, let the workers' runs stop where they can be resumed.
+            stack.callback(lambda: wait(under_way()))
+            stack.callback((scratch / STOP).touch)
+            for index, (executor, gpu) in enumerate(executors):
+                for number, run in enumerate(runs):
+                    begun = scratch / f"begun-{index}-{number}"
+                    task = (begun, number, run.config, folder / run.folder, gpu)
+                    offers[executor.submit(_train_in_worker, *task)] = run, begun
+            for number, run in enumerate(runs):
+                stop.check()
+                if _claim(scratch, number):
+                    prepared = self.sites.prepare(RunConfig.of(run.config | ONE_CORE))
+                    yield run, execute_run(prepared, folder / run.folder, progress, stop, publish)
+                    yield from ended_elsewhere()
+            while busy := under_way():
+                stop.check()
+                progress.update_elsewhere([_share_done(offers[each][0], folder) for each in busy])
+                wait(busy, POLL_SECONDS, FIRST_COMPLETED)
+                yield from ended_elsewhere()
 
 
-class _Pool:
-    """A thread for each worker hands it the runs that are waiting."""
-
-    def __init__(self, runs: Sequence[PlannedRun], folder: Path, progress: Progress) -> None:
-        self.waiting = deque(runs)
-        self.busy: dict[str, PlannedRun] = {}
-        self.ended: SimpleQueue[tuple[PlannedRun, RunSummary | BaseException]] = SimpleQueue()
-        self._folder, self._progress = folder, progress
-        self._lock, self._closed = threading.RLock(), False
-        self._workers: list[loky.ProcessPoolExecutor] = []
-        self._threads = ThreadPoolExecutor(len(runs) + 1)
-        self._theirs, self._ours = Pipe(duplex=False)  # it closes even if this process is killed
-
-    def start(
-        self, work: tuple[LoadedInputs, Publish], scratch: Path, places: Sequence[int | None]
-    ) -> None:
-        files: list[Path] = []
-
-        def in_pickle(array: Any) -> bool:
-            if array.raw().nbytes < SHARED_BYTES:
-                return True
-            files.append(scratch / str(len(files)))
-            files[-1].write_bytes(array.raw())
-            return False
-
-        try:
-            payload = WorkerPayload(work, in_pickle) if places else None
-        except InputError as error:
-            self._note(str(error))
-            return
-        for gpu in places:
-            self._workers.append(worker := new_worker())
-            started = worker.submit(_start_worker, payload, files, self._theirs, gpu)
-            self._threads.submit(self._feed, worker, started)
-
-    def take(self, by_worker: bool = False) -> PlannedRun | None:
-        with self._lock:
-            run = self.waiting.popleft() if self.waiting and not self._closed else None
-            if run and by_worker:
-                self.busy[run.folder] = run
-            return run
-
-    def collect(self) -> Iterator[tuple[PlannedRun, RunSummary]]:
-        """A run that a worker has ended, if there is one soon. A worker's error is raised here."""
-        try:
-            run, result = self.ended.get(timeout=POLL_SECONDS)
-        except Empty:
-            shares = [_share_done(run, self._folder) for run in list(self.busy.values())]
-            return self._progress.update_elsewhere(shares)
-        if isinstance(result, BaseException):
-            raise result
-        self._progress.ended_elsewhere(result.notes)
-        yield run, result
-
-    def close(self) -> None:
-        """Runs under way stop where they can be resumed."""
-        with self._lock:
-            self._closed = True
-        self._ours.close()
-        while self.busy:
-            with suppress(Empty):
-                self.ended.get(timeout=0.01)
-        for worker in self._workers:
-            worker.shutdown(kill_workers=True)
-        self._threads.shutdown()
-        self._theirs.close()
-
-    def _feed(self, worker: loky.ProcessPoolExecutor, started: loky.Future) -> None:
-        if (error := started.exception()) is not None:
-            self._note(f"A worker could not start ({error}).")
-            return
-        while run := self.take(by_worker=True):
-            future = worker.submit(_train, run.config, self._folder / run.folder)
-            if isinstance(error := future.exception(), loky.BrokenProcessPool):
-                # Memory that ran out for several runs may do for fewer.
-                self._note(f"The worker that trained {run.title} died, perhaps for lack of memory.")
-                self.waiting.appendleft(run)
-            else:
-                self.ended.put((run, error or future.result()))
-            del self.busy[run.folder]
-            if error is not None:
-                return
-
-    def _note(self, reason: str) -> None:
-        if not self._closed:
-            self._progress.say(Note(f"{reason} Fewer cores are used.", NoteKind.SLOW_PATH))
+class _CannotShare(Exception):
+    """The data, the model or the method did not reach the workers."""
 
 
-_worker: tuple[SimulatedSites, Publish, StopRequest]
+def _claim(scratch: Path, number: int) -> bool:
+    """Whether this process is the first to ask for the run."""
+    try:
+        (scratch / f"claim-{number}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
-def _start_worker(
-    payload: WorkerPayload, files: list[Path], parent: Connection, gpu: int | None
-) -> None:
-    global _worker
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
-    inputs, publish = payload.load(np.memmap(file, mode="c") for file in files)
-    _worker = SimulatedSites(inputs), publish, StopRequest()
-    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+def _save_payload(work: tuple[LoadedInputs, Publish], scratch: Path) -> None:
+    files: list[Path] = []
+
+    def keep_in_payload(array: Any) -> bool:
+        if array.raw().nbytes < SHARED_BYTES:
+            return True
+        files.append(scratch / f"array-{len(files)}")
+        files[-1].write_bytes(array.raw())
+        return False
+
+    try:
+        (scratch / PAYLOAD).write_bytes(pack((WorkerPayload(work, keep_in_payload), files)))
+    except InputError as error:
+        raise _CannotShare(str(error)) from None
 
 
-def _watch(parent: Connection) -> None:
-    """Stop the run when the parent closes the pipe."""
-    with suppress(EOFError, OSError):
-        parent.recv_bytes()
-    _worker[2].make()
+@cache  # and not a first task, since loky replaces a worker whose memory has grown
+def _set_up_worker(scratch: Path, gpu: int | None) -> tuple[SimulatedSites, Publish, StopRequest]:
+    def pass_on_stop() -> None:
+        while not (scratch / STOP).exists():
+            time.sleep(0.05)
+        stop.make()
+
+    try:
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+        payload, files = unpack((scratch / PAYLOAD).read_bytes())
+        inputs, publish = payload.load(np.memmap(file, mode="c") for file in files)
+    except Exception as error:
+        raise _CannotShare(f"A worker could not start ({error}).") from None
+    stop = StopRequest()
+    threading.Thread(target=pass_on_stop, daemon=True).start()
+    return SimulatedSites(inputs), publish, stop
 
 
-def _train(config: dict[str, object], folder: Path) -> RunSummary:
-    sites, publish, stop = _worker
+def _train_in_worker(
+    begun: Path, number: int, config: dict[str, object], folder: Path, gpu: int | None
+) -> RunSummary | None:
+    """Train the run, unless another process has claimed it or the comparison is stopping."""
+    scratch = begun.parent
+    sites, publish, stop = _set_up_worker(scratch, gpu)
+    begun.touch()  # before the claim, so that the parent waits for every run that is claimed
+    if (scratch / STOP).exists() or not _claim(scratch, number):
+        return None
     prepared = sites.prepare(RunConfig.of(config | ONE_CORE))
     return execute_run(prepared, folder, Progress(silent=True), stop, publish)
 

@@ -4,7 +4,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
@@ -13,17 +14,26 @@ import loky
 _spare: list[loky.ProcessPoolExecutor] = []
 
 
-def new_worker() -> loky.ProcessPoolExecutor:
-    if _spare:
-        return _spare.pop()
-    return loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),))
+@contextmanager
+def executors_for(
+    places: Sequence[int | None],
+) -> Iterator[list[tuple[loky.ProcessPoolExecutor, int | None]]]:
+    """Provide a worker for each GPU number or None in `places`, as executors with their GPU."""
+    executors = [(_spare.pop(), places[0])] if _spare and places else []
+    for gpu, workers in Counter(places[len(executors) :]).items():
+        executors.append((_executor(workers), gpu))
+    try:
+        yield executors
+    finally:
+        for executor, _ in executors:
+            executor.shutdown(kill_workers=True)
 
 
 @contextmanager
 def one_started_early() -> Iterator[None]:
     """Have a worker import PyTorch while this process does, which takes as long as a few runs."""
     if loky.cpu_count() > 1:
-        _spare.append(new_worker())
+        _spare.append(_executor(1))
         _spare[0].submit(_import_pool)
     try:
         yield
@@ -34,6 +44,10 @@ def one_started_early() -> Iterator[None]:
 def stop_spare() -> None:
     while _spare:
         _spare.pop().shutdown(kill_workers=True)
+
+
+def _executor(workers: int) -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
 
 
 def _import_pool() -> None:
