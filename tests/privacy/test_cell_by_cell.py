@@ -9,7 +9,7 @@ import pytest
 from unskew.core.errors import InputError
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.codebook import Codebook, cell_by_cell
-from unskew.data.schema.encode import encode_rows
+from unskew.data.schema.encode import category_places, encode_rows
 from unskew.data.sources import Source, load_dataset
 
 COLUMNS = {
@@ -127,3 +127,12 @@ def test_a_ragged_row_and_a_numeric_label_that_is_text_are_left_out(tmp_path):
     assert any("too many cells: row 3" in note for note in dataset.notes)
     with pytest.raises(InputError, match="Row 3"):
         load_dataset([Source("a", str(path))], None, plain, None)
+
+
+def test_a_word_among_a_frames_floats_leaves_them_as_they_are():
+    frame = pd.DataFrame({"dose": [1.234, "high", 2.5], "ward": [1.0, "5%", 2.0], "ill": [0, 1, 0]})
+    schema = Codebook.model_validate(CODEBOOK).as_schema()
+    reading = cell_by_cell(ReadOptions(label="ill", decimal="comma"), schema)
+    read = load_dataset([Source("a", frame)], None, reading, None).train.x
+    np.testing.assert_array_equal(read.column("dose").numbers, [1.234, np.nan, 2.5])
+    assert category_places(schema.features[2], read.column("ward")).tolist() == [0, 2, 1]

@@ -92,3 +92,9 @@ def test_a_finished_study_spends_no_more_unless_its_total_is_raised(tmp_path, fi
     assert 0.999 < PrivacyLedger(study.state("a")).epsilon() <= 1
     study.serve(**options | {"methods": "local,fedavg,fedprox", "epsilon": 1.5})
     assert 1.4 < PrivacyLedger(study.state("a")).epsilon() <= 1.5
+
+
+def test_a_single_run_reports_its_total_with_the_statistics(tmp_path, files, options):
+    study = Study(tmp_path, None, files=files, max_epsilon=1, require_noise=True)
+    publish(folder := study.serve(**options, method="fedavg").folder)
+    assert "Together that is at most ε = 1.5" in (folder / "report.html").read_text()

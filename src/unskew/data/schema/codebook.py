@@ -118,7 +118,7 @@ class Codebook(Entry):
 def cell_by_cell(reading: ReadOptions, schema: Schema) -> ReadOptions:
     """Return the options under which a site reads its table in a private study with `schema`."""
     kinds = tuple((feature.name, str(feature.kind)) for feature in schema.features)
-    settled = {
+    settled: dict[str, Any] = {
         "formats": CellFormats(kinds, schema.classes),
         "decimal": reading.decimal or schema.reading.decimal,
         "dates": reading.dates or schema.reading.dates,

@@ -56,8 +56,8 @@ def fitted(
     if kind == "category":
         return column
     if kind == "class":
-        names, codes = column.as_names()
-        misfit = np.array([*(value_key(name) not in classes for name in names), False])[codes]
+        names, places = column.as_names()
+        misfit = np.array([*(value_key(name) not in classes for name in names), False])[places]
     elif kind == "date":
         misfit = column.is_text if column.dated else ~column.is_blank  # numbers in a typed file
         column = replace(column, dated=True)

@@ -1,6 +1,7 @@
 """Tables whose columns have types already: Parquet files and data frames."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,9 +58,15 @@ def read_frame(frame: Any, name: str, reading: ReadOptions) -> Sheet:
         try:
             return pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # values of several types
-            return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
+            texts = list(map(_with_any_mark if reading.formats else str, series))
+            return pa.array(texts, pa.string(), mask=series.isna().to_numpy())
 
     return _sheet(list(map(str, frame.columns)), len(frame), cells, reading, name, "data frame")
+
+
+def _with_any_mark(value: Any) -> str:
+    """Write a cell so that a float keeps its value, whichever decimal mark is stated."""
+    return f"{Decimal(str(value)):.20e}" if isinstance(value, float) else str(value)
 
 
 def _sheet(
