@@ -75,7 +75,7 @@ class Loop:
             self._engine.restore(saved.engine)
         if saved is not None and self.is_a_run:
             self._progress.say(f"{title}: resuming after round {saved.rounds}")
-        watched = self._loss_to_watch() if saved is None else None
+        self._watched = self._loss_to_watch() if saved is None else None
         self._log = MetricsLog(self._folder, self.position.rounds, self._engine.note)
         trackers = tracking(self._folder, self._config.model_dump(), self.position.rounds)
         with (
@@ -88,7 +88,7 @@ class Loop:
                     self._set_up(started=saved is not None)
                 self._origin = time.monotonic() - self.position.seconds
                 self._spent = self._engine.budget_spent
-                self._train_rounds(watched)
+                self._train_rounds()
             except Diverged as error:
                 if self._last_whole is not None:
                     self.position.state = self._last_whole
@@ -96,12 +96,9 @@ class Loop:
                     round=self.position.rounds + 1, site=error.site, reason=error.reason
                 )
 
-    def _train_rounds(self, watched: OwnLoss | None) -> None:
-        state = self._next_round()
-        if watched and self._engine.cost.gradient_samples and not watched.was_used:
-            raise loss_not_reached(label_of(self._config.method))
-        while not self._end_round(state):
-            state = self._next_round()
+    def _train_rounds(self) -> None:
+        while not self._end_round(self._next_round()):
+            pass
 
     def _loss_to_watch(self) -> OwnLoss | None:
         """The user's loss, if all the first round's fits will run now and in this process."""
@@ -113,7 +110,10 @@ class Loop:
 
     def _next_round(self) -> Tree:
         self._last_whole = self.position.state
-        return self._follow(self._method.round(self.position.state, self._fed))
+        state = self._follow(self._method.round(self.position.state, self._fed))
+        if self._watched and self._engine.cost.gradient_samples and not self._watched.was_used:
+            raise loss_not_reached(label_of(self._config.method))
+        return state
 
     def _is_last(self) -> bool:
         return not self._can_afford_more() or self.position.rounds + 1 == self._fed.rounds

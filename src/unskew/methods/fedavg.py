@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
@@ -15,7 +15,7 @@ class FedAvg(Method):
     paper = "McMahan et al., 2017, arXiv:1602.05629"
     tolerates_absence = True
     sum_only = True
-    epsilon_units = ("row", "site")
+    epsilon_units: ClassVar[tuple[str, ...]] = ("row", "site")
 
     def round(self, model: Any, fed: Federation) -> Any:
         return model + self.mean_update(model, fed)
