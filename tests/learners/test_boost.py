@@ -1,5 +1,6 @@
 """What `boost` learns, and that it does not matter who holds which row."""
 
+from functools import partial
 from operator import add
 from pathlib import Path
 
@@ -22,7 +23,8 @@ from unskew.experiment.summary import read_summary
 from unskew.learners.boost.columns import Columns
 from unskew.learners.boost.cuts import agree_on_bins
 from unskew.learners.boost.histograms import BoostSite
-from unskew.learners.samples import CountRequest, Sample
+from unskew.learners.census import SiteRows
+from unskew.learners.samples import CountRequest, Sample, input_scales
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 STUMP = {"method": "boost", "param": {"trees": 1, "depth": 1, "rate": 1, "l2": 0}}
@@ -39,16 +41,22 @@ def test_the_trees_are_the_same_however_the_rows_are_dealt(outcome, run):
 
 
 @given(
-    arrays(np.float32, (40, 2), elements=st.floats(width=32, allow_nan=False, allow_infinity=False))
+    arrays(
+        np.float32, (40, 2), elements=st.floats(width=32, allow_nan=False, allow_infinity=False)
+    ),
+    st.sampled_from([0, 5]),
 )
-def test_bins_keep_the_order_of_any_numbers_and_have_five_rows(x):
+def test_bins_keep_the_order_of_any_numbers_and_have_five_rows(x, min_cell):
     schema, rows = Schema("arrays", ("0", "1"), (2,)), Sample(x, np.zeros(40, np.int64))
-    sites = [BoostSite(schema, lambda own=own: (own, own[:0])) for own in (rows[:9], rows[9:])]
+    sites = [
+        BoostSite(schema, partial(SiteRows, schema, own, own[:0])) for own in (rows[:9], rows[9:])
+    ]
 
     def ask(request):
         return optree.tree_map(add, *(site.answer(request) for site in sites), namespace=NAMESPACE)
 
-    bins = agree_on_bins(ask, Columns.of(schema), ask(CountRequest())).bins(x)
+    counts, scales = ask(CountRequest()), input_scales(schema)
+    bins = agree_on_bins(ask, Columns.of(schema), counts, min_cell, scales).bins(x)
     for values, own in zip(x.T, bins.T, strict=True):
         assert (np.diff(own[values.argsort()].astype(int)) >= 0).all()
         assert np.bincount(own).min() >= 5

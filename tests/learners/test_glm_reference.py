@@ -105,7 +105,7 @@ def test_errors_clustered_by_school(exam, fit):
 
 def test_linear_with_site_intercepts(exam, fit):
     rows = exam[["school", "normexam", "standLRT", "sex", "schavg"]]
-    table = fit(rows, {"site_intercepts": True}, site="school", **EXAM)
+    table = fit(rows, {"site_intercepts": True}, site="school", min_cell=0, **EXAM)
     assert tuple(table.estimate[["standLRT", "sex=M"]]) == exactly(0.555709, -0.170530)
     assert tuple(table.se[["standLRT", "sex=M"]]) == exactly(0.012520, 0.034285)
     assert table.loc["schavg"].isna().all() and table.index[0] == "(intercept)=1"
@@ -115,6 +115,7 @@ def test_a_school_is_scored_with_its_own_intercept(exam, run):
     rows = exam[["school", "normexam", "standLRT", "sex"]]
     tested = rows.groupby("school").cumcount() % 5 == 4
     options = {"data": rows[~tested], "test": rows[tested], "site": "school", **EXAM}
+    options["min_cell"] = 0  # the reference keeps school 48, which has two pupils
     for own, scores in ((False, (0.8192, 0.6566, 0.3825)), (True, (0.7597, 0.6088, 0.4689))):
         result = run(**options, method="glm", param={"l2": 0, "site_intercepts": own})
         assert (result.test.rmse, result.test.mae, result.test.r2) == approx(scores, abs=1e-4)

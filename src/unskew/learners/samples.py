@@ -29,8 +29,15 @@ class Sample:
         return Sample(self.x[rows], self.y[rows], groups)
 
     def joined(self, other: "Sample") -> "Sample":
-        """These rows and then the others, without their groups."""
-        return Sample(np.concatenate([self.x, other.x]), np.concatenate([self.y, other.y]))
+        """These rows and then the others, whose groups are not known and so count as one, −1."""
+        groups = None if self.groups is None else np.append(self.groups, [-1] * len(other))
+        x, y = np.concatenate([self.x, other.x]), np.concatenate([self.y, other.y])
+        return Sample(x, y, None if groups is None else groups.astype(np.int64))
+
+    @property
+    def people(self) -> int:
+        """How many there are: the groups or, without any, the rows."""
+        return len(self) if self.groups is None else len(np.unique(self.groups))
 
     @property
     def flat(self) -> np.ndarray:
@@ -45,6 +52,15 @@ def flattened(x: np.ndarray) -> np.ndarray:
 def array_names(schema: Schema) -> list[str]:
     """What the inputs are called where the data is no table."""
     return [f"x{place + schema.first_index}" for place in range(math.prod(schema.shape))]
+
+
+def input_scales(schema: Schema) -> np.ndarray:
+    """For each input, the mean and the standard deviation that give it back in the file's units."""
+    if schema.features:
+        rows = [[(f.mean, f.deviation)] + [(0, 1)] * (f.width - 1) for f in schema.features]
+        return np.concatenate(rows, dtype=np.float64)
+    by_channel = np.array([schema.mean or (0.0,), schema.deviation or (1.0,)]).T * schema.divisor
+    return by_channel.repeat(math.prod(schema.shape) // len(by_channel), axis=0)
 
 
 @record(tag="unskew:CountRequest")

@@ -12,11 +12,11 @@ from unskew.learners.alone.choice import Fold, choose, error_of, inner_folds, su
 from unskew.learners.refitted import Refitted
 from unskew.learners.samples import Sample
 from unskew.methods.baselines import Local
-from unskew.methods.from_sums import samples_of
+from unskew.methods.from_sums import has_enough_people, samples_of
 from unskew.training.batches import plan_batches
 from unskew.training.requests import Fit
 
-OWN_NET = "local"
+OWN_NET, UNTRAINED = "local", "none: too few people"
 PARTS = 8  # of the validation rows, as the Cox loss has no value for a single row
 
 
@@ -24,6 +24,7 @@ class Best(Local):
     """As local, after which each site chooses among that net, a linear model and boosting."""
 
     sum_only = True
+    sends = "nothing of its rows; without masks, the kind of model that it chose"
 
     def finish(self, state: Any, fed: Federation) -> Any:
         super().finish(state, fed)
@@ -45,11 +46,14 @@ class Best(Local):
     @task
     def choose_model(self, site: Site, tell: bool) -> Work[str | None]:
         name, schema = OWN_NET, site.schema
+        if not has_enough_people(site):  # any model of its rows would hold their outcomes
+            site.model = site.initial
+            return UNTRAINED if tell else None
         # An embedding's whole numbers are codes, of which no other model makes sense.
         if suits(schema, site.size) and site.inputs(site.rows[:1]).is_floating_point():
             train, validation = samples_of(site)
             folds = inner_folds(schema, train, site.rng("folds"))
-            choice = choose(schema, train, folds)
+            choice = choose(schema, train, folds, site.min_cell)
             before = choice.fit(train)
             if not _net_may_win(site, before, validation) or choice.error <= (
                 yield from self._error_of_net(site, train, folds)

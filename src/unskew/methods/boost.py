@@ -11,8 +11,9 @@ from unskew.learners.boost import fit
 from unskew.learners.boost.fit import BoostOptions, BoostState
 from unskew.learners.boost.histograms import BoostSite
 from unskew.learners.boost.model import BoostLearner
+from unskew.learners.census import find_rarities
 from unskew.learners.net import TorchLearner
-from unskew.methods.from_sums import FromSums, samples_of
+from unskew.methods.from_sums import FromSums, rows_of
 
 KEY = "boost"
 
@@ -21,8 +22,12 @@ class Boost(FromSums):
     """Gradient-boosted trees from summed histograms, the same trees as on the pooled rows."""
 
     paper = "Chen and Guestrin, 2016, arXiv:1603.02754"
-    sends_counts = True
-    sends = "sums over its rows: counts by class and range of values, and each node's histograms"
+    sum_only = True
+    sends = (
+        "sums over its rows: counts by class, category and range of values, which classes and "
+        "categories are rare, the usual value of a nearly constant label, the validation loss, and "
+        "each node's histograms of rows, gradients and curvatures"
+    )
 
     trees: PositiveInt | None = None
     """Most rounds, each of a tree for every class. Default: 500, or 100 without validation rows."""
@@ -48,10 +53,15 @@ class Boost(FromSums):
         fit.check_size(fed.schema, max(fed.sizes))
 
     def start_at(self, fed: Federation, sites: Sequence[int]) -> BoostState:
-        return fit.start(partial(fed.sum, boost_sums, sites), fed.schema, self._options())
+        ask = partial(fed.sum, boost_sums, sites)
+        rarities = find_rarities(ask, fed.schema, fed.min_cell, fed.exposes_sites, numbers=False)
+        for note in rarities.notes:
+            fed.note(note)
+        return fit.start(ask, fed.schema, rarities, self._options())
 
     def advance(self, state: BoostState, fed: Federation, sites: Sequence[int]) -> BoostState:
-        return fit.advance(partial(fed.sum, boost_sums, sites), state, self._options())
+        coarse = fed.exposes_sites and fed.min_cell > 1
+        return fit.advance(partial(fed.sum, boost_sums, sites), state, self._options(), coarse)
 
     def finish(self, state: BoostState, fed: Federation) -> BoostState:
         for note in fit.notes_on(state, self._options()):
@@ -70,7 +80,7 @@ class Boost(FromSums):
 
 @task
 def boost_sums(site: Site, request: Tree) -> Tree:
-    load = partial(samples_of, site)
+    load = partial(rows_of, site)
     own = site.memo(KEY, lambda: BoostSite(site.schema, load, site.state.get(KEY)))
     before = own.kept
     reply = own.answer(request)

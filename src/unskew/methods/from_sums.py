@@ -4,9 +4,12 @@ from abc import abstractmethod
 from collections.abc import Generator, Sequence
 from typing import Any
 
+import numpy as np
+
 from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
-from unskew.federation.site import Site
+from unskew.federation.site import Site, task
+from unskew.learners.census import SiteRows
 from unskew.learners.samples import Sample
 
 
@@ -35,6 +38,17 @@ class FromSums(Method):
         while (state := self.advance(state, fed, fed.sites)).done < 1:
             yield SavePoint(state, state.done)
         return state
+
+
+@task
+def has_enough_people(site: Site) -> bool:
+    """Whether a model or an intercept may rest on this site's training rows alone."""
+    return site.min_cell < 2 or len(np.unique(site.people)) >= site.min_cell
+
+
+def rows_of(site: Site) -> SiteRows:
+    """A site's rows, under the small-cell rule."""
+    return SiteRows(site.schema, *samples_of(site), site.min_cell, site.is_exposed)
 
 
 def samples_of(site: Site) -> tuple[Sample, Sample]:

@@ -4,16 +4,18 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
+from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import Tree
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
+from unskew.learners.census import find_rarities
 from unskew.learners.glm import fit
 from unskew.learners.glm.fit import MOST_COEFFICIENTS, GlmState
 from unskew.learners.glm.model import GlmLearner, LinearModel
 from unskew.learners.glm.sums import GlmSite
 from unskew.learners.net import TorchLearner
-from unskew.methods.from_sums import FromSums, samples_of
+from unskew.methods.from_sums import FromSums, has_enough_people, rows_of
 
 
 class _WithSiteIntercepts:
@@ -28,7 +30,12 @@ class Glm(FromSums):
 
     paper = "Wu et al., 2012, doi:10.1136/amiajnl-2012-000862"
     personal: ClassVar[Any] = _WithSiteIntercepts()
-    sends = "sums over its rows: counts by class and category, the loss, its gradient and Hessian"
+    sum_only = True
+    sends = (
+        "sums over its rows: counts by class and category, which of these are rare, the usual value "
+        "of a nearly constant column, the training and validation losses, the gradient and Hessian "
+        "and, with --group, the products of the groups' gradients"
+    )
 
     l2: NonNegativeFloat | None = None
     """The ridge penalty; 0 for none. Default: chosen on validation rows, or 1 without any."""
@@ -38,10 +45,6 @@ class Glm(FromSums):
     @property
     def uses_validation(self) -> bool:
         return self.l2 is None
-
-    @classmethod
-    def suits_min_cell(cls, secure: bool) -> bool:
-        return secure  # a Hessian holds the count of each category and each pair of them
 
     def learner(self, net: TorchLearner) -> GlmLearner:
         return GlmLearner(net.input_shape, net.outcome.n_outputs)
@@ -65,17 +68,21 @@ class Glm(FromSums):
             )
 
     def start_at(self, fed: Federation, sites: Sequence[int]) -> GlmState:
-        own = sites if self.site_intercepts else ()
-        state = fit.start(partial(fed.sum, glm_sums, sites), fed.schema, self.l2, own)
+        with_intercept = _large_sites(fed, sites) if self.site_intercepts else ()
+        ask = partial(fed.sum, glm_sums, with_intercept or sites)
+        rarities = find_rarities(ask, fed.schema, fed.min_cell, fed.exposes_sites, numbers=True)
+        state = fit.start(ask, fed.schema, rarities, self.l2, with_intercept)
         for note in state.notes:  # before a fit that may fail
             fed.note(note)
         return state
 
     def advance(self, state: GlmState, fed: Federation, sites: Sequence[int]) -> GlmState:
-        return fit.advance(partial(fed.sum, glm_sums, sites), fed.schema, state, fed.names)
+        ask = partial(fed.sum, glm_sums, state.design.sites or sites)
+        return fit.advance(ask, fed.schema, state, fed.names)
 
     def finish(self, state: GlmState, fed: Federation) -> GlmState:
-        state = fit.conclude(partial(fed.sum, glm_sums, fed.sites), fed.schema, state, fed.names)
+        ask = partial(fed.sum, glm_sums, state.design.sites or fed.sites)
+        state = fit.conclude(ask, fed.schema, state, fed.names)
         for note in state.notes:
             fed.note(note)
         if self.site_intercepts:
@@ -97,5 +104,16 @@ class Glm(FromSums):
 
 @task
 def glm_sums(site: Site, request: Tree) -> Tree:
-    own = site.memo("glm", lambda: GlmSite(site.schema, *samples_of(site), site.index))
-    return own.answer(request)
+    return site.memo("glm", lambda: GlmSite(rows_of(site), site.index)).answer(request)
+
+
+def _large_sites(fed: Federation, sites: Sequence[int]) -> Sequence[int]:
+    """The sites with enough people for an intercept, which would otherwise be their outcome."""
+    if fed.min_cell < 2 or fed.exposes_sites:  # a real site that is too small takes no part
+        return sites
+    large = [site for site, enough in fed.ask(has_enough_people, sites).items() if enough]
+    if small := listed(fed.names[site] for site in sites if site not in large):
+        fate = "are left out of the fit and get the mean intercept" if large else "share one"
+        text = f"Sites of fewer than {fed.min_cell} people have no intercept, and {fate}: {small}."
+        fed.note(Note(text, NoteKind.LEFT_OUT))
+    return large

@@ -8,6 +8,7 @@ import numpy as np
 
 from unskew.experiment.summary import RunSummary
 from unskew.learners.glm.coefficients import INTERCEPT
+from unskew.learners.glm.terms import MERGED, MERGED_AT_SITES
 from unskew.report.blend_table import blend_table
 from unskew.report.findings import Findings
 from unskew.report.tables import MISSING, TextTable, capitalised
@@ -24,6 +25,7 @@ class Effect:
     estimate: float | None
     low: float | None
     high: float | None
+    note: str = ""  # what the small-cell rule did to the term
 
     @property
     def is_reference(self) -> bool:
@@ -32,7 +34,7 @@ class Effect:
     @property
     def cells(self) -> list[str]:
         if self.estimate is None:
-            return [MISSING, "left out"]
+            return [MISSING, MERGED if self.note == MERGED else "left out"]
         if self.is_reference:
             return [f"{self.estimate:g}", "reference"]
         if self.low is None or self.high is None:
@@ -61,6 +63,10 @@ def effects_of(run: RunSummary) -> Effects:
         rows = [rows[place] for place in np.sort(np.argsort(clarity, kind="stable")[-MOST_TERMS:])]
     if run.config["param"].get("l2") != 0:
         notes.append("A ridge penalty shrinks the estimates, and makes the intervals approximate.")
+    if any(row.get("note") == MERGED for row in rows):
+        notes.append("A merged term would set apart too few people, and so has no estimate.")
+    if any(row.get("note") == MERGED_AT_SITES for row in rows):
+        notes.append("* Too few people have it at some site, which merged it among its own rows.")
     are_ratios = run.outcome.kind != "regression"
     return Effects(measure, are_ratios, [_effect(row, are_ratios) for row in rows], notes)
 
@@ -116,14 +122,17 @@ def _measure(run: RunSummary) -> tuple[str, str]:
     if run.outcome.kind == "survival":
         return "hazard ratio", "A ratio above 1 means earlier events, within a site."
     raised = f"'{run.classes[1]}'" if len(run.classes) == 2 else "the class in brackets"
-    return "odds ratio", f"A ratio above 1 favours {raised} over '{run.classes[0]}'."
+    against = run.tables["coefficients"][0].get("against", run.classes[0])
+    return "odds ratio", f"A ratio above 1 favours {raised} over '{against}'."
 
 
 def _effect(row: dict[str, Any], as_ratio: bool) -> Effect:
     values = [row[key] for key in ("estimate", "low", "high")]
     if as_ratio:
         values = [v if v is None else float(np.exp(np.clip(v, -700, 700))) for v in values]
-    return Effect(row["term"] + (f" [{row['class']}]" if "class" in row else ""), *values)
+    name, note = row["term"] + (f" [{row['class']}]" if "class" in row else ""), row.get("note", "")
+    estimate, low, high = values
+    return Effect(f"{name}*" if note == MERGED_AT_SITES else name, estimate, low, high, note)
 
 
 def _figure(value: float, width: float) -> str:

@@ -4,8 +4,8 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from unskew.learners.alone.trees import ROUNDS, boosting_path, can_boost
 from unskew.learners.boost.model import Forest
 from unskew.learners.catalogue import outputs_of
 from unskew.learners.glm.model import LinearModel
+from unskew.learners.rare import merge_rare
 from unskew.learners.samples import Sample
 
 FOLDS, LARGE_SITE_FOLDS = 3, 5
@@ -41,9 +42,11 @@ class Choice:
     schema: Schema
     path: Path
     setting: float
+    min_cell: int = 0
 
     def fit(self, rows: Sample) -> LinearModel | Forest:
         with _quiet_on_one_thread():
+            rows = _without_rare(self.schema, rows, self.min_cell)
             return next(self.path(self.schema, rows, [self.setting]))
 
 
@@ -72,16 +75,22 @@ def inner_folds(schema: Schema, rows: Sample, rng: np.random.Generator) -> list[
     return folds
 
 
-def choose(schema: Schema, rows: Sample, folds: Sequence[Fold]) -> Choice:
-    """The better of a linear model and, for tables, boosting."""
+def choose(schema: Schema, rows: Sample, folds: Sequence[Fold], min_cell: int = 0) -> Choice:
+    """The better of a linear model and, for tables, boosting.
+
+    Both are fitted with what is rare merged, and scored on the rows as they are.
+    """
+    merged = _without_rare(schema, rows, min_cell)
+    parts = [(merged[fitted], rows[held]) for fitted, held in folds]
     with _quiet_on_one_thread():
-        choices = [_tuned("linear", linear_path, PENALTIES, schema, rows, folds)]
+        choices = [_tuned("linear", linear_path, PENALTIES, schema, parts)]
         is_table = len(schema.shape) == 1 and (
             bool(schema.features) or schema.shape[0] <= MOST_BOOSTED_INPUTS
         )
-        if is_table and folds and all(can_boost(schema, rows[fitted]) for fitted, _ in folds):
-            choices.append(_tuned("boosting", boosting_path, ROUNDS, schema, rows, folds))
-    return min(choices, key=lambda choice: choice.error)
+        if is_table and folds and all(can_boost(schema, fitted) for fitted, _ in parts):
+            path = partial(boosting_path, min_cell=min_cell)
+            choices.append(_tuned("boosting", path, ROUNDS, schema, parts))
+    return replace(min(choices, key=lambda choice: choice.error), min_cell=min_cell)
 
 
 def error_of(schema: Schema, outputs: Tensor, y: np.ndarray) -> float:
@@ -94,17 +103,21 @@ def error_of(schema: Schema, outputs: Tensor, y: np.ndarray) -> float:
     return float(error) if error.isfinite() else math.inf
 
 
+def _without_rare(schema: Schema, rows: Sample, min_cell: int) -> Sample:
+    """A site's own model is a file that gets shared, so no term may set apart a few people."""
+    return merge_rare(schema, rows, min_cell).rows if min_cell > 1 else rows
+
+
 def _tuned(
     name: str,
     path: Path,
     settings: Sequence[float],
     schema: Schema,
-    rows: Sample,
-    folds: Sequence[Fold],
+    parts: Sequence[tuple[Sample, Sample]],
 ) -> Choice:
     """The settings run from the simplest model. It stops at the first that does no better."""
-    paths = [path(schema, rows[fitted], settings) for fitted, _ in folds]
-    scored = [rows[held] for _, held in folds]
+    paths = [path(schema, fitted, settings) for fitted, _ in parts]
+    scored = [held for _, held in parts]
     best = None
     for setting in settings:
         error = sum(

@@ -6,25 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from unskew.core.small_cells import fewest_rows
 from unskew.data.schema.schema import Schema
 from unskew.learners.alone.linear import absent_logit
 from unskew.learners.boost.columns import Binning, Columns
+from unskew.learners.boost.cuts import as_inputs
 from unskew.learners.boost.model import BINS, Forest, Trees, margin_count
-from unskew.learners.samples import Sample
+from unskew.learners.samples import Sample, input_scales
 from unskew.outcomes.cox import EVENT, TIME
 from unskew.outcomes.gains import FEWEST_EVENTS
 
 ROUNDS = (15, 40, 100)
 LEAF_ROWS = 20
+GRID_STEPS = 32  # in a standard deviation, which is first rounded down to a power of two
 
 
-def boosting_path(schema: Schema, rows: Sample, rounds: Sequence[int]) -> Iterator[Forest]:
+def boosting_path(
+    schema: Schema, rows: Sample, rounds: Sequence[int], min_cell: int = 0
+) -> Iterator[Forest]:
     """A model for each number of rounds, which are in rising order. It grows as they are taken."""
     estimator, target, weight = estimator_for(schema, rows.y)
     x = rows.flat.astype(np.float32)
+    if min_cell > 1:
+        known = None if rows.groups is None else rows.groups[rows.groups >= 0]
+        estimator.set_params(min_samples_leaf=max(LEAF_ROWS, fewest_rows(known, min_cell)))
+        x, steps = _on_grid(x, input_scales(schema))
     for count in rounds:
         estimator.set_params(max_iter=count).fit(x, target, weight)
-        yield forest_of(estimator, schema, len(rows))
+        forest = forest_of(estimator, schema, len(rows))
+        yield _with_grid_cuts(forest, steps, input_scales(schema)) if min_cell > 1 else forest
 
 
 def can_boost(schema: Schema, rows: Sample) -> bool:
@@ -89,6 +99,27 @@ def forest_of(estimator: Any, schema: Schema, rows: int) -> Forest:
     joined.right[at] = np.packbits(np.arange(BINS) > cut[:, None], axis=1)
     joined.value[place[~is_split]] = nodes["value"][~is_split]
     return Forest(binning, start, joined)
+
+
+def _on_grid(x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value as a whole number of its input's steps in the file's units, and those steps.
+
+    scikit-learn cuts halfway between two people's values, which would give them away.
+    """
+    raw = x * scales[:, 1] + scales[:, 0]
+    # The spread of the middle nine tenths, where that is smaller, resists outliers.
+    spread = np.diff(np.quantile(raw, [0.05, 0.95], axis=0), axis=0)[0]
+    spread = np.where(spread > 0, np.minimum(spread, raw.std(0)), raw.std(0))
+    steps = 2.0 ** np.floor(np.log2(np.where(spread > 0, spread, 1))) / GRID_STEPS
+    return np.rint(raw / steps), steps
+
+
+def _with_grid_cuts(forest: Forest, steps: np.ndarray, scales: np.ndarray) -> Forest:
+    """A forest that was fitted to the whole numbers of `_on_grid`, for prepared inputs."""
+    inputs = forest.binning.columns.first
+    raw = (np.ceil(forest.binning.cuts.astype(np.float64)) - 0.5) * steps[inputs, None]
+    cuts = as_inputs(raw, scales[inputs].T[:, :, None])
+    return replace(forest, binning=replace(forest.binning, cuts=cuts))
 
 
 def _binning(inputs: np.ndarray, thresholds: np.ndarray) -> tuple[Binning, np.ndarray, np.ndarray]:

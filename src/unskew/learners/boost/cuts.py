@@ -2,10 +2,14 @@
 
 Each number has a 32-bit key, in the same order. A column starts as one cell of all keys, and its
 fullest cells are cut up again and again. Neighbouring cells are then joined into bins.
+
+Under the small-cell rule the keys are those of the file's own units, so every edge is a round binary
+number that no value moves. A cell is then cut up only while it holds enough people for two bins.
 """
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +19,11 @@ from unskew.learners.samples import Ask, RowCounts
 
 PARTS, PASSES = 16, 8  # which reach single keys
 FEWEST_ROWS = 5
+GRID_PARTS, GRID_PASSES = 4, 14  # which reach values that differ by two millionths
+PERSON = 2**20  # the weight of one person, which their rows share
 SIGN = np.uint32(2**31)
+LOWEST_KEY, HIGHEST_KEY = 2**23, 2**32 - 2**23 - 1  # of finite numbers
+NUDGE = 2.0**-20
 LOW, WIDTH, COUNT = range(3)
 
 
@@ -26,6 +34,61 @@ class CellRequest:
     column: np.ndarray
     low: np.ndarray
     width: np.ndarray
+
+
+@record(tag="unskew:GridRequest")
+class GridRequest(CellRequest):
+    """As `CellRequest`, for the weight of the people in cells of the file's own units."""
+
+
+class Spread(NamedTuple):
+    """A column's values at one site in rising order, and the weight of those before each."""
+
+    values: np.ndarray
+    below: np.ndarray
+
+
+def person_weights(groups: np.ndarray | None, rows: int) -> np.ndarray:
+    """Each row's share of its person. Rows that weigh more than n people come from more than n."""
+    if groups is None:
+        return np.full(rows, PERSON)
+    _, person, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return np.maximum(PERSON // sizes[person], 1)
+
+
+def least_weight(min_cell: int) -> int:
+    """The weight from which rows are sure to come from `min_cell` people."""
+    return (min_cell - 1) * PERSON + 1
+
+
+def spread_of(values: np.ndarray, weights: np.ndarray | None, pool: int = 0) -> Spread:
+    """With `pool`, neighbouring values become one that at least so many people then have.
+
+    That is their mean, or a value that enough of them have already.
+    """
+    observed = ~np.isnan(values)
+    if weights is None:
+        values, counts = np.unique(values[observed], return_counts=True)
+        weights = counts * PERSON
+    else:
+        values, places = np.unique(values[observed], return_inverse=True)
+        weights = np.bincount(places, weights[observed], len(values)).astype(np.int64)
+    if pool and weights.sum() < least_weight(pool):
+        values, weights = values[:0], weights[:0]
+    elif pool:
+        starts = np.append(0, _bin_ends(weights, least_weight(pool), PERSON) + 1)
+        common = np.fmax.reduceat(np.where(weights >= least_weight(pool), values, np.nan), starts)
+        sums, weights = np.add.reduceat(values * weights, starts), np.add.reduceat(weights, starts)
+        values = np.where(np.isnan(common), sums / weights, common).astype(np.float32)
+    return Spread(values, np.append(0, weights.cumsum()))
+
+
+def as_inputs(raw: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Cuts in the file's units as prepared inputs. A value on a cut reaches it despite rounding."""
+    raw = raw.astype(np.float64)
+    prepared = (raw - NUDGE * np.abs(raw) - scale[0]) / scale[1]
+    with np.errstate(over="ignore"):
+        return (prepared - NUDGE * np.abs(prepared)).astype(np.float32)
 
 
 def sorted_keys(values: np.ndarray) -> np.ndarray:
@@ -55,55 +118,87 @@ def count_cells(keys: Sequence[np.ndarray], request: CellRequest) -> np.ndarray:
     return np.diff(below)
 
 
-def agree_on_bins(ask: Ask, columns: Columns, counts: RowCounts) -> Binning:
+def weigh_cells(spreads: Sequence[Spread], scales: np.ndarray, request: GridRequest) -> np.ndarray:
+    """A site's reply, from each column's `spread_of` and its mean and standard deviation."""
+    parts = request.width[:, None] // GRID_PARTS * np.arange(GRID_PARTS + 1)
+    raw = _edge_values(request.low[:, None] + parts)
+    edges = as_inputs(raw, scales[request.column].T[:, :, None])
+    below = np.zeros(edges.shape, np.int64)
+    columns, starts = np.unique(request.column, return_index=True)
+    for column, start, end in zip(columns, starts, [*starts[1:], len(edges)], strict=True):
+        spread = spreads[column]
+        below[start:end] = spread.below[spread.values.searchsorted(edges[start:end])]
+    return np.diff(below)
+
+
+def agree_on_bins(
+    ask: Ask, columns: Columns, counts: RowCounts, min_cell: int, scales: np.ndarray
+) -> Binning:
+    """`scales` are by input. Under the small-cell rule, `counts` has 0 for a rare category."""
     widths = np.zeros(len(columns), np.int64)
     cuts = np.zeros((len(columns), MOST_BINS - 1), np.float32)
     level_bins = np.zeros(len(counts.nonzero), np.uint8)
-    for column, cells in _cells(ask, np.flatnonzero(columns.levels == 0).tolist()).items():
-        own = _cuts(cells)
-        cuts[column, : len(own)], widths[column] = own, len(own) + 2
+    numbers = np.flatnonzero(columns.levels == 0).tolist()
+    for column, cells in _cells(ask, numbers, min_cell).items():
+        scale = scales[columns.first[column]]
+        chosen = _grid_cuts(cells, min_cell, scale) if min_cell > 1 else _cuts(cells)
+        cuts[column, : len(chosen)], widths[column] = chosen, len(chosen) + 2
     for column in np.flatnonzero(columns.levels).tolist():
         inputs = columns.first[column] + np.arange(columns.levels[column])
-        shared = MOST_BINS - 1
-        frequent = np.sort(inputs[np.argsort(-counts.nonzero[inputs], kind="stable")[:shared]])
+        shared, by_count = MOST_BINS - 1, inputs[np.argsort(-counts.nonzero[inputs], kind="stable")]
+        frequent = np.sort(by_count[:shared])
         level_bins[inputs] = shared
         level_bins[frequent] = np.arange(len(frequent))
+        if min_cell > 1:
+            level_bins[inputs[counts.nonzero[inputs] == 0]] = level_bins[by_count[0]]
         widths[column] = min(len(inputs), MOST_BINS) + 1
     return Binning(columns, widths, cuts[:, : max(widths.max() - 2, 1)].copy(), level_bins)
 
 
-def _cells(ask: Ask, columns: list[int]) -> dict[int, np.ndarray]:
+def _cells(ask: Ask, columns: list[int], min_cell: int) -> dict[int, np.ndarray]:
     """Each column's cells that have rows, in order: their lowest key, their width and their count."""
-    cells = {column: np.array([[0, PARTS**PASSES, FEWEST_ROWS + 1]]) for column in columns}
-    for _ in range(PASSES):
-        chosen = {column: _fullest(own) for column, own in cells.items()}
+    request, parts, passes, small = CellRequest, PARTS, PASSES, FEWEST_ROWS
+    if min_cell > 1:
+        request, parts, passes = GridRequest, GRID_PARTS, GRID_PASSES
+        small = (2 * min_cell - 1) * PERSON
+    cells = {column: np.array([[0, 2**32, small + 1]]) for column in columns}
+    for _ in range(passes):
+        chosen = {column: _fullest(own, small) for column, own in cells.items()}
         sizes = list(map(len, chosen.values()))
         if not sum(sizes):
             break
         low, width, _ = np.concatenate([cells[column][own] for column, own in chosen.items()]).T
-        counts = ask(CellRequest(np.repeat(columns, sizes), low, width))
-        step = width[:, None] // PARTS
-        parts = np.stack(
-            np.broadcast_arrays(low[:, None] + step * np.arange(PARTS), step, counts), 2
+        counts = ask(request(np.repeat(columns, sizes), low, width))
+        step = width[:, None] // parts
+        finer = np.stack(
+            np.broadcast_arrays(low[:, None] + step * np.arange(parts), step, counts), 2
         )
-        for column, new in zip(columns, np.split(parts, np.cumsum(sizes)[:-1]), strict=True):
+        for column, new in zip(columns, np.split(finer, np.cumsum(sizes)[:-1]), strict=True):
             kept = np.delete(cells[column], chosen[column], axis=0)
             joined = np.concatenate([kept, new[new[..., COUNT] > 0]])
             cells[column] = joined[joined[:, LOW].argsort()]
     return cells
 
 
-def _fullest(cells: np.ndarray) -> np.ndarray:
-    divisible = np.flatnonzero((cells[:, COUNT] > FEWEST_ROWS) & (cells[:, WIDTH] > 1))
+def _fullest(cells: np.ndarray, small: int) -> np.ndarray:
+    divisible = np.flatnonzero((cells[:, COUNT] > small) & (cells[:, WIDTH] > 1))
     return divisible[np.argsort(-cells[divisible, COUNT], kind="stable")[:MOST_BINS]]
+
+
+def _edge_values(keys: np.ndarray) -> np.ndarray:
+    """The round number at which each cell starts. Below 0 that is one key before its lowest."""
+    return values_of((keys - (keys < SIGN)).clip(LOWEST_KEY, HIGHEST_KEY))
+
+
+def _grid_cuts(cells: np.ndarray, min_cell: int, scale: np.ndarray) -> np.ndarray:
+    ends = _bin_ends(cells[:, COUNT], least_weight(min_cell), PERSON)
+    below, above = cells[ends, LOW] + cells[ends, WIDTH], cells[ends + 1, LOW]
+    return as_inputs(_edge_values(below) / 2 + _edge_values(above) / 2, scale)
 
 
 def _cuts(cells: np.ndarray) -> np.ndarray:
     """Halfway between bins, so that rounding a training value never changes its side."""
-    totals = cells[:, COUNT].cumsum().tolist()
-    sizes = range(FEWEST_ROWS, FEWEST_ROWS + max(totals, default=0) + 1)
-    least = sizes[bisect_left(sizes, True, key=lambda n: len(_bin_ends(totals, n)) <= MOST_BINS)]
-    ends = np.array(_bin_ends(totals, least)[:-1], np.int64)  # the remainder joins the last bin
+    ends = _bin_ends(cells[:, COUNT], FEWEST_ROWS, 1)
     below, above = (
         values_of(cells[ends, LOW] + cells[ends, WIDTH] - 1),
         values_of(cells[ends + 1, LOW]),
@@ -112,11 +207,18 @@ def _cuts(cells: np.ndarray) -> np.ndarray:
     return np.where(halfway > below, halfway, above)
 
 
-def _bin_ends(totals: list[int], rows: int) -> list[int]:
-    """The last cell of each bin, if one is closed once it has `rows`. It stops at one too many."""
-    ends: list[int] = []
-    end = bisect_left(totals, rows)
-    while end < len(totals) and len(ends) <= MOST_BINS:
-        ends.append(end)
-        end = bisect_left(totals, totals[end] + rows)
-    return ends
+def _bin_ends(counts: np.ndarray, least: int, step: int) -> np.ndarray:
+    """The last cell of each bin but the last. `least` rises by `step` until the bins are few enough."""
+    totals = counts.cumsum().tolist()
+
+    def ends_at(size: int) -> list[int]:
+        ends: list[int] = []
+        end = bisect_left(totals, size)
+        while end < len(totals) and len(ends) <= MOST_BINS:
+            ends.append(end)
+            end = bisect_left(totals, totals[end] + size)
+        return ends
+
+    sizes = range(least, least + max(totals, default=0) + step, step)
+    size = sizes[bisect_left(sizes, True, key=lambda size: len(ends_at(size)) <= MOST_BINS)]
+    return np.array(ends_at(size)[:-1], np.int64)  # the remainder joins the last bin

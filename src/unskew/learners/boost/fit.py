@@ -13,15 +13,17 @@ from unskew.data import limits
 from unskew.data.schema.schema import Schema
 from unskew.learners.base import CannotFit
 from unskew.learners.boost.columns import Binning, Columns
-from unskew.learners.boost.cuts import agree_on_bins
+from unskew.learners.boost.cuts import agree_on_bins, least_weight
 from unskew.learners.boost.histograms import LevelRequest, Margins, RootRequest
 from unskew.learners.boost.model import Forest, Trees, margin_count
 from unskew.learners.boost.splits import COUNT, Splits, Splitter
-from unskew.learners.samples import Ask, CountRequest, RowCounts, array_names
+from unskew.learners.census import Rarities
+from unskew.learners.samples import Ask, RowCounts, array_names, input_scales
 
 TREES, TREES_WITHOUT_VALIDATION = 500, 100
 MOST_HISTOGRAM_BYTES = 2**29
 ABSENT_CLASS = 1e-3  # the rows that a class without any counts as
+MERGED_CLASS = 0.5  # and one whose few people were given another
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class BoostState:
     kept: int = 0
     lowest: float = math.inf
     stopped: bool = False
+    least_people: int = 0  # in a leaf, in the units of the histograms; 0 without a small-cell rule
 
     @property
     def done(self) -> float:
@@ -65,7 +68,8 @@ class BoostState:
     @cached_property
     def model(self) -> Forest:
         trees = Trees.joined([own.trees for own in self.rounds[: self.kept]])
-        return Forest(self.binning, self.start, trees)
+        forest = Forest(self.binning, self.start, trees)
+        return forest.without_unused_cuts() if self.least_people else forest
 
     @property
     def gains(self) -> np.ndarray:
@@ -85,12 +89,13 @@ def check_size(schema: Schema, rows: int) -> None:
     limits.check(rows * math.prod(schema.shape), limits.CELLS, what, "Train a net instead.")
 
 
-def start(ask: Ask, schema: Schema, options: BoostOptions) -> BoostState:
-    counts: RowCounts = ask(CountRequest())
-    binning = agree_on_bins(ask, Columns.of(schema), counts)
+def start(ask: Ask, schema: Schema, rarities: Rarities, options: BoostOptions) -> BoostState:
+    counts, merges, min_cell = rarities.counts, rarities.merges, rarities.min_cell
+    binning = agree_on_bins(ask, Columns.of(schema), counts, min_cell, input_scales(schema))
     margins = np.zeros(margin_count(schema.outcome.n_outputs))
     if schema.classes:
-        logs = np.log(np.maximum(counts.classes, ABSENT_CLASS) / counts.train)
+        absent = MERGED_CLASS if rarities.notes else ABSENT_CLASS
+        logs = np.log(np.maximum(counts.classes, absent) / counts.train)
         margins = logs if len(logs) > 2 else np.diff(logs)
     nodes = min(2 ** (options.depth - 1), max(counts.train // options.min_leaf, 1))
     if (size := 24 * len(margins) * nodes * int(binning.widths.sum())) > MOST_HISTOGRAM_BYTES:
@@ -98,14 +103,18 @@ def start(ask: Ask, schema: Schema, options: BoostOptions) -> BoostState:
             f"One level of boost's trees would take {size / 2**30:,.1f} GiB of histograms. Lower "
             "--param depth, use fewer columns, or train a net."
         )
-    ask(Margins(binning, margins[None]))
+    ask(Margins(binning, margins[None], merges))
     rounds = options.trees or (TREES if counts.validation else TREES_WITHOUT_VALIDATION)
     names = [f.name for f in schema.features] or array_names(schema)
-    return BoostState(counts, names, binning, margins, rounds)
+    least_people = least_weight(min_cell) if merges and merges.grouped else min_cell
+    return BoostState(counts, names, binning, margins, rounds, least_people=least_people)
 
 
-def advance(ask: Ask, state: BoostState, options: BoostOptions) -> BoostState:
-    """Judge the latest round by its validation loss, then stop or grow another."""
+def advance(ask: Ask, state: BoostState, options: BoostOptions, coarse: bool) -> BoostState:
+    """Judge the latest round by its validation loss, then stop or grow another.
+
+    With `coarse`, the sites merge bins at each level, so no histogram follows from its parent's.
+    """
     grown = len(state.rounds)
     grow = grown < state.most_rounds
     loss, histograms = ask(RootRequest(state.rounds[-1].trees if grown else None, grow))
@@ -114,8 +123,8 @@ def advance(ask: Ask, state: BoostState, options: BoostOptions) -> BoostState:
         state = replace(state, kept=grown, lowest=loss)
     if not grow or grown - state.kept >= options.patience:
         return replace(state, stopped=True)
-    splitter = Splitter(state.binning, options.l2, options.min_leaf)
-    latest = _grow(ask, splitter, histograms, options, len(state.binning.widths))
+    splitter = Splitter(state.binning, options.l2, options.min_leaf, state.least_people)
+    latest = _grow(ask, splitter, histograms, options, len(state.binning.widths), coarse)
     return replace(state, rounds=(*state.rounds, latest))
 
 
@@ -140,7 +149,12 @@ def notes_on(state: BoostState, options: BoostOptions) -> list[Note]:
 
 
 def _grow(
-    ask: Ask, splitter: Splitter, histograms: np.ndarray, options: BoostOptions, columns: int
+    ask: Ask,
+    splitter: Splitter,
+    histograms: np.ndarray,
+    options: BoostOptions,
+    columns: int,
+    coarse: bool,
 ) -> BoostRound:
     trees, totals = Trees.leaves(len(histograms)), splitter.totals(histograms)
     nodes, gains = trees.roots, np.zeros(columns)
@@ -149,15 +163,18 @@ def _grow(
         parents = nodes[splits.places]
         trees = _with_children(trees, parents, splits)
         children = np.stack([splits.left, totals[parents] - splits.left], 1)
-        totals = np.concatenate([totals, children.reshape(-1, 3)])
+        totals = np.concatenate([totals, children.reshape(-1, totals.shape[1])])
         np.add.at(gains, splits.column, splits.gain)
         divisible = children[..., COUNT].max(1) >= 2 * splitter.min_leaf
         if level == options.depth or not divisible.any():
             break
-        # Only the smaller child is asked for, as its sibling is the rest of their parent.
         first, side = trees.child[parents[divisible]], children[divisible, :, COUNT].argmin(1)
-        smaller = ask(LevelRequest(trees, first + side))
         nodes = np.concatenate([first + side, first + 1 - side])
+        if coarse:
+            histograms = ask(LevelRequest(trees, nodes))
+            continue
+        # Only the smaller child is asked for, as its sibling is the rest of their parent.
+        smaller = ask(LevelRequest(trees, first + side))
         histograms = np.concatenate([smaller, histograms[splits.places[divisible]] - smaller])
     value = (options.rate * splitter.steps(totals)).astype(np.float32)
     return BoostRound(replace(trees, value=value), gains)

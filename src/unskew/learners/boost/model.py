@@ -1,6 +1,7 @@
 """Fitted trees, and their learner."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -87,6 +88,21 @@ class Forest:
             by_round = leaves.reshape(-1, len(self.start), len(own))
             margins[first : first + step] += by_round.sum(0, np.float64).T
         return margins
+
+    def without_unused_cuts(self) -> "Forest":
+        """The same model. A cut that no tree uses would only tell how the values are spread."""
+        binning, trees = self.binning, self.trees
+        widths, cuts, bits = binning.widths.copy(), 0 * binning.cuts, trees.bits.copy()
+        is_split = trees.child > np.arange(len(trees.child))
+        for column in np.flatnonzero(binning.columns.levels == 0):
+            nodes, gaps = np.flatnonzero(is_split & (trees.column == column)), widths[column] - 1
+            used = np.flatnonzero(np.diff(bits[nodes, :gaps]).any(0))
+            old_bins = np.concatenate([[0], used + 1, np.full(BINS - len(used) - 1, gaps)])
+            bits[nodes] = bits[nodes][:, old_bins]
+            cuts[column, : len(used)], widths[column] = binning.cuts[column, used], len(used) + 2
+        longest = max(widths[binning.columns.levels == 0].max(initial=0) - 2, 1)
+        binning = replace(binning, widths=widths, cuts=cuts[:, :longest] + np.float32(0))
+        return Forest(binning, self.start, replace(trees, right=np.packbits(bits, axis=1)))
 
 
 class BoostLearner(ArrayLearner[Forest]):

@@ -9,6 +9,7 @@ from unskew.learners.boost.histograms import SCALE
 from unskew.learners.boost.model import BINS
 
 GRADIENT, CURVATURE, COUNT = range(3)
+PEOPLE = -1  # the last sum: the count of rows or, where a person may have several, their weight
 LEAST_GAIN = 1e-9
 LEAST_L2 = 1e-3  # so that a leaf without curvature stays finite
 CATEGORY_PRIOR = 10  # added to a category's curvature, so that rare ones sort to the middle
@@ -25,8 +26,10 @@ class Splits(NamedTuple):
 
 
 class Splitter:
-    def __init__(self, binning: Binning, l2: float, min_leaf: int) -> None:
-        self.min_leaf, self._l2 = min_leaf, l2
+    """A leaf has `min_leaf` rows, and at least `least_people` in its sum `PEOPLE`."""
+
+    def __init__(self, binning: Binning, l2: float, min_leaf: int, least_people: int = 0) -> None:
+        self.min_leaf, self._l2, self._least_people = min_leaf, l2, least_people
         self._offsets, self._widths = binning.offsets, binning.widths
         self._gaps = self._offsets + self._widths - 1
         self._column = np.repeat(np.arange(len(self._widths)), self._widths)
@@ -45,7 +48,8 @@ class Splitter:
     def best(self, histograms: np.ndarray) -> Splits:
         """Ties go to the first column, then the first cut, then gaps on the right."""
         nodes, total = np.arange(len(histograms)), self.totals(histograms).T[:, :, None]
-        sums = np.ascontiguousarray(histograms.transpose(2, 0, 1))
+        sums = histograms.transpose(2, 0, 1).copy()
+        joined = self._join_small_cells(sums)
         order = self._order_of_levels(sums[:, :, self._levels])
         sums[:, :, self._levels] = sums[:, nodes[:, None], order]
         gaps = sums[:, :, self._gaps]
@@ -71,11 +75,33 @@ class Splitter:
         rank[nodes[:, None], order] = self._levels
         gap = self._gaps[column, None]
         cells = places[:, None], np.minimum(self._offsets[column, None] + np.arange(BINS), gap)
+        cells = cells[0], joined[cells]
         unseen = self._is_category[column, None] & (histograms[..., COUNT][cells] == 0)
         right = np.where(
             unseen | (cells[1] == gap), ~goes_left[:, None], rank[cells] > cut[:, None]
         )
         return Splits(places, column, np.packbits(right, axis=1), gain[places], own_left.T)
+
+    def _join_small_cells(self, sums: np.ndarray) -> np.ndarray:
+        """Add a category or the gaps to the column's fullest bin, where few in a node have them.
+
+        The side that they took by themselves would show their outcome. It changes `sums`, and gives
+        the bin that each node's bins now count as.
+        """
+        width = len(self._column)
+        joined = np.tile(np.arange(width), (sums.shape[1], 1))
+        unordered = np.concatenate([self._levels, self._gaps])
+        people = sums[PEOPLE][:, unordered]
+        nodes, places = np.nonzero((people > 0) & (people < self._least_people))
+        if len(nodes):
+            fullest = (
+                np.maximum.reduceat(sums[COUNT] * width + joined, self._offsets, axis=1) % width
+            )
+            small = unordered[places]
+            joined[nodes, small] = targets = fullest[nodes, self._column[small]]
+            moved, sums[:, nodes, small] = sums[:, nodes, small], 0
+            np.add.at(sums, (slice(None), nodes, targets), moved)
+        return joined
 
     def _order_of_levels(self, sums: np.ndarray) -> np.ndarray:
         """Within each column, by the step that a category wants, and last those without rows."""
@@ -88,6 +114,8 @@ class Splitter:
         right = total - left
         gains = self._score(left) + self._score(right)
         gains *= np.minimum(left[COUNT], right[COUNT]) >= self.min_leaf
+        if len(left) > 3 or self._least_people > self.min_leaf:
+            gains *= np.minimum(left[PEOPLE], right[PEOPLE]) >= self._least_people
         return gains
 
     def _score(self, sums: np.ndarray) -> np.ndarray:

@@ -45,20 +45,26 @@ def coefficient_rows(
             to_units[:first, place] = -term.mean / term.deviation
     to_units *= schema.label_deviation
     intercepts = [f"{INTERCEPT}={site_names[site]}" for site in design.sites] or [INTERCEPT] * first
-    rows = []
+    rows, has_notes = [], any(term.note for term in terms)
     for margin, own in enumerate(beta):
         block = slice(margin * design.size, (margin + 1) * design.size)
         estimates = to_units @ own + schema.label_mean * (np.arange(design.size) < first)
         variances = ((to_units @ covariance[block, block]) * to_units).sum(1)
         errors = np.sqrt(np.maximum(variances, 0))
         cells = np.array([estimates, errors, *(estimates + [[-quantile], [quantile]] * errors)]).T
-        named = [(name, cells[place]) for place, name in enumerate(intercepts)]
+        named = [(name, "", cells[place]) for place, name in enumerate(intercepts)]
         for term in terms:
             unfitted = [0.0 if term.kind == "reference" else np.nan, *[np.nan] * 3]
             place = place_of.get(term.input)
-            named.append((term.name, unfitted if place is None else cells[place]))
-        of_class = {"class": schema.classes[margin + 1]} if len(beta) > 1 else {}
-        rows += [{"term": name, **_cells(values), **of_class} for name, values in named]
+            named.append((term.name, term.note, unfitted if place is None else cells[place]))
+        is_named = len(beta) > 1 or design.classes is not None
+        of_class = {"class": schema.classes[margin + 1]} if is_named else {}
+        if design.classes is not None:
+            of_class["against"] = schema.classes[0]
+        rows += [
+            {"term": name, **_cells(values), **of_class, **({"note": note} if has_notes else {})}
+            for name, note, values in named
+        ]
     return rows
 
 

@@ -13,13 +13,14 @@ from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import record
 from unskew.data.schema.schema import Schema
 from unskew.learners.base import CannotFit
+from unskew.learners.census import Rarities
 from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
-from unskew.learners.glm.sums import Design, GlmRequest, GlmSums
-from unskew.learners.glm.terms import Term, terms_of
-from unskew.learners.samples import Ask, CountRequest, RowCounts
+from unskew.learners.glm.sums import Design, GlmRequest, GlmSums, TooFewPeople
+from unskew.learners.glm.terms import Term, merge_notes, terms_of
+from unskew.learners.samples import Ask, RowCounts
 
 PATH = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1, 0.01)
 UNTUNED = 1.0
@@ -65,9 +66,18 @@ class GlmState:
         beta, design = self.best.beta, self.design
         weight = np.zeros((len(beta), len(self.counts.nonzero)))
         weight[:, design.inputs] = beta[:, design.intercepts :]
+        bias = beta[:, : design.intercepts].sum(1) / max(design.intercepts, 1)
         if site in design.sites:
-            return LinearModel(weight, beta[:, design.sites.index(site)].copy())
-        return LinearModel(weight, beta[:, : design.intercepts].sum(1) / max(design.intercepts, 1))
+            bias = beta[:, design.sites.index(site)].copy()
+        if design.merges is None or design.classes is None:
+            return LinearModel(weight, bias)
+        # A merged class follows the class that it joined, and is as likely as half a row of that.
+        joined = design.merges.classes
+        rows = design.classes.searchsorted(joined)
+        weight, bias = np.pad(weight, ((1, 0), (0, 0)))[rows], np.pad(bias, (1, 0))[rows]
+        is_merged = joined != np.arange(len(joined))
+        bias[is_merged] -= np.log(2 * self.counts.classes[rows[is_merged]])
+        return LinearModel(weight[1:] - weight[0], bias[1:] - bias[0])
 
 
 def coefficient_count(schema: Schema, intercepts: int = 1) -> int:
@@ -75,24 +85,34 @@ def coefficient_count(schema: Schema, intercepts: int = 1) -> int:
     return _margins(schema) * (math.prod(schema.shape) - references + intercepts)
 
 
-def start(ask: Ask, schema: Schema, l2: float | None, sites: Sequence[int] = ()) -> GlmState:
+def start(
+    ask: Ask, schema: Schema, rarities: Rarities, l2: float | None, sites: Sequence[int] = ()
+) -> GlmState:
     """The state at β = 0. Each of `sites` gets its own intercept."""
-    counts: RowCounts = ask(CountRequest())
-    terms = terms_of(schema, counts.nonzero)
-    inputs = np.array([term.input for term in terms if term.kind != "reference"], np.int64)
-    design = Design(len(sites) or int(schema.outcome_kind != "survival"), tuple(sites), inputs)
+    if rarities.is_crowded:
+        raise TooFewPeople
+    counts, terms = rarities.counts, terms_of(schema, rarities)
+    inputs = np.array([term.input for term in terms if term.is_fitted], np.int64)
+    intercepts = len(sites) or int(schema.outcome_kind != "survival")
+    design = Design(intercepts, tuple(sites), inputs, rarities.merges)
+    if design.classes is not None:
+        schema, counts = (
+            design.fitted(schema),
+            replace(counts, classes=counts.classes[design.classes]),
+        )
+    notes = (*rarities.notes, *merge_notes(terms, rarities.min_cell))
     beta = np.zeros((_margins(schema), design.size))
     fit = GlmFit(0.0, beta, ask(GlmRequest("derivatives", design, beta)))
     if fit.sums.overflows:
         raise CannotFit("The inputs are too large to square and add up. Scale them down.")
     penalties = (l2,) if l2 is not None else PATH if counts.validation else (UNTUNED,)
-    state = GlmState(counts, terms, design, penalties, fit, fit)
+    state = GlmState(counts, terms, design, penalties, fit, fit, notes)
     if l2 != 0:
         return state
     if absent := [name for name, n in zip(schema.classes, counts.classes, strict=False) if not n]:
+        who = "Too few people for --min-cell have" if rarities.notes else "No training row has"
         raise InputError(
-            f"No training row has the class '{absent[0]}', so it has no finite estimate. Give "
-            "--param l2=1."
+            f"{who} the class '{absent[0]}', so it has no finite estimate. Give --param l2=1."
         )
     return _without_collinear(state)
 
@@ -104,7 +124,7 @@ def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]
     def sums_at(beta: np.ndarray) -> GlmSums:
         return ask(GlmRequest("derivatives", design, beta.reshape(shape)))
 
-    penalty, latest = _penalty(schema, state, l2), state.latest
+    penalty, latest = _penalty(design.fitted(schema), state, l2), state.latest
     try:
         beta, sums = minimise(sums_at, latest.beta.ravel(), latest.sums, penalty, l2 == 0)
     except NoMinimum as failure:
@@ -119,7 +139,7 @@ def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]
 def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]) -> GlmState:
     """Add the table of coefficients, and say what it rests on."""
     best, design, notes = state.best, state.design, state.notes
-    groups = ask(GlmRequest("groups", design, best.beta))
+    schema, groups = design.fitted(schema), ask(GlmRequest("groups", design, best.beta))
     scale, freedom = 1.0, math.inf
     if schema.outcome_kind == "regression":
         freedom = state.counts.train - design.size
@@ -165,7 +185,7 @@ def _without_collinear(state: GlmState) -> GlmState:
     if not first:  # in Cox's Hessian, a term that is constant within sites leaves only rounding
         sizes = np.maximum(sizes, state.counts.nonzero[design.inputs])
     floors = np.concatenate([np.zeros(first), LEAST_PIVOT * sizes])
-    kept, notes = np.ones(design.size, bool), []
+    kept, notes = np.ones(design.size, bool), list(state.notes)
     for place, sources in dependent_terms(gram, floors):
         kept[place] = False
         others = [f"'{terms[source - first].name}'" for source in sources if source >= first]

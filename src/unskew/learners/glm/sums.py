@@ -1,16 +1,31 @@
 """A site's half of a linear model: its rows' summed loss and derivatives at given coefficients."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
+from unskew.core.errors import Refusal
 from unskew.core.tree import Tree, record
 from unskew.data.schema.schema import Schema
+from unskew.learners.base import CannotFit
+from unskew.learners.census import Merges, SiteRows
 from unskew.learners.objectives import Cox, Softmax, objective_for
-from unskew.learners.samples import CountRequest, Sample, count_rows
+from unskew.learners.samples import Sample
 
 CHUNK_CELLS = 2**22
+
+
+class TooFewPeople(CannotFit, Refusal):
+    """A site's unmasked sums would have so many terms that its rows could be solved for."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"A site has fewer than {SiteRows.PEOPLE_PER_COEFFICIENT} people for each coefficient "
+            "of glm, so its unmasked sums could show their rows. Use --secure-aggregation with "
+            "three sites or more, or --drop columns."
+        )
 
 
 @record(tag="unskew:Design")
@@ -23,6 +38,7 @@ class Design:
     intercepts: int
     sites: tuple[int, ...]
     inputs: np.ndarray
+    merges: Merges | None = None
 
     @property
     def size(self) -> int:
@@ -30,8 +46,29 @@ class Design:
 
     def terms_at(self, site: int) -> np.ndarray:
         """The terms that are not zero in all of a site's rows."""
-        own = [self.sites.index(site)] if self.sites else range(self.intercepts)
-        return np.array([*own, *range(self.intercepts, self.size)], np.int64)
+        first = [self.sites.index(site)] if self.sites else range(self.intercepts)
+        return np.array([*first, *range(self.intercepts, self.size)], np.int64)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The classes that are fitted, where some were merged and two or more are left."""
+        if self.merges is None:
+            return None
+        kept = np.unique(self.merges.classes)
+        return kept if 1 < len(kept) < len(self.merges.classes) else None
+
+    def fitted(self, schema: Schema) -> Schema:
+        """`schema` without the merged classes."""
+        if (kept := self.classes) is None:
+            return schema
+        return replace(schema, classes=tuple(schema.classes[place] for place in kept))
+
+    def relabelled(self, rows: Sample) -> Sample:
+        """With labels that are numbered as in `fitted`."""
+        rows = rows if self.merges is None else self.merges.applied(rows)
+        return (
+            rows if (kept := self.classes) is None else replace(rows, y=kept.searchsorted(rows.y))
+        )
 
 
 @record(tag="unskew:GlmRequest")
@@ -62,14 +99,17 @@ class GroupSums:
 
 
 class GlmSite:
-    def __init__(self, schema: Schema, train: Sample, validation: Sample, index: int = 0) -> None:
-        self._schema, self._outcome = schema, schema.outcome
-        self._train, self._validation, self._index = train, validation, index
+    def __init__(self, rows: SiteRows, index: int = 0) -> None:
+        self._rows, self._index, self._is_crowded = rows, index, rows.is_crowded
 
-    def answer(self, request: CountRequest | GlmRequest) -> Tree:
-        if isinstance(request, CountRequest):
-            return count_rows(self._schema, self._train, self._validation)
+    def answer(self, request: Tree) -> Tree:
+        if not isinstance(request, GlmRequest):
+            return self._rows.answer(request)
+        if self._is_crowded:
+            raise TooFewPeople
         design, terms = request.design, request.design.terms_at(self._index)
+        self._outcome = design.fitted(self._rows.schema).outcome
+        self._train = design.relabelled(self._rows.train)
         beta, size = request.beta[:, terms], request.beta.size
         places = (np.arange(len(beta))[:, None] * design.size + terms).ravel()
         if request.wanted == "validation":
@@ -91,12 +131,11 @@ class GlmSite:
         return GlmSums(0.0, np.zeros(size), np.zeros((size, size)), overflows=1)
 
     def _validation_loss(self, design: Design, beta: np.ndarray) -> float:
-        train, held = self._train, self._validation
+        train, held = self._train, design.relabelled(self._rows.validation)
         if self._outcome.kind != "survival":
             return self._loss(held, design, beta)
         # A few rows make poor risk sets, so they are judged among the training rows.
-        both = Sample(np.concatenate([train.x, held.x]), np.concatenate([train.y, held.y]))
-        return self._loss(both, design, beta) - self._loss(train, design, beta)
+        return self._loss(train.joined(held), design, beta) - self._loss(train, design, beta)
 
     def _loss(self, rows: Sample, design: Design, beta: np.ndarray) -> float:
         chunks = self._chunks(rows, design, beta)

@@ -13,7 +13,7 @@ from unskew.core.weights import Weights
 from unskew.federation.aggregators.plain import average
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
-from unskew.methods.auto.shares import shift_for, summed_loss
+from unskew.methods.auto.shares import reported_loss, shift_for
 from unskew.methods.fedacg import FedACG, FedAcgState
 from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.similarity import cosine_similarities
@@ -100,4 +100,4 @@ def _shifted(step: Step) -> Params:
 @task
 def validation_loss(site: Site, net: Weights, counts: np.ndarray) -> float:
     outputs = site.outputs(net).double() + torch.from_numpy(shift_for(site, counts))
-    return float(summed_loss(site, outputs))
+    return reported_loss(site, outputs)

@@ -50,8 +50,9 @@ class Auto(FedACG):
     tolerates_absence = False
     sum_only = True
     sends = (
-        "model updates, counts by class and validation losses; for tables also the sums of glm "
-        "and boost"
+        "model updates, counts by class, validation losses and, without masks, its own net after "
+        f"one more round; for tables also what glm sends ({Glm.sends}) and what boost sends "
+        f"({Boost.sends})"
     )
 
     find_groups: bool = True
@@ -172,8 +173,6 @@ def _unsuited(method: FromSums, fed: Federation) -> str:
     """Why this shared model is left out, if it is."""
     if not _has_columns(fed):
         return "It is for tables."
-    if fed.min_cell and not method.suits_min_cell(fed.secure):
-        return "Its counts could show a cell that --min-cell withholds."
     try:
         method.check(fed)
     except InputError as error:

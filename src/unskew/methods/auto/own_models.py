@@ -25,7 +25,8 @@ def own_models(site: Site, shared_net: Weights) -> Work[dict[str, Tree]]:
     models[OWN_NET] = yield from _trained(site, site.initial, 1)
     if suits(site.schema, site.size) and site.inputs(site.rows[:1]).is_floating_point():
         train, validation = samples_of(site)
-        choice = choose(site.schema, train, inner_folds(site.schema, train, site.rng("folds")))
+        folds = inner_folds(site.schema, train, site.rng("folds"))
+        choice = choose(site.schema, train, folds, site.min_cell)
         final = choice.fit(train.joined(validation))
         models[f"own {KINDS[type(final)]}"] = Refitted(final, choice.fit(train))
     return models

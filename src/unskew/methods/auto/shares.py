@@ -38,8 +38,17 @@ def _grid(count: int) -> np.ndarray:
 def losses_on_grid(site: Site, models: dict[str, Tree]) -> tuple[int, np.ndarray]:
     outputs = torch.stack([outputs_at(site, kind, model) for kind, model in models.items()])
     grid = torch.from_numpy(_grid(len(models)))
-    losses = [float(summed_loss(site, mixed(outputs, shares))) for shares in grid]
-    return outputs.shape[1], np.array(losses)
+    losses = [reported_loss(site, mixed(outputs, shares)) for shares in grid]
+    return 0 if _has_few_rows(site) else outputs.shape[1], np.array(losses)
+
+
+def reported_loss(site: Site, outputs: Tensor) -> float:
+    """`summed_loss`, or 0 where it could be read and would be that of a few rows."""
+    return 0.0 if _has_few_rows(site) else float(summed_loss(site, outputs))
+
+
+def _has_few_rows(site: Site) -> bool:
+    return site.is_exposed and len(site.validation_labels) < site.min_cell
 
 
 @task

@@ -13,6 +13,7 @@ from unskew.learners.blend import NET, Blend, Member, mixed
 from unskew.learners.refitted import Refitted, for_rows
 from unskew.methods.auto.own_models import OWN_NET, TUNED, own_models
 from unskew.methods.auto.shares import outputs_at, shift_for, summed_loss
+from unskew.methods.from_sums import has_enough_people
 
 PRIOR_ROWS = 10  # the validation rows that the usual shares count as
 EVEN = 0.1  # of the shared models' usual shares, so that a site can revive any
@@ -37,7 +38,7 @@ def blend(
         )
         for kind, model in models.items()
     }
-    if site.size and _can_judge(site):
+    if site.size and has_enough_people(site) and _can_judge(site):
         own = yield from own_models(site, models[NET])
         usual = _own_shares(list(own), members[f"{origin} {NET}"].share)
         members |= {name: Member(model, usual[name], np.zeros(1)) for name, model in own.items()}
@@ -71,6 +72,8 @@ def _fitted_shift(site: Site, outputs: Tensor, counts: np.ndarray) -> np.ndarray
     The counts alone correct too much where the inputs already tell which site a row is from.
     """
     implied, labels = shift_for(site, counts), torch.from_numpy(site.labels)
+    if not has_enough_people(site):  # its intercepts would be their outcomes
+        return np.zeros_like(implied)
     if site.outcome.kind == "survival" or not site.size:
         return implied
 
