@@ -60,7 +60,7 @@ def sites(tmp_path_factory):
     with closing(Network(tmp_path_factory.mktemp("sites"), [])) as network:
         network.options, network.files = saved("survival", network.folder)
         for name, file in zip(network.names, network.files, strict=True):
-            network.join(name, "--stay", data=file, models=[])
+            network.join(name, "--stay", "--min-cell", "0", data=file, models=[])
         yield network
 
 
@@ -68,7 +68,8 @@ def sites(tmp_path_factory):
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "masked"])
 @both_methods
 def test_real_sites_agree_with_simulation(method, secure, sites, run, tmp_path):
-    options = sites.options | FITS[method]
+    # Without masks each site merges what is rare among its own rows, which a simulation does not.
+    options = sites.options | FITS[method] | {"min_cell": 5 if secure else 0}
     served = serve(
         out=tmp_path / "served", quiet=True, secure_aggregation=secure, **sites.place, **options
     )

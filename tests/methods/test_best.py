@@ -83,7 +83,7 @@ def test_each_site_keeps_its_winner_and_validation_rows_score_a_model_blind_to_t
     result = run(data=data, method="best", model="logreg", rounds=2, validation_fraction=0.3)
     assert result.summary.tables["chosen"][0] == {"site": "corners", "model": "boosting"}
     assert [entry.accuracy for entry in result.sites] == pytest.approx([1, 1, 1], abs=0.02)
-    saved = unskew.load(result.folder, site="corners").predict(X[:200])
+    saved = unskew.load(result.folder, site="corners").predict_proba(X[:200]).argmax(1)
     assert np.mean(saved == y[:200]) == result.sites[0].accuracy
 
     wide = np.random.default_rng(3).normal(size=(120, 300)).astype(np.float32)

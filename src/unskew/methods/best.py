@@ -16,7 +16,7 @@ from unskew.methods.from_sums import has_enough_people, samples_of
 from unskew.training.batches import plan_batches
 from unskew.training.requests import Fit
 
-OWN_NET, UNTRAINED = "local", "none: too few people"
+OWN_NET = "local"
 PARTS = 8  # of the validation rows, as the Cox loss has no value for a single row
 
 
@@ -46,9 +46,8 @@ class Best(Local):
     @task
     def choose_model(self, site: Site, tell: bool) -> Work[str | None]:
         name, schema = OWN_NET, site.schema
-        if not has_enough_people(site):  # any model of its rows would hold their outcomes
-            site.model = site.initial
-            return UNTRAINED if tell else None
+        if not has_enough_people(site):  # an intercept or a leaf would be their outcome
+            return name if tell else None
         # An embedding's whole numbers are codes, of which no other model makes sense.
         if suits(schema, site.size) and site.inputs(site.rows[:1]).is_floating_point():
             train, validation = samples_of(site)
