@@ -155,7 +155,7 @@ def test_the_command_writes_a_sites_model_and_its_card(run, tmp_path):
 def test_the_card_names_files_without_their_folders(run, tmp_path):
     options, file = study("two"), tmp_path / "wards.csv"
     file.write_text("Admissions in 2024\n" + options.pop("data").to_csv(index=False))
-    card = run(data=file, **options, **GLM).export(model="onnx")[1].read_text()
+    card = run(data=file, **options, **GLM, min_cell=0).export(model="onnx")[1].read_text()
     assert "row 1 of wards.csv" in card and tmp_path.name not in card.replace("\\", "")
 
 

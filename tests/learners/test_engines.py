@@ -20,9 +20,9 @@ FITS = {"glm": {"method": "glm"}, "boost": TREES}
 both_methods = pytest.mark.parametrize("method", FITS)
 
 
-def saved(outcome, folder):
+def saved(outcome, folder, frame):
     """The options of a study whose sites have a file each."""
-    options = study(outcome, patients(150))
+    options = study(outcome, frame)
     for name, rows in options.pop("data").groupby(options.pop("site")):
         rows.drop(columns="site").to_csv(folder / f"{name}.csv", index=False)
     return options, [str(folder / f"{name}.csv") for name in "abc"]
@@ -42,7 +42,7 @@ def die_while_saving(options, call):
 
 @pytest.mark.parametrize(("method", "call"), [("glm", 5), ("boost", 14)])
 def test_a_killed_fit_resumes_midway(method, call, run, tmp_path, monkeypatch):
-    options, files = saved("three", tmp_path)
+    options, files = saved("three", tmp_path, patients(150))
     options |= FITS[method] | {"data": files}
     doomed = options | {"out": tmp_path / "broken"}
     (process := FORKS.Process(target=die_while_saving, args=(doomed, call))).start()
@@ -58,9 +58,10 @@ def test_a_killed_fit_resumes_midway(method, call, run, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
     with closing(Network(tmp_path_factory.mktemp("sites"), [])) as network:
-        network.options, network.files = saved("survival", network.folder)
+        nothing_rare = patients(1000)[6:]
+        network.options, network.files = saved("survival", network.folder, nothing_rare)
         for name, file in zip(network.names, network.files, strict=True):
-            network.join(name, "--stay", "--min-cell", "0", data=file, models=[])
+            network.join(name, "--stay", data=file, models=[])
         yield network
 
 
@@ -68,13 +69,15 @@ def sites(tmp_path_factory):
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "masked"])
 @both_methods
 def test_real_sites_agree_with_simulation(method, secure, sites, run, tmp_path):
-    # Without masks each site merges what is rare among its own rows, which a simulation does not.
-    options = sites.options | FITS[method] | {"min_cell": 5 if secure else 0}
+    options = sites.options | FITS[method]
     served = serve(
         out=tmp_path / "served", quiet=True, secure_aggregation=secure, **sites.place, **options
     )
     simulated = run(data=sites.files, **options)
-    tolerance = 1e-10 * (method == "glm" and secure)
-    torch.testing.assert_close(served.state_dict(), simulated.state_dict(), rtol=0, atol=tolerance)
-    assert served.test.c_index == pytest.approx(simulated.test.c_index)
+    if method == "boost" and not secure:  # each site coarsens its own histograms
+        assert served.test.c_index == pytest.approx(simulated.test.c_index, abs=0.03)
+    else:
+        tolerance = {"rtol": 0, "atol": 1e-10 if method == "glm" and secure else 0}
+        torch.testing.assert_close(served.state_dict(), simulated.state_dict(), **tolerance)
+        assert served.test.c_index == pytest.approx(simulated.test.c_index)
     assert served.summary.tables.keys() == simulated.summary.tables.keys() != set()

@@ -10,9 +10,11 @@ from unskew.core.version import VERSION
 from unskew.data.names import matching, number_text
 from unskew.data.schema.schema import Schema
 from unskew.experiment.inputs import label_of
-from unskew.experiment.summary import RunSummary, read_summary
+from unskew.experiment.options.privacy import MIN_CELL
+from unskew.experiment.summary import RunSummary, ScoreFields, ScoreSummary, read_summary
 from unskew.experiment.trained import Trained
 from unskew.learners.blend import Blend
+from unskew.learners.census import MERGED_LABELS
 from unskew.report.clinical import clinical_site_tables
 from unskew.report.contents import Block, sentences_of, tables_of
 from unskew.report.findings import read_findings
@@ -23,6 +25,7 @@ HEADING = "# Model card: "
 KINDS = {"glm": "a linear model", "boost": "gradient-boosted trees"}
 FOLDERS = re.compile(r"(?<!\S)(/|[A-Z]:\\)\S*[/\\]")  # of a path, which the card must not pass on
 ABOUT_SPEED = NoteKind.SLOW_PATH, NoteKind.LOST_WORK
+ABOUT_THE_MODEL = "glm's", "boost's", MERGED_LABELS  # how those notes' topics begin
 
 
 def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Block]) -> str:
@@ -30,16 +33,20 @@ def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Blo
     sections: dict[str, Sequence[Block]] = {"Model": list(_model(trained, site))}
     notes = trained.notes
     if isinstance(run, RunSummary) and trained.run_folder:
+        min_cell = run.config.get("min_cell", MIN_CELL)
+        run, withheld = _without_small_scores(run, min_cell)
         (found,) = read_findings(trained.run_folder, run)
         tables = tables_of(found) | clinical_site_tables(found)
         learnt = [tables[key] for key in ("coefficients", "importance") if key in tables]
         scores = [tables[key] for key in ("ranking", "clinical", "site_rates") if key in tables]
         sections["Data and sites"] = [_data(run), scores_table(run)]
-        sections["Scores"] = [*sentences_of(found), *scores * bool(run.test.rows)]
+        sections["Scores"] = [*sentences_of(found), *(scores if run.test.rows else []), *withheld]
+        if withheld and not run.test.rows:
+            sections["Scores"] = withheld
         if run.threshold_origin:
             sections["Model"] = [*sections["Model"], f"The threshold was {run.threshold_origin}."]
         sections["What the model learnt"] = learnt
-        notes = [*notes, *(n for n in run.notes if as_note(n).kind not in ABOUT_SPEED)]
+        notes = [*notes, *_shareable_notes(run, min_cell)]
     else:
         sections["Data and scores"] = ["They are in the report of the run, which was not at hand."]
     notes = [FOLDERS.sub("", note) for note in distinct(notes)]
@@ -49,6 +56,41 @@ def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Blo
         parts += [f"## {title}"] * bool(blocks)
         parts += [markdown_text(b) if isinstance(b, str) else b.markdown().strip() for b in blocks]
     return "\n\n".join([*parts, f"Exported by unskew {VERSION}."]) + "\n"
+
+
+def _without_small_scores(run: RunSummary, min_cell: int) -> tuple[RunSummary, list[str]]:
+    """The run without scores that may rest on a few people, and a sentence if any were removed.
+
+    All the sites' scores go together, as the total less the others would give one site's back.
+    """
+
+    def is_small(scores: ScoreFields, rows: int) -> bool:
+        positives = (scores.true_positives or 0) + (scores.false_negatives or 0)
+        return any(0 < count < min_cell for count in (rows, positives, rows - positives))
+
+    is_grouped = min_cell > 1 and bool(run.config.get("group"))  # a summary counts only rows
+    hides_all = is_small(run.test, run.test.rows)
+    hides_sites = any(is_small(s, s.n_test) or (is_grouped and s.n_test) for s in run.sites)
+    if not (hides_all or hides_sites):
+        return run, []
+    blank = vars(ScoreFields())
+    changes: dict[str, object] = {"sites": [site.model_copy(update=blank) for site in run.sites]}
+    if hides_all:
+        changes["test"] = ScoreSummary(model=run.test.model)
+    sentence = (
+        f"The scores{'' if hides_all else ' by site'} are only in the run's report, as some may "
+        f"rest on fewer than {min_cell} people."
+    )
+    return run.model_copy(update=changes), [sentence]
+
+
+def _shareable_notes(run: RunSummary, min_cell: int) -> list[str]:
+    """Those on the model. A note on the data may quote one person's value, or name their row."""
+    notes = [note for note in run.notes if as_note(note).kind not in ABOUT_SPEED]
+    shared = [n for n in notes if min_cell < 2 or as_note(n).topic.startswith(ABOUT_THE_MODEL)]
+    if len(shared) < len(notes):
+        shared.append("The run has more notes, which may quote the data. They are in its report.")
+    return shared
 
 
 def _model(trained: Trained, site: str | None) -> Iterator[str]:

@@ -17,12 +17,15 @@ from unskew.learners import rare
 from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, count_rows
 from unskew.outcomes.cox import EVENT
 
+MERGED_LABELS = "merged labels"  # the topic of the notes on them
+
 
 @record(tag="unskew:CensusRequest")
 class CensusRequest:
     """For a `Census`. Only a linear model needs the `numbers` among the inputs looked at."""
 
     numbers: bool
+    min_cell: int
 
 
 @record(tag="unskew:SidesRequest")
@@ -31,6 +34,7 @@ class SidesRequest:
 
     places: np.ndarray
     centres: np.ndarray
+    min_cell: int
 
 
 @record(tag="unskew:Census")
@@ -125,16 +129,16 @@ class SiteRows:
         if isinstance(request, SidesRequest):
             if self.is_guarded:
                 raise Refusal("The site's counts on each side of a value leave only under masks.")
-            return np.array(list(map(self._sides, request.places, request.centres)))
+            sides = list(map(self._sides, request.places, request.centres))
+            return np.minimum(sides, request.min_cell)
         counts = count_rows(self.schema, self.train, self.validation)
         if self.is_guarded:  # a number's count would tell how few people are at its mean
             numbers = [start for start, f in rare.columns_of(self.schema) if f.kind != "category"]
             counts.nonzero[numbers] = counts.train * (counts.nonzero[numbers] > 0)
-        return (
-            counts if isinstance(request, CountRequest) else self._census(counts, request.numbers)
-        )
+        return counts if isinstance(request, CountRequest) else self._census(counts, request)
 
-    def _census(self, counts: RowCounts, with_numbers: bool) -> Census:
+    def _census(self, counts: RowCounts, request: CensusRequest) -> Census:
+        min_cell = max(request.min_cell, self.min_cell)
         schema, train, x, groups = self.schema, self.train, self.train.flat, self.train.groups
         label_people, people = np.zeros(1, np.int64), np.zeros(x.shape[1], np.int64)
         if schema.classes:
@@ -147,20 +151,20 @@ class SiteRows:
             if feature.kind == "category":
                 codes = rare.level_codes(x[:, inputs])
                 people[inputs] = rare.people_by_code(codes, groups, width + 1)[:width]
-            elif with_numbers:
+            elif request.numbers:
                 people[inputs] = rare.people_by_code(~self._observed(start), groups)[:width]
                 numbers.append(start)
         usual, differing = np.full(len(people) + 1, np.nan), np.zeros(len(people) + 1, np.int64)
         for place in numbers:
-            usual[place], differing[place] = rare.usual_value(*self._values(place), self.min_cell)
-        is_usual = ~np.isnan(usual) & (differing < self.min_cell)
+            usual[place], differing[place] = rare.usual_value(*self._values(place), min_cell)
+        is_usual = ~np.isnan(usual) & (differing < min_cell)
         return Census(
             counts=counts,
             grouped=int(train.people < len(train)),
             crowded=int(self.is_crowded),
-            label_people=np.minimum(label_people, self.min_cell),
-            input_people=np.minimum(people, self.min_cell),
-            differing=np.minimum(differing, self.min_cell),
+            label_people=np.minimum(label_people, min_cell),
+            input_people=np.minimum(people, min_cell),
+            differing=np.minimum(differing, min_cell),
             usual_sum=np.where(is_usual, usual, 0),
             usual_sites=is_usual.astype(np.int64),
             merged_labels=self._merged_labels.astype(np.int64),
@@ -180,11 +184,10 @@ class SiteRows:
         rows = self._observed(place)
         return train.flat[rows, place], None if train.groups is None else train.groups[rows]
 
-    def _sides(self, place: int, centre: float) -> np.ndarray:
+    def _sides(self, place: int, centre: float) -> list[int]:
         values, groups = self._values(place)
         sides = np.sign(values - np.float32(centre))
-        people = [rare.people_by_code(sides != side, groups)[1] for side in (-1, 0, 1)]
-        return np.minimum(people, self.min_cell)
+        return [rare.people_by_code(sides != side, groups)[1] for side in (-1, 0, 1)]
 
 
 def find_rarities(
@@ -194,7 +197,7 @@ def find_rarities(
     if min_cell < 2:
         counts: RowCounts = ask(CountRequest())
         return Rarities(counts, counts.nonzero < 0, counts.nonzero < 0)
-    census: Census = ask(CensusRequest(numbers))
+    census: Census = ask(CensusRequest(numbers, min_cell))
     counts, too_rare = census.counts, rare.is_rare(census.input_people, min_cell)
     centres = census.usual_sum / np.maximum(census.usual_sites, 1)
     is_number = np.append(np.zeros_like(too_rare), schema.outcome_kind == "regression")
@@ -204,7 +207,7 @@ def find_rarities(
     suspects = np.flatnonzero(is_number & (census.differing < min_cell))
     if len(suspects) and not exposes_sites:
         # Nobody outside a side means that all share it, which only at the centre is one value.
-        outside = ask(SidesRequest(suspects, centres[suspects]))
+        outside = ask(SidesRequest(suspects, centres[suspects], min_cell))
         outside[:, ::2] = np.where(outside[:, ::2], outside[:, ::2], min_cell)
         differing[suspects] = outside.min(1)
     for start, feature in rare.columns_of(schema):
@@ -250,4 +253,4 @@ def _label_notes(
         else:
             what = "differ from the label's usual value, and are given that value"
         text = f"{where}, fewer than {min_cell} people {what} (--min-cell)."
-        yield Note(text, NoteKind.LEFT_OUT)
+        yield Note(text, NoteKind.LEFT_OUT, f"{MERGED_LABELS} {where.lower()}")

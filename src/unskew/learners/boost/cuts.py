@@ -191,9 +191,13 @@ def _edge_values(keys: np.ndarray) -> np.ndarray:
 
 
 def _grid_cuts(cells: np.ndarray, min_cell: int, scale: np.ndarray) -> np.ndarray:
+    """The edge between two bins, or a round number near the middle of the space between them."""
     ends = _bin_ends(cells[:, COUNT], least_weight(min_cell), PERSON)
-    below, above = cells[ends, LOW] + cells[ends, WIDTH], cells[ends + 1, LOW]
-    return as_inputs(_edge_values(below) / 2 + _edge_values(above) / 2, scale)
+    edges = np.array([cells[ends, LOW] + cells[ends, WIDTH], cells[ends + 1, LOW]])
+    below, above = _edge_values(edges).astype(np.float64)
+    step = np.ldexp(0.25, np.frexp(above - below)[1])
+    middle = np.rint((below + above) / 2 / step) * step
+    return as_inputs(np.where(above > below, middle, above), scale)
 
 
 def _cuts(cells: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
-from unskew.learners.glm.sums import Design, GlmRequest, GlmSums, TooFewPeople
+from unskew.learners.glm.sums import Design, GlmRequest, GlmSums, MergedDesign, TooFewPeople
 from unskew.learners.glm.terms import Term, merge_notes, terms_of
 from unskew.learners.samples import Ask, RowCounts
 
@@ -94,7 +94,9 @@ def start(
     counts, terms = rarities.counts, terms_of(schema, rarities)
     inputs = np.array([term.input for term in terms if term.is_fitted], np.int64)
     intercepts = len(sites) or int(schema.outcome_kind != "survival")
-    design = Design(intercepts, tuple(sites), inputs, rarities.merges)
+    design = Design(intercepts, tuple(sites), inputs)
+    if rarities.merges is not None:
+        design = MergedDesign(intercepts, tuple(sites), inputs, rarities.merges)
     if design.classes is not None:
         schema, counts = (
             design.fitted(schema),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Design:
     intercepts: int
     sites: tuple[int, ...]
     inputs: np.ndarray
-    merges: Merges | None = None
+    merges = cast("Merges | None", None)  # no field, as sites know stored requests by their digest
 
     @property
     def size(self) -> int:
@@ -69,6 +69,13 @@ class Design:
         return (
             rows if (kept := self.classes) is None else replace(rows, y=kept.searchsorted(rows.y))
         )
+
+
+@record(tag="unskew:MergedDesign")
+class MergedDesign(Design):
+    """A design under the small-cell rule."""
+
+    merges: Merges | None = None
 
 
 @record(tag="unskew:GlmRequest")
