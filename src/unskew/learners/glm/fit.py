@@ -18,7 +18,14 @@ from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
-from unskew.learners.glm.sums import Design, GlmRequest, GlmSums, MergedDesign, TooFewPeople
+from unskew.learners.glm.sums import (
+    CROWDED,
+    Design,
+    GlmRequest,
+    GlmSums,
+    MergedDesign,
+    TooFewPeople,
+)
 from unskew.learners.glm.terms import Term, merge_notes, terms_of
 from unskew.learners.samples import Ask, RowCounts
 
@@ -90,7 +97,7 @@ def start(
 ) -> GlmState:
     """The state at β = 0. Each of `sites` gets its own intercept."""
     if rarities.is_crowded:
-        raise TooFewPeople
+        raise TooFewPeople(CROWDED)
     counts, terms = rarities.counts, terms_of(schema, rarities)
     inputs = np.array([term.input for term in terms if term.is_fitted], np.int64)
     intercepts = len(sites) or int(schema.outcome_kind != "survival")

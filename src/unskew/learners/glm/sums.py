@@ -15,17 +15,15 @@ from unskew.learners.objectives import Cox, Softmax, objective_for
 from unskew.learners.samples import Sample
 
 CHUNK_CELLS = 2**22
+CROWDED = (
+    f"A site has fewer than {SiteRows.PEOPLE_PER_COEFFICIENT} people for each coefficient of glm, so "
+    "its unmasked sums could show their rows. Use --secure-aggregation with three sites or more, or "
+    "--drop columns."
+)
 
 
 class TooFewPeople(CannotFit, Refusal):
-    """A site's unmasked sums would have so many terms that its rows could be solved for."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            f"A site has fewer than {SiteRows.PEOPLE_PER_COEFFICIENT} people for each coefficient "
-            "of glm, so its unmasked sums could show their rows. Use --secure-aggregation with "
-            "three sites or more, or --drop columns."
-        )
+    """A refusal after which `auto` goes on with its other models."""
 
 
 @record(tag="unskew:Design")
@@ -113,7 +111,7 @@ class GlmSite:
         if not isinstance(request, GlmRequest):
             return self._rows.answer(request)
         if self._is_crowded:
-            raise TooFewPeople
+            raise TooFewPeople(CROWDED)
         design, terms = request.design, request.design.terms_at(self._index)
         self._outcome = design.fitted(self._rows.schema).outcome
         self._train = design.relabelled(self._rows.train)
