@@ -11,7 +11,12 @@ from unskew.methods.composed import Composed
 MIXTURES = "methods.personalised.mixtures"
 # The modules whose tasks a module's code asks for, besides its own. A package stands for all in it.
 BORROWED = {
-    "unskew.methods.auto.method": ("methods.auto", "methods.glm", "methods.boost"),
+    "unskew.methods.auto.method": (
+        "methods.auto",
+        "methods.from_sums",
+        "methods.glm",
+        "methods.boost",
+    ),
     "unskew.methods.stratify.base": ("methods.stratify.ckks",),
     "unskew.methods.personalised.ce": (MIXTURES, "skew.benefit"),
     "unskew.methods.personalised.fedcollab": (MIXTURES, "skew.discriminators", "skew.features"),
