@@ -17,9 +17,10 @@ import unskew
 from unskew.core.errors import Refusal
 from unskew.data.schema.schema import Schema
 from unskew.federation.context import RunContext
+from unskew.learners.boost.coarse import CoarseBins
 from unskew.learners.boost.cuts import PERSON, CellRequest, GridRequest
 from unskew.learners.boost.histograms import BoostSite, LevelRequest, RootRequest
-from unskew.learners.boost.model import BoostLearner
+from unskew.learners.boost.model import BINS, BoostLearner, Trees
 from unskew.learners.census import CensusRequest, SiteRows, find_rarities
 from unskew.learners.glm import fit
 from unskew.learners.glm.sums import Design, GlmRequest, GlmSite
@@ -56,12 +57,12 @@ def exposed(monkeypatch):
 
 
 def recorded(monkeypatch, kind):
-    """Each request that a site of this kind answers, with the site and its reply."""
+    """Each request that a site of this kind answers, with its reply."""
     exchanges, answer = [], kind.answer
 
     def recording(site, request):
-        exchanges.append((site, request, answer(site, request)))
-        return exchanges[-1][2]
+        exchanges.append((request, answer(site, request)))
+        return exchanges[-1][1]
 
     monkeypatch.setattr(kind, "answer", recording)
     return exchanges
@@ -261,25 +262,45 @@ def test_an_exposed_sites_counts_and_histograms_have_no_small_cell(
     options = ALL_ROWS | {"group": "person", "min_cell": min_cell}
     rows = rows.loc[rows.index.repeat(visits)]
     result = run(data=rows, test=rows, method="boost", param={"trees": 4, "rate": 0.5}, **options)
-    ranges, cells, by_node = [], [], {}
-    for site, request, reply in exchanges:
+    ranges, cells = [], []
+    for request, reply in exchanges:
         if isinstance(request, CellRequest):
-            ranges += [reply / PERSON if isinstance(request, GridRequest) else reply / visits]
-        elif isinstance(request, RootRequest):
-            by_node[site] = dict(enumerate(reply[1][..., 2] / visits))
-            cells += by_node[site].values()
-        elif isinstance(request, LevelRequest):
-            for node, counts in zip(request.nodes, reply[..., 2] / visits, strict=True):
-                parent = np.flatnonzero(np.isin(request.trees.child, [node, node - 1]))[0]
-                by_node[site][node] = counts
-                cells.append(counts)
-                # A parent less one child gives no small cell of the other either.
-                if parent in by_node[site] and not leaks:
-                    rest = (by_node[site][parent] - counts).sum() / 3
-                    assert rest == 0 or rest >= 5
+            ranges.append(reply.ravel() / (PERSON if isinstance(request, GridRequest) else visits))
+        elif isinstance(request, RootRequest | LevelRequest):
+            histograms = reply[1] if isinstance(request, RootRequest) else reply
+            cells.append(histograms[..., 2].ravel() / visits)
     for counts in (np.concatenate(ranges), np.concatenate(cells)):
         assert ((counts > 0) & (counts < 4.9)).any() == leaks
     assert result.test.auc > 0.72
+
+
+def test_a_parents_histogram_less_one_childs_has_no_small_cell():
+    bins = np.random.default_rng(0).integers(12, size=(200, 3)).astype(np.uint8)
+    coarse = CoarseBins(bins, np.ones(200), 5)
+    in_parent = coarse.descend(Trees.leaves(1))[1].copy()
+    stump = replace(Trees.leaves(3), roots=np.zeros(1, int), child=np.array([1, 1, 2]))
+    stump.right[0] = np.packbits(np.arange(BINS) > 8)
+    (nodes,), in_children = coarse.descend(stump)
+    for before, after in zip(in_parent.T, in_children.T, strict=True):
+        # Whole bins of the parent are merged, so a difference is one of the sibling's own cells.
+        assert (pd.crosstab(before, after) > 0).sum(axis=1).eq(1).all()
+        cells = pd.crosstab(after, nodes).to_numpy()
+        assert len(cells) > 3 and cells[cells > 0].min() >= 5
+    assert (in_children != in_parent).any()
+
+
+@rule_on_and_off
+def test_the_side_that_one_missing_value_takes_is_not_its_outcome(min_cell, leaks, run):
+    rows = people().drop(columns="ward").assign(ill=lambda rows: 1 * (rows.dose > 0))
+    rows.loc[0, "dose"] = np.nan
+    options = ALL_ROWS | {"method": "boost", "param": {"trees": 1, "depth": 1}}
+    predicted = []
+    for outcome in (0, 1):
+        rows.loc[0, "ill"] = outcome
+        model = unskew.load(run(data=rows, min_cell=min_cell, **options).folder)
+        missing, low, high = model.predict_proba(pd.DataFrame({"dose": [np.nan, -1, 1]}))[:, 1]
+        predicted.append([low, high].index(missing))
+    assert (predicted == [0, 1]) == leaks
 
 
 @rule_on_and_off

@@ -45,7 +45,11 @@ class Spread(NamedTuple):
     """A column's values at one site in rising order, and the weight of those before each."""
 
     values: np.ndarray
-    below: np.ndarray
+    below: np.ndarray | None = None  # None where each value is one person's
+
+    def weight_below(self, edges: np.ndarray) -> np.ndarray:
+        places = self.values.searchsorted(edges)
+        return PERSON * places if self.below is None else self.below[places]
 
 
 def person_weights(groups: np.ndarray | None, rows: int) -> np.ndarray:
@@ -61,18 +65,16 @@ def least_weight(min_cell: int) -> int:
     return (min_cell - 1) * PERSON + 1
 
 
-def spread_of(values: np.ndarray, weights: np.ndarray | None, pool: int = 0) -> Spread:
+def spread_of(values: np.ndarray, weights: np.ndarray, pool: int = 0) -> Spread:
     """With `pool`, neighbouring values become one that at least so many people then have.
 
     That is their mean, or a value that enough of them have already.
     """
     observed = ~np.isnan(values)
-    if weights is None:
-        values, counts = np.unique(values[observed], return_counts=True)
-        weights = counts * PERSON
-    else:
-        values, places = np.unique(values[observed], return_inverse=True)
-        weights = np.bincount(places, weights[observed], len(values)).astype(np.int64)
+    if not pool and (weights == PERSON).all():
+        return Spread(np.sort(values[observed]))
+    values, places = np.unique(values[observed], return_inverse=True)
+    weights = np.bincount(places, weights[observed], len(values)).astype(np.int64)
     if pool and weights.sum() < least_weight(pool):
         values, weights = values[:0], weights[:0]
     elif pool:
@@ -126,8 +128,7 @@ def weigh_cells(spreads: Sequence[Spread], scales: np.ndarray, request: GridRequ
     below = np.zeros(edges.shape, np.int64)
     columns, starts = np.unique(request.column, return_index=True)
     for column, start, end in zip(columns, starts, [*starts[1:], len(edges)], strict=True):
-        spread = spreads[column]
-        below[start:end] = spread.below[spread.values.searchsorted(edges[start:end])]
+        below[start:end] = spreads[column].weight_below(edges[start:end])
     return np.diff(below)
 
 

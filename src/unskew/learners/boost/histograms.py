@@ -93,7 +93,7 @@ class BoostSite:
         if rows.is_guarded and not on_grid:
             raise Refusal("Under --min-cell, the site counts its values only on a rounded grid.")
         train, pool = rows.train, rows.min_cell if rows.is_guarded else 0
-        weights = None if train.groups is None else cuts.person_weights(train.groups, len(train))
+        weights = cuts.person_weights(train.groups, len(train))
 
         def sort(values: np.ndarray) -> Any:
             return cuts.spread_of(values, weights, pool) if on_grid else cuts.sorted_keys(values)

@@ -100,7 +100,7 @@ class Splitter:
             small = unordered[places]
             joined[nodes, small] = targets = fullest[nodes, self._column[small]]
             moved, sums[:, nodes, small] = sums[:, nodes, small], 0
-            np.add.at(sums, (slice(None), nodes, targets), moved)
+            np.add.at(sums.transpose(1, 2, 0), (nodes, targets), moved.T)
         return joined
 
     def _order_of_levels(self, sums: np.ndarray) -> np.ndarray:
