@@ -15,6 +15,7 @@ from tests.processes import FORKS, Network
 from unskew.api.serve import serve
 from unskew.core.store import Store
 from unskew.experiment.checkpoints import Checkpoints
+from unskew.federation.context import RunContext
 
 FITS = {"glm": {"method": "glm"}, "boost": TREES}
 both_methods = pytest.mark.parametrize("method", FITS)
@@ -68,16 +69,14 @@ def sites(tmp_path_factory):
 @pytest.mark.xdist_group("learners")
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "masked"])
 @both_methods
-def test_real_sites_agree_with_simulation(method, secure, sites, run, tmp_path):
+def test_real_sites_agree_with_simulation(method, secure, sites, run, tmp_path, monkeypatch):
     options = sites.options | FITS[method]
     served = serve(
         out=tmp_path / "served", quiet=True, secure_aggregation=secure, **sites.place, **options
     )
+    monkeypatch.setattr(RunContext, "exposes_sites", not secure)  # so the simulation coarsens too
     simulated = run(data=sites.files, **options)
-    if method == "boost" and not secure:  # each site coarsens its own histograms
-        assert served.test.c_index == pytest.approx(simulated.test.c_index, abs=0.03)
-    else:
-        tolerance = {"rtol": 0, "atol": 1e-10 if method == "glm" and secure else 0}
-        torch.testing.assert_close(served.state_dict(), simulated.state_dict(), **tolerance)
-        assert served.test.c_index == pytest.approx(simulated.test.c_index)
+    tolerance = 1e-10 * (method == "glm" and secure)
+    torch.testing.assert_close(served.state_dict(), simulated.state_dict(), rtol=0, atol=tolerance)
+    assert served.test.c_index == pytest.approx(simulated.test.c_index)
     assert served.summary.tables.keys() == simulated.summary.tables.keys() != set()

@@ -290,6 +290,7 @@ def test_a_parents_histogram_less_one_childs_has_no_small_cell():
 
 
 @rule_on_and_off
+@pytest.mark.filterwarnings("ignore:.*empty in every column")
 def test_the_side_that_one_missing_value_takes_is_not_its_outcome(min_cell, leaks, run):
     rows = people().drop(columns="ward").assign(ill=lambda rows: 1 * (rows.dose > 0))
     rows.loc[0, "dose"] = np.nan

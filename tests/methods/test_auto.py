@@ -10,6 +10,7 @@ from unskew.experiment.comparison.default_methods import with_methods
 from unskew.experiment.inputs import Inputs
 from unskew.experiment.loop import Loop
 from unskew.experiment.options.compare import CompareConfig
+from unskew.federation.context import RunContext
 from unskew.methods.auto.method import FOR_TABLES
 from unskew.methods.auto.site_blend import _own_shares
 from unskew.methods.boost import Boost
@@ -133,7 +134,8 @@ def real_sites(folder, signs):
 
 
 @pytest.mark.parametrize("secure", [False, True])
-def test_real_sites_end_with_the_simulations_blends(secure, run, tmp_path):
+def test_real_sites_end_with_the_simulations_blends(secure, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(RunContext, "exposes_sites", not secure)  # so the simulation coarsens too
     study = real_sites(tmp_path, [1, 1, -1])
     options = AUTO | {"label": "y", "secure_aggregation": secure}
     served, simulated = study.serve(**options), run(data=study.files, **options)
