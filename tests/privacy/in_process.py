@@ -3,20 +3,22 @@
 Every message is recorded, and a test can kill any party at any of them.
 """
 
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from tests.processes import Network
-from unskew.api.launch import launch_comparison
 from unskew.api.serve import serve
 from unskew.api.statistics import statistics
 from unskew.core.codec import decode
 from unskew.core.errors import InputError
 from unskew.deployment.site.client import SiteClient
-from unskew.deployment.site.policy import Demands, Policy
+from unskew.deployment.site.joined import JoinedSite
+from unskew.deployment.site.policy import Policy
 from unskew.deployment.site.site_data import OwnData
 from unskew.deployment.site.state_folder import open_state_folder
 from unskew.deployment.wire.bundle import Bundle
@@ -42,6 +44,10 @@ class Exchange:
     answer: object = None  # None if it never left the site
     raw: bytes = b""
 
+    @property
+    def query(self):
+        return getattr(self.request, "query", None)
+
 
 class Study:
     """`kill(exchange, moment)` may return "site" or "coordinator". `alter` may change a request."""
@@ -53,10 +59,17 @@ class Study:
         self.kill = lambda exchange, moment: None
         self.alter = lambda site, message: message
         self.log, self.said, self.kills = [], [], 0
-        self._clients, self._open = {}, {}
+        self.demands_of, self.said_at = {}, defaultdict(list)
+        self.sites, self._clients, self._open = {}, {}, {}
 
     def state(self, name):
         return self.folder / f"{name}-state"
+
+    def sent(self, release, site=None):
+        """Every value of a release that left in the clear."""
+        answers = (entry.answer for entry in self.log if site in (None, entry.site))
+        clear = (getattr(answer, "clear", {}) for answer in answers)
+        return [parts[release.name] for parts in clear if release.name in parts]
 
     def serve(self, out="out", **options):
         return self._to_the_end(serve, out, options)
@@ -81,7 +94,7 @@ class Study:
             threads_restored(),
             patch("unskew.deployment.coordinator.coordinator.GrpcServer", self._listen),
             patch("unskew.api.launch.publish"),
-            patch.dict(launch_comparison.keywords, publish_run=lambda folder: None),
+            patch("unskew.api.launch.publish_briefly"),
         ):
             try:
                 yield
@@ -107,17 +120,26 @@ class Study:
         if name not in self._clients:
             self._open[name] = ExitStack()
             state = self._open[name].enter_context(open_state_folder(self.state(name), name))
-            options = JoinOptions.of({"data": [self.files[self.names.index(name)]]} | self.demands)
-            policy = Policy([], options.method, [], Demands.of(options))
-            rows = OwnData(name, DataOptions.of({"data": options.data}), [], options.min_cell)
-            bundle = Bundle.read(self.network.certs / name, for_server=False)
-            self._clients[name] = SiteClient(
-                bundle, state, rows, policy, HARDWARE, self.said.append
+            data = {"data": [self.files[self.names.index(name)]]}
+            options = JoinOptions.of(data | self.demands | self.demands_of.get(name, {}))
+            own = DataOptions.of(
+                options.model_dump(include={*DataOptions.model_fields}, exclude_unset=True)
             )
+            rows = OwnData(name, own, options.classes, options.min_cell, state.seed)
+            bundle = Bundle.read(self.network.certs / name, for_server=False)
+            self.sites[name] = JoinedSite(
+                bundle, state, rows, Policy(options), HARDWARE, partial(self._hear, name)
+            )
+            self._clients[name] = SiteClient(self.sites[name])
         return self._clients[name]
 
+    def _hear(self, name, text):
+        self.said.append(text)
+        self.said_at[name].append(text)
+
     def _stop(self, name):
-        self._clients.pop(name)._end_run()
+        del self._clients[name]
+        self.sites[name].end_run()
         self._open.pop(name).close()
 
     def _deliver(self, line, call, message):

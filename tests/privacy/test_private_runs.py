@@ -1,6 +1,5 @@
 """Simulated runs with --epsilon: what they train, what they report, and what they refuse."""
 
-import copy
 from unittest.mock import patch
 
 import numpy as np
@@ -13,7 +12,7 @@ import unskew
 from unskew.core.errors import InputError
 from unskew.experiment.loop import Loop
 from unskew.experiment.private import COVERED_METHODS
-from unskew.experiment.summary import read_summary, write_summary
+from unskew.experiment.summary import read_summary
 from unskew.report.findings import read_findings
 from unskew.report.privacy_plot import score_by_epsilon
 from unskew.training.private import entropy
@@ -105,90 +104,6 @@ def test_the_statement_names_its_relation_and_the_figure_for_a_changed_value(run
     text = (run(method="fedavg").folder / "privacy.md").read_text()
     assert "with ε = 1 and δ = 1e-05" in text and "the add-or-remove relation" in text
     assert "replacing one training row, the same noise gives ε = 2.15" in text
-
-
-def test_a_private_comparison_of_an_earlier_release_opens_but_takes_no_more_runs(tmp_path):
-    options = SMALL | {"epsilon": 1, "out": tmp_path}
-    with patch("unskew.api.launch.publish"), patch("unskew.api.launch.publish_briefly") as publish:
-        publish.side_effect = lambda folder: (folder / "report.html").touch()
-        summary = unskew.compare(**options, methods="fedavg").summary
-        write_summary(tmp_path, summary.model_copy(update={"inherited": {"replay": True}}))
-        assert unskew.compare(**options, methods="fedavg").summary.status == "finished"
-        with pytest.raises(InputError, match="An earlier release began the private comparison"):
-            unskew.compare(**options, methods="fedavg,fedprox")
-
-
-def own(direction=None, train=None):
-    class Own(unskew.FedAvg):
-        pass
-
-    if direction:
-        Own.direction = lambda self, step: direction(step)
-    if train:
-        Own.train = unskew.task(lambda self, site, model: train(site, model))
-    return Own
-
-
-def yielding(*requests):
-    def train(site, model):
-        for request in requests:
-            end = yield request(site, model)
-        return end.weights - model
-
-    return own(train=train)
-
-
-def fit(site, model):
-    return unskew.Fit(model)
-
-
-def counting(shape, classes):
-    return nn.Sequential(nn.Unflatten(1, (1, 4)), Counting(4, classes))
-
-
-class Counting(nn.Linear):
-    def __init__(self, *sizes):
-        super().__init__(*sizes)
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += self.training
-        return super().forward(x[:, 0])
-
-
-SITE = {"privacy_unit": "site"}
-REFUSED = {
-    "fedlc uses more": {"method": "fedlc"},
-    "fedsol.finetune uses more": {"method": "fedsol+finetune"},
-    "glm uses more": {"method": "glm"},
-    "auto uses more": {"method": "auto"},
-    "scaffold needs more": SITE | {"method": "scaffold"},
-    "rules out BatchNorm": {"model": "mlp-small", "norm": "batch"},
-    "buffers that training changes": {"model": counting},
-    "rules out --converge": {"converge": True, "rounds": None},
-    "rules out --budget-gradients": {"budget_gradients": 100},
-    "rules out --threshold": {"threshold": "sensitivity:0.9"},
-    "rules out --loss": {"loss": lambda output, y: output.std()},
-    "rules out --precision": {"precision": "bf16"},
-    "--clip has no effect": {"epsilon": None, "clip": 2},
-    "uses step.x": {"method": own(lambda step: step.gradient() * step.x.mean())},
-    "uses step.predict": {"method": own(lambda step: step.predict(step.start))},
-    "second gradient": {"method": own(lambda step: step.gradient() + step.gradient())},
-    "a second gradient in": {"method": own(lambda s: copy.copy(s).gradient() + s.gradient())},
-    "loss of its own": {"method": own(lambda step: step.gradient(lambda out: out.logits.sum()))},
-    "uses site.labels": {"method": own(train=lambda site, model: site.labels)},
-    "uses site.state": SITE | {"method": own(train=lambda site, model: site.state)},
-    "more than an update": SITE | {"method": own(train=lambda site, model: site.labels)},
-    "yields a Validate": {"method": yielding(lambda site, model: unskew.Validate(model))},
-    "its own batches": {"method": yielding(lambda s, m: unskew.Fit(m, batches=[np.arange(2)]))},
-    "more steps": {"method": yielding(fit, fit)},
-}
-
-
-@pytest.mark.parametrize("reason", REFUSED)
-def test_what_the_guarantee_would_not_cover_is_refused(run, reason):
-    with pytest.raises(InputError, match=reason):
-        run(**REFUSED[reason])
 
 
 def test_a_large_delta_is_warned_of(run):

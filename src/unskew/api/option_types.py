@@ -94,6 +94,7 @@ class _Training(_Everywhere, total=False):
     callback: str | Callable[[RoundEnd], object]
     secure_aggregation: bool
     results_by_site: bool
+    coins_by_position: bool
     delta: float
     clip: float
     privacy_unit: Literal["row", "site"]

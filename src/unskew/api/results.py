@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unskew.api.predict import load
 from unskew.core.errors import InputError, unknown
+from unskew.core.notes import as_note
 from unskew.experiment import folders
 from unskew.experiment.advised import config_name
 from unskew.experiment.comparison.conclusions import started_runs
@@ -17,6 +18,7 @@ from unskew.experiment.frozen_file import with_frozen
 from unskew.experiment.metrics import read_metrics
 from unskew.experiment.names import MODEL, REPORT
 from unskew.experiment.options.files import IN_MEMORY
+from unskew.experiment.spending import TOPIC
 from unskew.experiment.summary import (
     ALONE,
     Advice,
@@ -200,7 +202,8 @@ class Comparison(_Result):
         return pandas.DataFrame(result_rows(self.summary, started, self.folder))
 
     def _remarks(self) -> list[str]:
-        return [*self.summary.notes, *self._next_step()]
+        notes = [note for note in self.summary.notes if as_note(note).topic != TOPIC]  # said above
+        return [*notes, *self._next_step()]
 
     def _next_step(self) -> list[str]:
         if not self.recommendations or self.recommendations[0].partition != "natural":

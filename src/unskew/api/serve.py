@@ -66,10 +66,8 @@ def _launch(connect: Callable[..., Any], given: Any, diagnose: bool, progress: P
     ):
         settings, inputs, coordinator = study
         if isinstance(settings, CompareConfig):
-            summary, backend = (
-                plan(settings, inputs, runs_begun(out)),
-                SitesBackend(inputs, coordinator),
-            )
+            summary = plan(settings, inputs, runs_begun(out))
+            backend = SitesBackend(inputs, coordinator, summary)
             return Comparison(out, launch_comparison(summary, backend, out, progress, stop))
         prepared = RealSites(inputs, coordinator, diagnose).prepare(resolved(settings, inputs))
         if diagnose:

@@ -1,11 +1,13 @@
 """`statistics`: noisy means, spreads and counts, from files here or from real sites."""
 
+import hashlib
+import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tomli_w
@@ -13,8 +15,13 @@ import tomli_w
 from unskew.api.arguments import Arguments, PathLike, gather
 from unskew.api.launch import stoppable
 from unskew.core import extras
+from unskew.core.codec import encode
 from unskew.core.errors import InputError
 from unskew.core.files import write_atomic, write_json
+from unskew.core.tree import Tree
+from unskew.data.groups import with_groups_by_site
+from unskew.data.holdout import federate, split_site
+from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
 from unskew.experiment import folders, secure
 from unskew.experiment.inputs import Inputs
@@ -23,23 +30,17 @@ from unskew.experiment.options.run import Options
 from unskew.experiment.options.statistics import StatisticsConfig, statistics_config
 from unskew.experiment.private import DELTA
 from unskew.experiment.progress import Progress
+from unskew.experiment.statistics.bounds import columns_to_measure, read_bounds
 from unskew.experiment.statistics.estimates import Statistics, measured_codebook, statistics_of
-from unskew.experiment.statistics.release import Release, columns_to_measure, read_bounds
-from unskew.experiment.statistics.simulated import SimulatedSurvey
 from unskew.experiment.statistics.statement import statement_of
+from unskew.privacy.protections import Protections
+from unskew.queries.base import DataSpec, Sites
+from unskew.queries.noisy_statistics import ALL_ROWS, NoisyStatistics
+from unskew.queries.schema.agree import agree_on_schema
 from unskew.report.statistics import statistics_tables
+from unskew.transport.local import LocalSites
 
 FILE, SCHEMA, RECORD = "statistics.json", "schema.toml", "release.json"
-
-
-class Survey(Protocol):
-    """Sites that have agreed to the public schema."""
-
-    names: list[str]
-    schema: Schema
-    notes: list[str]
-
-    def total(self, release: Release) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -65,42 +66,69 @@ def statistics(
     extras.require("privacy", "unskew statistics")
     codebook, public = read_bounds(Path(settings.schema))
     _check_free(out)
-    with _surveyed(settings, given, public, progress) as survey, folders.claimed(out):
-        for note in survey.notes:
-            progress.warn(note)
-        columns = columns_to_measure(codebook, survey.schema)
-        release = Release(columns, settings.epsilon, settings.delta or DELTA)
-        unit = "group" if settings.group else "row"
-        about = survey.names, unit, bool(settings.secure_aggregation)
+    connect = _simulated if settings.certs is None else _real
+    with connect(settings, given, public, progress) as (sites, names, rules), folders.claimed(out):
+        reading = ReadOptions.of(settings.model_dump())
+        agreement = agree_on_schema(sites, reading, saved=public)
+        columns = columns_to_measure(codebook, agreement.schema)
+        query = NoisyStatistics(columns, settings.epsilon, settings.delta or DELTA)
+        unit, is_simulated = "group" if settings.group else "row", settings.certs is None
         _check_free(out)
-        found = statistics_of(release, survey.total(release), *about)
-        write_atomic(out / STATEMENT, statement_of(release, *about, settings.certs is None))
+        if not is_simulated:
+            query = replace(query, name=_release_name(out / RECORD, (reading, query)))
+        found = statistics_of(query, sites.ask(query), names, unit, rules.masks)
+        write_atomic(out / STATEMENT, statement_of(query, names, unit, rules, is_simulated))
         write_atomic(out / SCHEMA, tomli_w.dumps(measured_codebook(codebook, found)))
         write_json(out / FILE, found.model_dump())
     return StatisticsResult(out, found)
 
 
 @contextmanager
-def _surveyed(
+def _simulated(
     settings: StatisticsConfig, given: Arguments, public: Schema, progress: Progress
-) -> Iterator[Survey]:
-    options = Options.of(settings.model_dump(include={*Options.model_fields}, exclude_unset=True))
-    if settings.certs is None:
-        if "data" not in given.values:
-            raise InputError("Give --data the sites' files or, for real sites, --certs.")
-        survey = SimulatedSurvey(Inputs(options, given.objects).dataset, public)
-        secure.check_cohort(options, len(survey.names))
-        yield survey
-        return
+) -> Iterator[tuple[Sites, list[str], Protections]]:
+    """Each site of the data adds its own noise, as a real one would."""
+    if "data" not in given.values:
+        raise InputError("Give --data the sites' files or, for real sites, --certs.")
+    dataset = with_groups_by_site(Inputs(_options(settings), given.objects).dataset)
+    rows, site = {dataset.name: np.arange(len(dataset.train))}, dataset.train.site
+    if site is not None:
+        rows = {name: np.flatnonzero(site == n) for n, name in enumerate(dataset.sites)}
+    secure.check_cohort(_options(settings), len(rows))
+    splits = {name: split_site(dataset, name, ALL_ROWS, own) for name, own in rows.items()}
+    sites = LocalSites(splits)
+    agreement = agree_on_schema(sites, dataset.reading, saved=public)
+    for note in federate(list(splits.values()), agreement).notes:
+        progress.warn(note)
+    yield sites, list(splits), Protections(masks=bool(settings.secure_aggregation), noise=True)
+
+
+@contextmanager
+def _real(
+    settings: StatisticsConfig, given: Arguments, public: Schema, progress: Progress
+) -> Iterator[tuple[Sites, list[str], Protections]]:
     extras.require("sites", "--certs")
     from unskew.deployment.coordinator.coordinator import Coordinator, listening
     from unskew.deployment.coordinator.serve import without_simulation
-    from unskew.deployment.coordinator.statistics import SitesSurvey
 
     settings = statistics_config(without_simulation(given.values, progress))
     with stoppable(given.out) as stop, listening(settings, stop, progress.tell) as link:
-        secure.check_cohort(options, len(link.server.names))
-        yield SitesSurvey(Coordinator(link, settings), settings, public, given.out / RECORD)
+        coordinator = Coordinator(link, _options(settings))
+        spec = DataSpec(ReadOptions.of(settings.model_dump()), ALL_ROWS, codebook=public)
+        yield coordinator.about(spec), coordinator.names, coordinator.rules
+
+
+def _options(settings: StatisticsConfig) -> Options:
+    return Options.of(settings.model_dump(include={*Options.model_fields}, exclude_unset=True))
+
+
+def _release_name(record: Path, asked: Tree) -> str:
+    """Name the release and store that, so that after a crash the sites repeat it for free."""
+    from unskew.deployment.coordinator.prepare import FORMAT, run_name
+
+    stem = run_name(record) or f"statistics-{secrets.token_hex(4)}"
+    write_json(record, {"format": FORMAT, "run": stem})
+    return f"{stem}-{hashlib.sha256(encode(asked)).hexdigest()[:8]}"
 
 
 def _check_free(out: Path) -> None:

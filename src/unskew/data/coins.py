@@ -38,19 +38,25 @@ def split_by_coins(
     if not (how.tests or how.validation_fraction):
         return rows, rows[:0], rows[:0]
     identities, unit_of_row = _units(dataset, rows)
-    secret = hashlib.sha256(key + f" {how.seed}".encode()).digest()
-    copies: Counter[bytes] = Counter()
-    drawn = []
-    for identity in identities:
-        copies[identity] += 1
-        message = identity + copies[identity].to_bytes(8)
-        drawn.append(hashlib.blake2b(message, digest_size=8, key=secret).digest())
-    first, second = np.frombuffer(b"".join(drawn), "<u4").reshape(-1, 2)[unit_of_row].T / 2**32
+    key += f" {how.seed}".encode()
+    drawn = (
+        hashlib.shake_256(key).digest(8 * len(rows)) if how.by_position else _coins(identities, key)
+    )
+    first, second = np.frombuffer(drawn, "<u4").reshape(-1, 2)[unit_of_row].T / 2**32
     test = np.floor(first * how.folds) == how.fold if how.folds else first < how.test_fraction
     validation = ~test & (second < how.validation_fraction)
     if (test | validation).all():
         return rows, rows[:0], rows[:0]
     return rows[~test & ~validation], rows[validation], rows[test]
+
+
+def _coins(identities: list[bytes], key: bytes) -> bytes:
+    secret, copies, drawn = hashlib.sha256(key).digest(), Counter[bytes](), []
+    for identity in identities:
+        copies[identity] += 1
+        message = identity + copies[identity].to_bytes(8)
+        drawn.append(hashlib.blake2b(message, digest_size=8, key=secret).digest())
+    return b"".join(drawn)
 
 
 def value_hashes(column: Column) -> np.ndarray:

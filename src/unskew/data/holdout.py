@@ -1,10 +1,6 @@
-"""One site's rows: set aside for testing, summarised for the coordinator, then made into inputs.
+"""One site's rows: set aside for testing, and made into inputs under the agreed schema."""
 
-A real site calls `split_site`, `SiteSplit.answer` for each question, then `SiteSplit.federated`.
-Simulated sites do the same on their parts of one data set.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,11 +18,10 @@ from unskew.data.lazy import subset
 from unskew.data.partitions.counts import Rng
 from unskew.data.repeats import near_repeat_notes
 from unskew.data.schema.encode import encode_rows
-from unskew.data.schema.messages import Question, RowSummary, SiteOutline
 from unskew.data.schema.public import check_rows
 from unskew.data.schema.schema import Agreement
-from unskew.data.schema.site_summary import answer
 from unskew.data.sparse import resident
+from unskew.data.table import Table
 from unskew.data.unfamiliar import unlike_training
 
 HELD_OUT, OWN_TEST = "rows held out at each site", "each site's own test set"
@@ -34,19 +29,35 @@ HELD_OUT, OWN_TEST = "rows held out at each site", "each site's own test set"
 
 @dataclass(frozen=True)
 class SiteSplit:
-    """Row numbers in `dataset.train`. The test rows are in `dataset.test`, if there is one."""
+    """One site's rows, as the queries about them see it.
+
+    Attributes:
+        train: Row numbers in `dataset.train`, as are those of `validation`.
+        test: Row numbers in `dataset.test` if there is one, and otherwise in `dataset.train`.
+        public_classes: Names that may leave, however few people have them.
+        categorical: Columns that the file's owner says are categories, and so no identifiers.
+        hidden_columns: Those that the owner dropped. Not even their names leave.
+        drops_identifiers: Whether columns that look like identifiers are left out.
+    """
 
     name: str
     dataset: Dataset
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+    public_classes: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    hidden_columns: Collection[str] = ()
+    drops_identifiers: bool = False
 
-    def answer(self, question: Question) -> SiteOutline | RowSummary:
-        return answer(question, self.name, self.dataset, self.train)
+    @property
+    def people(self) -> np.ndarray | None:
+        """A number for each training row's group, or None where each row is one person."""
+        groups = self.dataset.train.group
+        return None if groups is None else groups[self.train]
 
-    def federated(self, agreement: Agreement) -> FederatedDataset:
-        return federate([self], agreement)
+    def count_people(self) -> int:
+        return len(self.train if self.people is None else np.unique(self.people))
 
 
 def split_site(
@@ -138,6 +149,10 @@ def federate(sites: Sequence[SiteSplit], agreement: Agreement) -> FederatedDatas
     """Apply the schema at sites that hold parts of one data set."""
     schema = agreement.schema
     dataset = sites[0].dataset.at_shape(schema.shape)
+    if schema.public and isinstance(table := dataset.train.x, Table):
+        # The sites told only which of the codebook's columns they have. Here the rest is known.
+        schema = replace(schema, headers=table.headers, headed=table.headed)
+        agreement = replace(agreement, schema=schema)
     misfits = list(check_rows(schema, dataset)) if schema.public else []
     pool = encode_rows(schema, dataset.train, dataset.classes)
     tested = pool if dataset.test is None else encode_rows(schema, dataset.test, dataset.classes)

@@ -11,6 +11,7 @@ class Holdout:
     folds: int | None = None  # with `fold`, these replace `test_fraction`
     fold: int = 0
     by_coins: bool = False  # in a private study, where no row may move another
+    by_position: bool = False  # whether a coin goes by the unit's place in the file
 
     @property
     def tests(self) -> bool:

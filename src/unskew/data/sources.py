@@ -199,6 +199,12 @@ def is_frame(value: object) -> bool:
     return any(isinstance(value, getattr(sys.modules.get(m), name, ())) for m, name in kinds)
 
 
+def is_table(source: Source) -> bool:
+    """Tell whether a source is a table of the user's, in a file or a data frame."""
+    is_known = isinstance(source.content, str) and source.content in KNOWN
+    return not is_known and _kind(source) == TABLE
+
+
 def _kind(source: Source) -> str:
     if not isinstance(source.content, str):
         return TABLE if is_frame(source.content) else ARRAYS

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from unskew.core.errors import InputError, listed
+from unskew.core.groups import grouped
 from unskew.core.notes import Note
 from unskew.core.streams import seed_for, stream, torch_stream
 from unskew.data import feature_skew, limits
@@ -15,12 +16,16 @@ from unskew.data.dataset import Dataset, Rows
 from unskew.data.doubts import empty_class_notes
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.groups import row_per_group, with_groups_by_site
-from unskew.data.holdout import HELD_OUT, OWN_TEST, Holdout, federate, split_site
+from unskew.data.holdout import HELD_OUT, OWN_TEST, Holdout, SiteSplit, federate, split_site
+from unskew.data.names import is_number
 from unskew.data.partitions.own import Partitioner
 from unskew.data.partitions.partition import Partition, partition, partition_test_rows
 from unskew.data.partitions.spec import PartitionSpec
-from unskew.data.schema.merge import merge_schema
 from unskew.data.schema.schema import Schema
+from unskew.privacy.cells import Tally
+from unskew.privacy.protections import Protections
+from unskew.queries.schema.agree import agree_on_schema
+from unskew.transport.local import LocalSites
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class SplitSpec:
     normalize: bool = False
     holdout: Holdout = field(default_factory=Holdout)
     own: Partitioner | None = None  # the function that `spec` names
+    min_cell: int = 0
 
     @property
     def seed(self) -> int:
@@ -65,14 +71,62 @@ def split_dataset(
                 "patient, and --site the hospital."
             )
         raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")
-    agreement = merge_schema(
-        lambda asked: [s.answer(asked) for s in sites], dataset.reading, how.normalize, saved
-    )
+    if not (saved and saved.public):
+        _check_rare_classes(dataset, how.min_cell)
+    holders = LocalSites(_holders(sites, how), Protections(min_cell=how.min_cell))
+    agreement = agree_on_schema(holders, dataset.reading, how.normalize, saved)
     data = federate(sites, agreement)
     notes = assigned.notes + data.notes + _untested(data.test, assigned.names, how.holdout)
     notes += empty_class_notes(dataset)
     data = replace(data, test_origin=origin, notes=notes)
     return _with_noise(data, assigned.owner, how) if how.spec.noise else data
+
+
+def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]:
+    """Return those who answer the schema's queries, each under the small-cell rule.
+
+    A site that the data names answers for itself, as a real one would. A partition's clients, and
+    sites too small to be real ones, answer as one: only the model file leaves a simulation.
+    """
+    dataset, protects, is_natural = sites[0].dataset, how.min_cell > 1, how.spec.kind == "natural"
+    apart = grouped(
+        sites, lambda s: not protects or (is_natural and s.count_people() >= how.min_cell)
+    )
+    holders = apart.get(True, [])
+    if together := apart.get(False):
+        name, rows = listed((s.name for s in together), 3), [site.train for site in together]
+        holders.append(replace(together[0], name=name, train=np.concatenate(rows)))
+    return {
+        site.name: replace(
+            site,
+            public_classes=dataset.classes,
+            categorical=dataset.reading.categorical,
+            drops_identifiers=protects,
+        )
+        for site in holders
+    }
+
+
+def _check_rare_classes(dataset: Dataset, min_cell: int) -> None:
+    """Refuse a class whose name, in the model file, would point at a few people."""
+    is_numbered = dataset.form != "table" and all(map(is_number, dataset.classes))
+    if (
+        min_cell < 2
+        or is_numbered
+        or not dataset.classes
+        or dataset.reading.label_above is not None
+    ):
+        return
+    parts = filter(None, (dataset.train, dataset.test))
+    people = sum(Tally.of(dataset.classes, rows.y, rows.group).people for rows in parts)
+    if rare := [
+        f"'{dataset.classes[n]}'" for n in np.flatnonzero((people > 0) & (people < min_cell))
+    ]:
+        raise InputError(
+            f"Fewer than {min_cell} people have the label {listed(rare)}, whose name would go into "
+            "the model file. Correct it or merge it with --recode. If the classes are public, list "
+            "them in a --schema file; for data that is not about people, give --min-cell 0."
+        )
 
 
 def _partition(dataset: Dataset, how: SplitSpec) -> Partition:

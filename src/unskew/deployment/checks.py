@@ -18,6 +18,8 @@ from unskew.core.tree import Tree, leaves_of, outline
 from unskew.core.weights import Update, Weights
 from unskew.deployment.wire.frames import BadFrame, printable
 from unskew.federation.site import Task
+from unskew.privacy.cells import Public, Reply
+from unskew.queries.base import Answer, Query
 
 
 def read(message: bytes, hint: Any, device: Any = "cpu") -> Any:
@@ -28,6 +30,23 @@ def read(message: bytes, hint: Any, device: Any = "cpu") -> Any:
     if not conforms(tree, hint):
         raise BadFrame("a message of the wrong form")
     return tree
+
+
+def check_answer(query: Query, answer: Answer) -> None:
+    """Dismiss a site whose releases are not those that `query` declares, or are impossible."""
+    declared = {release.name: release for release in query.releases}
+    needed = {name for name, release in declared.items() if release.kind is Public}
+    if not needed <= answer.clear.keys() <= declared.keys():
+        raise BadFrame("a message of the wrong form")
+    for name, value in answer.clear.items():
+        if not conforms(value, declared[name].hint):
+            raise BadFrame("a message of the wrong form")
+        if declared[name].kind is not Reply:  # whose buffers may hold infinities on purpose
+            check_finite(value)
+    try:
+        query.check(answer.clear)
+    except ValueError as error:
+        raise BadFrame(str(error)) from None
 
 
 def conforms(value: Tree, hint: Any) -> bool:

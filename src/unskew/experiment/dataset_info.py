@@ -11,6 +11,7 @@ from unskew.data.loader import BatchLoader
 from unskew.data.schema.schema import Agreement, Schema
 from unskew.federation.cost import Cost
 from unskew.outcomes.base import Outcome
+from unskew.privacy.protections import Protections
 
 SAMPLE_ROWS = 3
 
@@ -29,10 +30,10 @@ class DatasetInfo:
     notes: list[str]
     schema_cost: Cost
     _data: FederatedDataset | None = field(default=None, repr=False)
-    min_cells: list[int] = field(default_factory=list)  # each real site's `--min-cell`, or 0
-    hiding_labels: list[str] = field(default_factory=list)  # the real sites with `--classes`
-    summed_labels: list[int] | None = None  # under secure aggregation, in place of each site's
-    keeping_scores: list[str] = field(default_factory=list)  # those with `--require-noise`
+    released: tuple[str, ...] = ()  # the names of what the sites gave to agree on the schema
+    rules: list[Protections] = field(default_factory=list)  # at each real site, in this study
+    summed_labels: list[int] | None = None  # by class, where real sites keep their own counts
+    compared: bool = False  # whether real sites will be asked for their gains
 
     @staticmethod
     def of(data: FederatedDataset) -> "DatasetInfo":
@@ -49,7 +50,17 @@ class DatasetInfo:
             data.notes,
             cost_of(data.agreement),
             data,
+            data.agreement.released,
         )
+
+    @property
+    def min_cells(self) -> list[int]:
+        return [rules.min_cell for rules in self.rules]
+
+    @property
+    def hiding_labels(self) -> bool:
+        """Whether a real site joined with `--classes`."""
+        return any(rules.hides_labels for rules in self.rules)
 
     @property
     def outcome(self) -> Outcome:

@@ -137,7 +137,8 @@ def checked(prepared: PreparedRun) -> PreparedRun:
 
 def holdout_of(config: RunConfig) -> Holdout:
     fractions = config.test_fraction, config.validation_fraction or 0
-    return Holdout(*fractions, config.seed, config.folds, config.fold, config.epsilon is not None)
+    coins = config.epsilon is not None, config.coins_by_position
+    return Holdout(*fractions, config.seed, config.folds, config.fold, *coins)
 
 
 def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner) -> RunContext:

@@ -70,7 +70,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     validation = config.validation_fraction
     if validation is None and wanted_sensitivity(config.threshold):
         validation = VALIDATION_FRACTION
-    method = configure(kind, label, {**kind.later_params, **params})
+    method = configure(kind, label, params)
     if validation is None and method.uses_validation and config.test_fraction:
         validation = VALIDATION_FRACTION
     if validation == 0 and kind.needs_validation:
@@ -92,7 +92,7 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
         "device": config.device if config.engine == "dask" else pick_device(config.device),
         "workers": config.workers or usable_cores(),
     }
-    resolved |= secure.resolved_options(config, kind, clients)
+    resolved |= secure.resolved_options(config, method, clients)
     return RunConfig.of(config.model_dump() | resolved | private.resolved_options(config, kind))
 
 

@@ -1,10 +1,35 @@
-"""What secure aggregation or `--min-cell` cannot protect, and so is refused before training."""
+"""Which protections a study asks for, and what masks cannot protect and so is refused."""
 
 from unskew.core.errors import InputError
 from unskew.experiment.options.run import Options
 from unskew.federation.method import Method
+from unskew.privacy.protections import FEWEST_MASKED_SITES, Protections
 
-FEWEST_SITES = 3
+
+def study_rules(options: Options, sites: int) -> Protections:
+    """Return what a study asks of its sites, before they add their own terms."""
+    can_mask = sites >= FEWEST_MASKED_SITES and not options.min_sites
+    by_site = options.results_by_site
+    return Protections(
+        min_cell=options.min_cell,
+        masks=can_mask if options.secure_aggregation is None else options.secure_aggregation,
+        keeps_results=bool(options.secure_aggregation) if by_site is None else not by_site,
+        noise=options.epsilon is not None,
+    )
+
+
+def masks_by_default(options: Options, method: Method, sites: int) -> bool:
+    """Tell whether real sites would mask this run's sums, where the user left that open."""
+    allowed = method.needs_only_sums() and not method.prefers_single_replies
+    is_open = options.secure_aggregation is None and sites >= FEWEST_MASKED_SITES
+    return bool(is_open and allowed and not _partial_participation(options, sites))
+
+
+def resolved_options(options: Options, method: Method, sites: int) -> dict[str, bool]:
+    """Settle the default masks of a run at real sites, so that it resumes as it began."""
+    if options.engine != "sites" or not masks_by_default(options, method, sites):
+        return {}
+    return {"secure_aggregation": True, "results_by_site": options.results_by_site is not False}
 
 
 def check_method(options: Options, kind: type[Method], label: str) -> None:
@@ -16,38 +41,27 @@ def check_method(options: Options, kind: type[Method], label: str) -> None:
         )
 
 
-def resolved_options(options: Options, kind: type[Method], sites: int) -> dict[str, bool]:
-    """Whether a run at real sites is masked, where the user left that open."""
-    if options.engine != "sites":
-        return {}
-    return {"secure_aggregation": bool(options.secure_aggregation)}
-
-
-def min_cell_fault(kind: type[Method] | None, secure: bool) -> str | None:
-    """Why a site with `--min-cell` refuses a method or, for None, the diagnosis."""
-    if kind is not None and kind.suits_min_cell(secure):
-        return None
-    fix = "Add --secure-aggregation" if kind and kind.suits_min_cell(True) else "Leave it out"
-    return f"sends counts from which --min-cell cannot withhold the small ones. {fix}."
-
-
 def check_cohort(options: Options, sites: int) -> None:
-    """`sites` counts those that have rows."""
+    """Refuse masks among too few `sites` with rows, or where some may sit a round out."""
     if not options.secure_aggregation:
         return
-    if sites < FEWEST_SITES:
+    if sites < FEWEST_MASKED_SITES:
         raise InputError(
-            f"--secure-aggregation needs {FEWEST_SITES} or more sites with rows, not {sites}: with "
-            "two, each could subtract its own part from the sum. Add sites, or drop the option."
+            f"--secure-aggregation needs {FEWEST_MASKED_SITES} or more sites with rows, not {sites}: "
+            "with two, each could subtract its own part from the sum. Add sites, or drop the option."
         )
+    if flag := _partial_participation(options, sites):
+        raise InputError(
+            "Secure aggregation needs every site in every sum, since sums over changing sets can "
+            f"be solved for single sites. Drop {flag}, or begin anew with --no-secure-aggregation."
+        )
+
+
+def _partial_participation(options: Options, sites: int) -> str | None:
     partial = {
         "--min-sites": options.min_sites,
         "--schedule": options.schedule,
         "--sampler": options.sampler,
         "--per-round": (options.per_round or sites) < sites,
     }
-    for flag in filter(partial.get, partial):
-        raise InputError(
-            "--secure-aggregation needs every site in every sum, since sums over changing sets "
-            f"can be solved for single sites. Drop {flag}."
-        )
+    return next(filter(partial.get, partial), None)

@@ -50,7 +50,7 @@ class SimulatedSites:
 def split_spec_of(config: RunConfig) -> SplitSpec:
     assert config.partition and config.clients
     clients = parse(config.partition), config.clients, config.min_size
-    return SplitSpec(*clients, config.normalize, holdout_of(config))
+    return SplitSpec(*clients, config.normalize, holdout_of(config), min_cell=config.min_cell)
 
 
 def _engine(data: FederatedDataset, prepared: PreparedRun, runtime: Runtime) -> LocalEngine:

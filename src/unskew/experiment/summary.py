@@ -404,6 +404,8 @@ class ComparisonSummary(WithNotes):
     ranking: list[MethodRank] = []
     advice: list[Advice] = []
     overall: list[Overall] = []
+    epsilon: float | None = None  # at real sites: what all the runs together spend
+    statistics_epsilon: float = 0  # and what the schema's noisy statistics spent before
     privacy_price: list[PrivacyPrice] = []
     verdicts: list[Verdict] = []
     ceilings: list[Verdict] = []  # as `verdicts`, for pooled training

@@ -99,9 +99,6 @@ class Method(BaseModel, metaclass=_Checked):
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
     tunable_defaults: ClassVar[bool] = False  # set beside `defaults` that --converge may replace
     fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
-    later_params: ClassVar[
-        Mapping[str, Any]
-    ] = {}  # parameters' defaults, where its fields say None
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
     federated: ClassVar[bool] = True  # False for the baselines that exchange nothing
     needs_validation: ClassVar[bool] = False
@@ -138,10 +135,10 @@ class Method(BaseModel, metaclass=_Checked):
                 return None
         return cls.sum_only
 
-    @classmethod
-    def suits_min_cell(cls, secure: bool) -> bool:
-        """Whether a site with `--min-cell` takes part, in a run with or without masks."""
-        return not cls.sends_counts
+    @property
+    def prefers_single_replies(self) -> bool:
+        """Whether its parameters rule masks out, although its class needs only sums."""
+        return False
 
     @classmethod
     def trains_net(cls) -> bool:

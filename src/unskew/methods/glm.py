@@ -46,6 +46,10 @@ class Glm(FromSums):
     def uses_validation(self) -> bool:
         return self.l2 is None
 
+    @property
+    def prefers_single_replies(self) -> bool:
+        return self.site_intercepts
+
     def learner(self, net: TorchLearner) -> GlmLearner:
         return GlmLearner(net.input_shape, net.outcome.n_outputs)
 

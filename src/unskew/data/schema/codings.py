@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import is_number, recode_option, value_key, value_order
-from unskew.data.schema.messages import RowSummary, SiteOutline, SummaryRequest
 from unskew.data.table import TRUTHS
 
 MOST_VALUES = 12
@@ -21,23 +20,6 @@ def two_codes(mean: float, variance: float) -> list[str]:
     low = math.floor(mean)
     both = variance > 0 and math.isclose(variance, (mean - low) * (low + 1 - mean), rel_tol=1e-9)
     return [str(low), str(low + 1)] if both and abs(low) < 10 else []
-
-
-def column_notes(
-    outlines: Sequence[SiteOutline], asked: SummaryRequest, summaries: Sequence[RowSummary]
-) -> Iterator[str]:
-    """From what the sites have told anyway: their categories, and their numbers' moments."""
-    replies = list(zip(outlines, summaries, strict=True))
-    worded = {(o.site, column.name) for o in outlines for column in o.columns if column.truths}
-    for place, name in enumerate(asked.numbers):
-        codes = {
-            o.site: two_codes(float(s.moments.mean[place]), s.moments.squares[place] / count)
-            for o, s in sorted(replies, key=lambda reply: (reply[0].site, name) not in worded)
-            if (count := s.moments.count[place]) >= FEWEST_ROWS
-        }
-        yield from coding_notes(name, codes)
-    for place, name in enumerate(asked.categories):
-        yield from coding_notes(name, {o.site: list(s.categories[place]) for o, s in replies})
 
 
 def coding_notes(name: str, values: Values) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """Applying a schema. Each row is treated on its own, wherever it is held."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.data import limits
 from unskew.data.dataset import Rows
 from unskew.data.names import is_number, value_key
@@ -18,12 +19,22 @@ def encode_rows(schema: Schema, rows: Rows, classes: list[str]) -> Rows:
     """`classes` are the names by which `rows.y` is numbered."""
     if schema.outcome_kind != "classes":
         return replace(rows, x=encode_inputs(schema, rows.x))
-    exact = {name: index for index, name in enumerate(schema.classes)}
-    alike = {value_key(name): index for name, index in exact.items()}
-    y = np.array([exact[n] if n in exact else alike[value_key(n)] for n in classes], np.int64)[
-        rows.y
-    ]
+    y = class_places(schema.classes, classes, rows.y)
     return replace(rows, x=encode_inputs(schema, rows.x), y=y)
+
+
+def class_places(agreed: Sequence[str], classes: Sequence[str], y: np.ndarray) -> np.ndarray:
+    """Renumber labels by the agreed classes. A label that no site could name stops this one."""
+    exact = {name: index for index, name in enumerate(agreed)}
+    alike = {value_key(name): index for name, index in exact.items()}
+    places = np.array([exact.get(n, alike.get(value_key(n), -1)) for n in classes], np.int64)[y]
+    if unknown := [f"'{classes[code]}'" for code in np.unique(y[places < 0])]:
+        raise InputError(
+            f"Too few people here have the label {listed(unknown)} for it to leave this site, and "
+            f"the study's classes are {listed(agreed, 12)}. If it is a slip or a comment, correct "
+            "it or give --recode. If it is a class, the coordinator lists it in a --schema file."
+        )
+    return places
 
 
 def encode_inputs(schema: Schema, x: Any, trained: bool = False) -> Any:

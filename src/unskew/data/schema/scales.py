@@ -1,10 +1,12 @@
-"""Finding a site whose numbers may be in another unit."""
+"""Finding a site whose numbers may be in another unit, at the coordinator or at that site."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from unskew.data.schema.messages import ColumnStats
+from unskew.core.moments import ColumnStats
+from unskew.data.schema.codings import two_codes
+from unskew.data.schema.schema import Feature
 
 FEWEST_COMPARED_ROWS = 20
 UNIT_GAP = 2.5  # in standard deviations
@@ -23,3 +25,25 @@ def odd_scale(stats: Mapping[str, ColumnStats], column: int) -> str | None:
     if not (odd := far & (gap > np.minimum(np.abs(mean), abs(mean[middle])))).any():
         return None
     return " but ".join(f"{mean[i]:.3g} at site {list(sites)[i]}" for i in (odd.argmax(), middle))
+
+
+def unit_doubts(features: Sequence[Feature], own: ColumnStats) -> Iterator[str]:
+    """Compare a site's own moments with the agreed schema, for its operator.
+
+    The mean of all the sites includes this one's, so smaller gaps count than between two sites.
+    """
+    for feature, rows, mean, squares in zip(
+        features, own.count, own.mean, own.squares, strict=True
+    ):
+        if rows < FEWEST_COMPARED_ROWS or not squares:
+            continue
+        gap, variance = abs(mean - feature.mean), squares / rows
+        if codes := two_codes(mean, variance):
+            odd = not int(codes[0]) <= feature.mean <= int(codes[1])
+        else:
+            odd = gap > UNIT_GAP * variance**0.5 and 2 * gap > min(abs(mean), abs(feature.mean))
+        if odd:
+            yield (
+                f"Column '{feature.name}' averages {mean:.3g} here but {feature.mean:.3g} over all "
+                "sites. Check with the others that its unit and codes are the same."
+            )

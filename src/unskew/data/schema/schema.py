@@ -79,3 +79,4 @@ class Agreement:
     bytes_up: int = 0
     bytes_down: int = 0
     round_trips: int = 0
+    released: tuple[str, ...] = ()  # the names of the releases that the sites gave for it

@@ -1,8 +1,7 @@
 """`--rename` and `--recode`, which bring one site's columns and values into line with the others'."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -99,21 +98,6 @@ def _set(column: Column, rows: np.ndarray, value: str) -> Column:
     numbers = np.where(rows, float(value) if numeric else np.nan, column.numbers)
     dated = column.dated and not (numeric and rows[~np.isnan(column.numbers)].all())
     return Column(numbers, codes if texts else None, texts, dated).pruned()
-
-
-def own_edits(site: str, asked: ReadOptions, given: Mapping[str, Any]) -> dict[str, list[str]]:
-    """A real site's edits: the coordinator's, and then its operator's, which so prevail."""
-
-    def own(text: str) -> str:
-        return text if at_site(Edit(text, "", ""), site) else f"{site}/{text}"
-
-    return {
-        key: [*getattr(asked, key), *map(own, given.get(key, ()))] for key in ("rename", "recode")
-    }
-
-
-def with_edits_of(own: ReadOptions, reading: ReadOptions) -> ReadOptions:
-    return replace(reading, rename=own.rename, recode=own.recode, site_name=own.site_name)
 
 
 def inherited_edits(

@@ -4,47 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from unskew.core.errors import InputError
-from unskew.core.notes import Note, NoteKind
 from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Column, Table
-from unskew.data.tables.cells import MISSING, blanked
+from unskew.data.tables.identifiers import repeated_id_notes as repeated_id_notes
 
 FEW_CATEGORIES = 20
 _WITH_UNIT = re.compile(r"-?\d[\d.,]*( [^\s\d]\S{0,7}|[^\s\d.,]{2,6}|[gms°])")
-_PERSON = re.compile(
-    r"(?i)((pat(ient)?|u?subj(ect)?|person|participant|customer|user|member)"
-    r"[ _.-]?(id|no|nr|nbr|num|number|code|key|name)?|mrn|ssn|pid)"
-)
-_ID = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^id[^a-z])|[a-z]I[Dd]$")
-FEWEST_IDS = 13
-MOST_ROWS_AN_ID = 20  # beyond that, a column called "ward_id" is more likely a category
-FEWEST_REPEATS = 0.05  # of the rows
-
-
-def repeated_id_notes(table: Table, names: Sequence[str], site: Column | None) -> list[str]:
-    """For those of the columns that look like a patient's id with repeats, dropped or not."""
-    notes: list[str] = []
-    for name in (name for name in names if _PERSON.fullmatch(name) or _ID.search(name)):
-        column = table.columns[name]
-        if column.dated or (column.numbers % 1 > 0).any():
-            continue
-        keys = [column] if site is None else [column, site]  # each site may count from 1
-        cells = [a for key in keys for a in (key.numbers, key.codes) if a is not None]
-        filled = np.nan_to_num(np.stack(cells, 1)[~blanked(column, MISSING, ()).is_blank])
-        rows, ids = len(filled), len(pd.DataFrame(filled).drop_duplicates())
-        fewest = max(FEWEST_IDS, 0 if _PERSON.fullmatch(name) else rows / MOST_ROWS_AN_ID)
-        if fewest <= ids <= (1 - FEWEST_REPEATS) * rows:
-            text = (
-                f"Column '{name}' looks like an id that repeats: {ids:,} values in {rows:,} rows of "
-                f"{table.sources[0]}. If it names the patient, give --group '{name}'. Otherwise one "
-                "patient is both trained and tested on, and every score flatters."
-            )
-            notes.append(Note(text, NoteKind.DOUBT, f"column {name}"))
-    return notes
 
 
 def check_no_units(columns: Mapping[str, Column], table: Table, reading: ReadOptions) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 from unskew.core.codec import CodecError, decode, encode
 from unskew.core.files import write_atomic
 from unskew.core.tree import Tree
-from unskew.deployment.coordinator.link import Check, Link
+from unskew.deployment.coordinator.link import Link
 from unskew.experiment import folders
 from unskew.experiment.names import SUMMARY
+from unskew.queries.base import Answers, Ask
 
 
 class SetupAnswers:
@@ -24,25 +25,18 @@ class SetupAnswers:
             try:
                 self._known = decode(path.read_bytes())
             except CodecError:
-                link.server.say(f"{path} is damaged, so every site must join to go on.")
+                link.server.say(f"{path} cannot be read, so every site must join to go on.")
 
-    def ask(
-        self,
-        requests: Mapping[int, Tree],
-        topic: Tree,
-        needed: int | None,
-        hint: Any,
-        check: Check = lambda site, answer: answer,
-    ) -> dict[int, Any]:
-        """Every site's answer. If all have answered on `topic` before, `needed` of them suffice."""
+    def ask(self, asks: Mapping[int, Ask], topic: Tree, needed: int | None) -> Answers:
+        """Get every site's answer. If all have answered on `topic` before, `needed` of them suffice."""
         key = hashlib.sha256(encode((list(self._link.server.names), topic))).hexdigest()
         earlier = self._known.get(key, {})
-        fresh = self._link.ask(requests, hint, check, needed if earlier else None)
-        self._known[key] = earlier | fresh
+        fresh = self._link.ask(asks, needed=needed if earlier else None)
+        self._known[key] = {**earlier, **fresh.clear}
         if self._path is not None:
             with folders.writing(self._path.parent):
                 write_atomic(self._path, encode(self._known))
-        return self._known[key]
+        return Answers(fresh.names, self._known[key])
 
 
 @contextmanager

@@ -5,33 +5,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from unskew.core.errors import listed
-from unskew.deployment.checks import check_finite
 from unskew.deployment.coordinator.coordinator import Coordinator
 from unskew.deployment.coordinator.prepare import RECORD, RealSites, run_name
 from unskew.experiment.comparison.backend import Backend
-from unskew.experiment.comparison.verdicts import Pairing, Review
+from unskew.experiment.comparison.verdicts import Review
 from unskew.experiment.inputs import Inputs
+from unskew.experiment.summary import ComparisonSummary
 from unskew.outcomes.gains import Gain, Withheld
+from unskew.queries.base import Answers, Ask, Query
+from unskew.queries.gains import Pairing
 
 
 class SitesBackend(Backend):
     """Each site works out its own verdicts, since its labels and predictions stay with it."""
 
-    def __init__(self, inputs: Inputs, coordinator: Coordinator) -> None:
-        super().__init__(RealSites(inputs, coordinator))
+    def __init__(self, inputs: Inputs, coordinator: Coordinator, plan: ComparisonSummary) -> None:
+        roles = {run.role for run in plan.runs}
+        super().__init__(RealSites(inputs, coordinator, compared={"alone"} < roles))
         self._coordinator = coordinator
 
     def gains(self, folder: Path, pairing: Pairing, sites: int) -> Sequence[Gain | Withheld | None]:
-        def finite(site: int, gain: Gain | Withheld | None) -> Gain | Withheld | None:
-            check_finite(gain)
-            return gain
-
-        named = _as_sites_name_it(pairing, folder)
-        link, needed = self._coordinator.link, self._coordinator.options.min_sites
-        gains = link.ask(dict.fromkeys(range(sites), named), Gain | Withheld | None, finite, needed)
-        if absent := [name for site, name in enumerate(link.server.names) if site not in gains]:
-            link.server.say(f"{listed(absent)} gave no verdict. Resume when it is back to add it.")
-        return [gains.get(site) for site in range(sites)]
+        answers = self._ask(named := _as_sites_name_it(pairing, folder))
+        if absent := [name for site, name in enumerate(answers.names) if site not in answers.clear]:
+            self._coordinator.link.server.say(
+                f"{listed(absent)} gave no verdict. Resume when it is back to add it."
+            )
+        return named.combine(answers)
 
     def review(self, folder: Path, review: Review) -> None:
         contenders = [
@@ -42,11 +41,12 @@ class SitesBackend(Backend):
             )
             for contender in review.contenders
         ]
-        link, needed = self._coordinator.link, self._coordinator.options.min_sites
-        requests = dict.fromkeys(
-            range(len(link.server.names)), replace(review, contenders=contenders)
-        )
-        link.ask(requests, type(None), needed=needed)
+        self._ask(replace(review, contenders=contenders))
+
+    def _ask(self, query: Query) -> Answers:
+        coordinator = self._coordinator
+        asks = dict.fromkeys(range(len(coordinator.names)), Ask(query, coordinator.rules))
+        return coordinator.link.ask(asks, needed=coordinator.options.min_sites)
 
 
 def _as_sites_name_it(pairing: Pairing, folder: Path) -> Pairing:

@@ -2,46 +2,58 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from unskew.core.codec import encode
 from unskew.core.errors import InputError, Interrupted, listed, unknown
 from unskew.core.stop import StopRequest
-from unskew.data import limits
-from unskew.data.schema.merge import merge_schema
-from unskew.data.schema.messages import OutlineRequest, Question, RowSummary, SiteOutline
 from unskew.data.schema.schema import Schema
-from unskew.deployment.checks import check_finite
+from unskew.deployment.checks import conforms
 from unskew.deployment.coordinator.answers import SetupAnswers
 from unskew.deployment.coordinator.link import Link
-from unskew.deployment.coordinator.masked_sum import SummedSchema, summed_labels
-from unskew.deployment.setup_messages import (
-    DataSpec,
-    InfoRequest,
-    OfferRequest,
-    SchemaRequest,
-    Sealed,
-    SealRequest,
-    SiteInfo,
-)
+from unskew.deployment.messages import Sealed
 from unskew.deployment.wire.bundle import Bundle, Roster
 from unskew.deployment.wire.call import CallTimeout
-from unskew.deployment.wire.frames import BadFrame
 from unskew.deployment.wire.server import GrpcServer
 from unskew.deployment.wire.shared_secret import Offer
+from unskew.experiment import secure
+from unskew.experiment.options.run import Options
 from unskew.experiment.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
+from unskew.privacy.protections import Protections
+from unskew.queries.base import Answers, Ask, DataSpec, Query, Sites, T
+from unskew.queries.schema.agree import agree_on_schema
+from unskew.queries.setup import KEYS, SIZES, TERMS, Keys, SiteSizes, Sizes, Terms
 
 
 @dataclass(frozen=True)
 class Surveyed:
-    """What the sites hold under one cut, and the request that has them prepare it again."""
+    """What the sites hold under one split: their `answers` to the `query` that prepares it."""
 
-    request: InfoRequest
-    sites: list[SiteInfo]
-    summed_labels: list[int] | None = None
+    query: Sizes
+    answers: Answers
+
+    @property
+    def sites(self) -> list[SiteSizes]:
+        return list(self.answers.by_site(SIZES).values())
+
+    @property
+    def schema(self) -> Schema:
+        schema = self.query.agreement.schema if self.query.agreement else self.sites[0].schema
+        assert schema is not None
+        return schema
+
+
+@dataclass(frozen=True)
+class _SitesRows:
+    """The sites, for queries about their rows as `data` has them read and split."""
+
+    coordinator: "Coordinator"
+    data: DataSpec
+
+    def ask(self, query: Query[T]) -> T:
+        return self.coordinator.ask(query, self.data)
 
 
 class Coordinator:
@@ -50,70 +62,73 @@ class Coordinator:
     def __init__(
         self,
         link: Link,
-        options: SiteOptions,
+        options: Options,
         answers: SetupAnswers | None = None,
         *,
         simulated: bool = False,
     ) -> None:
-        self.link = link
+        self.link, self.options = link, options
         self.names = list(link.server.names)
-        self.options = options
+        secure.check_cohort(options, len(self.names))
         self._answers = answers or SetupAnswers(link)
         self._simulated = simulated
         self._surveys: dict[bytes, Surveyed] = {}
 
-    def survey(self, data_spec: DataSpec, saved: Schema | None = None) -> Surveyed:
-        if (key := encode((data_spec, saved))) not in self._surveys:
-            agreement = (
-                None
-                if self._simulated
-                else merge_schema(
-                    self._asker(data_spec), data_spec.reading, data_spec.normalize, saved
-                )
+    @cached_property
+    def terms(self) -> list[Protections]:
+        """What each site insists on."""
+        return list(self._ask_all(Ask(Terms())).by_site(TERMS).values())
+
+    @cached_property
+    def rules(self) -> Protections:
+        """What the study asks of every site.
+
+        If one keeps its own results then all do, since the sum less the others' would be its own.
+        """
+        keeps_results = any(terms.keeps_results for terms in self.terms)
+        asked = secure.study_rules(self.options, len(self.names))
+        return asked | Protections(keeps_results=keeps_results)
+
+    def ask(self, query: Query[T], data: DataSpec | None = None) -> T:
+        """Put a query to all the sites, under the study's rules."""
+        return query.combine(self._ask_all(Ask(query, self.rules, data)))
+
+    def about(self, data: DataSpec) -> Sites:
+        return _SitesRows(self, data)
+
+    def survey(self, data: DataSpec, saved: Schema | None = None) -> Surveyed:
+        """Agree on a schema, and have the sites apply it."""
+        if (key := encode((data, saved))) in self._surveys:
+            return self._surveys[key]
+        if self._simulated:
+            query = Sizes(data, None, saved)
+        else:
+            query = Sizes(
+                data, agree_on_schema(self.about(data), data.reading, data.normalize, saved)
             )
-            request = InfoRequest(data_spec, agreement, saved if self._simulated else None)
-            sites = self._ask_all(request, SiteInfo, _checked_facts)
-            schemas = [encode(site.schema) for site in sites]
-            usual = encode(agreement.schema) if agreement else schemas[0]
-            if odd := [n for n, own in zip(self.names, schemas, strict=True) if own != usual]:
-                raise InputError(f"{listed(odd)} did not take the agreed schema. Restart it.")
-            if data_spec.holdout.tests and not any(site.test for site in sites):
-                raise InputError("No site has a row to test on. Give the sites more rows.")
-            self._surveys[key] = Surveyed(request, sites, summed_labels(self.link, request))
-        return self._surveys[key]
+        self._surveys[key] = surveyed = Surveyed(query, self.ask(query))
+        if len({encode(site.schema) for site in surveyed.sites}) > 1:
+            raise InputError("The sites did not take the same schema. Restart them.")
+        if data.holdout.tests and not any(site.test for site in surveyed.sites):
+            raise InputError("No site has a row to test on. Give the sites more rows.")
+        return surveyed
 
     @cached_property
     def secret(self) -> Sealed:
         """The sites' secret, in envelopes that only they can open."""
-        offers = self._ask_all(OfferRequest(), Offer)
-        keys = [offer.public_key for offer in offers]  # the signatures differ each time
+        offers = self.ask(Keys()).by_site(KEYS)
+        if odd := [site for site, offer in offers.items() if not conforms(offer, Offer)]:
+            raise InputError(f"{listed(odd)} offered no key. Check that it runs this version.")
+        keys = [offer.public_key for offer in offers.values()]  # the signatures differ each time
         needed = 0 if self.options.min_sites else None
-        request = {0: SealRequest(self.names, offers)}
-        envelopes = self._answers.ask(request, keys, needed, list[bytes])[0]
-        return Sealed(offers[0], envelopes)
+        sealed = self._answers.ask({0: Ask(Keys(offers))}, keys, needed)
+        return Sealed(offers[self.names[0]], sealed.by_site(KEYS)[self.names[0]])
 
-    def _asker(self, data_spec: DataSpec) -> Callable[[Question], list[Any]]:
-        summed = SummedSchema(self.link)
-
-        def ask(question: Question) -> list[Any]:
-            hint = SiteOutline if isinstance(question, OutlineRequest) else RowSummary
-            answers = self._ask_all(request := SchemaRequest(data_spec, question), hint, check)
-            return summed.completed(request, answers) if data_spec.secure else answers
-
-        def check(site: int, answer: Any) -> Any:
-            check_finite(answer)
-            return (
-                replace(answer, site=self.names[site])
-                if isinstance(answer, SiteOutline)
-                else answer
-            )
-
-        return ask
-
-    def _ask_all(self, request: Any, hint: Any, *check: Any) -> list[Any]:
-        requests = dict.fromkeys(range(len(self.names)), request)
-        answers = self._answers.ask(requests, request, self.options.min_sites, hint, *check)
-        return list(answers.values())
+    def _ask_all(self, ask: Ask) -> Answers:
+        asks = dict.fromkeys(range(len(self.names)), ask)
+        if ask.rules and ask.rules.masks and any(r.summed for r in ask.query.releases):
+            return self.link.ask(asks, masked=True)
+        return self._answers.ask(asks, ask, self.options.min_sites)
 
 
 @contextmanager
@@ -158,13 +173,3 @@ def _chosen_sites(options: SiteOptions, roster: Roster) -> list[str]:
             f"--min-sites {options.min_sites} exceeds the {len(names)} sites. Lower it."
         )
     return names
-
-
-def _checked_facts(site: int, info: SiteInfo) -> SiteInfo:
-    counts = [info.train - 1, info.validation, info.test, info.min_cell]
-    counts += filter(None, info.label_counts)
-    if min(counts) < 0 or max(counts) > limits.CELLS:
-        raise BadFrame("impossible counts of rows")
-    if len(info.label_counts) != len(info.schema.classes):
-        raise BadFrame("label counts of the wrong shape")
-    return info

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,6 @@ from unskew.core.tree import Tree, payload_bytes, record
 from unskew.data.federated import Part
 from unskew.deployment import checks
 from unskew.deployment.coordinator.link import Link
-from unskew.deployment.coordinator.scores import check_scores, evaluation_of
-from unskew.deployment.run_messages import (
-    BatchNormExchange,
-    ScoreAnswer,
-    ScoreRequest,
-    TaskAnswer,
-    TaskRequest,
-)
 from unskew.deployment.wire.call import Call
 from unskew.deployment.wire.frames import BadFrame
 from unskew.engines.base import BaseEngine, EngineState
@@ -31,6 +24,9 @@ from unskew.federation.context import RunContext
 from unskew.federation.engine import Each
 from unskew.federation.site import POOL, Task
 from unskew.outcomes.scores import Evaluation
+from unskew.queries.base import Answer, Answers, Ask
+from unskew.queries.scores import ScoreRequest
+from unskew.queries.training import COUNTERS, REPLY, TRAINING_LOSS, BatchNormExchange, TaskRequest
 from unskew.training import joint
 
 LEDGER = "ledger"
@@ -38,7 +34,7 @@ LEDGER = "ledger"
 
 @record(tag="engines.Ledger")
 class Ledger:
-    """By site: its state's number and the requests it missed. Then the frames of all the asks."""
+    """Per-site state versions and missed requests, and the total bytes sent."""
 
     versions: list[int]
     missed: list[int]
@@ -104,7 +100,10 @@ class RemoteEngine(BaseEngine):
         arguments: Sequence[Tree],
         shares: Mapping[int, float] | None = None,
     ) -> Mapping[int, Tree]:
-        name, call, down, layouts = self._name_of(task, sites), self.link.call(), {}, {}
+        name = self._name_of(task, sites)
+        if self.context.secure:
+            return self._ask_masked(name, sites, list(arguments), shares)
+        call, down, layouts = self.link.call(), {}, {}
         differs, last = any(isinstance(a, Each) for a in arguments), None
         for site in sites:
             if differs or last is None:
@@ -113,32 +112,51 @@ class RemoteEngine(BaseEngine):
             down[site], layouts[site] = sent
             request = self._request(name, site, own, shares)
             if differs or last is None or vars(request) != vars(last):  # else it is encoded already
-                last, message = request, encode(request)
+                last, message = request, encode(Ask(request))
             call.send(site, message)
-        self._ordinal += 1
         replies = Replies(self.device)
-        take = partial(self._take, replies, checks.reply_hint(task), layouts)
+        take = partial(
+            self._take, self._request(name, 0, [], None), replies, checks.reply_hint(task), layouts
+        )
         if getattr(task, "is_joint", False):
-            answers = self._converse(call, sites, take)
+            clear = self._converse(call, sites, take)
         else:
-            answers = self.link.gather(call, sites, TaskAnswer, take, self.needed)
-        for site in sites:
-            self._book(site, answers.get(site))
-        self.cost.count_trip(sum(down[site] for site in answers), replies.bytes)
-        self._count_frames(call)
+            clear = self.link.gather(call, sites, Answer, take, self.needed)
+        self._book(sites, Answers(self.context.names, clear), [call])
+        self.cost.count_trip(sum(down[site] for site in clear), replies.bytes)
         self._latest = replies
         return replies
+
+    def _ask_masked(
+        self,
+        task: str,
+        sites: Sequence[int],
+        arguments: list[Tree],
+        shares: Mapping[int, float] | None,
+    ) -> Mapping[int, Tree]:
+        """The cost is that of a simulation. What keys and retries add is in the ledger's frames."""
+        asks = {site: Ask(self._request(task, site, arguments, shares)) for site in sites}
+        calls: list[Call] = []
+        answers = self.link.ask(asks, masked=True, calls=calls)
+        self._book(sites, answers, calls)
+        total = answers.total(REPLY) if shares else None
+        self.cost.count_trip(
+            payload_bytes(arguments) * len(sites), payload_bytes(total) * len(sites)
+        )
+        return dict.fromkeys(sites) | {sites[0]: total}  # the aggregator takes it as one site's
 
     def evaluate(
         self, model: Tree, personal: bool, part: Part, full: bool, threshold: float | None = None
     ) -> Evaluation:
         """Predictions stay at the sites, so the overall scores come from what adds up."""
-        requests = self._score_requests(model, personal, part, full, threshold)
-        check = partial(check_scores, self.context.outcome)
-        answers = self.link.ask(requests, ScoreAnswer, check, self.needed)
+        assert part != "train"
+        query = ScoreRequest(self.context.outcome, model, personal, part, full, 0, threshold)
+        versions = enumerate(self.ledger.versions)
+        asks = {site: Ask(replace(query, version=version)) for site, version in versions}
+        answers = self.link.ask(asks, self.context.secure, self.needed)
         if full and part == "test":
-            self._note_absences([site for site in requests if site not in answers])
-        return evaluation_of(self.context.outcome, [answers.get(site) for site in requests])
+            self._note_absences([site for site in asks if site not in answers.clear])
+        return query.combine(answers)
 
     @property
     def needed(self) -> int | None:
@@ -152,20 +170,6 @@ class RemoteEngine(BaseEngine):
         share = None if shares is None else shares[site]
         return TaskRequest(task, arguments, *place, *states, share, self._ordinal, self._settled)
 
-    def _score_requests(
-        self, model: Tree, personal: bool, part: Part, full: bool, threshold: float | None
-    ) -> dict[int, ScoreRequest]:
-        assert part != "train"
-        return {
-            site: ScoreRequest(model, personal, part, full, version, threshold)
-            for site, version in enumerate(self.ledger.versions)
-        }
-
-    def _count_frames(self, call: Call) -> None:
-        self.ledger.frame_bytes["up"] += call.bytes_up
-        self.ledger.frame_bytes["down"] += call.bytes_down
-        self.ledger.frame_bytes["messages"] += call.messages
-
     def _name_of(self, task: Task, sites: Sequence[int]) -> str:
         if POOL in sites:
             raise InputError("Real sites' rows cannot be pooled. Leave that method out.")
@@ -177,20 +181,25 @@ class RemoteEngine(BaseEngine):
         return self._names[task]
 
     def _take(
-        self, replies: Replies, hint: Any, layouts: Mapping[int, Any], site: int, answer: Any
+        self,
+        request: TaskRequest,
+        replies: Replies,
+        hint: Any,
+        layouts: Mapping[int, Any],
+        site: int,
+        answer: Answer | BatchNormExchange,
     ) -> Any:
         """Check an answer and set its reply aside, where it may spill to disk."""
         if isinstance(answer, BatchNormExchange):
             self._check_statistics(answer.part)
-        elif not checks.conforms(answer.reply, hint):
-            raise BadFrame("a reply of the wrong form")
-        elif min(answer.gradient_samples, answer.loss_rows, answer.version) < 0:
-            raise BadFrame("a negative count")
-        checks.check_values(answer, self.context.initial, layouts[site])
-        if isinstance(answer, BatchNormExchange):
+            checks.check_values(answer, self.context.initial, layouts[site])
             return answer
-        replies.add(site, answer.reply)
-        return TaskAnswer(**vars(answer) | {"reply": None})
+        checks.check_answer(request, answer)
+        if not checks.conforms(reply := answer.clear.pop(REPLY.name, None), hint):
+            raise BadFrame("a reply of the wrong form")
+        checks.check_values(reply, self.context.initial, layouts[site])
+        replies.add(site, reply)
+        return answer.clear
 
     def _check_statistics(self, part: joint.Part) -> None:
         widths = {channels for channels, _ in self.context.architecture.batch_norms}
@@ -203,10 +212,10 @@ class RemoteEngine(BaseEngine):
         if not fits:
             raise BadFrame("BatchNorm statistics of the wrong shape")
 
-    def _converse(self, call: Call, sites: Sequence[int], take: Any) -> dict[int, TaskAnswer]:
+    def _converse(self, call: Call, sites: Sequence[int], take: Any) -> dict[int, Any]:
         """Serve the BatchNorm exchanges of a joint task, until its answers come."""
         while True:
-            said = self.link.gather(call, sites, TaskAnswer | BatchNormExchange, take, None)
+            said = self.link.gather(call, sites, Answer | BatchNormExchange, take, None)
             if not any(isinstance(message, BatchNormExchange) for message in said.values()):
                 return said
             self._blame(said, None)
@@ -217,14 +226,23 @@ class RemoteEngine(BaseEngine):
             for site in sites:
                 call.send(site, message)
 
-    def _book(self, site: int, answer: TaskAnswer | None) -> None:
-        if answer is None:  # whatever it did is undone, since its next request starts from before
-            self.ledger.missed[site] += 1
-            return
-        self.ledger.versions[site], self.fits[site] = answer.version, answer.fits
-        self.cost.gradient_samples += answer.gradient_samples
-        self.loss_sum += answer.loss_sum
-        self.loss_rows += answer.loss_rows
+    def _book(self, sites: Sequence[int], answers: Answers, calls: Sequence[Call]) -> None:
+        """Enter what an ask did at each site, and its frames."""
+        self._ordinal += 1
+        for site in sites:
+            if site not in answers.clear:  # whatever it did is undone: it starts again from before
+                self.ledger.missed[site] += 1
+                continue
+            self.ledger.versions[site], self.fits[site], samples = answers.clear[site][
+                COUNTERS.name
+            ]
+            self.cost.gradient_samples += samples
+        loss, rows = answers.total(TRAINING_LOSS) or (0.0, 0)
+        self.loss_sum, self.loss_rows = self.loss_sum + loss, self.loss_rows + rows
+        for call in calls:
+            self.ledger.frame_bytes["up"] += call.bytes_up
+            self.ledger.frame_bytes["down"] += call.bytes_down
+            self.ledger.frame_bytes["messages"] += call.messages
 
     def _note_absences(self, unscored: list[int]) -> None:
         names = self.context.names

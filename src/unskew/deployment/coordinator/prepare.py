@@ -13,28 +13,26 @@ from unskew.core.files import read_json, write_json
 from unskew.core.plugins import parts_of
 from unskew.core.runtime import Runtime
 from unskew.core.tree import payload_bytes
+from unskew.data.read_options import ReadOptions
+from unskew.data.schema.schema import Schema
 from unskew.deployment.coordinator.coordinator import Coordinator, Surveyed
 from unskew.deployment.coordinator.engine import Ledger, RemoteEngine
-from unskew.deployment.coordinator.masked_engine import MaskedEngine
-from unskew.deployment.setup_messages import (
-    DIAGNOSE,
-    OWN,
-    SHARED_OPTIONS,
-    DataSpec,
-    RunSetup,
-    digest_of,
-)
+from unskew.deployment.messages import DIAGNOSE, OWN, RunSetup, digest_of
 from unskew.deployment.tasks import tasks_in, tasks_of
 from unskew.deployment.wire.server import DEFAULT_LIMIT
 from unskew.experiment import folders, private, secure
 from unskew.experiment.dataset_info import DatasetInfo, cost_of
 from unskew.experiment.inputs import DataOutline, Inputs, label_of
+from unskew.experiment.options.fields import Scope
 from unskew.experiment.options.files import check_format
 from unskew.experiment.options.run import Options, RunConfig
-from unskew.experiment.prepare import PreparedRun, RunSpec, checked, prepare_run
+from unskew.experiment.prepare import PreparedRun, RunSpec, checked, holdout_of, prepare_run
+from unskew.experiment.private_study import check_private_study
 from unskew.federation.cost import Cost
 from unskew.methods.catalogue import METHODS
 from unskew.models.catalogue import MODELS
+from unskew.queries.base import DataSpec
+from unskew.queries.schema.census import CLASS_COUNTS
 from unskew.skew.diagnosis import diagnose
 
 FORMAT = 1
@@ -42,52 +40,69 @@ RECORD = "sites.json"
 MODELS_IN_A_REPLY = 8
 
 
+def data_spec_of(config: RunConfig, saved: Schema | None) -> DataSpec:
+    """Say how the sites read and split their rows for a run. `saved` is that of `--schema`."""
+    return DataSpec(
+        reading=ReadOptions.of(config.model_dump()),
+        holdout=holdout_of(config),
+        normalize=config.normalize,
+        codebook=saved if config.epsilon and saved and saved.public else None,
+        partition=(config.partition, config.clients, config.min_size),
+        min_cell=config.min_cell,
+    )
+
+
 class RemoteInputs(Inputs):
-    """Inputs at the coordinator, which knows the data only from site summaries."""
+    """Inputs at the coordinator, which knows the data only from the sites' answers."""
 
     def __init__(
-        self,
-        options: Options,
-        objects: Mapping[str, Any],
-        coordinator: Coordinator,
-        data_spec: DataSpec,
+        self, options: Options, objects: Mapping[str, Any], coordinator: Coordinator
     ) -> None:
         super().__init__(options, objects)
-        secure.check_cohort(options, len(coordinator.names))
-        self._coordinator, self._data_spec = coordinator, data_spec
+        self._coordinator = coordinator
 
     @cached_property
     def outline(self) -> DataOutline:
-        surveyed = self._coordinator.survey(self._data_spec, self.init_schema)
-        sites, totals = surveyed.sites, surveyed.summed_labels
-        schema, has_test_set = sites[0].schema, any(site.has_test_set for site in sites)
+        """The sites are surveyed for it before any run is planned."""
+        single = {key: getattr(self._options, key) for key in Options.model_fields}
+        first = RunConfig.of(single | {"folds": None, "validation_fraction": None})
+        surveyed = self._coordinator.survey(data_spec_of(first, self.init_schema), self.init_schema)
+        sites, schema, total = surveyed.sites, surveyed.schema, surveyed.answers.total(CLASS_COUNTS)
+        has_test_set = any(site.has_test_set for site in sites)
         sizes = [site.train + site.validation + site.test * (not has_test_set) for site in sites]
-        events = [  # under masks, each site is taken to have the classes' shares of all
-            round(min(totals) * size / max(sum(totals), 1))
-            if totals
-            else round(min(n or 0 for n in site.label_counts) * size / site.train)
-            for site, size in zip(sites, sizes, strict=True)
-            if len(site.label_counts) == 2
-        ]
-        about = has_test_set, sites[0].augmentation, events
-        return DataOutline(schema.shape, schema.outcome, sizes, *about)
+        events = []
+        if len(schema.classes) == 2 and total is not None and total.any():
+            told = surveyed.answers.by_site(CLASS_COUNTS)
+            for name, size in zip(self._coordinator.names, sizes, strict=True):
+                counts = told.get(name, total)  # a site that keeps its own is taken to be like all
+                # Withheld counts mean a rare class, which one event stands for.
+                events.append(round(counts.min() * size / counts.sum()) if counts.any() else 1)
+        return DataOutline(
+            schema.shape, schema.outcome, sizes, has_test_set, sites[0].augmentation, events
+        )
 
     def _data_digests(self) -> dict[str, str]:
         return {}  # `RealSites` adds each site's own
 
 
 class RealSites:
-    def __init__(self, inputs: Inputs, coordinator: Coordinator, diagnosing: bool = False) -> None:
-        self._inputs, self._coordinator, self._diagnosing = inputs, coordinator, diagnosing
+    """Prepares runs, or a diagnosis. If `compared`, the sites will be asked for their gains."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        coordinator: Coordinator,
+        diagnosing: bool = False,
+        compared: bool = False,
+    ) -> None:
+        self._inputs, self._coordinator = inputs, coordinator
+        self._diagnosing, self._compared = diagnosing, compared
 
     def prepare(self, config: RunConfig) -> PreparedRun:
         spec, coordinator = RunSpec.of(config, self._inputs), self._coordinator
-        surveyed = coordinator.survey(DataSpec.of(config), self._inputs.init_schema)
-        info = _info(coordinator.names, surveyed)
-        strict = [name for name, least in zip(info.names, info.min_cells, strict=True) if least]
-        kind = None if self._diagnosing else type(spec.method)
-        if strict and (fault := secure.min_cell_fault(kind, bool(config.secure_aggregation))):
-            raise InputError(f"{listed(strict)} would refuse {self._label(config)}, which {fault}")
+        saved = self._inputs.init_schema
+        surveyed = coordinator.survey(data_spec_of(config, saved), saved)
+        info = replace(_info(coordinator, surveyed), compared=self._compared)
         digests = {
             f"data of {n}": s.digest for n, s in zip(info.names, surveyed.sites, strict=True)
         }
@@ -119,37 +134,40 @@ class RealSites:
         link.server.limit = options.max_message or DEFAULT_LIMIT + MODELS_IN_A_REPLY * model_bytes
         tasks = tasks_in([diagnose.__name__]) if self._diagnosing else tasks_of(method)
         min_sites = options.min_sites if method.tolerates_absence else None
-        engine = MaskedEngine if prepared.context.secure else RemoteEngine
-        return engine(prepared.context, link, tasks, min_sites, runtime, keep)
+        return RemoteEngine(prepared.context, link, tasks, min_sites, runtime, keep)
 
     def _label(self, config: RunConfig) -> str:
         return DIAGNOSE if self._diagnosing else folders.file_names([label_of(config.method)])[0]
 
     def _setup(self, run: str, prepared: PreparedRun, surveyed: Surveyed) -> RunSetup:
         config, context, net = prepared.config, prepared.context, prepared.net
-        options = {key: getattr(config, key) for key in SHARED_OPTIONS}
+        options = {key: getattr(config, key) for key in RunConfig.within(Scope.SHARED)}
         model = config.model or ""
         method = "+".join(
             part if part in METHODS else OWN + label_of(part) for part in parts_of(config.method)
         )
         withheld = {} if config.init else net.frozen_weights()
         return RunSetup(
-            run,
-            DIAGNOSE if self._diagnosing else method,
-            model if model in MODELS else OWN + label_of(model),
-            options | {"rounds": context.rounds, "per_round": context.per_round},
-            surveyed.request,
-            [site.digest for site in surveyed.sites],
-            prepared.info.names,
-            prepared.info.train_sizes,
-            {k: v for k, v in net.state_dict(net.initial).items() if k not in withheld},
-            digest_of(net.frozen_weights()),
-            self._coordinator.secret,
+            run=run,
+            method=DIAGNOSE if self._diagnosing else method,
+            model=model if model in MODELS else OWN + label_of(model),
+            options=options | {"rounds": context.rounds, "per_round": context.per_round},
+            rules=self._coordinator.rules,
+            masked=context.secure,
+            compared=self._compared,
+            data=surveyed.query,
+            digests=[site.digest for site in surveyed.sites],
+            names=prepared.info.names,
+            sizes=prepared.info.train_sizes,
+            weights={k: v for k, v in net.state_dict(net.initial).items() if k not in withheld},
+            frozen_digest=digest_of(net.frozen_weights()),
+            secret=self._coordinator.secret,
         )
 
 
 def check_servable(options: Options, inputs: Inputs, methods: Sequence[str]) -> None:
     """Before any site is kept waiting, or has said anything."""
+    check_private_study(options)
     for name in methods:
         if not inputs.method(name).at_real_sites():
             raise InputError(f"{label_of(name)} needs all the rows in one place. Leave it out.")
@@ -165,33 +183,34 @@ def run_name(path: Path | None) -> str | None:
     return record["run"]
 
 
-def _info(names: list[str], surveyed: Surveyed) -> DatasetInfo:
-    sites, agreement = surveyed.sites, surveyed.request.agreement
-    cells = {name: site.min_cell for name, site in zip(names, sites, strict=True) if site.min_cell}
-    withheld = (
-        f"These sites withhold counts below their --min-cell, so totals and scores over the sites "
-        f"may be partial: {listed((f'{name} ({least})' for name, least in cells.items()), 20)}."
-    )
-    keeping = [name for name, site in zip(names, sites, strict=True) if site.keeps_scores]
-    kept = (
-        f"These sites keep their scores under --require-noise, so the scores here lack their "
-        f"rows: {listed(keeping, 20)}. Each has its own in its state folder."
-    )
-    notes = [*[withheld] * bool(cells), *[kept] * bool(keeping)]
+def _info(coordinator: Coordinator, surveyed: Surveyed) -> DatasetInfo:
+    sites, agreement, schema = surveyed.sites, surveyed.query.agreement, surveyed.schema
+    told, total = surveyed.answers.by_site(CLASS_COUNTS), surveyed.answers.total(CLASS_COUNTS)
+    label_counts, withholding = [], []
+    for name, site in zip(coordinator.names, sites, strict=True):
+        counts = told[name].tolist() if name in told else [0] * len(schema.classes)
+        if name in told and sum(counts) < site.train:
+            counts = [rows or None for rows in counts]
+            withholding.append(name)
+        label_counts.append(counts)
+    notes = list(agreement.warnings if agreement else ())
+    if coordinator.rules.noise:
+        notes.append("In a private study the sites keep their scores, each in its state folder.")
+    if withholding:
+        notes.append(f"Class counts of too few people are withheld at: {listed(withholding, 20)}.")
     return DatasetInfo(
-        names,
-        sites[0].schema,
-        [site.train for site in sites],
-        [site.test for site in sites],
-        [site.label_counts for site in sites],
-        any(site.validation for site in sites),
-        all(site.whole_numbers for site in sites),
-        " and ".join(dict.fromkeys(site.test_origin for site in sites)),
-        agreement.description if agreement else "",
-        [*(agreement.warnings if agreement else ()), *notes],
-        cost_of(agreement) if agreement else Cost(),
-        min_cells=[site.min_cell for site in sites],
-        hiding_labels=[name for name, site in zip(names, sites, strict=True) if site.hides_labels],
-        summed_labels=surveyed.summed_labels,
-        keeping_scores=keeping,
+        names=coordinator.names,
+        schema=schema,
+        train_sizes=[site.train for site in sites],
+        test_sizes=[site.test for site in sites],
+        label_counts=label_counts,
+        has_validation=any(site.validation for site in sites),
+        whole_numbers=all(site.whole_numbers for site in sites),
+        test_origin=" and ".join(dict.fromkeys(site.test_origin for site in sites)),
+        description=agreement.description if agreement else "",
+        notes=notes,
+        schema_cost=cost_of(agreement) if agreement else Cost(),
+        released=agreement.released if agreement else (),
+        rules=[coordinator.rules | terms for terms in coordinator.terms],
+        summed_labels=None if told or total is None else total.tolist(),
     )

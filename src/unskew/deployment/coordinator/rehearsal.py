@@ -14,8 +14,10 @@ from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.data.partitions.spec import parse
 from unskew.data.sources import Source, site_names
+from unskew.deployment.messages import DIAGNOSE
+from unskew.deployment.site.own_file import LAYOUT
 from unskew.deployment.wire.authority import SERVER, Authority
-from unskew.experiment.inputs import Inputs
+from unskew.experiment.inputs import Inputs, label_of
 from unskew.experiment.options.data import DataOptions
 from unskew.experiment.options.files import IN_MEMORY, write_config
 from unskew.experiment.options.run import Options, RunConfig
@@ -52,6 +54,8 @@ class Rehearsal:
             if plugins.is_reference(name)
             for word in (flag, name)
         ]
+        parts = (part for run in runs for part in plugins.parts_of(run.method))
+        self._accepted = [*dict.fromkeys(map(label_of, parts)), DIAGNOSE]
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         # The sites exit once it is free, and the system frees it however this process ends.
         self._lock = FileLock(folder / f".{secrets.token_hex(4)}.lock")
@@ -86,7 +90,7 @@ class Rehearsal:
                 raise InputError(f"The site {name} ended. {last} Its log is {log}.")
 
     def _command(self, name: str, address: str) -> list[str]:
-        folder, cores = self._folder, self._options.workers or 1
+        folder, options, cores = self._folder, self._options, self._options.workers or 1
         rows = (
             ["--simulated", folder / "data.toml"]
             if self.simulated
@@ -97,9 +101,17 @@ class Rehearsal:
             *("--certs", folder / "certs" / name, "--state", folder / "states" / name),
             *("--workers", cores, "--device", self._options.device),
             *("--while-locked", self._lock.lock_file),
-            *("--min-category", self._options.min_category),
-            *["--require-secure-aggregation"] * self._options.secure_aggregation,
+            *("--min-category", options.min_category, "--accept", ",".join(self._accepted)),
         ]
+        # A partition's clients are never refused for being small.
+        words += ["--min-cell", 0 if self.simulated else options.min_cell]
+        if self.simulated or options.min_cell < 2:
+            words += ["--min-update", 0]
+        if options.secure_aggregation and not options.results_by_site:
+            words.append("--require-secure-aggregation")
+        for key in () if self.simulated else LAYOUT:
+            if value := getattr(options, key):
+                words += [f"--{key}", ",".join(value) if isinstance(value, list) else value]
         return list(map(str, words))
 
     def close(self) -> None:

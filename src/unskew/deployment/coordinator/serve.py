@@ -14,19 +14,21 @@ from unskew.deployment.coordinator.prepare import (
     check_servable,
 )
 from unskew.deployment.coordinator.rehearsal import Rehearsal
-from unskew.deployment.setup_messages import DataSpec
+from unskew.deployment.site.own_file import LAYOUT
 from unskew.experiment import folders
 from unskew.experiment.comparison.plan import plan
 from unskew.experiment.diagnosis import check_free, run_config
 from unskew.experiment.inputs import Inputs
 from unskew.experiment.options.compare import CompareConfig
 from unskew.experiment.options.diagnose import DiagnoseConfig, diagnose_config
-from unskew.experiment.options.run import Options, RunConfig
-from unskew.experiment.options.sites import SIMULATION_ONLY, SiteOptions
+from unskew.experiment.options.fields import Scope
+from unskew.experiment.options.run import RunConfig
+from unskew.experiment.options.sites import SiteOptions
 from unskew.experiment.progress import Progress
 from unskew.experiment.resolve import resolve_run
 
 AT_SITES = {"engine": "sites", "device": "cpu"}
+SIMULATION_ONLY = RunConfig.within(Scope.SIMULATION)
 NO_DATA = {"data": ["sites"]}
 
 
@@ -48,9 +50,13 @@ def served(
     """Listen for sites that run elsewhere."""
     values = without_simulation(values, progress) | AT_SITES | NO_DATA
     settings = _settings(values, objects, out, diagnose)
+    if layout := [f"--{key}" for key in LAYOUT if values.get(key)]:
+        progress.say(
+            f"A site says itself how its file is laid out: give {listed(layout)} to `join`."
+        )
     with listening(settings, stop, progress.tell) as link, kept_answers(link, out) as answers:
         coordinator = Coordinator(link, settings, None if diagnose else answers)
-        inputs = RemoteInputs(settings, objects, coordinator, first_data_spec(settings))
+        inputs = RemoteInputs(settings, objects, coordinator)
         yield Study(settings, inputs, coordinator)
 
 
@@ -79,7 +85,7 @@ def rehearsed(
         listening(place, stop, progress.tell, rehearsal.watch, rehearsal.names) as link,
     ):
         rehearsal.start(link.server.address)
-        yield Study(settings, inputs, Coordinator(link, place, simulated=rehearsal.simulated))
+        yield Study(settings, inputs, Coordinator(link, settings, simulated=rehearsal.simulated))
 
 
 def without_simulation(values: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
@@ -87,12 +93,6 @@ def without_simulation(values: Mapping[str, Any], progress: Progress) -> dict[st
     if values.get("engine") != "sites" and (left := [k for k in SIMULATION_ONLY if k in values]):
         progress.say(f"Real sites bring their own rows, so these are ignored: {listed(left, 9)}.")
     return {key: value for key, value in values.items() if key not in SIMULATION_ONLY}
-
-
-def first_data_spec(settings: Options) -> DataSpec:
-    """The sites are surveyed under it before any run is planned."""
-    single = {key: getattr(settings, key) for key in Options.model_fields}
-    return DataSpec.of(RunConfig.of(single | {"folds": None, "validation_fraction": None}))
 
 
 def _settings(
@@ -129,5 +129,6 @@ def _settings(
 
 def resolved(settings: RunConfig, inputs: Inputs) -> RunConfig:
     """The one run of a study that is no comparison."""
-    single = run_config(settings) if isinstance(settings, DiagnoseConfig) else settings
-    return resolve_run(single, inputs)
+    if isinstance(settings, DiagnoseConfig):  # which compares single sites' replies
+        settings = RunConfig.of(run_config(settings).given() | {"secure_aggregation": False})
+    return resolve_run(settings, inputs)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from unskew.core.errors import Refusal
-from unskew.deployment.run_messages import TaskRequest
 from unskew.deployment.site.ledger import RESERVED, Charge, PrivacyLedger, Reservation
 from unskew.federation.context import RunContext
 from unskew.federation.privacy import mechanism_at, steps_per_round
+from unskew.queries.training import TaskRequest
 from unskew.training.private.accountant import Mechanism
 
 

@@ -1,6 +1,7 @@
-"""The one set of sites with which a site adds its numbers.
+"""The sites with which a site adds its numbers.
 
-Sums over two different sets could be solved for a single site, also across runs.
+Sums over two different sets could be solved for a single site, also across runs. So in studies that
+are to read nothing but sums, a site pins its first set and refuses any other.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from unskew.core.files import read_json, write_json
 from unskew.deployment.sums.masks import joined
 from unskew.deployment.wire.frames import printable
 from unskew.experiment.options.files import check_format
-from unskew.experiment.secure import FEWEST_SITES
+from unskew.privacy.protections import FEWEST_MASKED_SITES
 
 FORMAT = 1
 NAME = "cohort.json"
@@ -28,26 +29,28 @@ class Cohort:
     def __init__(self, folder: Path, name: str, say: Callable[[str], None]) -> None:
         self._path, self._name, self._say = folder / NAME, name, say
         self._pinned = self._read() if self._path.exists() else None
-        self._announced = False
+        self._announced: dict[str, str] = {}
 
-    def check_names(self, names: Sequence[str]) -> None:
-        if len(set(names)) < max(len(names), FEWEST_SITES) or self._name not in names:
-            raise Refusal(f"It adds its numbers only among {FEWEST_SITES} or more different sites.")
-        if self._pinned is not None and set(names) != set(self._pinned):
+    def check_names(self, names: Sequence[str], pins: bool) -> None:
+        if len(set(names)) < max(len(names), FEWEST_MASKED_SITES) or self._name not in names:
+            raise Refusal(
+                f"It adds its numbers only among {FEWEST_MASKED_SITES} or more different sites."
+            )
+        if pins and self._pinned is not None and set(names) != set(self._pinned):
             raise Refusal(
                 f"It adds its numbers with {listed(self._pinned, 20)}, and sums over "
                 f"{printable(listed(names, 20))} as well could be solved for one site. {CHANGE}"
             )
 
-    def check_keys(self, certificates: Mapping[str, bytes]) -> None:
+    def check_keys(self, certificates: Mapping[str, bytes], pins: bool) -> None:
         keys = {name: _key_digest(pem) for name, pem in sorted(certificates.items())}
-        if self._pinned is None:
+        if pins and self._pinned is None:
             write_json(self._path, {"format": FORMAT, "sites": keys})
             self._pinned = keys
-        if changed := [name for name in keys if keys[name] != self._pinned.get(name)]:
+        if pins and (changed := [n for n in keys if keys[n] != (self._pinned or {}).get(n)]):
             raise Refusal(f"The key of {listed(changed)} is not the one that it pinned. {CHANGE}")
-        if not self._announced:
-            self._announced = True
+        if keys != self._announced:
+            self._announced = keys
             self._say(
                 f"Masking among {listed(keys, 20)}. Check with their operators, not through the "
                 f"coordinator, that all have this fingerprint: {self._fingerprint(keys)}"

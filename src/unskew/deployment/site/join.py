@@ -1,9 +1,10 @@
 """`join`: be one site."""
 
+import hmac
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.data.known import KNOWN
 from unskew.deployment.site.client import SiteClient
+from unskew.deployment.site.joined import JoinedSite
 from unskew.deployment.site.ledger import DELTA, PrivacyLedger
-from unskew.deployment.site.policy import Demands, Policy
+from unskew.deployment.site.policy import Policy
 from unskew.deployment.site.site_data import OwnData, SimulatedData, SiteData
-from unskew.deployment.site.state_folder import StateFolder, open_state_folder
+from unskew.deployment.site.state_folder import open_state_folder
 from unskew.deployment.wire.addresses import checked_address
 from unskew.deployment.wire.bundle import Bundle
+from unskew.deployment.wire.client import GrpcClient
 from unskew.executors.hardware import pick_device, usable_cores
 from unskew.experiment.names import STATEMENT
 from unskew.experiment.options.data import DataOptions
@@ -32,19 +35,25 @@ def join(address: str, values: Mapping[str, Any], simulated: str | None = None) 
     if options.certs is None or options.state is None:
         raise InputError("Give --certs this site's folder, and --state a folder for its state.")
     bundle = Bundle.read(Path(options.certs), for_server=False)
-    policy = Policy(options.accept, options.method, options.model, Demands.of(options))
-    rows = _rows(bundle.name, options, simulated)
+    policy, own = Policy(options), _data_options(options, simulated)
     hardware = {"device": pick_device(options.device), "workers": options.workers or usable_cores()}
-    with open_state_folder(Path(options.state), bundle.name) as state_folder:
-        print(policy.disclosure(rows.hides_labels), file=sys.stderr)
-        _log(f"Every answer is recorded in {state_folder.folder / 'audit.jsonl'}.")
-        _log(f"Each run's privacy statement is {state_folder.run('RUN') / STATEMENT}.")
+    with open_state_folder(Path(options.state), bundle.name) as state:
+        secret = hmac.digest(state.seed, b"held-out rows", "sha256")
+        rows: SiteData = (
+            OwnData(bundle.name, own, options.classes, options.min_cell, secret)
+            if simulated is None
+            else SimulatedData(bundle.name, own)
+        )
+        print(policy.disclosure(), file=sys.stderr)
+        _log(f"Every answer is recorded in {state.folder / 'audit.jsonl'}.")
+        _log(f"Each run's privacy statement is {state.run('RUN') / STATEMENT}.")
         while True:
-            client = SiteClient(bundle, state_folder, rows, policy, hardware, _log)
-            _log_spending(client.ledger)
-            client.take_part(address, options.max_message)
-            _log_spending(client.ledger)
-            folders = _tidied(state_folder, list(client.results), client.begun)
+            site = JoinedSite(bundle, state, rows, policy, hardware, _log)
+            _log_spending(site.ledger)
+            client = GrpcClient(bundle, address, state.identity, options.max_message, _log)
+            SiteClient(site).take_part(client)
+            _log_spending(site.ledger)
+            folders = _tidied(site)
             _log("The coordinator has finished.")
             if folders:
                 _log(f"To use this site's model: unskew predict {shlex.quote(options.state)} FILE")
@@ -52,23 +61,24 @@ def join(address: str, values: Mapping[str, Any], simulated: str | None = None) 
                 return folders
 
 
-def _rows(name: str, options: JoinOptions, simulated: str | None) -> SiteData:
+def _data_options(options: JoinOptions, simulated: str | None) -> DataOptions:
     if simulated is not None:
-        return SimulatedData(name, DataOptions.of(read_config(simulated) | {"defaults": None}))
+        return DataOptions.of(read_config(simulated))
     own = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
     if len(own.get("data", [])) != 1:
         raise InputError("Give --data one file or image folder: this site's own rows.")
     for path in filter(None, [*options.data, options.test]):
         if path not in KNOWN and not (plugins.file_of(path) or Path(path)).exists():
             raise InputError(f"{path} does not exist. Check the path.")
-    return OwnData(name, DataOptions.of(own), options.classes, Demands.of(options).min_cell)
+    return DataOptions.of(own)
 
 
-def _tidied(state_folder: StateFolder, runs: Sequence[str], begun: set[str]) -> list[Path]:
-    """The states that a resumed coordinator could have asked for are needless now."""
-    for run in map(state_folder.run, begun):
-        shutil.rmtree(run / "state", ignore_errors=True)
-    return list(map(state_folder.run, runs))
+def _tidied(site: JoinedSite) -> list[Path]:
+    """Drop what a resumed coordinator could have asked for, and list the runs with a model."""
+    for run in site.begun:
+        shutil.rmtree(site.state.run(run) / "state", ignore_errors=True)
+        site.ledger.release(run)
+    return [site.state.run(run) for run, has_model in site.begun.items() if has_model]
 
 
 def _log_spending(ledger: PrivacyLedger) -> None:

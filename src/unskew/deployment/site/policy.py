@@ -1,110 +1,63 @@
 """What a site's operator allows. The coordinator's words only ever choose among these."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, unknown
-from unskew.data.schema.messages import OutlineRequest
-from unskew.deployment.setup_messages import (
-    DIAGNOSE,
-    OWN,
-    STATISTICS,
-    DataSpec,
-    InfoRequest,
-    RunSetup,
-    SchemaRequest,
-)
+from unskew.deployment.messages import DIAGNOSE, OWN, STATISTICS, RunSetup
 from unskew.deployment.wire.frames import printable
 from unskew.experiment import private
 from unskew.experiment.inputs import label_of
 from unskew.experiment.options.sites import JoinOptions
-from unskew.experiment.secure import min_cell_fault
 from unskew.federation.method import Method
-from unskew.federation.site import Task
 from unskew.methods.catalogue import METHODS, checked, find_method
 from unskew.methods.composed import compose
 from unskew.models.catalogue import MODELS, Factory, find_model
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Release, Route
+from unskew.privacy.statement import thresholds
+from unskew.queries.base import DataSpec
+from unskew.queries.catalogue import RELEASES
+from unskew.queries.noisy_statistics import NOISY_SUMS
+from unskew.queries.training import REPLY
+from unskew.site.runtime import NEEDS_EPSILON, NEEDS_MASKS
 from unskew.skew.diagnosis.diagnose import SENDS
 
-ALWAYS = (
-    "column names, row counts, each column's mean and spread, and categories that enough rows share",
-    "the loss and scores of each model on this site's held-out rows, and its verdicts, with the kind "
-    "of model that does best there alone",
-)
-LABELS = (
-    "the class names, with the rows and right answers of each; for two classes, each one's held-out "
-    "rows counted by predicted risk, which at a small site is nearly each row's risk and label; "
-    "or a numeric label's mean and spread; or the number of events"
-)
 DIAGNOSIS = f"{SENDS}; for a trained measure, what the method of its name sends"
 
 
-MASKED = (
-    "No row leaves this site. The coordinator will get column names and kinds, row counts, class "
-    "names, and categories that enough rows share. Statistics, updates, losses and errors leave "
-    "only masked, in sums over all sites. This site's own scores and verdicts stay here."
-)
-NEEDS_EPSILON = (
-    "It has a --max-epsilon, and so requires differential privacy. Serve with --epsilon."
-)
-LIMITED = (
-    "\nUpdates leave only with noise, and all runs together may spend ε = {:g}. The scores of models "
-    "without noise, and the verdicts, stay here. The statistics and the other scores have no noise."
-)
-NOISED = (
-    "No row leaves this site. The coordinator will get column names and row counts. Updates and "
-    "statistics leave only with noise{}, and all of them together may spend ε = {:g}. This site's "
-    "scores and verdicts stay here."
-)
-NEEDS_SCHEMA = "It has --require-noise, and so gives no exact statistics. Serve with --schema."
-
-
-@dataclass(frozen=True)
-class Demands:
-    """The protections that a site insists on, whatever the coordinator asks."""
-
-    secure_aggregation: bool = False
-    min_cell: int = 0
-    max_epsilon: float | None = None
-    noise: bool = False  # on all that leaves, but the columns' names and the numbers of rows
-
-    @staticmethod
-    def of(options: JoinOptions) -> "Demands":
-        min_cell = options.min_cell if options.min_cell > 1 else 0  # 1 would withhold nothing
-        if options.max_epsilon is not None:
-            extras.require("privacy", "--max-epsilon")
-        elif options.require_noise:
-            raise InputError("--require-noise needs a limit on what is spent. Add --max-epsilon.")
-        masks = options.require_secure_aggregation
-        return Demands(masks, min_cell, options.max_epsilon, options.require_noise)
+def terms_of(options: JoinOptions) -> Protections:
+    """Return the protections that a site insists on, whatever the coordinator asks."""
+    if options.max_epsilon is not None:
+        extras.require("privacy", "--max-epsilon")
+    return Protections(
+        min_cell=options.min_cell,
+        min_update=options.min_update,
+        masks=options.require_secure_aggregation,
+        keeps_results=options.require_secure_aggregation,
+        noise=options.require_noise or options.max_epsilon is not None,
+        hides_labels=bool(options.classes),
+        max_epsilon=options.max_epsilon,
+    )
 
 
 class Policy:
-    """`accepted` names methods, own ones by their class, `diagnose` or `statistics`; or is empty."""
+    """The terms, methods and models of a site, from the options of `join`."""
 
-    def __init__(
-        self,
-        accepted: Sequence[str],
-        methods: Sequence[str],
-        models: Sequence[str],
-        demands: Demands | None = None,
-    ) -> None:
-        self.demands = demands or Demands()
-        if built_in := [name for name in methods if not plugins.is_reference(name)]:
+    def __init__(self, options: JoinOptions) -> None:
+        self.terms = terms_of(options)
+        if built_in := [name for name in options.method if not plugins.is_reference(name)]:
             raise InputError(f"--method is for your own code. Write --accept {built_in[0]}.")
         known: dict[str, type[Method] | None] = {
             **{name: kind for name, kind in METHODS.items() if kind.at_real_sites()},
-            **{OWN + label_of(name): find_method(name) for name in methods},
+            **{OWN + label_of(name): find_method(name) for name in options.method},
             DIAGNOSE: None,
         }
         keys = {name.removeprefix(OWN).lower(): name for name in (*known, STATISTICS)}
-        for name in accepted:
+        for name in options.accept:
             if name.lower() not in keys:
                 raise unknown("method in --accept:", name, keys)
-        chosen = {keys[name.lower()] for name in accepted}
-        self._gives_statistics = not chosen or STATISTICS in chosen
+        self._named = chosen = {keys[name.lower()] for name in options.accept}
         if "local" in chosen:  # a comparison follows it with best, which sends no model either
             chosen.add("best")
         self._methods = {
@@ -112,61 +65,53 @@ class Policy:
             for name, kind in known.items()
             if not chosen or name in chosen or name.startswith(OWN)
         }
-        named = {
-            OWN * plugins.is_reference(name) + label_of(name): find_model(name) for name in models
+        models = {
+            OWN * plugins.is_reference(name) + label_of(name): find_model(name)
+            for name in options.model
         }
-        self._models = named if named.keys() & MODELS.keys() else MODELS | named
+        self._models = models if models.keys() & MODELS.keys() else MODELS | models
 
-    def check_study(self, data_spec: DataSpec) -> None:
-        """Before any statistic leaves."""
-        if self.demands.secure_aggregation and not data_spec.secure:
-            raise Refusal("It requires secure aggregation. Serve with --secure-aggregation.")
-        if self.demands.max_epsilon and not data_spec.holdout.by_coins:
+    @property
+    def releases(self) -> list[Release]:
+        """All that any study can take from this site. The gate lets nothing else through."""
+        barred = [NOISY_SUMS] if self._named and STATISTICS not in self._named else []
+        return [r for r in RELEASES.values() if r.route(self.terms) and r not in barred]
+
+    def check_split(self, spec: DataSpec) -> None:
+        if self.terms.noise and not spec.holdout.by_coins:
             raise Refusal(NEEDS_EPSILON)
-
-    def check_question(self, request: SchemaRequest | InfoRequest) -> None:
-        """Before the site tells anything of its rows for a schema."""
-        self.check_study(request.data_spec)
-        if isinstance(request, SchemaRequest):
-            public = isinstance(request.question, OutlineRequest) and request.question.layout_only
-        else:
-            public = request.agreement is not None and request.agreement.schema.public
-        if self.demands.noise and not public:
-            raise Refusal(NEEDS_SCHEMA)
-
-    def check_statistics(self, data_spec: DataSpec) -> None:
-        self.check_study(data_spec)
-        if not self._gives_statistics:
-            raise Refusal(f"It does not accept {STATISTICS}, only {listed(self._methods, 8)}.")
 
     def check_run(self, setup: RunSetup) -> None:
-        """Before any work is done for a run."""
-        self.check_study(setup.data.data_spec)
-        if self.demands.max_epsilon and setup.options.get("epsilon") is None:
+        """Refuse a run that falls short of the site's terms, before any work is done for it."""
+        if self.terms.noise and setup.options.get("epsilon") is None:
             raise Refusal(NEEDS_EPSILON)
-        if self.demands.max_epsilon and setup.options.get("privacy_unit") != "row":
+        if self.terms.noise and setup.options.get("privacy_unit") != "row":
             raise Refusal(
-                "It has a --max-epsilon, and --privacy-unit site leaves the noise to the "
+                "It adds its own noise, and --privacy-unit site leaves the noise to the "
                 "coordinator. Drop that option."
             )
-        if fault := self._objection(self.method(setup.method), setup.data.data_spec.secure):
+        if fault := self._objection(setup.method, setup.masked):
             label = printable(setup.method.replace(OWN, ""), 60)
             raise Refusal(f"It takes no part in {label}, which {fault}")
+        if self.terms.masks and not setup.masked:
+            raise Refusal(NEEDS_MASKS)
 
-    def _objection(self, kind: type[Method] | None, secure: bool) -> str | None:
-        if secure and not (kind and kind.needs_only_sums()):
+    def names(self, method: str) -> bool:
+        """Tell whether the operator named a method, or each of its parts, in `--accept`."""
+        return self._named.issuperset(method.split("+"))
+
+    def _objection(self, name: str, masked: bool) -> str | None:
+        kind = self.method(name)
+        if (masked or self.terms.masks) and (kind is None or kind.needs_only_sums() is False):
             return "reads single sites' replies and so cannot be masked. Leave it out."
-        if self.demands.max_epsilon and (fault := private.objection(kind, "row")):
-            return f"{fault}, and so would escape its --max-epsilon. Leave it out."
-        return min_cell_fault(kind, secure) if self.demands.min_cell else None
-
-    def allowed(self, tasks: Mapping[str, Task], secure: bool) -> dict[str, Task]:
-        """Less those that a method borrows from one that is refused, as `auto` does from `boost`."""
-        faulted = (
-            k for k in METHODS.values() if self.demands.min_cell and min_cell_fault(k, secure)
-        )
-        barred = {kind.__module__ for kind in faulted}
-        return {name: task for name, task in tasks.items() if task.__module__ not in barred}
+        if self.terms.noise and (fault := private.objection(kind, "row")):
+            return f"{fault}, and so would escape its differential privacy. Leave it out."
+        consent = "Leave it out, or have its operator name it in --accept."
+        if kind and kind.small_updates and self.terms.min_update > 1 and not self.names(name):
+            return f"sends updates from so few people that they give rows away. {consent}"
+        if kind and kind.sends_counts and self.terms.min_cell > 1 and not self.names(name):
+            return f"sends counts from which the small ones cannot be withheld. {consent}"
+        return None
 
     def method(self, name: str) -> type[Method] | None:
         """None for the diagnosis."""
@@ -187,22 +132,19 @@ class Policy:
             raise Refusal(f"It lacks the model {label}. Join with --model FILE.py:{label}.")
         raise Refusal(f"It does not accept the model {label}, only {listed(self._models)}.")
 
-    def disclosure(self, hides_labels: bool) -> str:
-        least = self.demands.min_cell
-        small = f"\nCounts from 1 to {least - 1}, and counts by predicted risk, are withheld."
-        if self.demands.noise:
-            masked = " and masked" * self.demands.secure_aggregation
-            return NOISED.format(masked, self.demands.max_epsilon)
-        limit = LIMITED.format(self.demands.max_epsilon) if self.demands.max_epsilon else ""
-        return self._what_leaves(hides_labels) + small * bool(least) + limit
-
-    def _what_leaves(self, hides_labels: bool) -> str:
-        if self.demands.secure_aggregation:
-            return MASKED
+    def disclosure(self) -> str:
+        """Tell the operator, on joining, the most that any study can take."""
         senders = defaultdict(list)
         for name, kind in self._methods.items():
-            if (kind is None or kind.federated) and not self._objection(kind, secure=False):
+            if not self._objection(name, masked=False):
                 senders[kind.sends if kind else DIAGNOSIS].append(name.removeprefix(OWN))
-        lines = [*ALWAYS, *([] if hides_labels else [LABELS])]
-        lines += [f"with {', '.join(names)}: {what}" for what, names in senders.items()]
-        return "\n  - ".join(["No row leaves this site. The coordinator will get:", *lines])
+        lines = ["No row leaves this site. A study can take this, and nothing else:"]
+        for release in self.releases:
+            masked = " (only masked)" if release.route(self.terms) == Route.MASKED else ""
+            lines.append(f"  - {release.text}{masked}")
+            if release == REPLY:
+                lines += [f"      {', '.join(names)}: {what}" for what, names in senders.items()]
+        lines += thresholds(self.terms, "people")
+        if self.terms.max_epsilon:
+            lines.append(f"All studies together may spend ε = {self.terms.max_epsilon:g}.")
+        return "\n".join(lines)

@@ -14,34 +14,25 @@ from unskew.experiment.comparison.advice import Option, advise
 from unskew.experiment.comparison.baseline import most_frequent_first
 from unskew.experiment.comparison.verdicts import (
     Contender,
-    Pairing,
     Review,
     comparable,
-    gains_at,
     verdict_of,
 )
 from unskew.experiment.model_file import read_model
 from unskew.experiment.names import MODEL, REPORT
-from unskew.experiment.predictions import has_predictions, read_predictions
 from unskew.experiment.summary import ALONE, Overall
-from unskew.outcomes.gains import Gain
+from unskew.queries.gains import ComparedSite, Pairing
 from unskew.report.site_page import site_page, site_sentences
 
 KINDS = {"glm": "linear", "boost": "boosting"}  # by learner
 LONGEST_LINE = 1000
 
 
-def _own_gain(state: StateFolder, pairing: Pairing) -> Gain | None:
-    """None if the site missed the end of a run."""
-    runs = [state.run(run) for folds in pairing.seeds for pair in folds for run in pair]
-    if not all(has_predictions(run, pairing.part) for run in runs):
-        return None
-    return gains_at(lambda run: read_predictions(state.run(run), pairing.part), pairing)
-
-
-def conclude(state: StateFolder, site: str, review: Review, say: Callable[[str], None]) -> None:
+def conclude(
+    own: ComparedSite, state: StateFolder, site: str, review: Review, say: Callable[[str], None]
+) -> None:
     """Tell the operator, and write `verdict.json` and `report.html`."""
-    gains = {c.method: _own_gain(state, c.test) for c in review.contenders}
+    gains = {c.method: c.test.gain_at(own) for c in review.contenders}
     contenders = {c.method: c for c in review.contenders if _has_models(state, c)}
     if not contenders:
         say("This site missed the end of some runs, so it has no verdict.")
@@ -53,8 +44,8 @@ def conclude(state: StateFolder, site: str, review: Review, say: Callable[[str],
     options, metric = [], ""
     for method, contender in contenders.items():
         if contender.validation and (metric := contender.validation.metric or ""):
-            own = comparable(_own_gain(state, contender.validation), metric)
-            options.append(Option(method, own, contender.trend))
+            gain = comparable(contender.validation.gain_at(own), metric)
+            options.append(Option(method, gain, contender.trend))
     advice = advise(site, review.partition, options, review.preferred, metric)
     choices = advice and advice.use, review.preferred, *contenders
     featured = next(method for method in choices if method and method in contenders)

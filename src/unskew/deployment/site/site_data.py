@@ -1,6 +1,5 @@
 """Where a site's rows come from: its own files or, in a rehearsal, its share of a simulation."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -11,130 +10,108 @@ from unskew.core.codec import encode
 from unskew.core.errors import InputError, Refusal, unknown
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset, Split
-from unskew.data.holdout import SiteSplit, split_site
+from unskew.data.holdout import SiteSplit, federate, split_site
 from unskew.data.names import value_key
 from unskew.data.partitions.spec import parse
-from unskew.data.read_options import ReadOptions
-from unskew.data.schema.messages import RowSummary, SiteOutline, SummaryRequest
+from unskew.data.schema.scales import unit_doubts
 from unskew.data.split import SplitSpec, split_dataset
-from unskew.data.tables.edits import own_edits, with_edits_of
-from unskew.deployment.setup_messages import DataSpec, InfoRequest, SchemaRequest
-from unskew.deployment.site.min_cell import reported_answer
-from unskew.deployment.site.units import unit_doubts
+from unskew.data.table import Table
+from unskew.deployment.site.own_file import LAYOUT, OwnFile
 from unskew.experiment.inputs import Inputs
 from unskew.experiment.options.data import DataOptions
 from unskew.experiment.options.run import Options
-
-SIMULATED = "It joined with --simulated, which only `unskew rehearse` can use."
+from unskew.privacy.cells import Moments
+from unskew.queries.base import DataSpec
+from unskew.queries.setup import Sizes
 
 
 class SiteData(Protocol):
-    hides_labels: bool
-    secret: bytes  # decides the held-out rows of a private study
+    def split(self, spec: DataSpec) -> SiteSplit:
+        """Return the site's rows as a study reads and splits them."""
 
-    def answer(self, request: SchemaRequest) -> Any: ...
-
-    def prepared(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
-        """This site's rows alone, and what they were read from."""
-
-    def site_split(self, data_spec: DataSpec) -> SiteSplit: ...
-
-    def doubts(self, request: InfoRequest) -> list[str]:
-        """For its operator: the warnings that a coordinator which sees only sums cannot give."""
+    def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset]:
+        """Return this site's rows as a model's inputs, and what they were read from."""
 
 
 class OwnData:
-    """The operator's options override the coordinator's, and the columns that either drops go.
+    """A real site's rows.
 
-    With `classes`, the coordinator gets that list in place of the site's own labels and counts.
+    Args:
+        name: The site's.
+        options: Those that its operator gave.
+        classes: A list that the coordinator gets in place of the site's own labels, or nothing.
+        min_cell: The fewest people with whom it takes part.
+        secret: It decides the held-out rows of a private study.
     """
 
     def __init__(
-        self, name: str, options: DataOptions, classes: Sequence[str], min_cell: int = 0
+        self, name: str, options: DataOptions, classes: Sequence[str], min_cell: int, secret: bytes
     ) -> None:
-        self.hides_labels = bool(classes)
-        self.secret = secrets.token_bytes(32)
-        self._name = name
-        self._options = options
-        self._classes = classes
-        self._min_cell = min_cell
-        self._read: tuple[bytes, Dataset] | None = None
+        self._name, self._classes, self._min_cell, self._secret = name, classes, min_cell, secret
+        self._file = OwnFile(name, options, min_cell)
+        self._read: tuple[bytes, Dataset, dict[str, Any]] | None = None
 
-    def answer(self, request: SchemaRequest) -> Any:
-        question = request.question
-        if isinstance(question, SummaryRequest):
-            least = max(question.min_category, self._options.min_category)
-            question = replace(question, min_category=least)
-        site, min_cell = self.site_split(request.data_spec), self._min_cell
-        answer = reported_answer(question, site, min_cell) if min_cell else site.answer(question)
-        if not (self._classes and isinstance(answer, SiteOutline)):
-            return answer
-        if missing := {*map(value_key, answer.classes)} - {*map(value_key, self._classes)}:
-            raise InputError(f"The label '{min(missing)}' is not among --classes. Add it.")
-        return replace(answer, classes=dict.fromkeys(self._classes, 0))
-
-    def prepared(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
-        if request.agreement is None:
-            raise Refusal("It has its own rows, and was given no schema.")
-        site_split = self.site_split(request.data_spec)
-        schema = request.agreement.schema  # the site's own model remembers the site's own edits
-        own = site_split.dataset.reading
-        reading = replace(with_edits_of(own, schema.reading), group=own.group)
-        schema = replace(schema, reading=reading)
-        return site_split.federated(replace(request.agreement, schema=schema)), site_split.dataset
-
-    def doubts(self, request: InfoRequest) -> list[str]:
-        if request.agreement is None or not request.data_spec.secure:
-            return []
-        features = [f for f in request.agreement.schema.features if f.kind == "number"]
-        if not features:
-            return []
-        own = self.site_split(request.data_spec).answer(
-            SummaryRequest(tuple(feature.name for feature in features))
+    def split(self, spec: DataSpec) -> SiteSplit:
+        key = encode((spec.reading, spec.codebook))
+        if self._read is None or self._read[0] != key:
+            self._read = key, *self._file.read(spec.reading, spec.codebook)
+        _, dataset, choices = self._read
+        site = replace(
+            split_site(dataset, self._name, spec.holdout, secret=self._secret),
+            public_classes=self._public_classes(dataset),
+            drops_identifiers=max(self._min_cell, spec.min_cell) > 1,
+            **choices,
         )
-        assert isinstance(own, RowSummary)
-        return list(unit_doubts(features, own.moments))
+        if site.count_people() < self._min_cell:
+            unit = "rows" if site.people is None else "groups"
+            raise Refusal(f"It has fewer training {unit} than its --min-cell {self._min_cell}.")
+        return site
 
-    def site_split(self, data_spec: DataSpec) -> SiteSplit:
-        asked = {k: v for k, v in vars(data_spec.reading).items() if k in DataOptions.model_fields}
-        dropped = [*dict.fromkeys([*data_spec.reading.drop, *self._options.drop])]
-        merged = asked | self._options.given() | {"drop": dropped}
-        merged |= own_edits(self._name, data_spec.reading, self._options.given())
-        reading = ReadOptions.of(merged)
-        if self._classes and reading.outcome_kind != "classes":  # the label's mean would tell them
+    def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset]:
+        if query.agreement is None:
+            raise Refusal("It has its own rows, and was given no schema.")
+        site, schema = self.split(query.data), query.agreement.schema
+        # The site's own copy of the model remembers how the site's own file is read.
+        kept = ("rename", "recode", "site_name", "group", *LAYOUT)
+        own = {option: getattr(site.dataset.reading, option) for option in kept}
+        schema = replace(schema, reading=replace(schema.reading, **own))
+        notes: list[str] = []
+        if isinstance(table := site.dataset.train.x, Table):
+            schema = replace(schema, headers=table.headers, headed=table.headed)
+            numbers = [f for f in schema.features if f.kind == "number" and not schema.public]
+            columns = [table.column(f.name)[site.train].as_numbers().numbers for f in numbers]
+            notes += unit_doubts(numbers, Moments.of(columns, None).stats)
+        data = federate([site], replace(query.agreement, schema=schema))
+        return replace(data, notes=[*data.notes, *notes]), site.dataset
+
+    def _public_classes(self, dataset: Dataset) -> Sequence[str]:
+        if not self._classes:  # the names that --label-above makes come from no row
+            return () if dataset.reading.label_above is None else dataset.classes
+        if dataset.outcome_kind != "classes":  # the label's mean would tell them
             raise Refusal(
-                f"It joined with --classes, and so takes no part in {reading.outcome_kind}."
+                f"It joined with --classes, and so takes no part in {dataset.outcome_kind}."
             )
-        if self._read is None or self._read[0] != encode(reading):
-            self._read = encode(reading), Inputs(Options.of(merged), {}, self._name).dataset
-        return split_site(self._read[1], self._name, data_spec.holdout, secret=self.secret)
+        if missing := {*map(value_key, dataset.classes)} - {*map(value_key, self._classes)}:
+            raise InputError(f"The label '{min(missing)}' is not among --classes. Add it.")
+        return self._classes
 
 
 class SimulatedData:
     """The rows that a simulation with the same options gives to the client of this name."""
 
-    hides_labels = False
-    secret = b""  # unused, as it must hold out the rows that the simulation does
-
     def __init__(self, name: str, options: DataOptions) -> None:
         self._name = name
         self._dataset = Inputs(Options.of(options.given()), {}).dataset
 
-    def answer(self, request: SchemaRequest) -> Any:
-        raise Refusal(SIMULATED)
+    def split(self, spec: DataSpec) -> SiteSplit:
+        raise Refusal("It joined with --simulated, which only `unskew rehearse` can use.")
 
-    def site_split(self, data_spec: DataSpec) -> SiteSplit:
-        raise Refusal(SIMULATED)
-
-    def doubts(self, request: InfoRequest) -> list[str]:
-        return []
-
-    def prepared(self, request: InfoRequest) -> tuple[FederatedDataset, Dataset]:
-        data_spec, (partition, clients, min_size) = request.data_spec, request.data_spec.partition
+    def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset]:
+        spec, (partition, clients, min_size) = query.data, query.data.partition
         how = SplitSpec(
-            parse(partition or ""), clients or 1, min_size, data_spec.normalize, data_spec.holdout
+            parse(partition or ""), clients or 1, min_size, spec.normalize, spec.holdout
         )
-        data = split_dataset(self._dataset, how, request.saved)
+        data = split_dataset(self._dataset, replace(how, min_cell=spec.min_cell), query.saved)
         if self._name not in data.names:
             raise unknown("client", self._name, data.names)
         site = data.names.index(self._name)

@@ -41,13 +41,16 @@ class StateFolder:
             raise Refusal("It was sent a run name that is no plain folder name.")
         return self.folder / "runs" / name
 
-    def audit(self, run: str | None, request: str, received: int, sent: bytes) -> None:
+    def audit(
+        self, run: str | None, request: str, received: int, sent: bytes, releases: list[str]
+    ) -> None:
         """It is written before `sent` leaves."""
         entry = {
             "format": FORMAT,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "run": run,
             "request": request,
+            "releases": releases,
             "bytes_in": received,
             "bytes_out": len(sent),
             "sha256_out": hashlib.sha256(sent).hexdigest(),

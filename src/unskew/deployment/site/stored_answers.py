@@ -11,10 +11,11 @@ from unskew.core.codec import decode, encode
 from unskew.core.errors import Refusal
 from unskew.core.files import read_json, write_atomic, write_json
 from unskew.core.tree import record
-from unskew.deployment.run_messages import TaskAnswer, TaskRequest
 from unskew.experiment.options.files import check_format
+from unskew.queries.training import TaskAnswer, TaskRequest
 
-FORMAT = 1
+FORMAT = 1  # of the record of the last checkpoint
+ANSWER_FORMAT = 2  # the digests of format 1 covered messages that are no longer sent
 SUFFIX, SETTLED = ".answer", "settled.json"
 NEW_RUN = "Start a new run, with another --out."
 
@@ -23,7 +24,7 @@ NEW_RUN = "Start a new run, with another --out."
 class StoredAnswer:
     digest: bytes
     answer: TaskAnswer
-    format: int = FORMAT
+    format: int = ANSWER_FORMAT
 
 
 class StoredAnswers:
@@ -49,8 +50,8 @@ class StoredAnswers:
             write_atomic(path, encode(StoredAnswer(digest, answer)))
             return answer
         stored: StoredAnswer = decode(path.read_bytes())
-        check_format(stored.format, FORMAT, path)
-        if stored.digest != digest:
+        check_format(stored.format, ANSWER_FORMAT, path)
+        if stored.format == ANSWER_FORMAT and stored.digest != digest:
             raise Refusal(f"It has answered this step with another model or options. {NEW_RUN}")
         return stored.answer
 

@@ -42,10 +42,10 @@ class Versions:
             raise Refusal("Its state was saved by a later version. Upgrade unskew there.")
         return saved
 
-    def save(self, state: SiteState) -> int:
+    def save(self, state: SiteState, even_if_unchanged: bool = False) -> int:
         """Its number: the next one, unless it equals the state last loaded or saved."""
         version, before = self._latest
-        if (blob := encode(state)) != before:
+        if (blob := encode(state)) != before or even_if_unchanged:
             self._folder.mkdir(parents=True, exist_ok=True)
             write_atomic(self._folder / f"{version + 1}{SUFFIX}", blob)
             self._latest = version + 1, blob

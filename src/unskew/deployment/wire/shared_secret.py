@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from unskew.core.errors import InputError
+from unskew.core.errors import Refusal
 from unskew.core.tree import record
 from unskew.deployment.wire.bundle import PEM, Bundle, is_server, name_of, objection
 
@@ -54,14 +54,14 @@ class SecretHolder:
         try:
             return self._cipher(sender, offer).decrypt(envelope, None)
         except InvalidTag:
-            raise InputError(
+            raise Refusal(
                 f"The secret from {sender} was not sealed for this state folder. Join with the "
                 "same --state as before, or restart the coordinator."
             ) from None
 
     def _cipher(self, name: str, offer: Offer) -> AESSIV:
         if not is_signed(self._bundle, name, offer, PURPOSE + offer.public_key):
-            raise InputError(
+            raise Refusal(
                 f"The key that the coordinator passed on as {name}'s is not signed by that site. "
                 "Ask its operator why before joining again."
             )

@@ -18,7 +18,7 @@ from unskew.experiment.comparison.superseded import set_aside, superseded_runs
 from unskew.experiment.names import CONFIG, REPORT
 from unskew.experiment.options.files import write_config
 from unskew.experiment.options.run import RunConfig
-from unskew.experiment.private_study import check_same_coins, is_private_study
+from unskew.experiment.private_study import is_private_study
 from unskew.experiment.progress import Progress
 from unskew.experiment.run import Publish
 from unskew.experiment.summary import ComparisonSummary, PlannedRun, RunSummary, write_summary
@@ -53,8 +53,6 @@ def execute_comparison(
     progress.say(backend.sites.prepare(first).info.description, "data")  # runs may be elsewhere
     with set_aside(superseded, folder, progress):
         left = [run for run in runs if not _is_done(run, backend, folder)]
-    if begun and left:
-        check_same_coins(folder, summary)
     if len(left) < len(runs):
         progress.say(f"{len(runs) - len(left)} of {len(runs)} runs are done already")
 

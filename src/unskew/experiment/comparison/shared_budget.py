@@ -49,7 +49,8 @@ def share_budget(summary: ComparisonSummary, begun: Sequence[PlannedRun], sites:
     alone = next((run.config.get("epsilon") for run in begun if run.role == "alone"), None)
     for run, own in prepared:  # one that trains alone spends nothing, and must stay the same run
         run.config["epsilon"] = share if own.context.guarantee else alone or total
-    text = spending_text(spent, delta, len(private), first.info.schema.spent)
+    summary.epsilon, summary.statistics_epsilon = spent, first.info.schema.spent
+    text = spending_text(spent, delta, len(private), summary.statistics_epsilon)
     summary.notes.append(Note(text, topic=TOPIC))
 
 

@@ -1,38 +1,31 @@
-"""Whether each method helps each site. Only `gains_at` and `gains_in` touch predictions."""
+"""Whether each method helps each site. Only `gains_in` touches predictions."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from unskew.core.groups import grouped
 from unskew.core.tree import record
+from unskew.data.federated import Part
 from unskew.experiment.comparison.advice import Trend
 from unskew.experiment.predictions import Predictions, read_predictions
 from unskew.experiment.summary import Overall, PlannedRun, RunSummary, Verdict
-from unskew.outcomes.base import Outcome, Paired
+from unskew.outcomes.base import Outcome
 from unskew.outcomes.classification import metric_for
-from unskew.outcomes.gains import FEWEST_GROUPS, Gain, Withheld, mean_gain, site_gain
+from unskew.outcomes.gains import FEWEST_GROUPS, Gain, Withheld, mean_gain
+from unskew.queries.base import Answers, Computed, Query
+from unskew.queries.gains import Pairing
+from unskew.transport.local import LocalSites
 
 # One fold's test rows train the others' models, so the folds' errors go together. The factor on the
 # variance comes from simulation. It is largest for errors, which all share a site's chance offset.
 CROSS_VALIDATED = {"classes": 1.25, "survival": 1.25, "regression": 2.0}
 STOPPED_EARLY = "the method is behind, but was still improving when it stopped"
-
-
-@record
-class Pairing:
-    """A question for every site. By seed and fold: the folders of the runs alone and with a method."""
-
-    outcome: Outcome
-    seeds: list[list[tuple[str, str]]]
-    metric: str | None = None
-    overlap: float = 1
-    part: Literal["validation", "test"] = "test"
-    inflation: float = 1
 
 
 @record
@@ -47,33 +40,34 @@ class Contender:
 
 
 @record
-class Review:
-    """All from which a real site works out its own verdicts and advice."""
+class Review(Query[Answers]):
+    """All from which a real site works out its own verdicts and advice. It releases nothing."""
 
     partition: str
     contenders: list[Contender]
     preferred: str | None
     overall: list[dict[str, str | float | int]]
 
-
-def gains_at(read: Callable[[str], Predictions], pairing: Pairing) -> Gain | None:
-    """One site's answer, where `read` gives its own predictions in a run."""
-
-    def paired(alone: Predictions, other: Predictions) -> Paired:
-        return Paired(alone.label, alone.logits, other.logits, alone.group)
-
-    seeds = [[paired(*map(read, pair)) for pair in folds] for folds in pairing.seeds]
-    return site_gain(pairing.outcome, seeds, pairing.metric, pairing.overlap, pairing.inflation)
+    def compute(self, site: Any) -> Computed:
+        site.conclude(self)
+        return {}
 
 
-def gains_in(folder: Path, pairing: Pairing, sites: int) -> list[Gain | None]:
-    """Every site's answer, where the runs' folders hold all the sites' predictions."""
-    read = cache(lambda run: read_predictions(folder / run, pairing.part))
+@dataclass(frozen=True)
+class _SimulatedSite:
+    """One site's share of the predictions in a simulation's folders."""
 
-    def answer(site: int) -> Gain | None:
-        return gains_at(lambda run: read(run).at(site), pairing)
+    read: Callable[[str, Part], Predictions]
+    index: int
 
-    return list(map(answer, range(sites)))
+    def predictions(self, run: str, part: Part) -> Predictions:
+        return self.read(run, part).at(self.index)
+
+
+def gains_in(folder: Path, pairing: Pairing, sites: int) -> list[Gain | Withheld | None]:
+    """Return every site's gain, where the runs' folders hold all the sites' predictions."""
+    read = cache(lambda run, part: read_predictions(folder / run, part))
+    return LocalSites({str(n): _SimulatedSite(read, n) for n in range(sites)}).ask(pairing)
 
 
 def pairing_of(

@@ -133,7 +133,11 @@ class FileOptions(OptionSet):
         "How to read 01/02/2024, where a column leaves it open.",
     )
     encoding: str | None = option(
-        None, DATA, "NAME", "The encoding of files that are not Unicode, such as cp1250."
+        None,
+        DATA,
+        "NAME",
+        "The encoding of files that are not Unicode, such as cp1250.",
+        Scope.FREE,
     )
     sheet: str | None = option(
         None, DATA, "NAME", "A workbook's sheet, by name or number. Default: the one with a table."

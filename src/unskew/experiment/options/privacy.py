@@ -43,8 +43,8 @@ class PrivacyOptions(OptionSet):
         None,
         PRIVACY,
         "E",
-        "Train with differential privacy, spending at most this ε in each run. Less is stricter. "
-        "compare takes several.",
+        "Train with differential privacy. At real sites this is the whole study's ε, and needs "
+        "--schema. In a simulation it is each run's, and compare takes several. Less is stricter.",
         Scope.SHARED,
         ge=1e-3,
         le=1e6,
@@ -65,6 +65,13 @@ class PrivacyOptions(OptionSet):
         "row|site",
         "What --epsilon hides. Default: a row or, with --group, all the rows of a group.",
         Scope.SHARED | Scope.NO_STATISTICS,
+    )
+    coins_by_position: bool = option(
+        False,
+        PRIVACY,
+        "",
+        "With --epsilon, hold rows out by their place in the file, as runs of format 1 did. Adding a "
+        "row then moves others.",
     )
     schema: str | None = option(  # type: ignore[assignment]
         None,

@@ -24,7 +24,6 @@ from unskew.experiment.options.privacy import MIN_CELL
 MIN_UPDATE = 20
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 DEFAULT_TIMEOUT = 60
-SIMULATION_ONLY = ("data", "data_dir", "test", "site", "partition", "clients", "min_size")
 
 
 class SiteOptions(OptionSet):
@@ -75,7 +74,10 @@ class JoinOptions(DataOptions):
         [], SITES, "A,B", "All the study's classes, so as not to tell which this site holds."
     )
     require_secure_aggregation: bool = option(
-        False, PRIVACY, "", "Refuse any study that would read this site's own numbers."
+        False,
+        PRIVACY,
+        "",
+        "Let numbers leave only in masked sums, and keep this site's own scores and verdicts here.",
     )
     max_epsilon: PositiveFloat | None = option(
         None,
@@ -87,7 +89,7 @@ class JoinOptions(DataOptions):
         False,
         PRIVACY,
         "",
-        "With --max-epsilon: keep all scores here, and refuse any study without --schema.",
+        "Refuse any study without differential privacy. --max-epsilon implies it.",
     )
     min_cell: NonNegativeInt = option(
         MIN_CELL,

@@ -53,9 +53,12 @@ def _continued(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _privacy_as_begun(stored: Mapping[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {"min_cell": 0}
     if stored.get("engine") == "sites" and not stored.get("secure_aggregation"):
-        return {"min_cell": 0, "secure_aggregation": False}
-    return {"min_cell": 0}
+        options["secure_aggregation"] = False
+    if stored.get("epsilon") or stored.get("epsilons"):
+        options["coins_by_position"] = True
+    return options
 
 
 def _edition_options(stored: Mapping[str, Any]) -> dict[str, Any]:

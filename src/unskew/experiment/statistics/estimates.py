@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from unskew.data.schema.codebook import Codebook, ColumnEntry
 from unskew.data.schema.schema import Feature
-from unskew.experiment.statistics.release import Release
+from unskew.queries.noisy_statistics import NoisyStatistics
 
 FORMAT = 1
 LEAST_COUNT = 4  # in deviations of the noise. A ratio with a smaller divisor is mostly noise
@@ -47,17 +47,17 @@ class Statistics(BaseModel):
 
 
 def statistics_of(
-    release: Release, total: np.ndarray, sites: list[str], unit: str, secure: bool
+    query: NoisyStatistics, total: np.ndarray, sites: list[str], unit: str, secure: bool
 ) -> Statistics:
-    columns, noise = release.columns, release.deviation * math.sqrt(len(sites))
+    columns, noise = query.columns, query.deviation * math.sqrt(len(sites))
     parts = np.split(total, np.cumsum(columns.widths)[:-1])
     found = [_estimate(f, p.tolist(), noise) for f, p in zip(columns.all, parts, strict=True)]
     return Statistics(
         sites=sites,
         unit=unit,
-        epsilon=release.epsilon,
-        delta=release.delta,
-        noise_multiplier=release.mechanism.noise_multiplier,
+        epsilon=query.epsilon,
+        delta=query.delta,
+        noise_multiplier=query.mechanism.noise_multiplier,
         noise=noise,
         secure_aggregation=secure,
         columns=found[: len(columns.features)],
@@ -89,7 +89,7 @@ def _estimate(feature: Feature, sums: list[float], noise: float) -> NumberEstima
 def measured_codebook(codebook: Codebook, statistics: Statistics) -> dict[str, Any]:
     """The entries of a `--schema` file, with each estimate in place of its column's bounds."""
     found = {column.name: column for column in statistics.columns}
-    values = codebook.model_dump(include={"classes"}, exclude_defaults=True)
+    values = codebook.model_dump(include={"classes", "decimal", "dates"}, exclude_defaults=True)
     values["spent"] = codebook.spent + statistics.epsilon
     if codebook.label:
         values["label"] = _entry(codebook.label, statistics.label)

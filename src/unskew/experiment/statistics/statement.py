@@ -4,25 +4,27 @@ from collections.abc import Sequence
 
 from unskew.core.errors import listed
 from unskew.experiment.private_statement import ROUNDING, promise
-from unskew.experiment.statement import CLEAR, KEPT, SIMULATION, SUMMED, statement_part
-from unskew.experiment.statistics.release import Release
+from unskew.privacy.protections import Protections
+from unskew.privacy.statement import SIMULATION, rows_of, statement_part
+from unskew.queries.noisy_statistics import NoisyStatistics
+from unskew.queries.schema.outline import LAYOUT
+from unskew.queries.setup import TERMS
 
 UNITS = {"row": "one row", "group": "all the rows of one group"}
 
 
 def statement_of(
-    release: Release, sites: Sequence[str], unit: str, secure: bool, simulated: bool = False
+    query: NoisyStatistics,
+    sites: Sequence[str],
+    unit: str,
+    rules: Protections,
+    simulated: bool = False,
 ) -> str:
-    sums = "Counts of classes and categories; and each number's count, sum and sum of squares"
-    leaving = [
-        ("Its name, its number of rows, its columns' names, and when it answers", CLEAR),
-        (sums, f"{SUMMED if secure else CLEAR}, with noise"),
-        ("Its rows", KEPT),
-    ]
     guarantees = [
-        promise(release.epsilon, release.delta, "these statistics", UNITS[unit], "them"),
-        f"Numbers are clamped to their public bounds, and each site adds noise of deviation "
-        f"{release.deviation:.4g} to each of its sums. So it holds against the coordinator too.",
+        promise(query.epsilon, query.delta, "these statistics", UNITS[unit], "them"),
+        f"Numbers are clamped to their public bounds, and each site adds noise with a standard "
+        f"deviation of {query.deviation:.4g} to each of its sums. So it holds against the "
+        "coordinator too.",
     ]
     limits = [
         "The numbers of rows and groups count as public, and so must all that `--schema` holds.",
@@ -31,6 +33,8 @@ def statement_of(
         "Every run on these rows spends more, and so does asking for statistics again.",
         ROUNDING,
     ]
-    title = f"# Privacy statement: noisy statistics of {listed(sites, 20)}"
-    lines = [title, *[SIMULATION] * simulated, *statement_part(leaving, guarantees, limits)]
-    return "\n\n".join(lines) + "\n"
+    lines = [f"# Privacy statement: noisy statistics of {listed(sites, 20)}"]
+    if simulated:
+        lines.append(SIMULATION)
+    leaving = rows_of([TERMS, LAYOUT, *query.releases], rules)
+    return "\n\n".join([*lines, *statement_part(leaving, guarantees, limits)]) + "\n"

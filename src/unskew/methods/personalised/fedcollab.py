@@ -18,7 +18,6 @@ class FedCollab(Method):
     """Sites that a discriminator cannot tell apart form coalitions, and each runs FedAvg."""
 
     paper = "Bao et al., 2023, arXiv:2306.06508"
-    later_params = {"margin": 1}
     needs_classes = True
     personal = True
     sum_only = False
@@ -37,7 +36,7 @@ class FedCollab(Method):
     """The discriminators' learning rate."""
     disc_rows: PositiveInt | None = None
     """Rows that a site trains them on, half of its own at most. Default: half the smallest site's."""
-    margin: NonNegativeFloat | None = None
+    margin: NonNegativeFloat = 1
     """Standard errors taken off each distance, which few rows inflate. Default: 1. The paper has 0."""
     restarts: PositiveInt = 100
     """Greedy searches for the coalitions from everyone alone. The best of all is kept."""
@@ -57,7 +56,7 @@ class FedCollab(Method):
             patience=self.patience,
             lr=self.disc_lr,
             rows=self.disc_rows,
-            margin=self.margin or 0,
+            margin=self.margin,
         )
         rng = fed.rng("coalitions")
         return formed(best_coalitions(distances, fed.sizes, self.C, self.restarts, rng), fed)

@@ -1,0 +1,53 @@
+"""What passes besides queries and answers. All of it is data: no code, and no path."""
+
+import hashlib
+from typing import Any
+
+from torch import Tensor
+
+from unskew.core.codec import encode
+from unskew.core.tree import record
+from unskew.deployment.wire.shared_secret import Offer
+from unskew.privacy.protections import Protections
+from unskew.queries.setup import Sizes
+
+DIAGNOSE, STATISTICS = "diagnose", "statistics"
+OWN = "own:"  # before the name of a model or method that a site's operator must supply
+
+
+@record
+class Sealed:
+    """The sites' secret, in an envelope for each that only it can open."""
+
+    sender: Offer
+    envelopes: list[bytes]
+
+
+@record
+class RunSetup:
+    """All that a site needs for one run. `run` names its folder at the site."""
+
+    run: str
+    method: str
+    model: str
+    options: dict[str, Any]
+    rules: Protections  # of the study
+    masked: bool  # whether this run's method allows the study's masks
+    compared: bool  # whether the study will ask for the site's gain from this run
+    data: Sizes
+    digests: list[str]  # of each site's rows when they were surveyed
+    names: list[str]
+    sizes: list[int]
+    weights: dict[str, Tensor]  # without the frozen ones, unless they come from --init
+    frozen_digest: str
+    secret: Sealed
+
+
+@record
+class SiteFailure:
+    reason: str
+    diverged: bool = False
+
+
+def digest_of(weights: dict[str, Tensor]) -> str:
+    return hashlib.sha256(encode({k: v.cpu() for k, v in weights.items()})).hexdigest()

@@ -1,0 +1,25 @@
+"""The queries that can take anything from a real site. A site answers no other that would."""
+
+from unskew.queries.base import Query
+from unskew.queries.gains import Pairing
+from unskew.queries.noisy_statistics import NoisyStatistics
+from unskew.queries.schema.census import Census
+from unskew.queries.schema.outline import Outline
+from unskew.queries.schema.summary import Summary
+from unskew.queries.scores import ScoreRequest
+from unskew.queries.setup import Keys, Sizes, Terms
+from unskew.queries.training import TaskRequest
+
+QUERIES: tuple[type[Query], ...] = (
+    Terms,
+    Outline,
+    Census,
+    Summary,
+    Sizes,
+    Keys,
+    TaskRequest,
+    ScoreRequest,
+    Pairing,
+    NoisyStatistics,
+)
+RELEASES = {release.name: release for query in QUERIES for release in query.releases}

@@ -1,0 +1,143 @@
+"""The query that scores a model on a site's held-out rows. The predictions stay at the site."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Literal, Protocol
+
+import numpy as np
+
+from unskew.core.tree import Tree, record
+from unskew.outcomes.base import Outcome
+from unskew.outcomes.risks import CALLS, CLINICAL, DECISION_THRESHOLDS, EDGES, SHARES, RiskCounts
+from unskew.outcomes.scores import Evaluation, Scores
+from unskew.privacy.cells import Coarsened
+from unskew.privacy.releases import Release
+from unskew.privacy.scores import Summaries
+from unskew.queries.base import Answers, Computed, RunQuery
+
+LARGEST = 1e40  # of a summary. One beyond it would overflow a masked sum, and counts as not finite
+
+Reportable = tuple[Scores, Summaries, RiskCounts | None]
+
+
+@record
+class ScoreSums:
+    """Numbers that add up to the scores of all the sites. Zeros stand for what one does not tell."""
+
+    rows: int
+    sites: int  # that have rows
+    summaries: dict[str, np.ndarray]  # by metric, from `Metric.summarize`
+    told: dict[str, int]  # how many of those sites gave each summary
+    risks: RiskCounts | None
+    told_risks: int
+
+
+SCORE_SUMS = Release(
+    "score sums",
+    "Each model's errors on the held-out rows, counted by class and by merged bin of risk",
+    Coarsened,
+    ScoreSums,
+    summed=True,
+)
+SITE_SCORES = Release("site scores", "Its own scores of each model", Coarsened, Scores, result=True)
+
+
+class ScoringSite(Protocol):
+    """What this query needs of a site's run."""
+
+    def score(self, request: "ScoreRequest") -> Callable[[int], Reportable]:
+        """Score the model, and return what may leave of that for a given `min_cell`."""
+
+
+@record
+class ScoreRequest(RunQuery[Evaluation]):
+    """A `full` request is for the final model, and the site keeps what it made of it."""
+
+    outcome: Outcome
+    model: Tree
+    personal: bool
+    part: Literal["validation", "test"]
+    full: bool
+    version: int
+    threshold: float | None = None  # asks for the clinical scores of two classes
+
+    releases = SCORE_SUMS, SITE_SCORES
+
+    def compute(self, site: ScoringSite) -> Computed:
+        reportable = cache(site.score(self))
+        return {
+            SCORE_SUMS: Coarsened(lambda min_cell: self._sums(*reportable(min_cell))),
+            SITE_SCORES: Coarsened(lambda min_cell: reportable(min_cell)[0]),
+        }
+
+    def combine(self, answers: Answers) -> Evaluation:
+        """An overall score needs a summary from every site that has rows."""
+        by_site, total = answers.by_site(SITE_SCORES), answers.total(SCORE_SUMS)
+        sites = [by_site.get(name, Scores(0, {})) for name in answers.names]
+        if total is None or not total.sites:
+            return Evaluation(Scores(0, {}), sites)
+        values = {
+            name: self.outcome.metrics[name].compute(sums)
+            if total.told[name] == total.sites
+            else None
+            for name, sums in total.summaries.items()
+        }
+        risks = total.risks if total.told_risks == total.sites else None
+        overall = Scores(total.rows, values | (risks.scores() if risks else {}))
+        return Evaluation(overall, sites, risks=risks)
+
+    def check(self, released: Mapping[str, Tree]) -> None:
+        scores, sums = released.get(SITE_SCORES.name), released.get(SCORE_SUMS.name)
+        if (scores and not self._can_be(scores)) or (sums and not self._can_add_up(sums)):
+            raise ValueError("impossible scores")
+
+    @property
+    def common_part(self) -> Tree:
+        return replace(self, version=0)
+
+    @property
+    def _metrics(self) -> list[str]:
+        return [k for k, metric in self.outcome.metrics.items() if self.full or metric.every_round]
+
+    def _sums(self, scores: Scores, summaries: Summaries, risks: RiskCounts | None) -> ScoreSums:
+        given = {name: sums for name, sums in summaries.items() if (np.abs(sums) < LARGEST).all()}
+        shapes = {name: self.outcome.summary_shape(name) for name in self._metrics}
+        widths = len(EDGES), 2, len(DECISION_THRESHOLDS)
+        bins, calls, decisions = (np.zeros((2, width), np.int64) for width in widths)
+        no_risks = RiskCounts(bins, calls, decisions, 0.0)
+        return ScoreSums(
+            rows=scores.rows,
+            sites=int(scores.rows > 0),
+            summaries={
+                name: np.zeros(shape) + given.get(name, 0) for name, shape in shapes.items()
+            },
+            told={name: int(scores.rows > 0 and name in given) for name in shapes},
+            risks=None if self.threshold is None else risks or no_risks,
+            told_risks=int(scores.rows > 0 and risks is not None),
+        )
+
+    def _can_be(self, scores: Scores) -> bool:
+        metrics, rows = self.outcome.metrics, scores.rows
+        return (
+            rows >= 0
+            and scores.values.keys() - CLINICAL <= metrics.keys()
+            and all(self._is_within_bounds(name, scores[name]) for name in metrics)
+            and all(0 <= (scores[name] or 0) <= 1 for name in SHARES)
+            and all((scores[name] or 0) in range(rows + 1) for name in CALLS)
+        )
+
+    def _can_add_up(self, sums: ScoreSums) -> bool:
+        shapes = {name: self.outcome.summary_shape(name) for name in self._metrics}
+        if {name: part.shape for name, part in sums.summaries.items()} != shapes:
+            return False
+        if sums.told.keys() != shapes.keys() or sums.sites != (sums.rows > 0) or sums.rows < 0:
+            return False
+        told = (name for name in shapes if sums.told[name])
+        values = {name: self.outcome.metrics[name].compute(sums.summaries[name]) for name in told}
+        in_bounds = all(self._is_within_bounds(*pair) for pair in values.items())
+        return in_bounds and (not sums.risks or sums.risks.could_count(sums.rows * sums.told_risks))
+
+    def _is_within_bounds(self, metric: str, value: float | None) -> bool:
+        low, high = self.outcome.metrics[metric].bounds
+        return value is None or low <= value <= high

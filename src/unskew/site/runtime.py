@@ -1,0 +1,110 @@
+"""The one gate for all that leaves a site, whether the site is simulated or real."""
+
+from collections.abc import Callable, Container
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from unskew.core.errors import Refusal
+from unskew.core.tree import Tree
+from unskew.privacy.cells import Cells, Noised, Reply
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Release, Route
+from unskew.queries.base import Answer, Ask, Query
+
+if TYPE_CHECKING:  # it needs the `sites` extra
+    from unskew.site.masker import Masker
+
+EVERYONE = 10**12  # a threshold that no cell meets
+NEEDS_MASKS = "It requires secure aggregation. Serve with --secure-aggregation."
+NEEDS_EPSILON = "It requires differential privacy. Serve with --epsilon."
+NEEDS_SCHEMA = "It gives no exact statistics in a private study. Serve with --schema."
+
+Pay = Callable[[Any, Any, Protections, Callable[[], Tree]], Tree]
+
+
+class SiteRuntime:
+    """Runs a query and then checks its releases, withholds small cells, adds noise and masks.
+
+    Args:
+        terms: The protections that the site insists on, whatever a study asks.
+        approved: The releases that its operator was shown. Default: any.
+        masker: The site's part in masked sums. A simulation has none.
+        pay: Given a query, the site, the rules and a way to draw noisy sums, it charges the ledger.
+        announce: It is told of each release before that leaves.
+    """
+
+    def __init__(
+        self,
+        terms: Protections,
+        *,
+        approved: Container[Release] | None = None,
+        masker: "Masker | None" = None,
+        pay: Pay = lambda query, site, rules, draw: draw(),
+        announce: Callable[[Release, Route], None] = lambda release, route: None,
+    ) -> None:
+        self._terms, self._approved, self._masker = terms, approved, masker
+        self._pay, self._announce = pay, announce
+
+    def answer(self, ask: Ask, site: Any, context: bytes = b"") -> Answer:
+        """Return what may leave. Masks also bind the sites to one `context`, such as a run's."""
+        query, asked = ask.query, ask.rules or Protections()
+        rules = self._terms | asked
+        self._check_ask(ask, asked, rules)
+        clear, summed, people = {}, {}, None
+        for release, cells in query.compute(site).items():
+            route = release.route(rules)
+            self._check_release(query, release, cells, route)
+            if not route:
+                if Route.MASKED in release.route(asked):  # the others' sum needs zeros from it
+                    summed[release.name] = cells.withheld(EVERYONE)
+                continue
+            if isinstance(cells, Reply):
+                people = cells.people
+            value = self._released(query, site, cells, rules)
+            if Route.MASKED in route:
+                summed[release.name] = value
+            elif isinstance(cells, Reply):
+                check_update_size(people, rules.min_update)
+            if Route.CLEAR in route:
+                clear[release.name] = value
+            self._announce(release, route)
+        if not summed:
+            return Answer(clear)
+        assert self._masker is not None
+        return Answer(clear, self._masker.offer(ask, context, summed, people, rules))
+
+    def _released(self, query: Query, site: Any, cells: Cells, rules: Protections) -> Tree:
+        draw = partial(cells.withheld, rules.min_cell)
+        return self._pay(query, site, rules, draw) if isinstance(cells, Noised) else draw()
+
+    def _check_ask(self, ask: Ask, asked: Protections, rules: Protections) -> None:
+        """Refuse, before any work is done, an ask that falls short of the site's terms."""
+        releases = ask.query.releases
+        if self._terms.noise and not asked.noise and any(r.kind.exact for r in releases):
+            raise Refusal(NEEDS_EPSILON)
+        if not (rules.masks and any(release.summed for release in releases)):
+            return
+        # If its peers told their own results, the sum less those would be this site's.
+        if not asked.masks or (self._terms.masks and not asked.keeps_results):
+            raise Refusal(NEEDS_MASKS)
+        if self._masker is None or ask.cohort is None:
+            raise Refusal("It was asked for an unmasked reply in a study with secure aggregation.")
+        self._masker.check_cohort(ask.cohort, rules)
+
+    def _check_release(self, query: Query, release: Release, cells: Cells, route: Route) -> None:
+        if release not in query.releases or not isinstance(cells, release.kind):
+            raise TypeError(f"{type(query).__name__} computed '{release.name}' undeclared")
+        if not (route or release.summed or release.result):  # the study cannot do without it
+            raise Refusal(NEEDS_SCHEMA)
+        if route and self._approved is not None and release not in self._approved:
+            raise Refusal(f"Its operator has not accepted that its {release.name} leave.")
+
+
+def check_update_size(people: int | None, min_update: int) -> None:
+    """Refuse an update without noise from so few `people` that their rows could be read off it."""
+    if people is not None and people < min_update:
+        raise Refusal(
+            f"An update would rest on fewer people than its --min-update {min_update}, and give "
+            "their rows away. Raise --batch-size, --steps or --epochs, or mask the sum over three "
+            "or more sites."
+        )

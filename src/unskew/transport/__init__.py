@@ -1,0 +1,1 @@
+"""Carrying queries to the sites and their answers back. Nothing here decides what may leave."""
