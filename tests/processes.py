@@ -13,14 +13,14 @@ import numpy as np
 
 from tests import nets
 from tests.helpers import clients
-from unskew.deployment.certificates import CertificateChanges, certify
-from unskew.experiment.metrics import rounds_logged
+from unskew.certificates.changes import CertificateChanges, certify
+from unskew.runs.files.metrics import rounds_logged
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "unskew.cli.main",
-        "unskew.deployment.site.join",
+        "unskew.deployment.site_process.join",
         "unskew.api.serve",
         "unskew.api.public",
         "unskew.report.figures",

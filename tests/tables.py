@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from unskew.data.holdout import Holdout
-from unskew.data.partitions.spec import parse
 from unskew.data.read_options import ReadOptions
-from unskew.data.sources import Source, load_dataset
-from unskew.data.split import SplitSpec, split_dataset
+from unskew.data.readers.sources import Source, load_dataset
+from unskew.data.splits.holdout import Holdout
+from unskew.data.splits.partitions.spec import parse
+from unskew.runs.split import SplitSpec, split_dataset
 
 
 def patients(rows=40, seed=0):

@@ -9,16 +9,16 @@ from tempfile import TemporaryDirectory
 
 from unskew.api.arguments import gather
 from unskew.core.streams import globals_restored
-from unskew.experiment.divergence import reject_blown_up
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.last_rounds import last_rounds_of
-from unskew.experiment.loop import Loop
-from unskew.experiment.metrics import last_line
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.prepare import PreparedRun
-from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import resolve_run
-from unskew.experiment.simulation import SimulatedSites
+from unskew.options.run import RunConfig
+from unskew.runs.files.metrics import last_line
+from unskew.runs.inputs import Inputs
+from unskew.runs.loop import Loop
+from unskew.runs.prepare import PreparedRun
+from unskew.runs.progress import Progress
+from unskew.runs.resolve import resolve_run
+from unskew.runs.scoring.divergence import reject_blown_up
+from unskew.runs.scoring.last_rounds import last_rounds_of
+from unskew.runs.simulation import SimulatedSites
 
 
 class Trials:

@@ -24,8 +24,8 @@ from unskew.executors.hardware import freed_memory_kept
 from unskew.executors.private import PrivateFit, PrivateJob
 from unskew.learners.net import TorchLearner
 from unskew.outcomes.classification import Classification
+from unskew.privacy.accountant import Mechanism
 from unskew.training.config import TrainConfig
-from unskew.training.private.accountant import Mechanism
 from unskew.training.private.clipping import path_for
 from unskew.training.requests import Fit
 from unskew.training.runner import ModelRunner

@@ -10,8 +10,8 @@ import numpy as np
 from torch import nn
 
 import unskew
-from unskew.data.downloads import default_data_dir
-from unskew.data.known import KNOWN
+from unskew.data.readers.downloads import default_data_dir
+from unskew.data.readers.known import KNOWN
 
 PUBLISHED = {"local": 0.8580, "fedcollab": 0.9247, "fedavg": 0.4674}
 PUBLISHED_COALITIONS = "{0-4}, {5-9}, {10-19}"

@@ -8,13 +8,13 @@ from collections import Counter
 
 import numpy as np
 
-from unskew.experiment.diagnosis import idle_engine
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.options.files import IN_MEMORY
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.resolve import resolve_run
-from unskew.experiment.simulation import SimulatedSites
+from unskew.analyses.diagnosis import idle_engine
 from unskew.federation.server import Federation
+from unskew.options.files import IN_MEMORY
+from unskew.options.run import RunConfig
+from unskew.runs.inputs import Inputs
+from unskew.runs.resolve import resolve_run
+from unskew.runs.simulation import SimulatedSites
 from unskew.skew.diagnosis.diagnose import skews_of
 
 KINDS = ("label", "feature", "quantity")

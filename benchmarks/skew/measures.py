@@ -14,15 +14,15 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
+from unskew.analyses.diagnosis import idle_engine
 from unskew.core.amounts import amount
-from unskew.experiment.diagnosis import idle_engine
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.options.files import IN_MEMORY
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.resolve import resolve_run
-from unskew.experiment.simulation import SimulatedSites
 from unskew.federation.server import Federation
+from unskew.options.files import IN_MEMORY
+from unskew.options.run import RunConfig
 from unskew.report.tables import TextTable
+from unskew.runs.inputs import Inputs
+from unskew.runs.resolve import resolve_run
+from unskew.runs.simulation import SimulatedSites
 from unskew.skew.groups import as_distances, groups_of
 from unskew.skew.measures import MEASURES, Measurements
 

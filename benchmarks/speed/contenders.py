@@ -21,7 +21,7 @@ DEVICE = os.environ["PFL_PYTORCH_DEVICE"] = os.environ.get("BENCHMARK_DEVICE", "
 
 def run_unskew(work: Workload, arrays: dict, **options: str) -> Measured:
     import unskew
-    from unskew.experiment.metrics import MetricsLog
+    from unskew.runs.files.metrics import MetricsLog
 
     ends, add = [], MetricsLog.add
     MetricsLog.add = lambda log, line: (add(log, line), ends.append(time.time()))

@@ -6,11 +6,11 @@ import numpy as np
 from workloads import Workload
 
 from unskew.core.streams import stream
-from unskew.data.downloads import default_data_dir
-from unskew.data.known import KNOWN
-from unskew.data.partitions.partition import partition
-from unskew.data.partitions.spec import parse
+from unskew.data.readers.downloads import default_data_dir
+from unskew.data.readers.known import KNOWN
 from unskew.data.sparse import is_sparse
+from unskew.data.splits.partitions.partition import partition
+from unskew.data.splits.partitions.spec import parse
 
 CROWD_ROWS, IMAGE_ROWS = 64, 500
 

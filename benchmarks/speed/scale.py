@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import unskew
-from unskew.experiment.metrics import MetricsLog
+from unskew.runs.files.metrics import MetricsLog
 
 
 def train(clients: int, rows: int, shape: tuple[int, ...], **options) -> list[dict]:

@@ -39,10 +39,10 @@ def write(path: Path, rows: int) -> None:
 
 
 def load(path: Path) -> dict:
-    from unskew.data.partitions.spec import parse
     from unskew.data.read_options import ReadOptions
-    from unskew.data.sources import Source, load_dataset
-    from unskew.data.split import SplitSpec, split_dataset
+    from unskew.data.readers.sources import Source, load_dataset
+    from unskew.data.splits.partitions.spec import parse
+    from unskew.runs.split import SplitSpec, split_dataset
 
     start = time.perf_counter()
     reading = ReadOptions(label="label", site="site")

@@ -18,10 +18,10 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import StandardScaler
 
 import unskew
-from unskew.data.split import split_dataset
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.simulation import split_spec_of
+from unskew.options.run import RunConfig
+from unskew.runs.inputs import Inputs
+from unskew.runs.simulation import split_spec_of
+from unskew.runs.split import split_dataset
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 FEWEST_ROWS = 50  # adult has two work classes of 7 and 14 people, all of one class

@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 import unskew
-from unskew.experiment.names import MODEL
-from unskew.experiment.summary import read_summary
-from unskew.experiment.trained import load_trained
+from unskew.comparison.chosen_model import load_trained
 from unskew.outcomes.catalogue import metric_named
+from unskew.runs.files.names import MODEL
+from unskew.runs.files.summary import read_summary
 
 WIDTH, FRESH_ROWS = 6, 6000
 OPTIONS = {

@@ -3,10 +3,10 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import pytest
 
 import unskew
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.diagnose import UNUSED, DiagnoseConfig
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.options.sites import SiteOptions
+from unskew.options.compare import CompareConfig
+from unskew.options.diagnose import UNUSED, DiagnoseConfig
+from unskew.options.run import RunConfig
+from unskew.options.sites import SiteOptions
 
 
 def choices(kind):

@@ -13,7 +13,7 @@ import unskew.cli.commands.predict
 from tests.tables import patients
 from unskew import InputError
 from unskew.cli.app import app
-from unskew.experiment.predictions import read_predictions
+from unskew.runs.files.predictions import read_predictions
 
 NEW = patients(12, seed=9)
 MODEL = """

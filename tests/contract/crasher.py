@@ -13,8 +13,8 @@ import unskew
 from unskew.core.store import Store
 from unskew.executors import journal
 from unskew.executors.batched.replay import replayer
-from unskew.experiment.metrics import MetricsLog
 from unskew.report import pages
+from unskew.runs.files.metrics import MetricsLog
 
 
 def die_at(owner, name, call):

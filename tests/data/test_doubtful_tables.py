@@ -9,8 +9,8 @@ import unskew
 from tests.tables import assert_same_rows, patients, prepared, read
 from unskew import InputError
 from unskew.data import limits
-from unskew.data.tables.gap_codes import gap_codes
-from unskew.experiment.progress import Progress
+from unskew.data.checks.missing_codes import gap_codes
+from unskew.runs.progress import Progress
 
 ROWS = patients(60)[["age", "blood pressure", "smoker", "disease"]].rename(
     columns={"blood pressure": "pressure"}

@@ -6,16 +6,16 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from unskew.data.schema.merge import merge_schema
+from unskew.deployment.setup_messages import DataSpec, InfoRequest, SchemaRequest
 
 import unskew
 from tests.tables import assert_same_rows, features, patients, prepared
 from unskew import InputError
-from unskew.data.holdout import Holdout
 from unskew.data.read_options import ReadOptions
-from unskew.data.schema.merge import merge_schema
-from unskew.deployment.setup_messages import DataSpec, InfoRequest, SchemaRequest
-from unskew.deployment.site.site_data import OwnData
-from unskew.experiment.options.data import DataOptions, FileOptions
+from unskew.data.splits.holdout import Holdout
+from unskew.deployment.site_process.site_data import OwnData
+from unskew.options.data import DataOptions, FileOptions
 
 A, B = (patients(60, seed).assign(sex=[0, 1] * 30, stage=[0, 1, 2] * 20) for seed in (0, 1))
 GERMAN = B.assign(sex=B.sex + 1, disease=B.disease.map({"sick": "krank", "healthy": "<=fit"}))

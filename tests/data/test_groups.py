@@ -4,10 +4,10 @@ import pytest
 
 from tests.tables import prepared, read
 from unskew.core.errors import InputError
-from unskew.data.arrays import from_arrays
-from unskew.data.holdout import Holdout, split_site
-from unskew.data.partitions.spec import parse
-from unskew.data.split import SplitSpec, split_dataset
+from unskew.data.readers.arrays import from_arrays
+from unskew.data.splits.holdout import Holdout, split_site
+from unskew.data.splits.partitions.spec import parse
+from unskew.runs.split import SplitSpec, split_dataset
 
 
 def visits(patients=60, seed=0, noise=0.05):

@@ -6,8 +6,8 @@ from PIL import Image
 
 from tests.packing import picture
 from unskew.core.errors import InputError
-from unskew.data import image_files
-from unskew.data.image_folders import load_image_folders, read_new_images
+from unskew.data.readers import image_files
+from unskew.data.readers.image_folders import load_image_folders, read_new_images
 
 RED = picture("red")
 

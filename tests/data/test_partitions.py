@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unskew.core.errors import InputError
-from unskew.data.arrays import from_arrays
-from unskew.data.partitions import partitioners
-from unskew.data.partitions.counts import tabulate
-from unskew.data.partitions.partition import partition
-from unskew.data.partitions.spec import KINDS, parse
+from unskew.data.readers.arrays import from_arrays
+from unskew.data.splits.partitions import partitioners
+from unskew.data.splits.partitions.counts import tabulate
+from unskew.data.splits.partitions.partition import partition
+from unskew.data.splits.partitions.spec import KINDS, parse
 
 
 def dealt(text, class_sizes, clients, minimum=1, seed=0, domains=4):

@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.preprocessing import StandardScaler
+from unskew.data.schema.merge import merge_schema
 
 from tests.tables import assert_same_rows, features, patients, prepared, read
 from unskew import InputError
 from unskew.core.codec import decode, encode
 from unskew.core.tree import payload_bytes
-from unskew.data.holdout import Holdout, split_site
 from unskew.data.loader import BatchLoader
-from unskew.data.schema.merge import merge_schema
 from unskew.data.schema.schema import Schema
+from unskew.data.splits.holdout import Holdout, split_site
 
 NUMBERS = ["age", "blood pressure", "balance", "chol"]
 

@@ -4,7 +4,7 @@ import torch
 
 from tests.helpers import assert_same_weights, clients
 from unskew import InputError
-from unskew.data.arrays import from_arrays
+from unskew.data.readers.arrays import from_arrays
 
 X, Y = np.zeros((4, 2)), np.array([0, 1, 0, 1])
 

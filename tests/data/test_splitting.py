@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.data.arrays import from_arrays
-from unskew.data.holdout import Holdout
 from unskew.data.images import augment, turn
 from unskew.data.loader import BatchLoader
-from unskew.data.partitions.spec import parse
-from unskew.data.split import SplitSpec, split_dataset
+from unskew.data.readers.arrays import from_arrays
+from unskew.data.splits.holdout import Holdout
+from unskew.data.splits.partitions.spec import parse
+from unskew.runs.split import SplitSpec, split_dataset
 
 
 def numbered(rows=600, classes=3, test_rows=0):

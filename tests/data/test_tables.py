@@ -20,8 +20,8 @@ from tests.tables import assert_same_rows, patients, prepared, read
 from unskew import InputError
 from unskew.data import limits
 from unskew.data.read_options import ReadOptions
-from unskew.data.sources import Source, load_dataset
-from unskew.data.tables import delimited
+from unskew.data.readers.sources import Source, load_dataset
+from unskew.data.readers.tables import delimited
 
 CLEAN = patients()
 TEXT = CLEAN.to_csv(index=False)

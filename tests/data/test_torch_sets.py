@@ -27,12 +27,12 @@ from tests.models.plain import (
     trained,
 )
 from unskew import InputError
-from unskew.data.holdout import Holdout
-from unskew.data.partitions.spec import parse
 from unskew.data.read_options import ReadOptions
-from unskew.data.sources import Source, load_dataset
-from unskew.data.split import SplitSpec, split_dataset
-from unskew.experiment.metrics import MetricsLog
+from unskew.data.readers.sources import Source, load_dataset
+from unskew.data.splits.holdout import Holdout
+from unskew.data.splits.partitions.spec import parse
+from unskew.runs.files.metrics import MetricsLog
+from unskew.runs.split import SplitSpec, split_dataset
 
 ONE_SITE = {"clients": 1, "partition": "iid"}
 PIXELS = np.random.default_rng(0).integers(256, size=(ROWS, 5, 5, 3), dtype=np.uint8)

@@ -10,7 +10,7 @@ import unskew
 from tests.helpers import REAL_DATA, command, needed
 from tests.processes import Network
 from unskew.api.serve import serve
-from unskew.experiment.trained import load_trained
+from unskew.comparison.chosen_model import load_trained
 from unskew.report.clinical import risks_by_method
 from unskew.report.findings import read_findings
 

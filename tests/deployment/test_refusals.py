@@ -8,14 +8,14 @@ import torch
 
 from tests.processes import net, until
 from unskew.api.train import read_result
+from unskew.certificates.authority import Authority
+from unskew.certificates.bundle import key_pem, read_key
 from unskew.core.errors import InputError, Refusal
 from unskew.core.version import VERSION
-from unskew.deployment.site.policy import Policy
-from unskew.deployment.site.state_folder import open_state_folder
-from unskew.deployment.wire import frames
-from unskew.deployment.wire.authority import Authority
-from unskew.deployment.wire.bundle import key_pem, read_key
-from unskew.deployment.wire.frames import FrameKind, Outbox, frame
+from unskew.deployment.site_process.policy import Policy
+from unskew.deployment.site_process.state_folder import open_state_folder
+from unskew.transport.grpc import frames
+from unskew.transport.grpc.frames import FrameKind, Outbox, frame
 
 SMALL_RUN = ("--method", "fedavg", "--model", "logreg", "--rounds", 3)
 

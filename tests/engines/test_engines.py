@@ -11,7 +11,7 @@ from unskew.core import store
 from unskew.executors import serial
 from unskew.executors.batched import executor, stack_plan
 from unskew.executors.batched.threads import WorkerThreads
-from unskew.experiment.metrics import MetricsLog
+from unskew.runs.files.metrics import MetricsLog
 
 SIZES = [30, 12, 21, 9, 16, 40, 8]
 SMALL = {"data": clients(SIZES), "model": nets.vector_net, "rounds": 2, "batch_size": 8}

@@ -80,6 +80,6 @@ def install(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr("unskew.executors.graphs.executor.working_bytes", lambda device: 2**30)
-    monkeypatch.setattr("unskew.experiment.simulation.BatchedExecutor", GraphExecutor)
+    monkeypatch.setattr("unskew.runs.simulation.BatchedExecutor", GraphExecutor)
     monkeypatch.setattr(Graph, "made", 0)
     monkeypatch.setattr(Graph, "replays", 0)

@@ -121,7 +121,7 @@ def other_device(monkeypatch):
     """Runs that are prepared within it keep their model and data on the second device."""
     states = SimpleNamespace(get_rng_state=torch.get_rng_state)
     monkeypatch.setattr(
-        "unskew.experiment.prepare.TorchLearner",
+        "unskew.runs.prepare.TorchLearner",
         lambda *args, **kwargs: TorchLearner(*args, **kwargs | {"device": OTHER}),
     )
     monkeypatch.setattr(torch, "Generator", HostGenerator)

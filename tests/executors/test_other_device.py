@@ -11,9 +11,9 @@ from tests.executors.test_graphs import dense, plans
 from tests.helpers import DEVICE, assert_same_weights, clients
 from unskew import Fit, task
 from unskew.executors.graphs.executor import NO_GRAPH
-from unskew.experiment.metrics import MetricsLog
 from unskew.methods.catalogue import METHODS, NET_METHODS
 from unskew.methods.fedavg import FedAvg
+from unskew.runs.files.metrics import MetricsLog
 
 pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="a real device is at hand")
 
@@ -72,7 +72,7 @@ def test_a_round_waits_for_the_device_once_and_for_the_scores(run, monkeypatch):
         add(log, line)
 
     monkeypatch.setattr(MetricsLog, "add", logged)
-    monkeypatch.setattr("unskew.experiment.checkpoints.Checkpoints.is_due", lambda *_: False)
+    monkeypatch.setattr("unskew.runs.files.checkpoints.Checkpoints.is_due", lambda *_: False)
     with other_device(monkeypatch):
         run(data=clients([16, 8, 8]), model=dense, method="scaffold", **OPTIONS | {"rounds": 3})
     scoring = {"loader.py:_index": 1, "local.py:_joined": 1, "weights.py:is_finite": 1}

@@ -6,7 +6,7 @@ import torch
 
 import unskew
 from tests.helpers import assert_same_weights, clients
-from unskew.experiment.summary import read_summary
+from unskew.runs.files.summary import read_summary
 
 OPTIONS = {"data": clients([16, 16, 16]), "model": "logreg", "rounds": 2, "batch_size": 8}
 

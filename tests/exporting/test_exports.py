@@ -15,7 +15,7 @@ import unskew
 from tests.helpers import clients
 from tests.learners.tables import OUTCOMES, TREES, patients, study
 from unskew.cli.main import app
-from unskew.experiment.trained import load_trained
+from unskew.comparison.chosen_model import load_trained
 from unskew.learners.blend import Blend, BlendLearner, Member
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of the unknown categories

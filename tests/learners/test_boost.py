@@ -19,12 +19,12 @@ from tests.helpers import assert_same_weights
 from tests.learners.tables import TREES, patients, study
 from unskew.core.tree import NAMESPACE
 from unskew.data.schema.schema import Schema
-from unskew.experiment.summary import read_summary
 from unskew.learners.boost.columns import Columns
 from unskew.learners.boost.cuts import agree_on_bins
 from unskew.learners.boost.histograms import BoostSite
 from unskew.learners.census import SiteRows
 from unskew.learners.samples import CountRequest, Sample, input_scales
+from unskew.runs.files.summary import read_summary
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 STUMP = {"method": "boost", "param": {"trees": 1, "depth": 1, "rate": 1, "l2": 0}}

@@ -14,8 +14,8 @@ from tests.learners.tables import TREES, patients, study
 from tests.processes import FORKS, Network
 from unskew.api.serve import serve
 from unskew.core.store import Store
-from unskew.experiment.checkpoints import Checkpoints
 from unskew.federation.context import RunContext
+from unskew.runs.files.checkpoints import Checkpoints
 
 FITS = {"glm": {"method": "glm"}, "boost": TREES}
 both_methods = pytest.mark.parametrize("method", FITS)

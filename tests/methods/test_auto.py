@@ -5,15 +5,15 @@ import pytest
 import unskew
 from tests.helpers import assert_same_weights, clients
 from tests.privacy.in_process import Study
+from unskew.comparison.default_methods import with_methods
 from unskew.core.errors import Interrupted
-from unskew.experiment.comparison.default_methods import with_methods
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.loop import Loop
-from unskew.experiment.options.compare import CompareConfig
 from unskew.federation.context import RunContext
 from unskew.methods.auto.method import FOR_TABLES
 from unskew.methods.auto.site_blend import _own_shares
 from unskew.methods.boost import Boost
+from unskew.options.compare import CompareConfig
+from unskew.runs.inputs import Inputs
+from unskew.runs.loop import Loop
 
 AUTO = {"method": "auto", "model": "logreg", "rounds": 4, "lr": 0.05}
 

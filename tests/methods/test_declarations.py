@@ -5,8 +5,8 @@ import pytest
 import unskew
 from unskew.core import plugins
 from unskew.deployment.tasks import tasks_of
-from unskew.experiment.private import objection
 from unskew.methods.catalogue import METHODS, find_method
+from unskew.runs.privacy.coverage import objection
 
 SOURCE = """
 import unskew

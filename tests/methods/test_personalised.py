@@ -15,13 +15,13 @@ from tests.planted import planted
 from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.engines.local import LocalEngine
-from unskew.experiment.checkpoints import Checkpoints
 from unskew.methods.personalised import ce, fedcollab
 from unskew.methods.personalised.mixtures import mix
 from unskew.methods.personalised.pfedgraph import cosine_slope, graph_weights
 from unskew.methods.personalised.pfedjs import js_weights
 from unskew.methods.personalised.pfedsv import PFedSV, Relevance, value_weights
 from unskew.methods.personalised.race import Race
+from unskew.runs.files.checkpoints import Checkpoints
 from unskew.skew import blocks, discriminators
 
 SIZES = [100, 100, 200]

@@ -10,10 +10,10 @@ from scipy.special import expit
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from unskew.experiment.threshold import choose_threshold
 from unskew.outcomes.classification import Classification
 from unskew.outcomes.risks import DECISION_THRESHOLDS, EDGES, RiskCounts, at_threshold, wilson
 from unskew.outcomes.scores import Evaluation
+from unskew.runs.scoring.threshold import choose_threshold
 
 
 def drawn(rows, seed=0, decimals=9):

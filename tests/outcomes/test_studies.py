@@ -10,8 +10,8 @@ from torch import nn
 import unskew
 from tests.helpers import assert_same_weights
 from tests.outcomes.studies import REGRESSION, STUDIES, SURVIVAL, patients
-from unskew.experiment.predictions import read_predictions
 from unskew.methods.catalogue import METHODS, NET_METHODS
+from unskew.runs.files.predictions import read_predictions
 
 TABLE = patients()
 SITES = {"data": TABLE, "site": "site"}

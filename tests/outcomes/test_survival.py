@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
-from unskew.experiment.predictions import Predictions
 from unskew.outcomes.base import Paired
 from unskew.outcomes.cox import RiskSets, summed_cox_loss
 from unskew.outcomes.gains import site_gain
 from unskew.outcomes.survival import Survival
 from unskew.report.outcome_plots import kaplan_meier, risk_groups
+from unskew.runs.files.predictions import Predictions
 
 C_INDEX = Survival.metrics["c_index"]
 

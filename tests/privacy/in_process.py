@@ -14,20 +14,20 @@ from unittest.mock import patch
 from tests.processes import Network
 from unskew.api.serve import serve
 from unskew.api.statistics import statistics
+from unskew.certificates.bundle import Bundle
 from unskew.core.codec import decode
 from unskew.core.errors import InputError
-from unskew.deployment.site.client import SiteClient
-from unskew.deployment.site.joined import JoinedSite
-from unskew.deployment.site.policy import Policy
-from unskew.deployment.site.site_data import OwnData
-from unskew.deployment.site.state_folder import open_state_folder
-from unskew.deployment.wire.bundle import Bundle
-from unskew.deployment.wire.call import SETUP_CALL
-from unskew.deployment.wire.client import Received
-from unskew.deployment.wire.server import Connection, Incoming
+from unskew.deployment.site_process.client import SiteClient
+from unskew.deployment.site_process.joined import JoinedSite
+from unskew.deployment.site_process.policy import Policy
+from unskew.deployment.site_process.site_data import OwnData
+from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.executors.hardware import threads_restored
-from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.sites import JoinOptions
+from unskew.options.data import DataOptions
+from unskew.options.sites import JoinOptions
+from unskew.transport.grpc.call import SETUP_CALL
+from unskew.transport.grpc.client import Received
+from unskew.transport.grpc.server import Connection, Incoming
 
 UNHEARD, UNANSWERED, ANSWERED = MOMENTS = "unheard", "unanswered", "answered"
 HARDWARE = {"device": "cpu", "workers": 1}

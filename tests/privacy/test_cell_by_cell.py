@@ -8,9 +8,9 @@ import pytest
 
 from unskew.core.errors import InputError
 from unskew.data.read_options import ReadOptions
+from unskew.data.readers.sources import Source, load_dataset
 from unskew.data.schema.codebook import Codebook, cell_by_cell
 from unskew.data.schema.encode import category_places, encode_rows
-from unskew.data.sources import Source, load_dataset
 
 COLUMNS = {
     "dose": {"mean": 0, "deviation": 1, "blanks": True},

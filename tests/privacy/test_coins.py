@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse
 
 from tests.tables import read
-from unskew.data.arrays import from_arrays
-from unskew.data.holdout import split_site
-from unskew.data.holdout_options import Holdout
+from unskew.data.readers.arrays import from_arrays
+from unskew.data.splits.holdout import split_site
+from unskew.data.splits.holdout_options import Holdout
 
 HOW = Holdout(0.2, 0.25, by_coins=True)
 

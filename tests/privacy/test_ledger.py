@@ -4,15 +4,15 @@ import json
 from dataclasses import replace
 
 import pytest
+from unskew.deployment.run_messages import ScoreAnswer, TaskAnswer, TaskRequest
+from unskew.deployment.setup_messages import RunSetup, SiteInfo
 
 from tests.privacy.in_process import UNANSWERED, Study
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
-from unskew.deployment.run_messages import ScoreAnswer, TaskAnswer, TaskRequest
-from unskew.deployment.setup_messages import RunSetup, SiteInfo
-from unskew.deployment.site.ledger import PrivacyLedger
-from unskew.deployment.site.stored_answers import StoredAnswers
-from unskew.experiment.predictions import read_predictions
+from unskew.privacy.ledger import PrivacyLedger
+from unskew.runs.files.predictions import read_predictions
+from unskew.site.stored_answers import StoredAnswers
 
 SIZES = [30, 40, 20]
 PRIVATE = {"method": "fedavg", "model": "logreg", "rounds": 3, "batch_size": 64, "epsilon": 1}

@@ -10,6 +10,8 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
+from unskew.deployment.run_messages import SiteFailure, TaskRequest
+from unskew.deployment.sums.messages import Masked, MaskRequest, SumRequest
 
 import unskew
 from tests.privacy.in_process import ANSWERED, MOMENTS, UNHEARD, Study
@@ -18,9 +20,7 @@ from unskew.api.train import read_result
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
 from unskew.core.tree import leaves_of
-from unskew.deployment.run_messages import SiteFailure, TaskRequest
-from unskew.deployment.sums.messages import Masked, MaskRequest, SumRequest
-from unskew.federation.aggregators.words import Words
+from unskew.privacy.words import Words
 
 SIZES = [21, 40, 9]
 PLAIN = {"method": "scaffold", "model": "logreg", "rounds": 2, "normalize": True}

@@ -7,16 +7,16 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
-
-from unskew.core.errors import Refusal
-from unskew.deployment.site.cohort import Cohort
-from unskew.deployment.site.masker import Masker, Summand
-from unskew.deployment.sums import masks
+from unskew.deployment.site_process.masker import Masker, Summand
 from unskew.deployment.sums.messages import KeyLost, Masked, MaskRequest, SumRequest
-from unskew.deployment.wire.authority import Authority
-from unskew.deployment.wire.bundle import Bundle
+
+from unskew.certificates.authority import Authority
+from unskew.certificates.bundle import Bundle
+from unskew.core.errors import Refusal
 from unskew.federation.aggregators.fixed_point import to_words
-from unskew.federation.aggregators.words import Words, to_narrow
+from unskew.privacy import masks
+from unskew.privacy.words import Words, to_narrow
+from unskew.site.cohort import Cohort
 
 ATTEMPT = bytes(16)
 

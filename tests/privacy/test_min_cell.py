@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from tests.privacy.in_process import Study
-from unskew.core.errors import InputError
 from unskew.data.schema.messages import RowSummary, SiteOutline
 from unskew.deployment.run_messages import ScoreAnswer, SiteFailure, TaskAnswer
 from unskew.deployment.setup_messages import SiteInfo
-from unskew.deployment.site.min_cell import reported_counts
-from unskew.deployment.site.policy import Demands, Policy
+from unskew.deployment.site_process.min_cell import reported_counts
+
+from tests.privacy.in_process import Study
+from unskew.core.errors import InputError
+from unskew.deployment.site_process.policy import Demands, Policy
 from unskew.deployment.tasks import tasks_of
 from unskew.methods.catalogue import METHODS
 from unskew.outcomes.gains import Gain, Withheld
@@ -110,7 +110,7 @@ def test_a_method_that_sends_counts_is_refused_at_both_ends(method, fix, tmp_pat
     study = study_of(tmp_path, *[(30, 30)] * 3)
     with pytest.raises(InputError, match=f"would refuse {method}, which sends counts.*{fix}"):
         study.serve(method=method, **QUICK)
-    monkeypatch.setattr("unskew.experiment.secure.min_cell_fault", lambda kind, secure: None)
+    monkeypatch.setattr("unskew.runs.privacy.masking.min_cell_fault", lambda kind, secure: None)
     with pytest.raises(InputError, match=f"The site a stopped.*{method}, which sends counts"):
         study.serve(method=method, **QUICK)
     assert not sent(study, 0, TaskAnswer)

@@ -11,6 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
+from unskew.analyses.statistics.release import Release
+from unskew.deployment.run_messages import ScoreAnswer
+from unskew.deployment.setup_messages import InfoRequest, StatisticsRequest
+from unskew.deployment.sums.messages import SumRequest
 
 from tests.privacy.in_process import UNANSWERED, Study
 from unskew.api.statistics import statistics
@@ -20,14 +24,10 @@ from unskew.data.dataset import Dataset, Rows
 from unskew.data.schema.bounded import BoundedColumns, bounded_sums
 from unskew.data.schema.schema import Feature
 from unskew.data.table import Column, Table
-from unskew.deployment.run_messages import ScoreAnswer
-from unskew.deployment.setup_messages import InfoRequest, StatisticsRequest
-from unskew.deployment.site.ledger import PrivacyLedger
-from unskew.deployment.site.policy import Demands
-from unskew.deployment.sums.messages import SumRequest
-from unskew.experiment.options.sites import JoinOptions
-from unskew.experiment.statistics.release import Release
-from unskew.training.private import entropy
+from unskew.deployment.site_process.policy import Demands
+from unskew.options.sites import JoinOptions
+from unskew.privacy import entropy
+from unskew.privacy.ledger import PrivacyLedger
 
 BOUNDS = """
 classes = ["no", "yes"]

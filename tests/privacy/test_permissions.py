@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from unskew.certificates.bundle import Bundle
+from unskew.certificates.changes import CertificateChanges, certify, request_certificate
 from unskew.core.errors import InputError
-from unskew.deployment.certificates import CertificateChanges, certify, request_certificate
-from unskew.deployment.site.state_folder import open_state_folder
-from unskew.deployment.wire.bundle import Bundle
+from unskew.deployment.site_process.state_folder import open_state_folder
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 

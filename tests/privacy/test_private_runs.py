@@ -10,13 +10,13 @@ from torch import nn
 
 import unskew
 from unskew.core.errors import InputError
-from unskew.experiment.loop import Loop
-from unskew.experiment.private import COVERED_METHODS
-from unskew.experiment.summary import read_summary
+from unskew.privacy import entropy
+from unskew.privacy.accountant import Mechanism, epsilon_of
 from unskew.report.findings import read_findings
 from unskew.report.privacy_plot import score_by_epsilon
-from unskew.training.private import entropy
-from unskew.training.private.accountant import Mechanism, epsilon_of
+from unskew.runs.files.summary import read_summary
+from unskew.runs.loop import Loop
+from unskew.runs.privacy.coverage import COVERED_METHODS
 
 X = np.random.default_rng(0).normal(size=(120, 4)).astype(np.float32)
 DATA = {"data": (X, (X[:, 0] > 0).astype(int)), "partition": "iid", "clients": 3}

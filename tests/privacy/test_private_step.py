@@ -15,9 +15,10 @@ from unskew.executors.private import PrivateFit, PrivateJob
 from unskew.learners.net import TorchLearner
 from unskew.outcomes.classification import Classification
 from unskew.outcomes.regression import Regression
+from unskew.privacy import entropy
+from unskew.privacy.accountant import Mechanism, calibrated, epsilon_of
 from unskew.training.config import TrainConfig
-from unskew.training.private import clipping, entropy, layerwise
-from unskew.training.private.accountant import Mechanism, calibrated, epsilon_of
+from unskew.training.private import clipping, layerwise
 from unskew.training.private.clipping import BY_LAYER, ROW_BY_ROW, VECTORISED
 from unskew.training.requests import Fit
 from unskew.training.runner import ModelRunner

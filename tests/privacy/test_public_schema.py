@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from unskew.data.schema.messages import RowSummary, SiteOutline
+from unskew.deployment.setup_messages import SiteInfo
 
 import unskew
 from tests.privacy.in_process import Study
 from unskew.core.errors import InputError
 from unskew.data.schema.codebook import read_codebook
-from unskew.data.schema.messages import RowSummary, SiteOutline
-from unskew.deployment.setup_messages import SiteInfo
-from unskew.deployment.site.ledger import PrivacyLedger
+from unskew.privacy.ledger import PrivacyLedger
 
 CODEBOOK = """classes = ["no", "yes", "unsure"]
 [columns]

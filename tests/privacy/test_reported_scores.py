@@ -8,7 +8,6 @@ import torch
 from scipy.special import expit
 from sklearn import metrics
 
-from unskew.experiment.threshold import choose_threshold
 from unskew.outcomes.classification import Classification
 from unskew.outcomes.regression import Regression
 from unskew.outcomes.risks import (
@@ -23,6 +22,7 @@ from unskew.outcomes.risks import (
 from unskew.outcomes.scores import Evaluation
 from unskew.outcomes.survival import Survival
 from unskew.privacy.scores import has_small_class, reportable_scores, risk_bins
+from unskew.runs.scoring.threshold import choose_threshold
 
 BINARY = Classification(("no", "yes"))
 SEEDS = range(30)

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from unskew.core.errors import InputError, Refusal
-from unskew.deployment.site import ledger as ledger_module
-from unskew.deployment.site.budget import RunBudget, check_limit
-from unskew.deployment.site.ledger import PrivacyLedger
+from unskew.privacy import ledger as ledger_module
+from unskew.privacy.accountant import Mechanism
+from unskew.privacy.guarantee import Guarantee
+from unskew.privacy.ledger import PrivacyLedger
+from unskew.site.budget import RunBudget, check_limit
 from unskew.training.config import TrainConfig
-from unskew.training.private.accountant import Mechanism
-from unskew.training.private.guarantee import Guarantee
 
 ROUNDS = 4
 STATISTICS = Mechanism(3.9, 1, 1)  # ε = 0.95

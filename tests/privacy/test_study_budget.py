@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from tests.privacy.in_process import Study
+from unskew.comparison.plan import plan
 from unskew.core.errors import InputError
-from unskew.deployment.site.ledger import PrivacyLedger
-from unskew.experiment.comparison.plan import plan
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.options.compare import CompareConfig
+from unskew.options.compare import CompareConfig
+from unskew.privacy.ledger import PrivacyLedger
 from unskew.report.pages import publish
+from unskew.runs.inputs import Inputs
 
 # Whole batches, so that the accountant has little to do.
 OPTIONS = {"label": "ill", "model": "logreg", "rounds": 2, "batch_size": 200, "epsilon": 1}

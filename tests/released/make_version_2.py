@@ -15,14 +15,15 @@ from contextlib import closing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
+from unskew.experiment.checkpoints import Checkpoints
+from unskew.experiment.metrics import MetricsLog
+
 import unskew
 from tests.contract.crasher import die_at
 from tests.processes import FORKS, Network
 from tests.released.fixtures import ADDRESS, plant_seed, replace_in, store
 from tests.tables import patients
 from unskew.cli.main import main
-from unskew.experiment.checkpoints import Checkpoints
-from unskew.experiment.metrics import MetricsLog
 
 # Every child process imports this file too.
 assert Path(unskew.__file__).is_relative_to(os.environ["PYTHONPATH"]), unskew.__file__

@@ -26,7 +26,7 @@ unskew:StatisticsRequest unskew:SummaryRequest unskew:TaskRequest"""
 
 
 def test_every_stored_tag_still_names_a_record():
-    import unskew.deployment.site.stored_answers
-    import unskew.deployment.site.versions  # noqa: F401
+    import unskew.site.stored_answers
+    import unskew.site.versions  # noqa: F401
 
     assert not set(f"{STORED} {STORED_BY_2} {HASHED_BY_2}".split()) - RECORDS.keys()

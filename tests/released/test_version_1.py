@@ -18,9 +18,9 @@ from tests.processes import FORKS, Network, run_python
 from tests.released.fixtures import ADDRESS, DOUBLES, HERE, SINGLES, plant_seed, replace_in, restore
 from unskew.api.train import read_result
 from unskew.data.schema.schema import Schema
-from unskew.experiment.folders import check_same_run, check_same_schema
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.summary import write_summary
+from unskew.options.run import RunConfig
+from unskew.runs.files.folders import check_same_run, check_same_schema
+from unskew.runs.files.summary import write_summary
 from unskew.training.step import Step
 
 RUNS = sorted(path.name for path in (HERE / "v1" / "finished").iterdir())

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from unskew.comparison.conclusions import rank
+from unskew.comparison.judgement import judge
 from unskew.core.files import write_json
-from unskew.experiment.comparison.conclusions import rank
-from unskew.experiment.comparison.judgement import judge
-from unskew.experiment.summary import ComparisonSummary, PlannedRun, RunSummary
 from unskew.outcomes.gains import Gain
+from unskew.runs.files.summary import ComparisonSummary, PlannedRun, RunSummary
 
 ROLES = {"local": "alone", "pooled": "ceiling"}
 

@@ -8,11 +8,11 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import unskew
-from unskew.experiment.predictions import read_predictions
-from unskew.experiment.summary import ScoreFields
 from unskew.outcomes.risks import CALLS, RiskCounts
 from unskew.report.clinical import _over_folds
 from unskew.report.risk_plots import risk_curves
+from unskew.runs.files.predictions import read_predictions
+from unskew.runs.files.summary import ScoreFields
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 2))

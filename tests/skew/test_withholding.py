@@ -27,7 +27,7 @@ def real_sites(data, secure=False, **options):
         engine, replies = simulated._engine, {}
         context = replace(engine.context, real_sites=True, min_cell=5, secure=secure)
     with (
-        patch("unskew.experiment.prepare._context", return_value=context),
+        patch("unskew.runs.prepare._context", return_value=context),
         federation(data, **options) as fed,
     ):
         ask = fed.ask

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from unskew.core.errors import InputError
-from unskew.data.sources import by_site
-from unskew.experiment.options.files import IN_MEMORY, anchored, read_config
-from unskew.experiment.options.functions import FunctionOptions
-from unskew.experiment.options.run import Options, merged
-from unskew.experiment.options.upgrade import with_defaults
-from unskew.experiment.options.variants import split_variant
-from unskew.experiment.summary import read_summary
+from unskew.data.readers.sources import by_site
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
+from unskew.options.files import IN_MEMORY, anchored, read_config
+from unskew.options.functions import FunctionOptions
+from unskew.options.run import Options, merged
+from unskew.options.upgrade import with_defaults
+from unskew.options.variants import split_variant
+from unskew.runs.files.summary import read_summary
 
 PathLike = str | os.PathLike[str]
 FUNCTIONS = ("model", "partition", *FunctionOptions.model_fields)

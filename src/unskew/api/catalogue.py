@@ -32,7 +32,7 @@ def _methods() -> list[Entry]:
 
 
 def _datasets() -> list[Entry]:
-    from unskew.data.known import KNOWN
+    from unskew.data.readers.known import KNOWN
 
     return [
         {
@@ -58,7 +58,7 @@ def _models() -> list[Entry]:
 
 
 def _partitions() -> list[Entry]:
-    from unskew.data.partitions.spec import KINDS
+    from unskew.data.splits.partitions.spec import KINDS
 
     return [
         {

@@ -7,22 +7,22 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from unskew.analyses.diagnosis import check_free, diagnose_run, idle_engine, run_config
 from unskew.api.arguments import PathLike, gather
 from unskew.api.option_types import DiagnoseOptions
 from unskew.core.errors import InputError, unknown
 from unskew.core.plugins import path_restored
-from unskew.experiment import folders
-from unskew.experiment.diagnosis import check_free, diagnose_run, idle_engine, run_config
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.names import REPORT
-from unskew.experiment.options.diagnose import UNUSED, diagnose_config
-from unskew.experiment.prepare import PreparedRun
-from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import resolve_run
-from unskew.experiment.simulation import SimulatedSites
 from unskew.federation.server import Federation
+from unskew.options.diagnose import UNUSED, diagnose_config
 from unskew.report.diagnosis import blocks, publish_diagnosis
 from unskew.report.pages import render
+from unskew.runs.files import folders
+from unskew.runs.files.names import REPORT
+from unskew.runs.inputs import Inputs
+from unskew.runs.prepare import PreparedRun
+from unskew.runs.progress import Progress
+from unskew.runs.resolve import resolve_run
+from unskew.runs.simulation import SimulatedSites
 from unskew.skew.diagnosis.findings import DiagnosisSummary, Relabelled, SiteFacts, Skew, Suggestion
 from unskew.skew.measures import MEASURES, Measurements
 

@@ -9,11 +9,18 @@ from typing import Any
 import torch
 
 from unskew.api.arguments import PathLike, gather
+from unskew.comparison.chosen_model import load_trained
 from unskew.core.files import write_atomic, write_json
 from unskew.core.notes import Note, NoteKind
 from unskew.core.plugins import path_restored
-from unskew.experiment import folders
-from unskew.experiment.external import (
+from unskew.options.data import FileOptions
+from unskew.report.contents import Block
+from unskew.report.evaluation import evaluation_blocks, evaluation_page
+from unskew.report.pages import render
+from unskew.runs.files import folders
+from unskew.runs.files.names import REPORT
+from unskew.runs.files.summary import RunSummary, ScoreSummary, read_summary
+from unskew.saved_models.external import (
     EVALUATION,
     EvaluationSummary,
     SiteScores,
@@ -21,13 +28,7 @@ from unskew.experiment.external import (
     score_outputs,
     summary_of,
 )
-from unskew.experiment.names import REPORT
-from unskew.experiment.options.data import FileOptions
-from unskew.experiment.summary import RunSummary, ScoreSummary, read_summary
-from unskew.experiment.trained import Trained, load_trained
-from unskew.report.contents import Block
-from unskew.report.evaluation import evaluation_blocks, evaluation_page
-from unskew.report.pages import render
+from unskew.saved_models.trained import Trained
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +100,7 @@ def evaluate(
     Example:
         >>> unskew.evaluate("runs/study", "new_hospital.csv").test.auc
     """
-    from unskew.data.new_labels import read_labelled  # slow to import
+    from unskew.data.readers.new_labels import read_labelled  # slow to import
 
     site = options.pop("for_site", site)
     name, reading = None if site is None else str(site), FileOptions.of(options).given()

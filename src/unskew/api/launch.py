@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unskew.api.results import RunResult
+from unskew.comparison.backend import Backend
+from unskew.comparison.run import execute_comparison
 from unskew.core.errors import Interrupted
 from unskew.core.stop import StopRequest
-from unskew.experiment.comparison.backend import Backend
-from unskew.experiment.comparison.run import execute_comparison
-from unskew.experiment.names import SUMMARY
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.prepare import PreparedRun
-from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import departures
-from unskew.experiment.run import execute_run
-from unskew.experiment.summary import ComparisonSummary, read_summary
+from unskew.options.run import RunConfig
 from unskew.report.pages import publish, publish_briefly
+from unskew.runs.files.names import SUMMARY
+from unskew.runs.files.summary import ComparisonSummary, read_summary
+from unskew.runs.prepare import PreparedRun
+from unskew.runs.progress import Progress
+from unskew.runs.resolve import departures
+from unskew.runs.run import execute_run
 
 
 def launch_run(

@@ -1,6 +1,6 @@
 """The keywords of the Python functions, so that an editor completes and checks them.
 
-The option classes in `experiment/options` define them, and a test keeps these in step.
+The option classes in `options` define them, and a test keeps these in step.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from unskew.api.arguments import PathLike
-from unskew.experiment.functions import RoundEnd
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
+from unskew.runs.functions import RoundEnd
 
 T = TypeVar("T")
 OneOrMore: TypeAlias = T | Sequence[T]

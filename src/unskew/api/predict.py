@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from unskew.comparison.chosen_model import load_trained
 from unskew.core.errors import InputError
 from unskew.core.plugins import path_restored
-from unskew.experiment.options.data import FileOptions
-from unskew.experiment.trained import Trained, load_trained
+from unskew.options.data import FileOptions
 from unskew.outcomes.classification import Classification
+from unskew.saved_models.trained import Trained
 
 if TYPE_CHECKING:
     import pandas
 
-    from unskew.data.new_rows import NewRows
+    from unskew.data.readers.new_rows import NewRows
 
 
 @path_restored()
@@ -138,7 +139,7 @@ class Predictor:
     def _apply(
         self, data: Any, options: dict[str, Any], keep: str | None = None
     ) -> tuple[torch.Tensor, "NewRows"]:
-        from unskew.data.new_rows import read_new_rows  # slow to import
+        from unskew.data.readers.new_rows import read_new_rows  # slow to import
 
         rows = read_new_rows(
             data, self._trained.schema, FileOptions.of(options).given(), keep, self._site

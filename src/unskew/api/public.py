@@ -12,12 +12,12 @@ from unskew.core.errors import InputError
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
-from unskew.experiment.functions import RoundEnd
 from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
 from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.methods.fedavg import FedAvg
+from unskew.runs.functions import RoundEnd
 from unskew.training.requests import Fit, Validate
 from unskew.training.step import Step

@@ -4,14 +4,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from unskew.analyses.diagnosis import FILE
 from unskew.api.arguments import PathLike
 from unskew.api.diagnose import Diagnosis
 from unskew.api.results import Comparison, RunResult
 from unskew.api.train import read_result
 from unskew.core.errors import InputError
-from unskew.core.files import read_json
-from unskew.experiment.diagnosis import FILE
-from unskew.experiment.options.files import check_format
+from unskew.core.files import check_format, read_json
 from unskew.skew.diagnosis.findings import DiagnosisSummary
 
 

@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from unskew.api.predict import load
+from unskew.comparison.advised import config_name
+from unskew.comparison.conclusions import started_runs
 from unskew.core.errors import InputError, unknown
 from unskew.core.notes import as_note
-from unskew.experiment import folders
-from unskew.experiment.advised import config_name
-from unskew.experiment.comparison.conclusions import started_runs
-from unskew.experiment.frozen_file import with_frozen
-from unskew.experiment.metrics import read_metrics
-from unskew.experiment.names import MODEL, REPORT
-from unskew.experiment.options.files import IN_MEMORY
-from unskew.experiment.spending import TOPIC
-from unskew.experiment.summary import (
+from unskew.options.files import IN_MEMORY
+from unskew.report import exports
+from unskew.report.contents import Block, blocks
+from unskew.report.findings import Findings, read_findings
+from unskew.report.pages import render
+from unskew.report.spreadsheet import result_rows
+from unskew.runs.files import folders
+from unskew.runs.files.frozen_file import with_frozen
+from unskew.runs.files.metrics import read_metrics
+from unskew.runs.files.names import MODEL, REPORT
+from unskew.runs.files.summary import (
     ALONE,
     Advice,
     ComparisonSummary,
@@ -33,11 +37,7 @@ from unskew.experiment.summary import (
     SiteSummary,
     Verdict,
 )
-from unskew.report import exports
-from unskew.report.contents import Block, blocks
-from unskew.report.findings import Findings, read_findings
-from unskew.report.pages import render
-from unskew.report.spreadsheet import result_rows
+from unskew.runs.privacy.spending import TOPIC
 
 if TYPE_CHECKING:
     import pandas

@@ -7,16 +7,16 @@ from unskew.api.arguments import PathLike, gather
 from unskew.api.diagnose import Diagnosis, launch_diagnosis
 from unskew.api.launch import launch_comparison, launch_run, stoppable
 from unskew.api.results import Comparison, RunResult
+from unskew.comparison.plan import plan
+from unskew.comparison.run import runs_begun
 from unskew.core.plugins import path_restored
 from unskew.deployment.coordinator.backend import SitesBackend
 from unskew.deployment.coordinator.prepare import (
     RealSites,
 )
 from unskew.deployment.coordinator.serve import rehearsed, resolved, served
-from unskew.experiment.comparison.plan import plan
-from unskew.experiment.comparison.run import runs_begun
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.progress import Progress
+from unskew.options.compare import CompareConfig
+from unskew.runs.progress import Progress
 
 Result = RunResult | Comparison | Diagnosis
 

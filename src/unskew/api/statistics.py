@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from unskew.analyses.statistics.bounds import columns_to_measure, read_bounds
+from unskew.analyses.statistics.estimates import Statistics, measured_codebook, statistics_of
+from unskew.analyses.statistics.statement import statement_of
 from unskew.api.arguments import Arguments, PathLike, gather
 from unskew.api.launch import stoppable
 from unskew.core import extras
@@ -19,25 +22,23 @@ from unskew.core.codec import encode
 from unskew.core.errors import InputError
 from unskew.core.files import write_atomic, write_json
 from unskew.core.tree import Tree
-from unskew.data.groups import with_groups_by_site
-from unskew.data.holdout import federate, split_site
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
-from unskew.experiment import folders, secure
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.names import STATEMENT
-from unskew.experiment.options.run import Options
-from unskew.experiment.options.statistics import StatisticsConfig, statistics_config
-from unskew.experiment.private import DELTA
-from unskew.experiment.progress import Progress
-from unskew.experiment.statistics.bounds import columns_to_measure, read_bounds
-from unskew.experiment.statistics.estimates import Statistics, measured_codebook, statistics_of
-from unskew.experiment.statistics.statement import statement_of
+from unskew.data.splits.groups import with_groups_by_site
+from unskew.data.splits.holdout import federate, split_site
+from unskew.options.run import Options
+from unskew.options.statistics import StatisticsConfig, statistics_config
 from unskew.privacy.protections import Protections
 from unskew.queries.base import DataSpec, Sites
 from unskew.queries.noisy_statistics import ALL_ROWS, NoisyStatistics
 from unskew.queries.schema.agree import agree_on_schema
 from unskew.report.statistics import statistics_tables
+from unskew.runs.files import folders
+from unskew.runs.files.names import STATEMENT
+from unskew.runs.inputs import Inputs
+from unskew.runs.privacy import masking
+from unskew.runs.privacy.coverage import DELTA
+from unskew.runs.progress import Progress
 from unskew.transport.local import LocalSites
 
 FILE, SCHEMA, RECORD = "statistics.json", "schema.toml", "release.json"
@@ -94,7 +95,7 @@ def _simulated(
     rows, site = {dataset.name: np.arange(len(dataset.train))}, dataset.train.site
     if site is not None:
         rows = {name: np.flatnonzero(site == n) for n, name in enumerate(dataset.sites)}
-    secure.check_cohort(_options(settings), len(rows))
+    masking.check_cohort(_options(settings), len(rows))
     splits = {name: split_site(dataset, name, ALL_ROWS, own) for name, own in rows.items()}
     sites = LocalSites(splits)
     agreement = agree_on_schema(sites, dataset.reading, saved=public)

@@ -8,23 +8,23 @@ from unskew.api.arguments import PathLike, gather
 from unskew.api.launch import launch_comparison, launch_run, stoppable
 from unskew.api.option_types import CompareOptions, RunOptions
 from unskew.api.results import Comparison, RunResult
+from unskew.comparison.parallel import backend_for
+from unskew.comparison.plan import plan
+from unskew.comparison.run import runs_begun
 from unskew.core import extras
 from unskew.core.errors import InputError
 from unskew.core.plugins import path_restored
-from unskew.experiment.comparison.parallel import backend_for
-from unskew.experiment.comparison.plan import plan
-from unskew.experiment.comparison.run import runs_begun
-from unskew.experiment.folders import differences
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.names import CONFIG
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.files import read_config
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.options.upgrade import with_defaults
-from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import resolve_run
-from unskew.experiment.simulation import SimulatedSites
-from unskew.experiment.summary import RunSummary, read_summary
+from unskew.options.compare import CompareConfig
+from unskew.options.files import read_config
+from unskew.options.run import RunConfig
+from unskew.options.upgrade import with_defaults
+from unskew.runs.files.folders import differences
+from unskew.runs.files.names import CONFIG
+from unskew.runs.files.summary import RunSummary, read_summary
+from unskew.runs.inputs import Inputs
+from unskew.runs.progress import Progress
+from unskew.runs.resolve import resolve_run
+from unskew.runs.simulation import SimulatedSites
 
 
 def run(

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from unskew.experiment.options.fields import (
+from unskew.options.fields import (
     DATA,
     ENGINE,
     METHOD,
@@ -19,7 +19,7 @@ from unskew.experiment.options.fields import (
     OptionSet,
     is_switch,
 )
-from unskew.experiment.options.sites import SiteOptions
+from unskew.options.sites import SiteOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

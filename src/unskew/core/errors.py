@@ -61,3 +61,8 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     items = list(names)
     shown = ", ".join(items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def printable(text: str, most: int = 400) -> str:
+    """Make another party's words safe for a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text[:most])

@@ -94,3 +94,10 @@ def read_json(path: Path | str, role: str) -> Any:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_format(found: Any, newest: int, path: Path | str) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(
+            f"{path} has format {found!r}, and this version reads up to {newest}. Upgrade unskew."
+        )

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.data.partitions.counts import tabulate
 from unskew.data.schema.schema import Agreement, Schema
 from unskew.data.sparse import Stored
+from unskew.data.splits.partitions.counts import tabulate
 
 Part = Literal["train", "validation", "test"]
 

@@ -17,7 +17,7 @@ from unskew.core.input_parts import InputPart
 from unskew.core.plugins import explain
 from unskew.core.streams import globals_restored, seed_for, seed_globals
 from unskew.data.images import turn
-from unskew.data.items import Item, as_inputs, joined, read_item
+from unskew.data.readers.items import Item, as_inputs, joined, read_item
 
 CPU = torch.device("cpu")
 _READING = threading.RLock()  # a data set draws from the global generators, and may hold open files

@@ -13,13 +13,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from torch import Tensor
 
 from unskew.core.codec import CodecError, decode
+from unskew.core.errors import printable
 from unskew.core.params import Layout, Params
 from unskew.core.tree import Tree, leaves_of, outline
 from unskew.core.weights import Update, Weights
-from unskew.deployment.wire.frames import BadFrame, printable
 from unskew.federation.site import Task
 from unskew.privacy.cells import Public, Reply
 from unskew.queries.base import Answer, Query
+from unskew.transport.grpc.frames import BadFrame
 
 
 def read(message: bytes, hint: Any, device: Any = "cpu") -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from unskew.certificates.shared_secret import Offer
 from unskew.core.codec import encode
 from unskew.core.tree import record
-from unskew.deployment.wire.shared_secret import Offer
 from unskew.privacy.protections import Protections
 from unskew.queries.setup import Sizes
 

@@ -15,7 +15,7 @@ from unskew.core.weights import Update
 from unskew.federation.privacy import mechanism_at
 from unskew.federation.site import Task
 from unskew.methods.composition.pipeline import Pipeline
-from unskew.training.private import entropy
+from unskew.privacy import entropy
 from unskew.training.private.step import not_covered
 
 if TYPE_CHECKING:

@@ -16,9 +16,10 @@ from unskew.executors.jobs import (
     optimizer_step,
     step_output,
 )
+from unskew.privacy import entropy
+from unskew.privacy.accountant import Mechanism
 from unskew.training.config import TrainConfig
-from unskew.training.private import clipping, entropy
-from unskew.training.private.accountant import Mechanism
+from unskew.training.private import clipping
 from unskew.training.private.step import PrivateStep
 from unskew.training.requests import Fit
 from unskew.training.runner import ModelRunner

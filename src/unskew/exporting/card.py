@@ -9,17 +9,17 @@ from unskew.core.notes import NoteKind, as_note, distinct
 from unskew.core.version import VERSION
 from unskew.data.names import matching, number_text
 from unskew.data.schema.schema import Schema
-from unskew.experiment.inputs import label_of
-from unskew.experiment.options.privacy import MIN_CELL
-from unskew.experiment.summary import RunSummary, ScoreFields, ScoreSummary, read_summary
-from unskew.experiment.trained import Trained
 from unskew.learners.blend import Blend
 from unskew.learners.census import MERGED_LABELS
+from unskew.options.privacy import MIN_CELL
 from unskew.report.clinical import clinical_site_tables
 from unskew.report.contents import Block, sentences_of, tables_of
 from unskew.report.findings import read_findings
 from unskew.report.site_tables import scores_table
 from unskew.report.tables import markdown_text
+from unskew.runs.files.summary import RunSummary, ScoreFields, ScoreSummary, read_summary
+from unskew.runs.inputs import label_of
+from unskew.saved_models.trained import Trained
 
 HEADING = "# Model card: "
 KINDS = {"glm": "a linear model", "boost": "gradient-boosted trees"}

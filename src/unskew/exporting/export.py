@@ -5,12 +5,12 @@ from pathlib import Path
 from unskew.core import extras
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
-from unskew.experiment.trained import Trained
 from unskew.exporting.card import HEADING, card_text
 from unskew.exporting.raw_columns import raw_columns
 from unskew.exporting.usage import onnx_usage, xgboost_usage
 from unskew.exporting.xgboost_model import xgboost_bytes
 from unskew.learners.boost.model import Forest
+from unskew.saved_models.trained import Trained
 
 SUFFIXES = {"onnx": ".onnx", "xgboost": ".json"}
 

@@ -10,7 +10,6 @@ import torch
 
 from unskew.core.tree import Tree
 from unskew.data.schema.schema import Schema
-from unskew.experiment.trained import Trained
 from unskew.exporting.graph import Graph
 from unskew.exporting.onnx_net import net_model
 from unskew.exporting.onnx_trees import add_forest
@@ -20,6 +19,7 @@ from unskew.learners.blend import Blend
 from unskew.learners.boost.model import Forest
 from unskew.learners.glm.model import LinearModel
 from unskew.outcomes.classification import Classification
+from unskew.saved_models.trained import Trained
 
 PREDICTION, PROBABILITIES = OUTPUTS
 

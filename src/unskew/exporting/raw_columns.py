@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.names import is_number, value_key
-from unskew.data.new_rows import read_new_rows
+from unskew.data.readers.new_rows import read_new_rows
+from unskew.data.readers.tables.cells import MISSING
 from unskew.data.schema.schema import Feature, Schema
-from unskew.data.tables.cells import MISSING
 
 NO_MARK = -1
 

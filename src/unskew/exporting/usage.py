@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from unskew.core.errors import listed
 from unskew.data.names import number_text
-from unskew.experiment.trained import Trained
 from unskew.exporting.raw_columns import RawColumn
 from unskew.report.contents import Block
 from unskew.report.tables import TextTable
+from unskew.saved_models.trained import Trained
 
 OUTPUTS = "prediction", "probabilities"
 MEANINGS = {

@@ -9,8 +9,8 @@ from unskew.data.schema.schema import Schema
 from unskew.federation.cost import Budget
 from unskew.models.architecture import Architecture
 from unskew.outcomes.base import Outcome
+from unskew.privacy.guarantee import Guarantee
 from unskew.training.config import TrainConfig
-from unskew.training.private.guarantee import Guarantee
 
 UNLIMITED = 10**9  # rounds, when only a budget ends the run
 

@@ -2,7 +2,7 @@
 
 from unskew.federation.context import RunContext
 from unskew.federation.site import POOL
-from unskew.training.private.accountant import Mechanism, calibrated
+from unskew.privacy.accountant import Mechanism, calibrated
 
 
 def steps_per_round(context: RunContext, site: int) -> int:

@@ -11,7 +11,6 @@ import numpy as np
 from torch import Tensor
 
 from unskew.core.errors import InputError
-from unskew.core.small_cells import fewest_rows, withheld
 from unskew.core.streams import Key, seed_for, stream
 from unskew.core.tree import Tree
 from unskew.core.weights import Weights
@@ -21,6 +20,7 @@ from unskew.data.schema.schema import Schema
 from unskew.federation.context import RunContext
 from unskew.models.architecture import Architecture
 from unskew.outcomes.base import Outcome
+from unskew.privacy.small_cells import fewest_rows, withheld
 from unskew.training.config import TrainConfig
 
 T = TypeVar("T")

@@ -14,9 +14,9 @@ import torch
 
 from unskew.core.errors import Refusal
 from unskew.core.moments import ColumnStats
-from unskew.core.small_cells import withheld
 from unskew.core.tree import Tree
-from unskew.training.private import entropy
+from unskew.privacy import entropy
+from unskew.privacy.small_cells import withheld
 
 
 class Cells(ABC):

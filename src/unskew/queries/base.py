@@ -12,9 +12,9 @@ import optree
 from unskew.core.errors import InputError
 from unskew.core.moments import ColumnStats, pooled
 from unskew.core.tree import NAMESPACE, Tree, record
-from unskew.data.holdout_options import Holdout
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
+from unskew.data.splits.holdout_options import Holdout
 from unskew.federation.aggregators.fixed_point import UNLIKE
 from unskew.privacy.cells import Cells
 from unskew.privacy.protections import Protections

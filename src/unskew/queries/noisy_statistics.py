@@ -6,13 +6,13 @@ import numpy as np
 
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree, record
-from unskew.data.holdout import SiteSplit
-from unskew.data.holdout_options import Holdout
 from unskew.data.schema.bounded import BoundedColumns, bounded_sums
+from unskew.data.splits.holdout import SiteSplit
+from unskew.data.splits.holdout_options import Holdout
+from unskew.privacy.accountant import Mechanism, calibrated
 from unskew.privacy.cells import Noised
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
-from unskew.training.private.accountant import Mechanism, calibrated
 
 # Later runs hold out other rows under each seed, and all of them share these statistics.
 ALL_ROWS = Holdout(test_fraction=0, by_coins=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
-from unskew.experiment.summary import ALONE, Advice, Overall, Verdict
 from unskew.outcomes.catalogue import metric_named
+from unskew.runs.files.summary import ALONE, Advice, Overall, Verdict
 
 MOST_NAMED = 4
 DEGREES = {True: "clear", False: "doubtful", None: "not certain"}  # by whether test rows agree

@@ -1,9 +1,9 @@
 """What `auto` chose: the share of each model at each site."""
 
 from unskew.core.errors import listed
-from unskew.experiment.summary import RunSummary
 from unskew.report.site_tables import FEW_SITES
 from unskew.report.tables import MISSING, TextTable
+from unskew.runs.files.summary import RunSummary
 
 NEW_SITE = "a new site"
 

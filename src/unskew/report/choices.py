@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
-from unskew.experiment.summary import Search
 from unskew.report.findings import Findings
+from unskew.runs.files.summary import Search
 
 
 def lengths_chosen(found: Findings) -> list[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 
-from unskew.experiment.clinical import read_risks
-from unskew.experiment.comparison.conclusions import reference_of
-from unskew.experiment.summary import RunSummary, ScoreFields
+from unskew.comparison.conclusions import reference_of
 from unskew.outcomes.base import MISSING
 from unskew.outcomes.risks import CALLS, RiskCounts, rates
 from unskew.report.findings import Findings
 from unskew.report.site_tables import FEW_SITES
 from unskew.report.tables import TextTable
+from unskew.runs.files.clinical import read_risks
+from unskew.runs.files.summary import RunSummary, ScoreFields
 
 ALL_SITES = "all sites"
 RATE_TITLES = {

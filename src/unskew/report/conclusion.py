@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unskew.comparison.final_config import config_name
+from unskew.comparison.verdicts import STOPPED_EARLY
 from unskew.core.errors import listed
 from unskew.core.notes import NoteKind, as_note
-from unskew.experiment.comparison.final_config import config_name
-from unskew.experiment.comparison.verdicts import STOPPED_EARLY
-from unskew.experiment.summary import ALONE, with_setting
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.advice import by_site, how_sure, joined, on_average, what_to_do, why
 from unskew.report.findings import Findings
+from unskew.runs.files.summary import ALONE, with_setting
 
 MOST_NAMED = 4
 LOOKS_GOOD, NEAR_CHANCE = 0.7, 0.55  # in accuracy, and in balanced accuracy

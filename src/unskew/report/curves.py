@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from unskew.core.groups import grouped
-from unskew.experiment.metrics import read_metrics
-from unskew.experiment.summary import PlannedRun, Role
 from unskew.outcomes.base import Metric
 from unskew.report.canvas import canvas, evenly, panels, shortened
 from unskew.report.findings import Findings
+from unskew.runs.files.metrics import read_metrics
+from unskew.runs.files.summary import PlannedRun, Role
 
 COLOURS = [
     c for place, c in enumerate(matplotlib.color_sequences["tab10"]) if place != 7

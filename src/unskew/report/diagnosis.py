@@ -4,19 +4,19 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+from unskew.analyses.diagnosis import FILE
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.core.groups import grouped
-from unskew.experiment.diagnosis import FILE
-from unskew.experiment.inputs import label_of
-from unskew.experiment.names import REPORT
-from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.files import IN_MEMORY, config_text
-from unskew.experiment.options.run import RunConfig
+from unskew.options.data import DataOptions
+from unskew.options.files import IN_MEMORY, config_text
+from unskew.options.run import RunConfig
 from unskew.report.conclusion import doubts, headlines
 from unskew.report.pages import render
 from unskew.report.tables import TextTable
+from unskew.runs.files.names import REPORT
+from unskew.runs.inputs import label_of
 from unskew.skew.diagnosis.diagnose import MEANING
 from unskew.skew.diagnosis.findings import (
     LEVEL,

@@ -3,8 +3,6 @@
 from pathlib import Path
 
 from unskew.data.read_options import ReadOptions
-from unskew.experiment.external import EvaluationSummary
-from unskew.experiment.predictions import Predictions
 from unskew.outcomes.base import Metric
 from unskew.outcomes.catalogue import outcome_of
 from unskew.outcomes.risks import RiskCounts
@@ -21,6 +19,8 @@ from unskew.report.contents import Block
 from unskew.report.pages import render
 from unskew.report.site_tables import BY_SITE
 from unskew.report.tables import TextTable
+from unskew.runs.files.predictions import Predictions
+from unskew.saved_models.external import EvaluationSummary
 
 ALL_ROWS = "all rows"
 

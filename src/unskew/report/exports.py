@@ -5,13 +5,13 @@ from pathlib import Path
 
 from unskew.core.errors import unknown
 from unskew.core.files import write_atomic
-from unskew.experiment import folders
 from unskew.report.contents import all_tables, tables_of
 from unskew.report.display_names import with_display_names
 from unskew.report.findings import Findings
 from unskew.report.method_tables import overview_table
 from unskew.report.model_tables import model_tables
 from unskew.report.tables import TextTable
+from unskew.runs.files import folders
 
 FIGURE_KINDS = ("pdf", "svg")
 LATEX_PREAMBLE = "% Needs \\usepackage{booktabs,graphicx}\n"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from unskew.experiment.predictions import Predictions
 from unskew.outcomes.base import OutcomeKind
 from unskew.outcomes.risks import RiskCounts
 from unskew.report import curves, gain_plots, maps, privacy_plot, risk_plots
@@ -20,6 +19,7 @@ from unskew.report.outcome_plots import (
     predicted_and_observed,
 )
 from unskew.report.privacy_price import prices_in
+from unskew.runs.files.predictions import Predictions
 
 MOST_LINES = 130  # of sites and methods together, for a panel a method
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from unskew.comparison.conclusions import counted, rank, reference_of, started_runs
 from unskew.core.groups import grouped
-from unskew.experiment.comparison.conclusions import counted, rank, reference_of, started_runs
-from unskew.experiment.summary import (
+from unskew.outcomes.base import Metric
+from unskew.outcomes.catalogue import metric_named
+from unskew.runs.files.summary import (
     Advice,
     ComparisonSummary,
     MethodRank,
@@ -17,8 +19,6 @@ from unskew.experiment.summary import (
     RunSummary,
     Verdict,
 )
-from unskew.outcomes.base import Metric
-from unskew.outcomes.catalogue import metric_named
 from unskew.skew.diagnosis.findings import Skews
 
 

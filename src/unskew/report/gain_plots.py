@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from unskew.experiment.summary import Verdict
 from unskew.report.canvas import canvas, evenly, panels, shortened
 from unskew.report.site_tables import usual_metric
+from unskew.runs.files.summary import Verdict
 
 COLOURS = {"helps": "#0b7a5c", "unclear": "#9aa3ae", "hurts": "#c2410c"}
 WIDE = 6  # times the median interval

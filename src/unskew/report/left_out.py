@@ -5,12 +5,12 @@ from functools import partial
 
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
-from unskew.experiment.summary import LeftOut
 from unskew.outcomes.base import MISSING, Outcome
 from unskew.report.clinical import CALIBRATION, RATE_TITLES, RISK_TITLES, score_text, subject_of
 from unskew.report.findings import Findings
 from unskew.report.site_tables import BY_SITE
 from unskew.report.tables import TextTable
+from unskew.runs.files.summary import LeftOut
 
 CLINICAL = ("auc", "sensitivity", "specificity", "calibration_intercept", "calibration_slope")
 

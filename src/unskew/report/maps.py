@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from unskew.experiment.summary import RunSummary
 from unskew.report.canvas import MOST_TICKS, canvas, evenly, panels, shortened, ticks
+from unskew.runs.files.summary import RunSummary
 
 MOST_CELLS = 500
 

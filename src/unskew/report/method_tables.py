@@ -7,14 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from unskew.comparison.privacy_price import AT
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
-from unskew.experiment.comparison.privacy_price import AT
-from unskew.experiment.inputs import label_of
-from unskew.experiment.options.run import PER_METHOD
-from unskew.experiment.summary import MethodRank, setting_text, with_setting
 from unskew.methods.catalogue import METHODS
+from unskew.options.run import PER_METHOD
 from unskew.outcomes.base import Metric
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.choices import lengths_chosen
@@ -22,6 +20,8 @@ from unskew.report.clinical import is_tested
 from unskew.report.findings import Findings
 from unskew.report.tables import MISSING, TextTable, capitalised
 from unskew.report.targets import target_columns
+from unskew.runs.files.summary import MethodRank, setting_text, with_setting
+from unskew.runs.inputs import label_of
 
 MOST_FAILURES = 8
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from unskew.experiment.summary import RunSummary
 from unskew.learners.glm.coefficients import INTERCEPT
 from unskew.learners.glm.terms import MERGED, MERGED_AT_SITES
 from unskew.report.blend_table import blend_table
 from unskew.report.findings import Findings
 from unskew.report.tables import MISSING, TextTable, capitalised
+from unskew.runs.files.summary import RunSummary
 
 MOST_TERMS = 60
 MOST_COLUMNS = 20

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from unskew.experiment.predictions import NAME, Predictions, read_predictions
 from unskew.outcomes.cox import EVENT, TIME
 from unskew.report.canvas import canvas, evenly, shortened
 from unskew.report.findings import Findings
+from unskew.runs.files.predictions import NAME, Predictions, read_predictions
 
 MOST_POINTS = 1500
 MOST_STEPS = 300

@@ -10,10 +10,7 @@ import jinja2
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.core.notes import distinct
-from unskew.experiment.inputs import label_of
-from unskew.experiment.names import REPORT, STATEMENT
-from unskew.experiment.options.files import config_text
-from unskew.experiment.summary import ComparisonSummary, RunSummary, read_summary
+from unskew.options.files import config_text
 from unskew.report import exports
 from unskew.report.clinical import clinical_site_tables
 from unskew.report.conclusion import doubts, headlines
@@ -30,6 +27,9 @@ from unskew.report.site_tables import (
     verdict_table,
 )
 from unskew.report.spreadsheet import csv_text, result_rows, verdict_rows
+from unskew.runs.files.names import REPORT, STATEMENT
+from unskew.runs.files.summary import ComparisonSummary, RunSummary, read_summary
+from unskew.runs.inputs import label_of
 
 MOST_GRID_SITES = 50
 

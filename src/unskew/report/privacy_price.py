@@ -4,12 +4,12 @@ from collections import Counter
 
 from unskew.core.groups import grouped
 from unskew.core.notes import as_note
-from unskew.experiment.spending import TOPIC, spending_text
-from unskew.experiment.summary import PrivacyPrice
 from unskew.report.advice import named
 from unskew.report.findings import Findings
 from unskew.report.site_tables import FEW_SITES
 from unskew.report.tables import TextTable
+from unskew.runs.files.summary import PrivacyPrice
+from unskew.runs.privacy.spending import TOPIC, spending_text
 
 UNITS = {"row": "each row", "group": "each group", "site": "each site"}
 WORDS = {"helps": "still helps", "hurts": "hurts"}

@@ -1,11 +1,11 @@
 """What a real site's operator reads: the site's own verdicts."""
 
-from unskew.experiment.advised import SiteVerdicts
-from unskew.experiment.summary import ALONE, Verdict
+from unskew.comparison.advised import SiteVerdicts
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.advice import meaning_of_alone, on_average
 from unskew.report.pages import render
 from unskew.report.site_tables import overall_table, own_verdicts_table
+from unskew.runs.files.summary import ALONE, Verdict
 
 FINDINGS = {
     "helps": "{} helps this site",

@@ -5,11 +5,11 @@ from statistics import mode
 
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
-from unskew.experiment.summary import Overall, RunSummary, Verdict
 from unskew.outcomes.base import MISSING, Metric
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.findings import Findings
 from unskew.report.tables import TextTable, capitalised
+from unskew.runs.files.summary import Overall, RunSummary, Verdict
 from unskew.skew.diagnosis.findings import Skews
 
 FEW_SITES = 12  # few enough to list in a conclusion

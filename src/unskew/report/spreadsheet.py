@@ -8,15 +8,15 @@ from statistics import fmean
 from typing import Any
 
 from unskew.data.names import is_number
-from unskew.experiment.inputs import label_of
-from unskew.experiment.summary import (
+from unskew.report.targets import spent_to
+from unskew.runs.files.summary import (
     ComparisonSummary,
     PlannedRun,
     RunSummary,
     ScoreSummary,
     setting_text,
 )
-from unskew.report.targets import spent_to
+from unskew.runs.inputs import label_of
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 BESIDE_MAIN = {"classes": ("balanced_accuracy", "auc"), "regression": ("mae", "r2"), "survival": ()}

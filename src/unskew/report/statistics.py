@@ -1,6 +1,6 @@
 """Noisy statistics as tables."""
 
-from unskew.experiment.statistics.estimates import CountEstimate, NumberEstimate, Statistics
+from unskew.analyses.statistics.estimates import CountEstimate, NumberEstimate, Statistics
 from unskew.outcomes.base import MISSING
 from unskew.report.tables import TextTable
 

@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from unskew.core.amounts import amount
-from unskew.experiment.metrics import read_metrics
-from unskew.experiment.summary import RunSummary
 from unskew.outcomes.base import MISSING
 from unskew.report.findings import Findings
+from unskew.runs.files.metrics import read_metrics
+from unskew.runs.files.summary import RunSummary
 
 
 class Spent(NamedTuple):

@@ -10,19 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from unskew.certificates.bundle import Bundle
+from unskew.certificates.shared_secret import Offer, is_signed, signed_offer
 from unskew.core.codec import encode
-from unskew.core.errors import Refusal
+from unskew.core.errors import Refusal, printable
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import Tree, record
-from unskew.deployment.site.cohort import Cohort
-from unskew.deployment.sums.masks import add_masks, context_of, joined
-from unskew.deployment.wire.bundle import Bundle
-from unskew.deployment.wire.frames import printable
-from unskew.deployment.wire.shared_secret import Offer, is_signed, signed_offer
 from unskew.federation.aggregators.fixed_point import Encoded, to_words
-from unskew.federation.aggregators.words import Words, to_wide
+from unskew.privacy.masks import add_masks, context_of, joined
 from unskew.privacy.protections import Protections
+from unskew.privacy.words import Words, to_wide
 from unskew.queries.base import Ask
+from unskew.site.cohort import Cohort
 from unskew.site.runtime import check_update_size
 
 

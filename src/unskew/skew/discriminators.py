@@ -13,13 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.core.params import Params, layout_of
-from unskew.core.small_cells import fewest_rows
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.engine import Each
 from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.privacy.small_cells import fewest_rows
 from unskew.skew.features import row_chunks
 from unskew.skew.phases import Phase
 from unskew.skew.withholding import cell_limit, in_small_cell

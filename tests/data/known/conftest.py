@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from unskew.data.downloads import OFFLINE
-from unskew.data.known import KNOWN
+from unskew.data.readers.downloads import OFFLINE
+from unskew.data.readers.known import KNOWN
 
 
 @pytest.fixture

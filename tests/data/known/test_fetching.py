@@ -5,8 +5,8 @@ import pytest
 
 from tests.packing import idx, tarred, zipped
 from unskew.core.errors import InputError
-from unskew.data import downloads
-from unskew.data.known import KNOWN, archives, cache
+from unskew.data.readers import downloads
+from unskew.data.readers.known import KNOWN, archives, cache
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from scipy.io import savemat
 from tests.helpers import REAL_DATA, needed
 from tests.packing import idx, picture, python2_pickle, tarred, zipped
 from unskew.core.errors import InputError
-from unskew.data.known import KNOWN
-from unskew.data.known.catalogue import DEBIAN_FASHION
-from unskew.data.known.packed_images import idx_array
-from unskew.data.known.zipped_images import PACS_DAMAGED, PACS_DOMAINS
+from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import DEBIAN_FASHION
+from unskew.data.readers.known.packed_images import idx_array
+from unskew.data.readers.known.zipped_images import PACS_DAMAGED, PACS_DOMAINS
 
 
 def test_the_real_mnist_test_files():

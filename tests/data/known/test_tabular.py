@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from tests.helpers import REAL_DATA, needed
-from unskew.data.known import KNOWN
 from unskew.data.read_options import ReadOptions
-from unskew.data.sources import Source, load_dataset
+from unskew.data.readers.known import KNOWN
+from unskew.data.readers.sources import Source, load_dataset
 
 
 def test_the_four_hospitals():

@@ -17,7 +17,7 @@ from tests.helpers import assert_same_weights, clients, command
 from tests.processes import until
 from unskew.executors.cluster.connection import as_done, connected
 from unskew.executors.cluster.worker_setup import claim_slot
-from unskew.experiment.metrics import rounds_logged
+from unskew.runs.files.metrics import rounds_logged
 
 # One group, so that only one of pytest's processes starts a cluster.
 pytestmark = pytest.mark.xdist_group("cluster")

@@ -8,8 +8,8 @@ from tests.helpers import assert_same_weights
 from tests.methods.stratify.central import federation, normed_net, plain_net
 from unskew import InputError
 from unskew.core.amounts import parse_amount
-from unskew.experiment.checkpoints import Checkpoints
 from unskew.federation.server import Federation
+from unskew.runs.files.checkpoints import Checkpoints
 
 OPTIONS = {"data": federation([19, 1, 8, 15]), "model": plain_net, "batch_size": 8, "rounds": 2}
 BATCH, SINGLE = {"method": "stratify", "model": normed_net}, {"method": "stratify-single"}

@@ -2,7 +2,7 @@ from typing import Any
 
 from unskew.cli.app import ConfigFile, Out, Quiet, app, explained
 from unskew.cli.flags import with_flags
-from unskew.experiment.options.diagnose import UNUSED, DiagnoseConfig
+from unskew.options.diagnose import UNUSED, DiagnoseConfig
 
 
 @app.command()

@@ -6,7 +6,7 @@ import unskew
 from unskew.cli.app import Out, app, conclude, explained
 from unskew.cli.commands.predict import ForSite, ModelFolder, MovedModel
 from unskew.cli.flags import with_flags
-from unskew.experiment.options.data import FileOptions
+from unskew.options.data import FileOptions
 
 
 @app.command()

@@ -6,7 +6,7 @@ import typer
 import unskew
 from unskew.cli.app import app, conclude, explained
 from unskew.cli.papers.catalogue import PAPERS
-from unskew.experiment.options.files import config_text
+from unskew.options.files import config_text
 
 
 # Everything after the paper's name, --help included, belongs to that paper's own parser.

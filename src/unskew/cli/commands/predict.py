@@ -11,7 +11,7 @@ from unskew.cli.app import app, explained
 from unskew.cli.flags import with_flags
 from unskew.core.errors import InputError
 from unskew.core.files import write_atomic
-from unskew.experiment.options.data import FileOptions
+from unskew.options.data import FileOptions
 
 OWN_HEADER = re.compile(rb"([^,\n]*,)?prediction(,probability_|\n)")
 

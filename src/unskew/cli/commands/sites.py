@@ -10,9 +10,9 @@ from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.fields import Scope, split_commas
-from unskew.experiment.options.sites import JoinOptions
+from unskew.options.compare import CompareConfig
+from unskew.options.fields import Scope, split_commas
+from unskew.options.sites import JoinOptions
 
 PANEL = "Real sites"
 _NOT_SERVED = {"methods", "engine", "scheduler"}
@@ -82,7 +82,7 @@ def join(
         threading.Thread(target=_exit_once_free, args=[while_locked], daemon=True).start()
     with explained():
         prepare_for_sites("join")
-        from unskew.deployment.site.join import join
+        from unskew.deployment.site_process.join import join
 
         for folder in join(address, options, simulated):
             print(folder)
@@ -110,7 +110,7 @@ def certs(
     """Make, sign, renew and revoke the certificates of a coordinator and its sites."""
     with explained():
         prepare_for_sites("certs")
-        from unskew.deployment.certificates import CertificateChanges, certify, request_certificate
+        from unskew.certificates.changes import CertificateChanges, certify, request_certificate
 
         hosts = split_commas(host or [])
         renewed, revoked = split_commas(renew), split_commas(revoke)

@@ -3,7 +3,7 @@ from typing import Any
 from unskew.cli.app import ConfigFile, Out, Quiet, app, explained
 from unskew.cli.commands.sites import prepare_for_sites
 from unskew.cli.flags import with_flags
-from unskew.experiment.options.statistics import UNUSED, StatisticsConfig
+from unskew.options.statistics import UNUSED, StatisticsConfig
 
 
 @app.command()

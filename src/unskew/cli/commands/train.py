@@ -6,8 +6,8 @@ import typer
 import unskew
 from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.run import RunConfig
+from unskew.options.compare import CompareConfig
+from unskew.options.run import RunConfig
 
 
 @app.command()
@@ -20,7 +20,7 @@ def compare(
     Lists are swept, and each method's best chosen on validation rows: --lr 0.01,0.1 or
     --param fedprox.mu=0.01,0.1.
     """
-    from unskew.experiment.comparison.workers import one_started_early
+    from unskew.comparison.workers import one_started_early
 
     with explained(), one_started_early():
         conclude(unskew.compare(config, out=out, quiet=quiet, **options))

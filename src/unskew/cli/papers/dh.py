@@ -161,7 +161,7 @@ def _partition(line: CommandLine, data: str) -> Values:
 
 
 def _our_partition(text: str) -> str:
-    from unskew.data.partitions.spec import KINDS
+    from unskew.data.splits.partitions.spec import KINDS
 
     if text.partition(":")[0].partition("+")[0] not in KINDS:
         raise unknown("partition", text, [*WHOLE, *BY_SHARES, f"{BY_CLASSES}2"])

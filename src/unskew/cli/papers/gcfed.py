@@ -2,7 +2,7 @@
 
 from unskew.cli.papers import common
 from unskew.cli.papers.line import CommandLine, Flag, Paper, Values
-from unskew.experiment.options.fields import split_commas
+from unskew.options.fields import split_commas
 
 FLAGS = (
     Flag("algorithm", "fedavg", "One of its 13 methods, or any other.", aliases=("method",)),

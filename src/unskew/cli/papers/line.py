@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from unskew.core.errors import InputError, unknown
-from unskew.experiment.options.run import RunConfig
+from unskew.options.run import RunConfig
 
 Values = dict[str, Any]
 OWN_SWITCHES = {"--print": "Print the config and train nothing.", "--quiet": "Show no progress."}

@@ -7,11 +7,11 @@ from pathlib import Path
 from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.line import CommandLine, Values
 from unskew.core.errors import unknown
-from unskew.data.partitions.spec import parse
-from unskew.experiment.options.files import anchored
-from unskew.experiment.options.run import PER_METHOD, RunConfig, merged
+from unskew.data.splits.partitions.spec import parse
 from unskew.methods.catalogue import configure, find_method
 from unskew.models.catalogue import find_model
+from unskew.options.files import anchored
+from unskew.options.run import PER_METHOD, RunConfig, merged
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import numpy as np
 
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
+from unskew.data.checks.new_values import unfamiliar_values
 from unskew.data.dataset import Dataset
 from unskew.data.names import header_key, value_key
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Agreement, Schema
 from unskew.data.table import Table
-from unskew.data.unfamiliar import unfamiliar_values
 from unskew.outcomes.base import OutcomeKind
 
 DESCRIPTION = "The inputs are prepared as --schema says, and with no exact statistic of these rows."

@@ -8,7 +8,7 @@ import safetensors
 
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.column_sets import alike
+from unskew.data.checks.column_sets import alike
 from unskew.data.names import header_key, recode_option, rename_option, value_key
 from unskew.data.schema.schema import Agreement, Schema
 

@@ -10,9 +10,9 @@ from unskew.core.codec import CodecError, decode, encode
 from unskew.core.files import write_atomic
 from unskew.core.tree import Tree
 from unskew.deployment.coordinator.link import Link
-from unskew.experiment import folders
-from unskew.experiment.names import SUMMARY
 from unskew.queries.base import Answers, Ask
+from unskew.runs.files import folders
+from unskew.runs.files.names import SUMMARY
 
 
 class SetupAnswers:

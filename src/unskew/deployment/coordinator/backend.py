@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from unskew.comparison.backend import Backend
+from unskew.comparison.verdicts import Review
 from unskew.core.errors import listed
 from unskew.deployment.coordinator.coordinator import Coordinator
 from unskew.deployment.coordinator.prepare import RECORD, RealSites, run_name
-from unskew.experiment.comparison.backend import Backend
-from unskew.experiment.comparison.verdicts import Review
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.summary import ComparisonSummary
 from unskew.outcomes.gains import Gain, Withheld
 from unskew.queries.base import Answers, Ask, Query
 from unskew.queries.gains import Pairing
+from unskew.runs.files.summary import ComparisonSummary
+from unskew.runs.inputs import Inputs
 
 
 class SitesBackend(Backend):

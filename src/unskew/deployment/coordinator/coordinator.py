@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from unskew.certificates.bundle import Bundle, Roster
+from unskew.certificates.shared_secret import Offer
 from unskew.core.codec import encode
 from unskew.core.errors import InputError, Interrupted, listed, unknown
 from unskew.core.stop import StopRequest
@@ -14,17 +16,15 @@ from unskew.deployment.checks import conforms
 from unskew.deployment.coordinator.answers import SetupAnswers
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.messages import Sealed
-from unskew.deployment.wire.bundle import Bundle, Roster
-from unskew.deployment.wire.call import CallTimeout
-from unskew.deployment.wire.server import GrpcServer
-from unskew.deployment.wire.shared_secret import Offer
-from unskew.experiment import secure
-from unskew.experiment.options.run import Options
-from unskew.experiment.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
+from unskew.options.run import Options
+from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Answers, Ask, DataSpec, Query, Sites, T
 from unskew.queries.schema.agree import agree_on_schema
 from unskew.queries.setup import KEYS, SIZES, TERMS, Keys, SiteSizes, Sizes, Terms
+from unskew.runs.privacy import masking
+from unskew.transport.grpc.call import CallTimeout
+from unskew.transport.grpc.server import GrpcServer
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Coordinator:
     ) -> None:
         self.link, self.options = link, options
         self.names = list(link.server.names)
-        secure.check_cohort(options, len(self.names))
+        masking.check_cohort(options, len(self.names))
         self._answers = answers or SetupAnswers(link)
         self._simulated = simulated
         self._surveys: dict[bytes, Surveyed] = {}
@@ -86,7 +86,7 @@ class Coordinator:
         If one keeps its own results then all do, since the sum less the others' would be its own.
         """
         keeps_results = any(terms.keeps_results for terms in self.terms)
-        asked = secure.study_rules(self.options, len(self.names))
+        asked = masking.study_rules(self.options, len(self.names))
         return asked | Protections(keeps_results=keeps_results)
 
     def ask(self, query: Query[T], data: DataSpec | None = None) -> T:

@@ -15,8 +15,6 @@ from unskew.core.tree import Tree, payload_bytes, record
 from unskew.data.federated import Part
 from unskew.deployment import checks
 from unskew.deployment.coordinator.link import Link
-from unskew.deployment.wire.call import Call
-from unskew.deployment.wire.frames import BadFrame
 from unskew.engines.base import BaseEngine, EngineState
 from unskew.engines.replies import Replies
 from unskew.executors.hardware import set_threads, threads_restored
@@ -28,6 +26,8 @@ from unskew.queries.base import Answer, Answers, Ask
 from unskew.queries.scores import ScoreRequest
 from unskew.queries.training import COUNTERS, REPLY, TRAINING_LOSS, BatchNormExchange, TaskRequest
 from unskew.training import joint
+from unskew.transport.grpc.call import Call
+from unskew.transport.grpc.frames import BadFrame
 
 LEDGER = "ledger"
 

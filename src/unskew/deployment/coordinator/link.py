@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from unskew.core.codec import CodecError, encode
-from unskew.core.errors import Diverged, InputError
+from unskew.core.errors import Diverged, InputError, printable
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import Tree
 from unskew.deployment.checks import check_answer, conforms, read
 from unskew.deployment.messages import SiteFailure
-from unskew.deployment.wire.call import Call, CallTimeout, SiteFailed
-from unskew.deployment.wire.frames import BadFrame, printable
-from unskew.deployment.wire.server import GrpcServer
 from unskew.federation.aggregators.fixed_point import UNLIKE, Encoded, from_words, word_counts
-from unskew.federation.aggregators.words import WIDE_BYTES, WIDE_FRACTION, Words, from_wide
 from unskew.privacy.cells import Reply
 from unskew.privacy.releases import Release
+from unskew.privacy.words import WIDE_BYTES, WIDE_FRACTION, Words, from_wide
 from unskew.queries.base import Answer, Answers, Ask
 from unskew.site.masker import KeyLost, Masked, MaskRequest, SumOffer
+from unskew.transport.grpc.call import Call, CallTimeout, SiteFailed
+from unskew.transport.grpc.frames import BadFrame
+from unskew.transport.grpc.server import GrpcServer
 
 Check = Callable[[int, Any], Any]
 MOST_FAILED_CHECKS = 3

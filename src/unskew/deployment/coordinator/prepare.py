@@ -9,7 +9,7 @@ from typing import Any
 
 from unskew.core.codec import encode
 from unskew.core.errors import InputError, listed
-from unskew.core.files import read_json, write_json
+from unskew.core.files import check_format, read_json, write_json
 from unskew.core.plugins import parts_of
 from unskew.core.runtime import Runtime
 from unskew.core.tree import payload_bytes
@@ -19,21 +19,21 @@ from unskew.deployment.coordinator.coordinator import Coordinator, Surveyed
 from unskew.deployment.coordinator.engine import Ledger, RemoteEngine
 from unskew.deployment.messages import DIAGNOSE, OWN, RunSetup, digest_of
 from unskew.deployment.tasks import tasks_in, tasks_of
-from unskew.deployment.wire.server import DEFAULT_LIMIT
-from unskew.experiment import folders, private, secure
-from unskew.experiment.dataset_info import DatasetInfo, cost_of
-from unskew.experiment.inputs import DataOutline, Inputs, label_of
-from unskew.experiment.options.fields import Scope
-from unskew.experiment.options.files import check_format
-from unskew.experiment.options.run import Options, RunConfig
-from unskew.experiment.prepare import PreparedRun, RunSpec, checked, holdout_of, prepare_run
-from unskew.experiment.private_study import check_private_study
 from unskew.federation.cost import Cost
 from unskew.methods.catalogue import METHODS
 from unskew.models.catalogue import MODELS
+from unskew.options.fields import Scope
+from unskew.options.run import Options, RunConfig
 from unskew.queries.base import DataSpec
 from unskew.queries.schema.census import CLASS_COUNTS
+from unskew.runs.dataset_info import DatasetInfo, cost_of
+from unskew.runs.files import folders
+from unskew.runs.inputs import DataOutline, Inputs, label_of
+from unskew.runs.prepare import PreparedRun, RunSpec, checked, holdout_of, prepare_run
+from unskew.runs.privacy import coverage, masking
+from unskew.runs.privacy.private_study import check_private_study
 from unskew.skew.diagnosis import diagnose
+from unskew.transport.grpc.server import DEFAULT_LIMIT
 
 FORMAT = 1
 RECORD = "sites.json"
@@ -171,8 +171,8 @@ def check_servable(options: Options, inputs: Inputs, methods: Sequence[str]) -> 
     for name in methods:
         if not inputs.method(name).at_real_sites():
             raise InputError(f"{label_of(name)} needs all the rows in one place. Leave it out.")
-        secure.check_method(options, inputs.method(name), label_of(name))
-        private.check_method(options, inputs.method(name), label_of(name))
+        masking.check_method(options, inputs.method(name), label_of(name))
+        coverage.check_method(options, inputs.method(name), label_of(name))
 
 
 def run_name(path: Path | None) -> str | None:

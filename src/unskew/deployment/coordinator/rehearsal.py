@@ -10,18 +10,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from unskew.certificates.authority import SERVER, Authority
 from unskew.core import plugins
 from unskew.core.errors import InputError
-from unskew.data.partitions.spec import parse
-from unskew.data.sources import Source, site_names
+from unskew.data.readers.sources import Source, site_names
+from unskew.data.splits.partitions.spec import parse
 from unskew.deployment.messages import DIAGNOSE
-from unskew.deployment.site.own_file import LAYOUT
-from unskew.deployment.wire.authority import SERVER, Authority
-from unskew.experiment.inputs import Inputs, label_of
-from unskew.experiment.options.data import DataOptions
-from unskew.experiment.options.files import IN_MEMORY, write_config
-from unskew.experiment.options.run import Options, RunConfig
-from unskew.experiment.simulation import SimulatedSites
+from unskew.deployment.site_process.own_file import LAYOUT
+from unskew.options.data import DataOptions
+from unskew.options.files import IN_MEMORY, write_config
+from unskew.options.run import Options, RunConfig
+from unskew.runs.inputs import Inputs, label_of
+from unskew.runs.simulation import SimulatedSites
 
 PARTING_SECONDS = 3
 MOST_SITES = 64  # each is a process with its own copy of PyTorch

@@ -5,6 +5,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unskew.analyses.diagnosis import check_free, run_config
+from unskew.comparison.plan import plan
 from unskew.core.errors import InputError, listed
 from unskew.core.stop import StopRequest
 from unskew.deployment.coordinator.answers import kept_answers
@@ -14,18 +16,16 @@ from unskew.deployment.coordinator.prepare import (
     check_servable,
 )
 from unskew.deployment.coordinator.rehearsal import Rehearsal
-from unskew.deployment.site.own_file import LAYOUT
-from unskew.experiment import folders
-from unskew.experiment.comparison.plan import plan
-from unskew.experiment.diagnosis import check_free, run_config
-from unskew.experiment.inputs import Inputs
-from unskew.experiment.options.compare import CompareConfig
-from unskew.experiment.options.diagnose import DiagnoseConfig, diagnose_config
-from unskew.experiment.options.fields import Scope
-from unskew.experiment.options.run import RunConfig
-from unskew.experiment.options.sites import SiteOptions
-from unskew.experiment.progress import Progress
-from unskew.experiment.resolve import resolve_run
+from unskew.deployment.site_process.own_file import LAYOUT
+from unskew.options.compare import CompareConfig
+from unskew.options.diagnose import DiagnoseConfig, diagnose_config
+from unskew.options.fields import Scope
+from unskew.options.run import RunConfig
+from unskew.options.sites import SiteOptions
+from unskew.runs.files import folders
+from unskew.runs.inputs import Inputs
+from unskew.runs.progress import Progress
+from unskew.runs.resolve import resolve_run
 
 AT_SITES = {"engine": "sites", "device": "cpu"}
 SIMULATION_ONLY = RunConfig.within(Scope.SIMULATION)

@@ -16,9 +16,9 @@ from unskew.core.errors import Diverged, InputError
 from unskew.core.params import Params, layout_of
 from unskew.core.tree import NAMESPACE, SCALARS, Tree, leaves_of, record
 from unskew.core.weights import Update, Weights
-from unskew.federation.aggregators import words
-from unskew.federation.aggregators.words import WIDE_BYTES, Words
 from unskew.federation.context import RunContext
+from unskew.privacy import words
+from unskew.privacy.words import WIDE_BYTES, Words
 
 OUT_OF_RANGE = "a value is not finite, or is too large for secure aggregation to add up"
 UNLIKE = (

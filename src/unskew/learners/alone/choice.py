@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.data.holdout import hold_out_fold
 from unskew.data.schema.schema import Schema
+from unskew.data.splits.holdout import hold_out_fold
 from unskew.learners.alone.linear import PENALTIES, linear_path
 from unskew.learners.alone.trees import ROUNDS, boosting_path, can_boost
 from unskew.learners.boost.model import Forest

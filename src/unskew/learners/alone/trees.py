@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from unskew.core.small_cells import fewest_rows
 from unskew.data.schema.schema import Schema
 from unskew.learners.alone.linear import absent_logit
 from unskew.learners.boost.columns import Binning, Columns
@@ -15,6 +14,7 @@ from unskew.learners.boost.model import BINS, Forest, Trees, margin_count
 from unskew.learners.samples import Sample, input_scales
 from unskew.outcomes.cox import EVENT, TIME
 from unskew.outcomes.gains import FEWEST_EVENTS
+from unskew.privacy.small_cells import fewest_rows
 
 ROUNDS = (15, 40, 100)
 LEAF_ROWS = 20

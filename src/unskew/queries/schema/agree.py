@@ -9,9 +9,8 @@ from unskew.core.errors import InputError, listed
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import payload_bytes
 from unskew.data import limits
-from unskew.data.column_sets import lacking_columns
+from unskew.data.checks.column_sets import lacking_columns
 from unskew.data.dataset import with_absent_numbers
-from unskew.data.items import check_same_parts
 from unskew.data.names import (
     check_named,
     header_key,
@@ -22,6 +21,7 @@ from unskew.data.names import (
     value_key,
 )
 from unskew.data.read_options import ReadOptions
+from unskew.data.readers.items import check_same_parts
 from unskew.data.schema.public import public_arrays, public_table
 from unskew.data.schema.saved import with_saved_schema
 from unskew.data.schema.schema import Agreement, Feature, Schema

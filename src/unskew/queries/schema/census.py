@@ -6,8 +6,8 @@ import numpy as np
 
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import record
-from unskew.data.holdout import SiteSplit
 from unskew.data.schema.encode import class_places
+from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Column
 from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import Counts, Figures, MergedCounts, Moments, Tally

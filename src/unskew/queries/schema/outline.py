@@ -5,8 +5,8 @@ from dataclasses import replace
 from unskew.core.input_parts import InputPart
 from unskew.core.tree import record
 from unskew.data.dataset import Form
-from unskew.data.holdout import SiteSplit
 from unskew.data.lazy import parts_of
+from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
 from unskew.outcomes.base import OutcomeKind
 from unskew.privacy.cells import Names, Public, Tally

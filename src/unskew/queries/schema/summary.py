@@ -10,11 +10,11 @@ from unskew.core.moments import ColumnStats, pooled
 from unskew.core.streams import stream
 from unskew.core.tree import record
 from unskew.data import limits
-from unskew.data.holdout import SiteSplit
+from unskew.data.checks.identifiers import names_people, numbers_people
 from unskew.data.names import matching
 from unskew.data.sparse import is_sparse
+from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
-from unskew.data.tables.identifiers import names_people, numbers_people
 from unskew.outcomes.cox import EVENT, TIME
 from unskew.privacy.cells import Figures, Moments, Names, Tally
 from unskew.privacy.releases import Release

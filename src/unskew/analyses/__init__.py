@@ -1,0 +1,1 @@
+"""Studies that train no model: the diagnosis, and noisy statistics."""

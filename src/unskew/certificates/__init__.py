@@ -1,0 +1,1 @@
+"""The certificates and keys by which a study's parties know each other."""

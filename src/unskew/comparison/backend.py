@@ -1,0 +1,58 @@
+"""Where a comparison's runs train."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from unskew.analyses.diagnosis import idle_engine
+from unskew.comparison.verdicts import Pairing, Review, gains_in
+from unskew.core.stop import StopRequest
+from unskew.federation.server import Federation
+from unskew.options.run import RunConfig
+from unskew.outcomes.gains import Gain, Withheld
+from unskew.runs.files.summary import PlannedRun, RunSummary
+from unskew.runs.prepare import Sites
+from unskew.runs.progress import Progress
+from unskew.runs.run import Publish, earlier_run, execute_run
+from unskew.skew.diagnosis.diagnose import skews_of
+from unskew.skew.diagnosis.findings import Skews
+
+
+class Backend:
+    """Here, one run after another. Their predictions lie in their folders."""
+
+    def __init__(self, sites: Sites) -> None:
+        self.sites = sites
+
+    def check(self, run: PlannedRun, folder: Path) -> RunSummary | None:
+        """Refuse a run that could not start, and return what the comparison holds of it."""
+        return earlier_run(self.sites.prepare(RunConfig.of(run.config)), folder / run.folder)
+
+    def train(
+        self,
+        runs: Sequence[PlannedRun],
+        folder: Path,
+        progress: Progress,
+        stop: StopRequest,
+        publish: Publish,
+    ) -> Iterator[tuple[PlannedRun, RunSummary]]:
+        """Yield each run as it ends, in any order, or raise `Interrupted`."""
+        for run in runs:
+            stop.check()
+            prepared = self.sites.prepare(RunConfig.of(run.config))
+            yield run, execute_run(prepared, folder / run.folder, progress, stop, publish)
+
+    def gains(self, folder: Path, pairing: Pairing, sites: int) -> Sequence[Gain | Withheld | None]:
+        """Each site's answer, in site order."""
+        return gains_in(folder, pairing, sites)
+
+    def review(self, folder: Path, review: Review) -> None:
+        """Let each real site write its own conclusion."""
+
+    def skews(self, run: PlannedRun) -> Skews | None:
+        """How the sites of this run differ. Elsewhere than here, that is `diagnose`'s to ask."""
+        if run.config["engine"] not in ("auto", "serial") or run.config["clients"] < 2:
+            return None
+        if run.config.get("epsilon") or run.config.get("secure_aggregation"):
+            return None  # the measures read each site's exact counts
+        with idle_engine(self.sites.prepare(RunConfig.of(run.config))) as engine:
+            return skews_of(Federation(engine))

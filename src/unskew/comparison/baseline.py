@@ -1,0 +1,54 @@
+"""The runs behind a verdict's "alone"."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unskew.comparison.conclusions import counted
+from unskew.runs.files.summary import ComparisonSummary, PlannedRun, RunSummary
+
+BEST = "best"
+
+
+def baseline_of(config: Mapping[str, Any]) -> str:
+    return config.get("baseline", BEST)
+
+
+def runs_alone(summary: ComparisonSummary, partition: str) -> list[PlannedRun]:
+    wanted = "alone", baseline_of(summary.config), partition
+    every = [*summary.runs, *summary.baselines]
+    return counted([run for run in every if (run.role, run.method, run.partition) == wanted])
+
+
+def best_runs(summary: ComparisonSummary, started: Mapping[str, RunSummary]) -> list[PlannedRun]:
+    """One after each reported run of `local`, with its length and rate, and in its folder."""
+    federates = any(run.role == "federated" for run in summary.runs)
+    listed = any(run.method == BEST for run in summary.runs)
+    if baseline_of(summary.config) != BEST or listed or not federates:
+        return []
+    return [
+        _best_after(run, started[run.folder])
+        for run in summary.runs
+        if run.role == "alone" and run.chosen and run.status == "finished"
+    ]
+
+
+def _best_after(run: PlannedRun, ended: RunSummary) -> PlannedRun:
+    config = run.config | {key: ended.config[key] for key in ("epochs", "steps", "lr")}
+    config |= {"method": BEST, "rounds": ended.rounds_done, "converge": False, "eval_every": 0}
+    config |= {"budget_bytes": None, "budget_gradients": None, "track": [], "callback": None}
+    changes = {"folder": f"{run.folder}/{BEST}", "method": BEST, "config": config}
+    return run.model_copy(update=changes | {"status": "waiting", "accuracy": None})
+
+
+def models_behind(runs: Sequence[RunSummary]) -> dict[str, str]:
+    """By site: the kinds of model that these runs chose, the most frequent first."""
+    kinds: dict[str, Counter[str]] = {site.name: Counter() for site in runs[0].sites}
+    for run in runs:
+        for row in run.tables.get("chosen", []):
+            kinds[row["site"]][row["model"]] += 1
+    return {site: most_frequent_first(own) or runs[0].method for site, own in kinds.items()}
+
+
+def most_frequent_first(kinds: Counter[str]) -> str:
+    return "/".join(kind for kind, _ in kinds.most_common())

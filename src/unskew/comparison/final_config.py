@@ -1,0 +1,102 @@
+"""The configs that train the recommended method, and any other advised, on all the rows."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+from unskew.comparison.baseline import runs_alone
+from unskew.comparison.conclusions import counted
+from unskew.core.files import write_atomic
+from unskew.options.files import config_text
+from unskew.options.privacy import PrivacyOptions
+from unskew.options.run import RunConfig
+from unskew.runs.files.folders import file_names
+from unskew.runs.files.summary import ALONE, Advice, ComparisonSummary, PlannedRun, RunSummary
+from unskew.runs.privacy.private_study import is_private_study
+
+RECOMMENDED = "recommended.toml"
+HELD_OUT = ("folds", "fold", "validation_fraction")
+NEW_STUDY = (
+    "# Serving this file starts a new study. It spends ε = {:g} on the same people, on top of what\n"
+    "# the comparison spent.\n"
+)
+
+
+def write_recommended(
+    summary: ComparisonSummary, started: Mapping[str, RunSummary], folder: Path
+) -> None:
+    for stale in (folder / RECOMMENDED, *folder.glob("advised-*.toml")):
+        stale.unlink(missing_ok=True)
+    is_private = is_private_study(RunConfig.of(summary.runs[0].config))
+    if len(summary.recommendations) == 1:
+        uses = {entry.use: entry for entry in summary.advice}
+        runs = {config_name(summary, use): runs_behind(summary, e)[0] for use, e in uses.items()}
+        runs[RECOMMENDED] = next(
+            r for r in summary.runs if r.folder == summary.recommendations[0].folder
+        )
+    elif is_private:  # the advice stays at the sites, and may name any of the methods
+        finished = (r for r in summary.runs if (r.role, r.status) == ("federated", "finished"))
+        runs = {config_name(summary, run.method): run for run in reversed(list(finished))}
+    else:
+        return
+    for name, run in runs.items():
+        config, preface = _on_all_rows(run, summary, started), ""
+        if is_private and run.role != "alone":
+            config["epsilon"] = summary.config["epsilon"]
+            preface = NEW_STUDY.format(config["epsilon"])
+        write_atomic(folder / name, preface + config_text(config))
+
+
+def runs_behind(summary: ComparisonSummary, advice: Advice) -> list[PlannedRun]:
+    if advice.use == ALONE:
+        return runs_alone(summary, advice.partition)
+    return counted(
+        [
+            run
+            for run in summary.runs
+            if (run.method, run.partition) == (advice.use, advice.partition)
+        ]
+    )
+
+
+def config_name(summary: ComparisonSummary, use: str) -> str:
+    """Of the file that trains what is advised once more, on all the rows."""
+    if use in (recommended.method for recommended in summary.recommendations):
+        return RECOMMENDED
+    return f"advised-{file_names([use])[0]}.toml"
+
+
+def _on_all_rows(
+    run: PlannedRun, summary: ComparisonSummary, started: Mapping[str, RunSummary]
+) -> dict[str, Any]:
+    # A new run gets today's privacy defaults, whichever release began the comparison.
+    dropped = {*HELD_OUT, *summary.inherited.keys() & PrivacyOptions.model_fields}
+    config = {k: v for k, v in run.config.items() if k not in dropped} | {"test_fraction": 0}
+    if run.role == "alone":  # each site picks its own round on them
+        return config | {"validation_fraction": run.config["validation_fraction"]}
+    alike = [
+        started[other.folder]
+        for other in summary.runs
+        if (other.partition, other.method, other.setting)
+        == (run.partition, run.method, run.setting)
+    ]
+    return config | _usual_choices(alike, run.config["param"])
+
+
+def _usual_choices(runs: Sequence[RunSummary], params: Mapping[str, Any]) -> dict[str, Any]:
+    """The medians of what validation rows chose in each split, as none will be left to choose on."""
+    names = {name for run in runs for name in run.chosen_params}
+    chosen = {
+        name: median_low(run.chosen_params[name] for run in runs if name in run.chosen_params)
+        for name in sorted(names)
+    }
+    options: dict[str, Any] = {"param": {**params, **chosen}}
+    if thresholds := [run.threshold for run in runs if run.threshold is not None]:
+        options["threshold"] = median_low(thresholds)
+    if searches := [run.search for run in runs if run.search is not None]:
+        lr = median_low(search.lr for search in searches)
+        # The rounds suit one rate only.
+        rounds, steps = median_low((s.rounds, s.steps or 0) for s in searches if s.lr == lr)
+        options |= {"rounds": rounds, "steps": steps or None, "lr": lr, "converge": False}
+    return options

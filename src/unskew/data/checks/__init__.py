@@ -1,0 +1,1 @@
+"""What looks wrong with a data set, or with new rows."""

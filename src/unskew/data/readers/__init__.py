@@ -1,0 +1,1 @@
+"""From files, folders and objects to one data set."""

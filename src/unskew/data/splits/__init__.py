@@ -1,0 +1,1 @@
+"""Dividing rows among sites, and holding some out."""

@@ -1,0 +1,153 @@
+"""Reading a real site's own data. Its operator's options apply first, and the coordinator's after.
+
+How the file is laid out is the site's business alone. Whatever the coordinator asks, it cannot turn
+a row into the header, bring a dropped column back, or pass one person's rows off as many people's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unskew.core import plugins
+from unskew.core.errors import InputError, Refusal, listed, printable
+from unskew.data.checks.identifiers import determines, repeating_identifiers
+from unskew.data.dataset import Dataset
+from unskew.data.edit import Edit
+from unskew.data.names import matching
+from unskew.data.read_options import ReadOptions
+from unskew.data.readers.sources import Source, is_table, load_dataset, made_by
+from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
+from unskew.data.readers.tables.files import read_sheet
+from unskew.data.schema.codebook import cell_by_cell
+from unskew.data.schema.schema import Schema
+from unskew.data.table import Table
+from unskew.options.data import DataOptions
+
+LAYOUT = ("header", "columns", "separator", "sheet", "encoding")
+NEVER_TAKEN = {*LAYOUT, "site", "domain"}  # from the coordinator
+ROLES = ("label", "time", "event", "group")
+
+
+class OwnFile:
+    """The data of the site `name`, under the `options` that its operator gave to `join`."""
+
+    def __init__(self, name: str, options: DataOptions, min_cell: int) -> None:
+        self._name, self._options, self._min_cell = name, options, min_cell
+        self._given = ReadOptions.of(options.given() | {"site_name": name})
+
+    def read(self, asked: ReadOptions, codebook: Schema | None) -> tuple[Dataset, dict[str, Any]]:
+        """Return the rows, and what a `SiteSplit` must know of the operator's own choices."""
+        table = self._table
+        headers = table.headers if table else ()
+        dropped = _matching(self._given.drop, headers)
+        renames = [*self._unless_dropped(asked.rename, Edit.rename, dropped), *self._own("rename")]
+        edited = ReadOptions(rename=tuple(renames), site_name=self._name)
+        renamed = renamed_headers(headers, edited, "the site's file")[0]
+        own = self._under_new_names(dict(zip(headers, renamed, strict=True)))
+        taken = (vars(asked).keys() & DataOptions.model_fields.keys()) - NEVER_TAKEN
+        values = {key: getattr(asked, key) for key in taken} | own
+        values |= {
+            "rename": renames,
+            "recode": [*self._unless_dropped(asked.recode, Edit.recode, dropped), *own["recode"]],
+            "drop": list(dict.fromkeys([*asked.drop, *own["drop"]])),
+            "min_category": max(asked.min_category, self._options.min_category),
+        }
+        reading = ReadOptions.of(values | {"site_name": self._name})
+        hidden = _matching(own["drop"], renamed)
+        for role, wanted in asked.label_columns.items():
+            if role not in own and _matching([wanted], renamed) & hidden:
+                raise Refusal(f"Its operator has dropped the column that --{role} names.")
+        if table is not None and self._min_cell > 1 and "group" not in own:
+            self._check_people(table, _matching([asked.group or ""], renamed), renamed)
+        dataset = self._load(cell_by_cell(reading, codebook) if codebook and table else reading)
+        if table is not None and list(dataset.train.x.headers) != renamed:
+            raise InputError(
+                f"Under the coordinator's options {self._source.name} would be read with other "
+                "column names. Say how it is laid out, with --header, --separator or --sheet."
+            )
+        hidden -= _matching(asked.drop, renamed)  # the coordinator knows these names already
+        return dataset, {"categorical": own.get("categorical", ()), "hidden_columns": hidden}
+
+    @cached_property
+    def _source(self) -> Source:
+        return _source(self._options.data[0])
+
+    @cached_property
+    def _table(self) -> Table | None:
+        """The file under its own names, read with no word from the coordinator."""
+        if not is_table(self._source):
+            return None
+        as_written = replace(self._given, rename=(), recode=(), drop=("*",))
+        return read_sheet(self._source.content, self._source.name, as_written).table
+
+    def _load(self, reading: ReadOptions) -> Dataset:
+        test, folder = self._options.test, self._options.data_dir
+        tested = None if test is None else _source(test)
+        return load_dataset([self._source], tested, reading, Path(folder) if folder else None)
+
+    def _own(self, option: str) -> list[str]:
+        """Its operator's edits get the site's name in front, which makes them prevail."""
+        texts = getattr(self._given, option)
+        return [t if at_site(Edit(t, "", ""), self._name) else f"{self._name}/{t}" for t in texts]
+
+    def _unless_dropped(self, texts: Sequence[str], parse: Any, dropped: set[str]) -> list[str]:
+        """Leave out the coordinator's edits of dropped columns, as if the file had none such."""
+        headers = self._table.headers if self._table else ()
+        columns = {text: set(columns_of(parse(text), self._name, headers)) for text in texts}
+        return [text for text in texts if not (columns[text] and columns[text] <= dropped)]
+
+    def _under_new_names(self, renamed: dict[str, str]) -> dict[str, Any]:
+        """Return the operator's options, following each column that they name to its new name."""
+
+        def names(wanted: str) -> list[str]:
+            found = {old: renamed[old] for old in matching(wanted, list(renamed))}
+            if odd := [new for old, new in found.items() if new != old and set(new) & set(":=/")]:
+                raise Refusal(f"It cannot follow a column to the name {printable(odd[0], 60)}.")
+            return [wanted] if all(old == new for old, new in found.items()) else [*found.values()]
+
+        given, own = self._given, self._options.given()
+        own |= {role: names(own[role])[0] for role in ROLES if role in own}
+        own["drop"] = [name for wanted in given.drop for name in names(wanted)]
+        own["recode"] = [
+            f"{self._name}/{name}:{edit.old}={edit.new}"
+            for edit in given.recodes()
+            for name in names(at_site(edit, self._name) or edit.target)
+        ]
+        if given.missing:
+            gaps = ((name, gap) for wanted, gap in given.gaps() for name in names(wanted))
+            own["missing"] = [f"{name}={gap}" if name else gap for name, gap in gaps]
+        if given.categorical:
+            own["categorical"] = [name for wanted in given.categorical for name in names(wanted)]
+        return own
+
+    def _check_people(self, table: Table, group: set[str], renamed: Sequence[str]) -> None:
+        """Stop if one person seems to have several rows, and `group` does not keep them together."""
+        judged = [
+            h for h in table.headers if h not in _matching(self._given.categorical, table.headers)
+        ]
+        suspects = dict(repeating_identifiers(table, judged))
+        columns = (
+            table.columns[h] for h, new in zip(table.headers, renamed, strict=True) if new in group
+        )
+        groups = [column.as_names()[1] for column in columns]
+        if suspects and not any(determines(ids, g) for ids in suspects.values() for g in groups):
+            name = next(iter(suspects))
+            raise InputError(
+                f"In {self._source.name}, {listed(map(repr, suspects))} looks like an identifier that "
+                "repeats, so one person's rows would count as several people and could be given "
+                f"away. Join with --group '{name}' or, if it names no person, --categorical '{name}'."
+            )
+
+
+def _matching(wanted: Sequence[str], headers: Sequence[str]) -> set[str]:
+    return {name for pattern in wanted for name in matching(pattern, headers)}
+
+
+def _source(text: str) -> Source:
+    return (
+        Source(text.rpartition(":")[2], made_by(text))
+        if plugins.file_of(text)
+        else Source(text, text)
+    )

@@ -1,0 +1,82 @@
+"""A site's own conclusion from a comparison. It is worked out here, and none of it is sent."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from pydantic import TypeAdapter, ValidationError
+
+from unskew.comparison.advice import Option, advise
+from unskew.comparison.advised import VERDICT, SiteVerdicts, ended_runs
+from unskew.comparison.baseline import most_frequent_first
+from unskew.comparison.verdicts import (
+    Contender,
+    Review,
+    comparable,
+    verdict_of,
+)
+from unskew.core.errors import Refusal, printable
+from unskew.core.files import write_atomic, write_json
+from unskew.deployment.site_process.state_folder import StateFolder
+from unskew.queries.gains import ComparedSite, Pairing
+from unskew.report.site_page import site_page, site_sentences
+from unskew.runs.files.model_file import read_model
+from unskew.runs.files.names import MODEL, REPORT
+from unskew.runs.files.summary import ALONE, Overall
+
+KINDS = {"glm": "linear", "boost": "boosting"}  # by learner
+LONGEST_LINE = 1000
+
+
+def conclude(
+    own: ComparedSite, state: StateFolder, site: str, review: Review, say: Callable[[str], None]
+) -> None:
+    """Tell the operator, and write `verdict.json` and `report.html`."""
+    gains = {c.method: c.test.gain_at(own) for c in review.contenders}
+    contenders = {c.method: c for c in review.contenders if _has_models(state, c)}
+    if not contenders:
+        say("This site missed the end of some runs, so it has no verdict.")
+        return
+    verdicts = [
+        verdict_of(site, c, review.partition, _baseline(state, c.test), gains[method])
+        for method, c in contenders.items()
+    ]
+    options, metric = [], ""
+    for method, contender in contenders.items():
+        if contender.validation and (metric := contender.validation.metric or ""):
+            gain = comparable(contender.validation.gain_at(own), metric)
+            options.append(Option(method, gain, contender.trend))
+    advice = advise(site, review.partition, options, review.preferred, metric)
+    choices = advice and advice.use, review.preferred, *contenders
+    featured = next(method for method in choices if method and method in contenders)
+    alone, other = contenders[featured].test.seeds[0][0]
+    found = SiteVerdicts(
+        site=site,
+        advice=advice,
+        featured=featured,
+        verdicts=verdicts,
+        overall=_overall(review),
+        run=None if advice is None else alone if advice.use == ALONE else other,
+        runs=[run.name for run in ended_runs(state.folder)],
+    )
+    write_json(state.folder / VERDICT, found.model_dump())
+    write_atomic(state.folder / REPORT, site_page(found))
+    for sentence in site_sentences(found):
+        say(printable(sentence, LONGEST_LINE))
+    say(f"This site's report: {state.folder / REPORT}")
+
+
+def _has_models(state: StateFolder, contender: Contender) -> bool:
+    runs = [run for folds in contender.test.seeds for pair in folds for run in pair]
+    return bool(runs) and all((state.run(run) / MODEL).exists() for run in runs)
+
+
+def _baseline(state: StateFolder, pairing: Pairing) -> str:
+    files = (state.run(alone) / MODEL for folds in pairing.seeds for alone, _ in folds)
+    return most_frequent_first(Counter(KINDS.get(read_model(f)[2].learner, "local") for f in files))
+
+
+def _overall(review: Review) -> list[Overall]:
+    try:
+        return TypeAdapter(list[Overall]).validate_python(review.overall)
+    except ValidationError:
+        raise Refusal("It was sent overall verdicts of the wrong form.") from None

@@ -1,0 +1,89 @@
+"""A site's state folder: who it is, its audit log, and a folder for each run."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from unskew.certificates.bundle import write_private
+from unskew.core.errors import InputError, Refusal
+from unskew.core.files import (
+    check_format,
+    creating_privately,
+    read_json,
+    restrict_to_owner,
+    write_json,
+)
+from unskew.runs.files import folders
+from unskew.runs.files.names import SITE
+
+FORMAT = 1
+SEED, AUDIT = "seed", "audit.jsonl"
+
+
+class StateFolder:
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder
+        if not (folder / SITE).exists():
+            write_private(folder / SEED, secrets.token_bytes(32))
+            about = {"format": FORMAT, "name": name, "identity": secrets.token_hex(16)}
+            write_json(folder / SITE, about)
+        about = read_json(folder / SITE, "site's record")
+        check_format(about.get("format"), FORMAT, folder / SITE)
+        if about["name"] != name:
+            raise InputError(f"{folder} is the state of {about['name']}. Give {name} its own.")
+        self._restrict()
+        self.identity = str(about["identity"])
+        self.seed = (folder / SEED).read_bytes()
+        self._log = (folder / AUDIT).open("a", encoding="utf-8", buffering=1)
+
+    def run(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.+=-]{0,120}", name):
+            raise Refusal("It was sent a run name that is no plain folder name.")
+        return self.folder / "runs" / name
+
+    def audit(
+        self, run: str | None, request: str, received: int, sent: bytes, releases: list[str]
+    ) -> None:
+        """It is written before `sent` leaves."""
+        entry = {
+            "format": FORMAT,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "run": run,
+            "request": request,
+            "releases": releases,
+            "bytes_in": received,
+            "bytes_out": len(sent),
+            "sha256_out": hashlib.sha256(sent).hexdigest(),
+        }
+        self._log.write(json.dumps(entry) + "\n")
+
+    def close(self) -> None:
+        self._log.close()
+        self._restrict()
+
+    def _restrict(self) -> None:
+        restrict_to_owner(self.folder.resolve(), *self.folder.rglob("*"))
+
+
+@contextmanager
+def open_state_folder(folder: Path, name: str) -> Iterator[StateFolder]:
+    """Claim the folder. Only its owner can read what it holds, and what is written meanwhile."""
+    ours = {folders.LOCK, SEED, f"{SEED}.new", f"{SITE}.partial"}
+    if folder.is_file() or (
+        folder.is_dir()
+        and not (folder / SITE).exists()
+        and {path.name for path in folder.iterdir()} - ours
+    ):
+        raise InputError(f"{folder} holds other files. Give --state a new or empty folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with creating_privately(), folders.claimed(folder):
+        state_folder = StateFolder(folder, name)
+        try:
+            yield state_folder
+        finally:
+            state_folder.close()

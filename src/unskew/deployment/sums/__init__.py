@@ -1,1 +1,0 @@
-"""Secure aggregation at real sites: the masks, the messages, and statistics in a form that adds."""

@@ -1,1 +1,0 @@
-"""Options, the run loop, checkpoints and comparisons."""

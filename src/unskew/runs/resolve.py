@@ -1,0 +1,213 @@
+"""From the options that a user gave to the complete config of each run."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from unskew.core.errors import InputError, listed, unknown
+from unskew.data.images import STEPS
+from unskew.data.splits.partitions.partition import choose_partition, default_clients
+from unskew.executors.hardware import pick_device, usable_cores
+from unskew.federation.method import Method
+from unskew.methods.catalogue import configure
+from unskew.methods.composed import fields_named, full_name
+from unskew.options.run import PER_METHOD, Options, RunConfig
+from unskew.options.threshold import wanted_sensitivity
+from unskew.options.usual import DEFAULT_ROUNDS, VALIDATION_FRACTION, usual_rate
+from unskew.outcomes.base import Outcome
+from unskew.runs.functions import check_functions
+from unskew.runs.inputs import Inputs, label_of
+from unskew.runs.privacy import coverage, masking
+from unskew.runs.scoring.threshold import check_threshold
+
+BOUNDS = ("rounds", "budget_bytes", "budget_gradients", "schedule")  # each ends a run
+
+
+def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
+    """Fill in each open option from the method, the data and the machine."""
+    kind, label = inputs.method(config.method), label_of(config.method)
+    coverage.check_method(config, kind, label)
+    coverage.check_options(config, kind)
+    params = params_by_method(config.param, [config.method], inputs)[config.method]
+    converge = converges(config, kind, params)
+    own = {key: params.pop(key) for key in PER_METHOD if key in params.keys() - kind.model_fields}
+    outcome = inputs.outline.outcome
+    if kind.needs_classes and outcome.kind != "classes":
+        raise InputError(
+            f"{label} needs classes, and the outcome is {outcome.kind}. Choose another method."
+        )
+    defaults = {"rounds": DEFAULT_ROUNDS, **outcome.defaults, **kind.defaults}
+    if converge:
+        defaults = {k: v for k, v in defaults.items() if k not in ("rounds", "lr")} | _stated(kind)
+    elif config.budget_gradients or (config.budget_bytes and kind.federated):
+        del defaults["rounds"]
+    if inputs.schedule is not None:
+        defaults["rounds"] = len(inputs.schedule)
+    values: dict[str, Any] = {}
+    for layer in (defaults, config.given(), own, kind.fixed):
+        if "epochs" in layer:
+            values.pop("steps", None)
+        values |= {key: value for key, value in layer.items() if value is not None}
+    config = RunConfig.of(values)
+    for key in sorted(own.keys() & kind.fixed.keys()):
+        if getattr(RunConfig.of(own), key) != kind.fixed[key]:
+            raise InputError(
+                f"{label} is defined for {key}={kind.fixed[key]} only. Drop that --param."
+            )
+    outline = inputs.outline
+    spec = choose_partition(config.partition, bool(outline.site_sizes), outcome)
+    sites = max(len(outline.site_sizes) - (config.without_site is not None), 0)
+    clients = config.clients or default_clients(sites, spec)
+    _check_participation(config, clients, inputs.schedule)
+    masking.check_method(config, kind, label)
+    check_functions(config, kind, label)
+    masking.check_cohort(config, clients)
+    _check_folds(config, outline.has_test_set)
+    check_threshold(config, outline.outcome)
+    check_target(config.target, outcome)
+    if config.lr_schedule == "cosine" and config.rounds is None:
+        raise InputError("--lr-schedule cosine needs to know the last round. Give --rounds.")
+    validation = config.validation_fraction
+    if validation is None and wanted_sensitivity(config.threshold):
+        validation = VALIDATION_FRACTION
+    method = configure(kind, label, params)
+    if validation is None and method.uses_validation and config.test_fraction:
+        validation = VALIDATION_FRACTION
+    if validation == 0 and kind.needs_validation:
+        raise InputError(f"{label} needs validation rows. Raise --validation-fraction above 0.")
+    needs_rows = kind.needs_validation or (converge and config.test_fraction > 0)
+    resolved = {
+        "converge": converge,
+        "epochs": config.epochs or (None if converge and config.steps is None else 1),
+        "param": method.model_dump(mode="json", exclude_none=True),
+        "partition": str(spec),
+        "clients": clients,
+        "per_round": config.per_round or (None if inputs.schedule else clients),
+        "validation_fraction": VALIDATION_FRACTION * needs_rows
+        if validation is None
+        else validation,
+        "model": config.model or inputs.model_name,
+        "lr": config.lr or (None if converge else usual_rate(kind, config.optimizer)),
+        "augmentation": _augmentation(config, inputs),
+        "device": config.device if config.engine == "dask" else pick_device(config.device),
+        "workers": config.workers or usable_cores(),
+    }
+    resolved |= masking.resolved_options(config, method, clients)
+    return RunConfig.of(config.model_dump() | resolved | coverage.resolved_options(config, kind))
+
+
+def converges(options: Options, kind: type[Method], params: Mapping[str, Any]) -> bool:
+    """Whether the rounds are left to be chosen. `params` are those given for this method."""
+    if options.epsilon and (options.engine == "sites" or not coverage.trains_alone(kind)):
+        return False  # trials would spend ε, and a real site may keep its baseline's scores
+    own = {key: value for key, value in params.items() if key not in kind.model_fields}
+    given = {k: v for k, v in (_stated(kind) | options.given() | own).items() if v is not None}
+    if given.keys() & BOUNDS or "rounds" in kind.fixed or not kind.trains_net():
+        return False
+    has_length = given.keys() & {"epochs", "steps"} or given.get("lr_schedule") == "cosine"
+    return given.get("converge", not has_length)
+
+
+def _stated(kind: type[Method]) -> dict[str, Any]:
+    """A method's `defaults`, which count as given unless their author calls them tunable."""
+    author = next(base for base in kind.__mro__ if "defaults" in vars(base))
+    return {} if vars(author).get("tunable_defaults") else dict(kind.defaults)
+
+
+def departures(
+    asked: Options, runs: Sequence[RunConfig], swept: Mapping[str, Collection[str]] | None = None
+) -> list[str]:
+    """Sentences on where a method does not follow the options that were given for all."""
+    methods: dict[str, dict[str, None]] = defaultdict(dict)
+    stated = asked.model_fields_set | ({"weighting"} if len(runs) > 1 else set())
+    for run in runs:
+        label = run.name or label_of(run.method)
+        keys = [k for k in PER_METHOD if k in stated and k not in (swept or {}).get(label, ())]
+        values = {k: getattr(run, k) for k in keys if getattr(run, k) != getattr(asked, k)}
+        if "steps" in values and run.steps is None:
+            values["epochs"] = run.epochs
+        if changes := [f"{key}={value}" for key, value in values.items() if value is not None]:
+            methods[", ".join(changes)][label] = None
+    return [f"Own options of {listed(names, 9)}: {changes}." for changes, names in methods.items()]
+
+
+def params_by_method(
+    params: Mapping[str, Any], methods: Sequence[str], inputs: Inputs
+) -> dict[str, dict[str, Any]]:
+    """Route `mu` and `fedprox.mu` to the method that they belong to."""
+    by_label = {label_of(name).lower(): name for name in methods}
+    exact = {label_of(name): name for name in methods}  # a user's Moon may stand beside moon
+    routed: dict[str, dict[str, Any]] = {name: {} for name in methods}
+    for key, value in params.items():
+        label, _, field = key.rpartition(".")
+        field = field.replace("-", "_")
+        if "+" in label and "." in label:  # fedprox+moon.moon.mu
+            label, _, part = label.rpartition(".")
+            field = f"{part}.{field}"
+        dotted = f"{label}.{field}"
+        composed = [name for name in methods if dotted in inputs.method(name).model_fields]
+        for name in composed:
+            routed[name][dotted] = value
+        if label and label_of(label).lower() not in by_label:
+            if composed:
+                continue
+            raise unknown(f"method in --param {key}:", label, by_label)
+        named = exact.get(label_of(label)) or by_label.get(label_of(label).lower(), "")
+        owners = [named] if label else list(methods)
+        if len(owners) > 1:
+            owners = [name for name in owners if fields_named(inputs.method(name), field)]
+        if len(owners) != 1:
+            example = label_of((owners or methods)[0])
+            which = f"fits {listed(map(label_of, owners))}" if owners else "fits no method here"
+            raise InputError(f"--param {key} {which}. Name the method, as in {example}.{key}.")
+        routed[owners[0]][full_name(inputs.method(owners[0]), field)] = value
+    return routed
+
+
+def _check_participation(config: RunConfig, clients: int, schedule: list[list[int]] | None) -> None:
+    if config.per_round and config.per_round > clients:
+        raise InputError(f"--per-round {config.per_round} exceeds the {clients} clients. Lower it.")
+    if schedule is None:
+        return
+    if len(schedule) < (config.rounds or 0):
+        raise InputError(
+            f"The schedule has {len(schedule)} rounds, not {config.rounds}. Lower --rounds or "
+            "extend it."
+        )
+    if (highest := max(map(max, schedule))) >= clients:
+        raise InputError(
+            f"The schedule names client {highest}, and the clients are 0 to {clients - 1}. Correct "
+            "it or raise --clients."
+        )
+
+
+def check_target(target: float | None, outcome: Outcome) -> None:
+    main = outcome.metrics[outcome.main]
+    if target is not None and not main.bounds[0] <= target <= main.bounds[1]:
+        fix = "Give a fraction, as in 0.8" if main.bounds[1] == 1 else "Give a positive number"
+        raise InputError(f"No {main.title} can reach --target {target:g}. {fix}.")
+
+
+def _check_folds(config: RunConfig, has_test_set: bool) -> None:
+    if config.folds and has_test_set:
+        raise InputError("--folds is for data without a test set, and this has one. Drop it.")
+    if config.fold >= (config.folds or 1):
+        raise InputError(
+            f"--fold {config.fold} needs --folds {config.fold + 1} or more: folds count from 0."
+        )
+
+
+def _augmentation(config: RunConfig, inputs: Inputs) -> list[str]:
+    if not config.augment:
+        if config.augmentation and "augment" not in config.model_fields_set:
+            raise InputError("--augmentation chooses the steps of --augment. Add --augment.")
+        return []
+    if len(inputs.outline.input_shape) != 3:
+        raise InputError(
+            f"--augment is for images, and these rows have shape {inputs.outline.input_shape}. "
+            "Drop it, or give (channels, height, width) inputs."
+        )
+    for step in config.augmentation:
+        if step not in STEPS:
+            raise unknown("augmentation", step, STEPS)
+    return config.augmentation or inputs.outline.augmentation.split(",")

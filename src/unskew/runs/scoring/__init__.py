@@ -1,0 +1,1 @@
+"""What a run decides from its scores, besides the scores themselves."""

@@ -1,0 +1,1 @@
+"""Opening a trained model, and scoring it on new rows."""
