@@ -6,7 +6,7 @@ exclude_docs: |
   generate.py
   __pycache__/
 not_in_nav: source/
-watch: [README.md, CONTRIBUTING.md, src]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, src]
 
 strict: true
 validation:
@@ -67,7 +67,7 @@ nav:
           - Clinical scores: clinical.md
           - A survival study: survival-study.md
           - Real sites: deployment.md
-          - Secure aggregation and small cells: privacy.md
+          - Privacy: privacy.md
           - Differential privacy: differential-privacy.md
           - Export a model: export.md
       - Extend:
@@ -94,5 +94,6 @@ nav:
       - The four papers: papers.md
       - Performance: performance.md
   - Project:
+      - Changelog: changelog.md
       - Contributing: contributing.md
       - Architecture: architecture.md

@@ -12,7 +12,11 @@ import unskew
 from unskew.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-TOP_PAGES = {"index.md": "README.md", "contributing.md": "CONTRIBUTING.md"}
+TOP_PAGES = {
+    "index.md": "README.md",
+    "changelog.md": "CHANGELOG.md",
+    "contributing.md": "CONTRIBUTING.md",
+}
 LINK = re.compile(r"(?<=\]\()(?!http)[^)#\s]+")
 USE = ["run", "compare", "resume", "read", "diagnose", "measure", "load", "evaluate"]
 RESULTS = ["RunResult", "Comparison", "Diagnosis", "EvaluationResult", "Predictor", "RoundEnd"]

@@ -14,9 +14,13 @@ import unskew
 from tests.helpers import REAL_DATA, needed
 from tests.processes import FORKS, PATIENCE_SECONDS, free_port, run_python
 from unskew.methods.catalogue import METHODS
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Route
+from unskew.queries.catalogue import RELEASES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TOP_PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES = [*TOP_PAGES, *sorted((ROOT / "docs").rglob("*.md"))]
 SHELL, QUOTED = re.compile("[&|<>$*;]"), re.compile("'[^']*'")
 STATEMENT = re.compile(r"^(cat > (\S+) <<'END'\n(.*?)^END$|[^\n]+)", re.MULTILINE | re.DOTALL)
 DATA_OF = {"survival-study": "tcga-brca/tcga-brca.csv"}  # what a page has its reader fetch
@@ -101,6 +105,29 @@ def test_every_public_name_and_method_is_in_the_manual():
     assert not [name for name in unskew.__all__ if not re.search(rf"`{name}[`(]", api)]
     manual = "".join(page.read_text() for page in PAGES)
     assert not [name for name in METHODS if f"`{name}`" not in manual]
+
+
+def test_the_privacy_page_gives_every_release_in_the_form_that_the_gate_enforces():
+    page = (ROOT / "docs/privacy.md").read_text().partition("## What leaves a site")[2]
+    listed = {}
+    for row in re.findall(r"(?m)^\| `.*", page.partition("\n## ")[0]):
+        names, _, *forms = (cell.strip() for cell in row.strip("|").split("|"))
+        listed |= dict.fromkeys(re.findall("`(.+?)`", names), forms)
+    assert listed.keys() == RELEASES.keys()
+    studies = [
+        Protections(masks=True, **more) for more in ({}, {"keeps_results": True}, {"noise": True})
+    ]
+    for name, forms in listed.items():
+        for form, rules in zip(forms, studies, strict=True):
+            route = RELEASES[name].route(rules)
+            enforced = "Clear" if Route.CLEAR in route else "Masked" if route else "Kept"
+            assert form.partition(",")[0] in (enforced, ""), (name, rules)
+
+
+def test_the_paths_on_the_architecture_page_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    roots = ROOT, ROOT / "src/unskew"
+    assert paths and not [p for p in paths if not any((root / p).exists() for root in roots)]
 
 
 def test_the_citation_file_has_this_version_and_every_paper():
