@@ -13,7 +13,9 @@ from unskew.runs.simulation import SimulatedSites
 
 def backend_for(summary: ComparisonSummary, inputs: Inputs) -> Backend:
     """It depends on the whole plan and not on what is left of it, so a resumed run repeats."""
-    first = RunConfig.of(summary.runs[0].config)
+    configs = [run.config for run in summary.runs]
+    with_net = (config for config in configs if inputs.method(config["method"]).trains_net())
+    first = RunConfig.of(next(with_net, configs[0]))  # the net's size decides how many run at once
     if first.engine == "dask" and len(summary.runs) > 1:
         if first.callback:
             raise InputError(

@@ -53,7 +53,7 @@ def pool_places(first: RunConfig, runs: int, sites: SimulatedSites) -> Sequence[
         context, flat = prepared.context, prepared.context.initial.params.flat
         data_bytes = sum(context.sizes) * math.prod(context.input_shape) * flat.itemsize
         return gpus_for(len(flat), data_bytes, min(cores, runs))
-    shape = shape_for(prepared.context, first.batch_size, prepared.net.device)
+    shape = shape_for(prepared.context, first.batch_size, torch.device(first.device))
     return [None] * cores if shape.overhead_bound or runs >= RUNS_PER_CORE * cores else []
 
 

@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from unskew.core.errors import InputError
 from unskew.core.runtime import Runtime
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
@@ -29,12 +31,19 @@ ModelRows = tuple[Weights, np.ndarray]
 @dataclass(frozen=True)
 class ExecutorSetup:
     data: FederatedDataset
-    model: TorchLearner
+    net: TorchLearner | None  # None for a method that trains none
     context: RunContext
+    device: torch.device
     augmentation: Sequence[str] = ()
     precision: str = "fp32"
     workers: int = 1
     may_replay: bool = True
+
+    @property
+    def model(self) -> TorchLearner:
+        if self.net is None:
+            raise InputError("A method built on glm or boost has no net to fit. Subclass FedAvg.")
+        return self.net
 
 
 class Executor(ABC):
@@ -42,9 +51,10 @@ class Executor(ABC):
 
     def __init__(self, setup: ExecutorSetup, runtime: Runtime) -> None:
         self.setup, self.runtime = setup, runtime
-        self.context, self.device = setup.context, setup.model.device
+        self.context, self.device = setup.context, setup.device
         self.data = setup.data.to(self.device)
-        self.loader = BatchLoader(self.data, setup.model.input_dtype, setup.augmentation)
+        dtype = setup.net.input_dtype if setup.net else torch.float32
+        self.loader = BatchLoader(self.data, dtype, setup.augmentation)
         self.journal = Journal(runtime.folder, self.device, runtime.stop)
 
     @abstractmethod

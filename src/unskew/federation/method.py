@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError
 from unskew.core.errors import InputError
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
-from unskew.learners.base import Learner
+from unskew.learners.catalogue import LEARNERS
 from unskew.learners.net import TorchLearner
 
 if TYPE_CHECKING:
@@ -96,6 +96,7 @@ class Method(BaseModel, metaclass=_Checked):
     )
 
     paper: ClassVar[str] = ""
+    learner_name: ClassVar[str] = TorchLearner.name  # the kind of model that it trains
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
     tunable_defaults: ClassVar[bool] = False  # set beside `defaults` that --converge may replace
     fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
@@ -142,17 +143,13 @@ class Method(BaseModel, metaclass=_Checked):
 
     @classmethod
     def trains_net(cls) -> bool:
-        """Whether its rounds train the run's net, so that their number and rate can be chosen."""
-        return not overrides(cls, "learner")
+        """Whether its rounds train the run's net. If not, the net is never built."""
+        return cls.learner_name not in LEARNERS
 
     @property
     def uses_validation(self) -> bool:
         """Whether to hold out validation rows for it, where the user leaves that open."""
         return False
-
-    def learner(self, net: TorchLearner) -> Learner:
-        """The kind of model that it trains: the run's net, unless it brings its own."""
-        return net
 
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""

@@ -12,7 +12,6 @@ from unskew.learners.boost.fit import BoostOptions, BoostState
 from unskew.learners.boost.histograms import BoostSite
 from unskew.learners.boost.model import BoostLearner
 from unskew.learners.census import find_rarities
-from unskew.learners.net import TorchLearner
 from unskew.methods.from_sums import FromSums, rows_of
 
 KEY = "boost"
@@ -22,6 +21,7 @@ class Boost(FromSums):
     """Gradient-boosted trees from summed histograms, the same trees as on the pooled rows."""
 
     paper = "Chen and Guestrin, 2016, arXiv:1603.02754"
+    learner_name = BoostLearner.name
     sum_only = True
     sends = (
         "sums over its rows: counts by class, category and range of values, which classes and "
@@ -45,9 +45,6 @@ class Boost(FromSums):
     @property
     def uses_validation(self) -> bool:
         return self.trees is None
-
-    def learner(self, net: TorchLearner) -> BoostLearner:
-        return BoostLearner(net.input_shape, net.outcome.n_outputs)
 
     def check(self, fed: Federation) -> None:
         fit.check_size(fed.schema, max(fed.sizes))

@@ -14,7 +14,6 @@ from unskew.learners.glm import fit
 from unskew.learners.glm.fit import MOST_COEFFICIENTS, GlmState
 from unskew.learners.glm.model import GlmLearner, LinearModel
 from unskew.learners.glm.sums import GlmSite
-from unskew.learners.net import TorchLearner
 from unskew.methods.from_sums import FromSums, has_enough_people, rows_of
 
 
@@ -29,6 +28,7 @@ class Glm(FromSums):
     """A linear, logistic, multinomial or Cox model with intervals, equal to the pooled fit."""
 
     paper = "Wu et al., 2012, doi:10.1136/amiajnl-2012-000862"
+    learner_name = GlmLearner.name
     personal: ClassVar[Any] = _WithSiteIntercepts()
     sum_only = True
     sends = (
@@ -49,9 +49,6 @@ class Glm(FromSums):
     @property
     def prefers_single_replies(self) -> bool:
         return self.site_intercepts
-
-    def learner(self, net: TorchLearner) -> GlmLearner:
-        return GlmLearner(net.input_shape, net.outcome.n_outputs)
 
     def check(self, fed: Federation) -> None:
         if self.site_intercepts and fed.secure:

@@ -102,7 +102,8 @@ class Loop:
 
     def _loss_to_watch(self) -> OwnLoss | None:
         """The user's loss, if all the first round's fits will run now and in this process."""
-        loss = self._prepared.net.outcome
+        net = self._prepared.net
+        loss = net.outcome if net else None
         if not isinstance(loss, OwnLoss) or self._config.engine == "dask":
             return None
         loss.was_used = False

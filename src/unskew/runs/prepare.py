@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from unskew.core.errors import InputError, listed
+from unskew.core.params import Params, layout_of
 from unskew.core.runtime import Runtime
+from unskew.core.weights import Weights
 from unskew.data.federated import FederatedDataset
 from unskew.data.splits.holdout import Holdout
 from unskew.engines.base import BaseEngine
@@ -19,8 +21,12 @@ from unskew.federation.cost import Budget
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.learners.base import Learner
+from unskew.learners.blend import BlendLearner
+from unskew.learners.catalogue import LEARNERS
 from unskew.learners.net import TorchLearner
 from unskew.methods.catalogue import configure
+from unskew.models.architecture import Architecture
+from unskew.models.calling import Calling
 from unskew.models.catalogue import Factory
 from unskew.models.layers import layers_digest
 from unskew.options.run import RunConfig
@@ -60,13 +66,17 @@ NewEngine = Callable[["PreparedRun", Runtime], BaseEngine]
 
 @dataclass(frozen=True)
 class PreparedRun:
-    """A run that can start. `learner` is `net`, unless the method brings another kind of model."""
+    """A run that can start.
+
+    `learner` is `net`, unless the method trains another kind of model. If that kind has no net in
+    it, `net` is None, and the context has empty starting weights and an empty architecture.
+    """
 
     config: RunConfig
     method: Method
     fingerprints: dict[str, str]
     info: DatasetInfo
-    net: TorchLearner
+    net: TorchLearner | None
     learner: Learner
     context: RunContext
     notes: list[str]
@@ -78,8 +88,12 @@ class PreparedRun:
 
     def executor_setup(self, data: FederatedDataset) -> ExecutorSetup:
         config = self.config
-        choices = config.augmentation, config.precision, config.workers or 1
-        return ExecutorSetup(data, self.net, self.context, *choices, config.replay)
+        choices = config.augmentation, config.precision, config.workers or 1, config.replay
+        return ExecutorSetup(data, self.net, self.context, _device(config), *choices)
+
+    @property
+    def frozen_weights(self) -> dict[str, Tensor]:
+        return self.net.frozen_weights() if self.net else {}
 
 
 class Sites(Protocol):
@@ -92,32 +106,27 @@ def prepare_run(
     spec: RunSpec, info: DatasetInfo, new_engine: NewEngine, net: TorchLearner | None = None
 ) -> PreparedRun:
     """The one set-up of a simulation, a coordinator and a site. `net` saves building it again."""
-    config, loss = spec.config, spec.functions.loss
+    config, method = spec.config, spec.method
     if len(info.schema.parts) > 1 and config.disturbs:
         raise InputError(
             "The data has several inputs, and --normalize, --augment and noise take one. Do that "
             "in the data set's __getitem__."
         )
-    net = net or TorchLearner(
-        spec.factory,
-        info.sample,
-        info.outcome if loss is None else cast(Outcome, OwnLoss(info.outcome, loss)),
-        config.seed,
-        whole_numbers=info.whole_numbers and not config.disturbs,
-        init=spec.init,
-        device=torch.device("cpu" if config.engine == "dask" else config.device),
-        parts=info.schema.parts,
-        made_up=not info.has_rows,
-    )
+    digests, notes = dict(spec.fingerprints), list(info.notes)
+    learner: Learner
+    if method.trains_net():
+        net = net or _build_net(spec, info)
+        learner = BlendLearner(net) if method.learner_name == BlendLearner.name else net
+        notes += net.notes
+        if MODEL_CODE in digests:
+            digests[MODEL_LAYERS] = layers_digest(net.net.module)
+    else:
+        net = None
+        learner = LEARNERS[method.learner_name](info.schema.shape, info.outcome.n_outputs)
     context = _context(spec, info, net)
-    notes = info.notes + net.notes
     notes += _lone_rows(context) + _slow_precision(config) + coverage.delta_notes(context)
-    models = net, spec.method.learner(net)
-    digests = spec.fingerprints
-    if MODEL_CODE in digests:
-        digests = digests | {MODEL_LAYERS: layers_digest(net.net.module)}
     return PreparedRun(
-        config, spec.method, digests, info, *models, context, notes, new_engine, spec.functions
+        config, method, digests, info, net, learner, context, notes, new_engine, spec.functions
     )
 
 
@@ -141,14 +150,35 @@ def holdout_of(config: RunConfig) -> Holdout:
     return Holdout(*fractions, config.seed, config.folds, config.fold, *coins)
 
 
-def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner) -> RunContext:
+def _device(config: RunConfig) -> torch.device:
+    """The device of this process. On a cluster only the workers use `--device`."""
+    return torch.device("cpu" if config.engine == "dask" else config.device)
+
+
+def _build_net(spec: RunSpec, info: DatasetInfo) -> TorchLearner:
+    config, loss = spec.config, spec.functions.loss
+    return TorchLearner(
+        spec.factory,
+        info.sample,
+        info.outcome if loss is None else cast(Outcome, OwnLoss(info.outcome, loss)),
+        config.seed,
+        whole_numbers=info.whole_numbers and not config.disturbs,
+        init=spec.init,
+        device=_device(config),
+        parts=info.schema.parts,
+        made_up=not info.has_rows,
+    )
+
+
+def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner | None) -> RunContext:
     config, schedule = spec.config, spec.schedule
+    no_weights = Weights(Params(torch.empty(0, device=_device(config)), layout_of((), ())), {})
     shared = {option.name for option in fields(TrainConfig)} & RunConfig.model_fields.keys()
     return RunContext(
         names=info.names,
         sizes=info.train_sizes,
-        initial=net.initial,
-        architecture=net.architecture,
+        initial=net.initial if net else no_weights,
+        architecture=net.architecture if net else Architecture(Calling(info.outcome.n_outputs)),
         outcome=info.outcome,
         training=TrainConfig(**config.model_dump(include=shared, exclude_none=True)),
         rounds=config.rounds
@@ -169,7 +199,7 @@ def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner) -> RunContext:
         secure=bool(config.secure_aggregation) and spec.method.at_real_sites(),
         min_cell=max([config.min_cell, *info.min_cells]),
         real_sites=bool(info.min_cells),
-        reseeded=net.reseeded,
+        reseeded=net.reseeded if net else None,
         guarantee=coverage.guarantee_of(config, spec.method, info.is_grouped),
     )
 

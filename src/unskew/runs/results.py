@@ -105,7 +105,7 @@ def conclude(
     if position.state is not None and prepared.info.has_validation:
         summary.chosen_params = method.chosen_params(position.state)
     summary.chosen = method.chosen(position.state, prepared.info.names)
-    frozen = FrozenFile.of(prepared.net, folder)
+    frozen = FrozenFile.of(prepared.net, folder) if prepared.net else None
     if model is not None:
         save_model(folder / MODEL, model, prepared, summary.threshold, frozen)
     if method.personal and isinstance(engine, LocalEngine):  # real sites keep their own

@@ -18,7 +18,7 @@ from unskew.runs.files import checkpoints, folders
 from unskew.runs.files.metrics import rounds_logged
 from unskew.runs.files.names import CHECKPOINT, CONFIG, REPORT, STATEMENT
 from unskew.runs.files.summary import RunSummary, read_summary, write_summary
-from unskew.runs.inputs import METHOD_CODE
+from unskew.runs.inputs import METHOD_CODE, MODEL_LAYERS
 from unskew.runs.length.search import is_still_improving, settle
 from unskew.runs.loop import Loop
 from unskew.runs.prepare import PreparedRun
@@ -45,6 +45,8 @@ def earlier_run(prepared: PreparedRun, folder: Path) -> RunSummary | None:
         former = code_digest(tuple(kinds.values()), FORMER_NAMES)
         if earlier.fingerprints.get(METHOD_CODE) == former:
             digests = digests | {METHOD_CODE: former}
+    if prepared.net is None and MODEL_LAYERS in earlier.fingerprints:  # of a net it never used
+        digests = digests | {MODEL_LAYERS: earlier.fingerprints[MODEL_LAYERS]}
     folders.check_same_run(folder, earlier, config, digests)
     if earlier.status == "interrupted":
         folders.check_same_schema(folder, earlier, prepared.info.schema)

@@ -56,14 +56,16 @@ def split_spec_of(config: RunConfig) -> SplitSpec:
 def _engine(data: FederatedDataset, prepared: PreparedRun, runtime: Runtime) -> LocalEngine:
     config, setup = prepared.config, prepared.executor_setup(data)
     executor: Executor
-    if config.engine == "dask":
+    if config.engine == "dask" and prepared.net:
         from unskew.executors.cluster.executor import DaskExecutor
 
         executor = DaskExecutor(setup, runtime, config.scheduler, config.device)
     elif config.engine == "serial":
         executor = SerialExecutor(setup, runtime)
+    elif config.device == "cuda" and prepared.net:
+        executor = GraphExecutor(setup, runtime)
     else:
-        executor = (GraphExecutor if config.device == "cuda" else BatchedExecutor)(setup, runtime)
+        executor = BatchedExecutor(setup, runtime)
     return LocalEngine(executor, prepared.learner)
 
 

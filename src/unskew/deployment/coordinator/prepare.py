@@ -113,7 +113,7 @@ class RealSites:
             name = self._label(config)
             prepared.notes.append(f"{name} needs every site, whatever --min-sites says.")
         if spec.init is not None:  # otherwise each site makes the frozen weights itself
-            frozen = payload_bytes(prepared.net.frozen_weights())
+            frozen = payload_bytes(prepared.frozen_weights)
             info.schema_cost.bytes_down += frozen * len(info.names)
         return checked(prepared)
 
@@ -130,7 +130,7 @@ class RealSites:
 
         keep()
         link = replace(self._coordinator.link, setup=encode(self._setup(run, prepared, surveyed)))
-        model_bytes = payload_bytes(prepared.net.initial)
+        model_bytes = payload_bytes(prepared.context.initial)
         link.server.limit = options.max_message or DEFAULT_LIMIT + MODELS_IN_A_REPLY * model_bytes
         tasks = tasks_in([diagnose.__name__]) if self._diagnosing else tasks_of(method)
         min_sites = options.min_sites if method.tolerates_absence else None
@@ -146,7 +146,8 @@ class RealSites:
         method = "+".join(
             part if part in METHODS else OWN + label_of(part) for part in parts_of(config.method)
         )
-        withheld = {} if config.init else net.frozen_weights()
+        weights = net.state_dict(net.initial) if net else {}
+        withheld = {} if config.init else prepared.frozen_weights
         return RunSetup(
             run=run,
             method=DIAGNOSE if self._diagnosing else method,
@@ -159,8 +160,8 @@ class RealSites:
             digests=[site.digest for site in surveyed.sites],
             names=prepared.info.names,
             sizes=prepared.info.train_sizes,
-            weights={k: v for k, v in net.state_dict(net.initial).items() if k not in withheld},
-            frozen_digest=digest_of(net.frozen_weights()),
+            weights={k: v for k, v in weights.items() if k not in withheld},
+            frozen_digest=digest_of(prepared.frozen_weights),
             secret=self._coordinator.secret,
         )
 

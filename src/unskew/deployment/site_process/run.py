@@ -100,7 +100,7 @@ class SiteRun:
         info = replace(info, rules=[self._rules], compared=setup.compared)
         spec = RunSpec(config, method, factory, setup.weights)
         self._prepared = prepared = prepare_run(spec, info, new_engine)
-        if digest_of(prepared.net.frozen_weights()) != setup.frozen_digest:
+        if digest_of(prepared.frozen_weights) != setup.frozen_digest:
             raise Refusal(
                 "Its model's frozen weights differ from the coordinator's. Load the same ones "
                 "everywhere, or send them with --init."

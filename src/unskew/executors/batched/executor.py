@@ -77,7 +77,7 @@ class BatchedExecutor(Executor):
     @cached_property
     def sites_at_once(self) -> int:  # type: ignore[override]
         room = CPU_WAVE_BYTES if self.device.type == "cpu" else GPU_WAVE_BYTES
-        fitting = room // (COPIES_PER_SITE * self.context.initial.params.flat.nbytes)
+        fitting = room // max(COPIES_PER_SITE * self.context.initial.params.flat.nbytes, 1)
         return max(min(fitting, MOST_SITES_AT_ONCE), self._workers.most_threads)
 
     def fit(self, specs: list[FitSpec]) -> dict[int, FitResult]:
@@ -143,12 +143,12 @@ class BatchedExecutor(Executor):
 
     @cached_property
     def _workers(self) -> WorkerThreads:
-        model, cores = self.setup.model, self.setup.workers
+        setup, cores = self.setup, self.setup.workers
         return WorkerThreads(
             cores,
             cores if self.device.type == "cpu" else 1,
             lambda: KernelRunner(
-                model.replica(), self.device, self.setup.precision, self._libraries
+                setup.model.replica(), self.device, setup.precision, self._libraries
             ),
         )
 

@@ -35,7 +35,7 @@ class StackShape:
 def shape_for(context: RunContext, batch_size: int, device: torch.device) -> StackShape:
     model, size = context.architecture, context.initial.params.layout.size
     rows = min(batch_size, max(context.sizes))
-    values = size + rows * model.activations_per_row
+    values = max(size + rows * model.activations_per_row, 1)  # a run may have no net
     if device.type != "cpu":
         return StackShape(max(min(GPU_STACK_VALUES // values, MOST_LANES), 1), True)
     if size > SMALL_MODEL or model.widest_convolution > NARROW_CHANNELS:

@@ -126,7 +126,7 @@ class FitWorker:
     def __init__(self, setup: ExecutorSetup, device: torch.device, stop: StopRequest) -> None:
         model = setup.model.on(device)
         context = replace(setup.context, initial=model.initial)
-        setup = replace(setup, model=model, context=context)
+        setup = replace(setup, net=model, context=context, device=device)
         self._executor = BatchedExecutor(setup, Runtime(stop=stop))
 
     def plan(self, work: Work, starts: list[bytes]) -> bytes:

@@ -14,7 +14,6 @@ from unskew.federation.server import Federation
 from unskew.learners.base import CannotFit
 from unskew.learners.blend import NET, Blend, BlendLearner, Member
 from unskew.learners.glm.fit import MOST_COEFFICIENTS, coefficient_count
-from unskew.learners.net import TorchLearner
 from unskew.methods.auto import groups, shares, site_blend
 from unskew.methods.boost import Boost
 from unskew.methods.fedacg import FedACG, FedAcgState
@@ -45,6 +44,7 @@ class Auto(FedACG):
     """Fits the shared models that suit the data. Each site blends them with models of its own."""
 
     paper = ""
+    learner_name = BlendLearner.name
     personal = True
     needs_validation = True
     tolerates_absence = False
@@ -57,13 +57,6 @@ class Auto(FedACG):
 
     find_groups: bool = True
     """Look for groups of sites that contradict each other. Never under secure aggregation."""
-
-    @classmethod
-    def trains_net(cls) -> bool:
-        return True
-
-    def learner(self, net: TorchLearner) -> BlendLearner:
-        return BlendLearner(net)
 
     def round(self, state: Any, fed: Federation) -> Any:
         return state if isinstance(state, AutoState) else super().round(state, fed)

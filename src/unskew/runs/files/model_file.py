@@ -48,7 +48,8 @@ def save_model(
     model = for_rows(model)
     learner = learner_of(model, schema, prepared.learner)
     name = config.model if config.model in MODELS else None
-    whole_numbers = prepared.net.input_dtype == torch.int64
+    net = prepared.net
+    whole_numbers = net is not None and net.input_dtype == torch.int64
     recipe = Recipe(
         name, config.norm, config.dropout, whole_numbers, threshold, learner.name, config.seed
     )
@@ -58,8 +59,8 @@ def save_model(
         "inputs": schema.to_json(),
         **asdict(recipe),
     }
-    if frozen is not None and learner is prepared.net:
-        tensors = prepared.net.net.state_dict(model, frozen=False)
+    if frozen is not None and net is not None and learner is net:
+        tensors = net.net.state_dict(model, frozen=False)
         about |= {"format": FORMAT, "frozen": frozen.digest}
     else:
         tensors = learner.state_dict(model)

@@ -45,7 +45,7 @@ class Trainable(Protocol):
     @property
     def context(self) -> RunContext: ...
     @property
-    def net(self) -> TorchLearner: ...
+    def net(self) -> TorchLearner | None: ...
     @property
     def info(self) -> DatasetInfo: ...
 
@@ -167,7 +167,7 @@ def check_model(prepared: Trainable) -> None:
 
 def _changing_buffers(prepared: Trainable) -> list[str]:
     learner, before = prepared.net, prepared.context.initial
-    if not before.buffers:
+    if learner is None or not before.buffers:
         return []
     x = prepared.info.sample(learner.input_dtype).to(learner.device)
     tensors = before.params.layout.views(before.params.flat)
