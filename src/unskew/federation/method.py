@@ -6,6 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -111,6 +112,7 @@ class Method(BaseModel, metaclass=_Checked):
     replaces_loss: ClassVar[bool] = False  # whether it trains on a loss other than the run's
     sends_counts: ClassVar[bool] = False  # of rows, from which small cells cannot be withheld
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
+    task_modules: ClassVar[tuple[ModuleType, ...]] = ()  # other files whose tasks it asks for
     fills: ClassVar[tuple[str, ...]] = ()  # its slots under `+`. Its hooks tell, if left empty
 
     def __setattr__(self, name: str, value: Any) -> None:

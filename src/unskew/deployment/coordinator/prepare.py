@@ -32,7 +32,7 @@ from unskew.runs.inputs import DataOutline, Inputs, label_of
 from unskew.runs.prepare import PreparedRun, RunSpec, checked, holdout_of, prepare_run
 from unskew.runs.privacy import coverage, masking
 from unskew.runs.privacy.private_study import check_private_study
-from unskew.skew.diagnosis import diagnose
+from unskew.skew.diagnosis.tasks import TASK_MODULES
 from unskew.transport.grpc.server import DEFAULT_LIMIT
 
 FORMAT = 1
@@ -132,7 +132,7 @@ class RealSites:
         link = replace(self._coordinator.link, setup=encode(self._setup(run, prepared, surveyed)))
         model_bytes = payload_bytes(prepared.context.initial)
         link.server.limit = options.max_message or DEFAULT_LIMIT + MODELS_IN_A_REPLY * model_bytes
-        tasks = tasks_in([diagnose.__name__]) if self._diagnosing else tasks_of(method)
+        tasks = tasks_in(TASK_MODULES) if self._diagnosing else tasks_of(method)
         min_sites = options.min_sites if method.tolerates_absence else None
         return RemoteEngine(prepared.context, link, tasks, min_sites, runtime, keep)
 

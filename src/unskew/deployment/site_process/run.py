@@ -41,7 +41,7 @@ from unskew.runs.prepare import PreparedRun, RunSpec, prepare_run
 from unskew.runs.privacy.statement import method_replies, write_site_statement
 from unskew.runs.results import predictions_of
 from unskew.site.stored_answers import StoredAnswers
-from unskew.skew.diagnosis import diagnose
+from unskew.skew.diagnosis.tasks import TASK_MODULES
 from unskew.training.joint import Exchange
 
 SCORES_FORMAT = 1
@@ -84,7 +84,7 @@ class SiteRun:
         self.exchange: Exchange = lambda part: part
         kind = policy.method(setup.method)
         method = FedAvg() if kind is None else configure(kind, setup.method, config.param)
-        self._tasks = tasks_in([diagnose.__name__]) if kind is None else tasks_of(method)
+        self._tasks = tasks_in(TASK_MODULES) if kind is None else tasks_of(method)
         self.allows_small_updates = self._rules.min_update < 2 or (
             method.small_updates and policy.names(setup.method)
         )

@@ -14,6 +14,7 @@ from unskew.federation.server import Federation
 from unskew.learners.base import CannotFit
 from unskew.learners.blend import NET, Blend, BlendLearner, Member
 from unskew.learners.glm.fit import MOST_COEFFICIENTS, coefficient_count
+from unskew.methods import boost, from_sums, glm
 from unskew.methods.auto import groups, shares, site_blend
 from unskew.methods.boost import Boost
 from unskew.methods.fedacg import FedACG, FedAcgState
@@ -49,6 +50,7 @@ class Auto(FedACG):
     needs_validation = True
     tolerates_absence = False
     sum_only = True
+    task_modules = (groups, shares, site_blend, from_sums, glm, boost)
     sends = (
         "model updates, counts by class, validation losses and, without masks, its own net after "
         f"one more round; for tables also what glm sends ({Glm.sends}) and what boost sends "

@@ -8,6 +8,7 @@ from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
+from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
 from unskew.methods.personalised.mixtures import mixing_round, spread
 from unskew.skew.benefit import front, search
@@ -36,6 +37,7 @@ class CE(Method):
     sends = "its model, and gradients and losses on its training and validation rows"
     needs_validation = True
     sum_only = False
+    task_modules = (mixtures, front, search)
 
     front_steps: PositiveInt = front.STEPS
     """Steps that train the hypernetwork."""

@@ -5,8 +5,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
+from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
-from unskew.skew import discriminators
+from unskew.skew import discriminators, features
 from unskew.skew.discriminators import DiscriminatorState, discriminator_distances
 from unskew.skew.phases import Phase
 
@@ -21,6 +22,7 @@ class FedCollab(Method):
     needs_classes = True
     personal = True
     sum_only = False
+    task_modules = (mixtures, discriminators, features)
     sends = (
         "its model, which goes to its coalition, and for each other site a discriminator's weights "
         "after each step on a batch of labelled rows, and its accuracy"

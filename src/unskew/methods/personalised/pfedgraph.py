@@ -11,6 +11,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.mixtures import adopt, mix, with_rows
 from unskew.skew.similarity import cosine_similarities
 from unskew.training.requests import Fit
@@ -27,6 +28,7 @@ class PFedGraph(Method):
     personal = True
     sends = "its model, which goes into other sites' mixtures"
     sum_only = False
+    task_modules = (mixtures,)
 
     alpha: PositiveFloat = 0.8
     """The pull of the weights towards FedAvg's."""

@@ -7,7 +7,9 @@ from pydantic import PositiveFloat
 from unskew.core.errors import InputError
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
+from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.mixtures import mixing_round
+from unskew.skew import divergence, features
 from unskew.skew.divergence import feature_distances, js_distances, label_counts
 from unskew.skew.features import feature_histograms
 
@@ -20,6 +22,7 @@ class PFedJS(Method):
     paper = "Li et al., 2024, arXiv:2410.07286"
     personal = True
     sum_only = False
+    task_modules = (mixtures, divergence, features)
     sends = (
         "its model, which goes into other sites' mixtures, and once either counts of its labels or "
         "each feature's mean, variance and histogram"

@@ -8,6 +8,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.mixtures import adopt, train_own
 from unskew.skew import shapley
 
@@ -33,6 +34,7 @@ class PFedSV(Method):
     sends = "its model, which other sites receive as it is, and the worth of theirs"
     needs_validation = True
     sum_only = False
+    task_modules = (mixtures,)
 
     k: PositiveInt = 2
     """Peers whose models a site downloads in a round."""

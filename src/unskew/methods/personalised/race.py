@@ -6,7 +6,7 @@ from unskew.core.weights import Weights
 from unskew.federation.aggregators.plain import average
 from unskew.federation.server import Federation
 from unskew.methods.fedavg import FedAvg
-from unskew.skew import sketches
+from unskew.skew import features, sketches
 from unskew.skew.sketches import site_sketches, sketch_distances
 
 CANDIDATES_A_PLACE = 3
@@ -27,6 +27,7 @@ class Race(FedAvg):
 
     paper = "Liu et al., 2023, One-Pass Distribution Sketch for Measuring Data Heterogeneity"
     sum_only = False
+    task_modules = (sketches, features)
     sends = "model updates, and once counts of its rows by a hash of their inputs"
     tolerates_absence = False
 

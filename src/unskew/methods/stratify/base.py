@@ -42,6 +42,7 @@ class StratifyBase(Method):
     needs_classes = True
     fixed = {"epochs": 1}  # a round is one schedule
     small_updates = True
+    task_modules = (ckks,)
 
     schedule: Literal["proportional", "capped", "uniform"] = "proportional"
     """How often a label is in an epoch: as often as it occurs, at most cap, or all equally."""
