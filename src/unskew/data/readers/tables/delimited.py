@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -29,19 +31,18 @@ BLOCK_CHARACTERS = 8 * 2**20
 SAMPLE_CELLS = 200_000
 MOST_LINES_IN_A_CELL = 1000
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+WESTERN = "cp1252"
+SAMPLE_LINES = 1000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+_WORD = re.compile(rb"[A-Za-z\x80-\x9f\xa1-\xff]+")  # A0 is the no-break space
+_TWO_NON_ASCII = re.compile(rb"([\x80-\xff])(?!\1)[\x80-\xff]")  # not a doubled letter, as in ää
 
 
 def read_delimited(path: Path, reading: ReadOptions) -> Sheet:
-    """Read a table from text, as Unicode or else in `--encoding`.
-
-    No code page is guessed. A table has so few words that detectors are wrong more often than not.
-    """
-    with unpacked(path) as file:
-        unicode = json.detect_encoding(file.read(4))  # UTF-8, unless a mark or NULs say otherwise
+    """Read a table from text: as Unicode, or else in `--encoding`, or else as cp1252."""
     limit = csv.field_size_limit(limits.LINE_CHARACTERS)
     try:
-        for encoding in filter(None, (unicode, reading.encoding)):
+        for encoding in _encodings(path, reading):
             with suppress(UnicodeError):
                 return _read(path, reading, encoding)
     except csv.Error:
@@ -56,6 +57,29 @@ def read_delimited(path: Path, reading: ReadOptions) -> Sheet:
         "encoding. Excel on Windows writes --encoding cp1252 in Western Europe and the Americas, "
         f"cp1250 in Central Europe, cp1251 for Cyrillic and cp932 in Japan. {NAME_IT}"
     )
+
+
+def _encodings(path: Path, reading: ReadOptions) -> Iterator[str]:
+    """The encodings to try. A table has too few words to tell one code page from another."""
+    with unpacked(path) as file:
+        unicode = json.detect_encoding(file.read(4))  # UTF-8, unless a mark or NULs say otherwise
+    yield unicode
+    if reading.encoding or (unicode == "utf-8" and _could_be_western(path)):
+        yield reading.encoding or WESTERN
+
+
+def _could_be_western(path: Path) -> bool:
+    """Tell whether the file reads sensibly as cp1252, which Excel writes in the West.
+
+    The detector sees only words with non-ASCII bytes side by side, as all words of other scripts
+    have: numbers would dilute them, and it takes a lone ° or é for noise. They are repeated,
+    because it passes any very short text.
+    """
+    with unpacked(path) as file:
+        lines = (line for line in iter(partial(file.readline, 2**12), b"") if not line.isascii())
+        words = dict.fromkeys(_WORD.findall(b" ".join(islice(lines, SAMPLE_LINES))))
+    sample = b"".join(word + b" " for word in words if _TWO_NON_ASCII.search(word))
+    return bool(charset_normalizer.from_bytes(sample * 20, cp_isolation=[WESTERN]))
 
 
 def _read(path: Path, reading: ReadOptions, encoding: str) -> Sheet:
