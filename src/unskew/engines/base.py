@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 
@@ -46,7 +46,7 @@ class BaseEngine(ABC):
         )
         self.store = Store(runtime.folder and runtime.folder / "state.sqlite", device)
         self.cost = Cost()
-        self._noised_mean = NoisedMean(self)
+        self._noised_mean = NoisedMean(context, runtime.folder, device)
         self.round, self.part = -1, 0
         self.fits: Counter[int] = Counter()  # by site in this segment; they number its seeds
         self.loss_sum, self.loss_rows = 0.0, 0
@@ -116,7 +116,10 @@ class BaseEngine(ABC):
         self.runtime.plans, self.runtime.notes = saved.plans, saved.notes
 
     def noised_mean(self, task: Task, arguments: Sequence[Tree]) -> Tree:
-        return self._noised_mean(task, arguments)
+        expected = replace(self.cost)
+        mean = self._noised_mean(self, task, arguments, expected)
+        self.cost = expected  # the true cost would tell the cohort's size
+        return mean
 
     def relay(
         self, task: Task, visits: Sequence[tuple[int, Tree]], carried: Tree
