@@ -11,8 +11,8 @@ from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
 from unskew.outcomes.classification import Classification
-from unskew.outcomes.risks import DECISION_THRESHOLDS, EDGES, RiskCounts, at_threshold, wilson
-from unskew.outcomes.scores import Evaluation
+from unskew.outcomes.risks import DECISION_THRESHOLDS, EDGES, RiskCounts, wilson
+from unskew.outcomes.scores import Evaluation, at_threshold
 from unskew.runs.scoring.threshold import choose_threshold
 
 

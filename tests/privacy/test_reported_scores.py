@@ -16,10 +16,9 @@ from unskew.outcomes.risks import (
     CLINICAL,
     DECISION_THRESHOLDS,
     RiskCounts,
-    at_threshold,
     from_the_top,
 )
-from unskew.outcomes.scores import Evaluation
+from unskew.outcomes.scores import Evaluation, at_threshold
 from unskew.outcomes.survival import Survival
 from unskew.privacy.scores import has_small_class, reportable_scores, risk_bins
 from unskew.runs.scoring.threshold import choose_threshold

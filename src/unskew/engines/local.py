@@ -32,8 +32,7 @@ from unskew.federation.site import POOL, Site, SiteContext, Task
 from unskew.learners.base import Learner
 from unskew.learners.catalogue import learner_of
 from unskew.learners.refitted import for_rows
-from unskew.outcomes.risks import at_threshold
-from unskew.outcomes.scores import Evaluation
+from unskew.outcomes.scores import Evaluation, at_threshold
 from unskew.training.batches import plan_batches
 from unskew.training.requests import Fit, Fitted, JointGradient, Validate, Validated
 

@@ -5,7 +5,6 @@ Rows at hand give exact scores. Across real sites they come from `RiskCounts`, w
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch import Tensor
 
 from unskew.core.tree import record
 from unskew.outcomes.calibration import calibration_intercept, calibration_slope
-from unskew.outcomes.scores import Evaluation, Scores
 
 BINS_PER_UNIT = 100  # of log odds
 EDGES = np.arange(-1000, 1000) / BINS_PER_UNIT  # each bin's lowest; the outer two bins are open
@@ -101,35 +99,12 @@ def risk(output: Tensor) -> np.ndarray:
     return output.double().softmax(1)[:, 1].numpy()
 
 
-def at_threshold(evaluation: Evaluation, y: np.ndarray, threshold: float | None) -> Evaluation:
-    """With the clinical scores added, if there is a threshold. The rows are in site order."""
-    output = evaluation.outputs
-    if threshold is None or output is None or evaluation.overall["loss"] is None:
-        return evaluation
-    ends = np.cumsum([site.rows for site in evaluation.sites])
-    spans = [slice(end - site.rows, end) for end, site in zip(ends, evaluation.sites, strict=True)]
-    sites = [
-        _with_clinical(site, output[rows], y[rows], threshold)
-        for site, rows in zip(evaluation.sites, spans, strict=True)
-    ]
-    overall = _with_clinical(evaluation.overall, output, y, threshold)
-    risks = RiskCounts.of(output, y, threshold)
-    return replace(evaluation, overall=overall, sites=sites, risks=risks, threshold=threshold)
-
-
-def _with_clinical(scores: Scores, output: Tensor, y: np.ndarray, threshold: float) -> Scores:
-    if not scores.rows:
-        return scores
+def clinical_scores(output: Tensor, y: np.ndarray, threshold: float) -> dict[str, float | None]:
+    """Compute the exact `CLINICAL` scores of rows at hand."""
     p = risk(output)
     levels, places = np.unique(log_odds(output), return_inverse=True)
     counts, calls = _by_class(places, y, len(levels)), _by_class(p >= threshold, y, 2)
-    values = _scores(levels, counts, calls, float(np.square(p - y).sum()))
-    return replace(scores, values=scores.values | values)
-
-
-def without_clinical(scores: Scores) -> Scores:
-    """For a site that keeps its label counts to itself, which these scores would give away."""
-    return replace(scores, values={k: v for k, v in scores.values.items() if k not in CLINICAL})
+    return _scores(levels, counts, calls, float(np.square(p - y).sum()))
 
 
 def rates(calls: Mapping[str, int]) -> dict[str, float | None]:

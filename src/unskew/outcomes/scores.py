@@ -1,14 +1,12 @@
 """The scores of a model, for some rows and for all sites."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from unskew.core.tree import record
-
-if TYPE_CHECKING:
-    from unskew.outcomes.risks import RiskCounts
+from unskew.outcomes.risks import RiskCounts, clinical_scores
 
 
 @record
@@ -27,5 +25,27 @@ class Evaluation:
     overall: Scores
     sites: list[Scores]
     outputs: Tensor | None = None  # for the split's rows, where they may be gathered
-    risks: "RiskCounts | None" = None  # of all the rows, if they were scored at a threshold
+    risks: RiskCounts | None = None  # of all the rows, if they were scored at a threshold
     threshold: float | None = None  # the one at which `risks` were counted
+
+
+def at_threshold(evaluation: Evaluation, y: np.ndarray, threshold: float | None) -> Evaluation:
+    """With the clinical scores added, if there is a threshold. The rows are in site order."""
+    output = evaluation.outputs
+    if threshold is None or output is None or evaluation.overall["loss"] is None:
+        return evaluation
+    ends = np.cumsum([site.rows for site in evaluation.sites])
+    spans = [slice(end - site.rows, end) for end, site in zip(ends, evaluation.sites, strict=True)]
+    sites = [
+        _with_clinical(site, output[rows], y[rows], threshold)
+        for site, rows in zip(evaluation.sites, spans, strict=True)
+    ]
+    overall = _with_clinical(evaluation.overall, output, y, threshold)
+    risks = RiskCounts.of(output, y, threshold)
+    return replace(evaluation, overall=overall, sites=sites, risks=risks, threshold=threshold)
+
+
+def _with_clinical(scores: Scores, output: Tensor, y: np.ndarray, threshold: float) -> Scores:
+    if not scores.rows:
+        return scores
+    return replace(scores, values=scores.values | clinical_scores(output, y, threshold))

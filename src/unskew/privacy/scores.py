@@ -18,13 +18,12 @@ from unskew.outcomes.risks import (
     CLINICAL,
     RATES,
     RiskCounts,
-    at_threshold,
     bin_of,
     log_odds,
     probability,
     risk,
 )
-from unskew.outcomes.scores import Evaluation, Scores
+from unskew.outcomes.scores import Evaluation, Scores, at_threshold
 
 Summaries = dict[str, np.ndarray]
 BY_CLASS = ("balanced_accuracy", "auc", *CLINICAL)  # these rest on each class by itself

@@ -11,8 +11,7 @@ from unskew.core.streams import stream
 from unskew.core.version import VERSION
 from unskew.outcomes.base import OutcomeKind
 from unskew.outcomes.gains import FEWEST_GROUPS
-from unskew.outcomes.risks import at_threshold
-from unskew.outcomes.scores import Evaluation, Scores
+from unskew.outcomes.scores import Evaluation, Scores, at_threshold
 from unskew.runs.files.predictions import Predictions
 from unskew.runs.files.summary import ScoreSummary
 from unskew.runs.scoring.threshold import EVEN, is_binary
