@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.readers.downloads import default_data_dir
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.methods.baselines import STRONG_ALONE
 from unskew.methods.catalogue import NET_METHODS
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import unskew
 from unskew.data.readers.downloads import default_data_dir
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 
 PUBLISHED = {"local": 0.8580, "fedcollab": 0.9247, "fedavg": 0.4674}
 PUBLISHED_COALITIONS = "{0-4}, {5-9}, {10-19}"

@@ -7,7 +7,7 @@ from workloads import Workload
 
 from unskew.core.streams import stream
 from unskew.data.readers.downloads import default_data_dir
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.sparse import is_sparse
 from unskew.data.splits.partitions.partition import partition
 from unskew.data.splits.partitions.spec import parse

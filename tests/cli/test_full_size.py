@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.translation import translate
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 
 PAGE = Path(__file__).parents[2] / "docs/papers.md"
 

@@ -10,8 +10,7 @@ from unskew.cli.main import app
 from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.translation import translate
 from unskew.data.dataset import Rows
-from unskew.data.readers.known import KNOWN
-from unskew.data.readers.known.catalogue import DEBIAN_FASHION
+from unskew.data.readers.known.catalogue import DEBIAN_FASHION, KNOWN
 
 PUBLISHED = {
     "gcfed": "--algorithm gcfed --project_name GCFED --lr 0.01 --momentum 0.9 --weight_decay 0.00001 "

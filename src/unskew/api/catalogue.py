@@ -32,7 +32,7 @@ def _methods() -> list[Entry]:
 
 
 def _datasets() -> list[Entry]:
-    from unskew.data.readers.known import KNOWN
+    from unskew.data.readers.known.catalogue import KNOWN
 
     return [
         {

@@ -55,7 +55,7 @@ def config_text(values: Mapping[str, Any]) -> str:
 
 def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     """`values` with absolute paths, so that they mean the same from any folder."""
-    from unskew.data.readers.known import KNOWN
+    from unskew.data.readers.known.catalogue import KNOWN
 
     def path(text: str) -> str:
         return str((base / Path(text).expanduser()).resolve())

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from unskew.data.readers.downloads import OFFLINE
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from tests.packing import zipped
 from unskew import InputError
 from unskew.data.readers import downloads
 from unskew.data.readers.downloads import PublishedFile, fetch
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 
 CONTENT = zipped({"a": random.Random(0).randbytes(1_200_000)})
 FILE = PublishedFile("http://127.0.0.1/first/a.zip", (hashlib.md5(CONTENT).hexdigest(),))

@@ -6,7 +6,8 @@ import pytest
 from tests.packing import idx, tarred, zipped
 from unskew.core.errors import InputError
 from unskew.data.readers import downloads
-from unskew.data.readers.known import KNOWN, archives, cache
+from unskew.data.readers.known import archives, cache
+from unskew.data.readers.known.catalogue import KNOWN
 
 
 @pytest.fixture

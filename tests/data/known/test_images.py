@@ -8,8 +8,7 @@ from scipy.io import savemat
 from tests.helpers import REAL_DATA, needed
 from tests.packing import idx, picture, python2_pickle, tarred, zipped
 from unskew.core.errors import InputError
-from unskew.data.readers.known import KNOWN
-from unskew.data.readers.known.catalogue import DEBIAN_FASHION
+from unskew.data.readers.known.catalogue import DEBIAN_FASHION, KNOWN
 from unskew.data.readers.known.packed_images import idx_array
 from unskew.data.readers.known.zipped_images import PACS_DAMAGED, PACS_DOMAINS
 

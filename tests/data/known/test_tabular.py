@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import REAL_DATA, needed
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.readers.sources import Source, load_dataset
 
 

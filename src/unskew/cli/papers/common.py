@@ -18,7 +18,7 @@ def dataset_flag(default: str, theirs: str) -> Flag:
 
 def data_name(line: CommandLine, covtype: str = "covtype") -> str:
     """`covtype` is our name for the version of that set which the paper means."""
-    from unskew.data.readers.known import KNOWN
+    from unskew.data.readers.known.catalogue import KNOWN
 
     text = line["dataset"]
     name = {**SPELLINGS, "covtype": covtype}.get(text.lower(), text.lower())
@@ -28,7 +28,7 @@ def data_name(line: CommandLine, covtype: str = "covtype") -> str:
 
 
 def is_images(data: str) -> bool:
-    from unskew.data.readers.known import KNOWN
+    from unskew.data.readers.known.catalogue import KNOWN
 
     return bool(KNOWN[data].augmentation) if data in KNOWN else Path(data).is_dir()
 

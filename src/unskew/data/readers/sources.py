@@ -24,7 +24,7 @@ from unskew.data.readers.arrays import ARRAY_NAMES, Arrays, from_arrays, read_np
 from unskew.data.readers.downloads import default_data_dir
 from unskew.data.readers.image_folders import load_image_folders
 from unskew.data.readers.items import as_numpy, check_same_parts
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.readers.torch_sets import HELD_OUT_DRAW, is_item_set, item_arrays, rows_of
 from unskew.data.sparse import is_sparse
 

@@ -12,7 +12,7 @@ from typing import Any
 from unskew.certificates.bundle import Bundle
 from unskew.core import plugins
 from unskew.core.errors import InputError
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.deployment.site_process.client import SiteClient
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.deployment.site_process.policy import Policy
