@@ -14,6 +14,7 @@ from unskew.comparison.superseded import set_aside, superseded_runs
 from unskew.core.errors import InputError, listed
 from unskew.core.groups import grouped
 from unskew.core.stop import StopRequest
+from unskew.learners.glm.sums import TooFewPeople
 from unskew.options.files import write_config
 from unskew.options.run import RunConfig
 from unskew.runs.files import folders
@@ -57,9 +58,16 @@ def execute_comparison(
         progress.say(f"{len(runs) - len(left)} of {len(runs)} runs are done already")
 
     def train(runs: list[PlannedRun]) -> None:
-        with progress.shown(len(runs)):
-            for run, ended in backend.train(runs, folder, progress, stop, publish_run):
-                progress.say(_result_line(run, ended))
+        done = set()
+        try:
+            with progress.shown(len(runs)):
+                for run, ended in backend.train(runs, folder, progress, stop, publish_run):
+                    done.add(run.folder)
+                    progress.say(_result_line(run, ended))
+        except TooFewPeople as refusal:
+            _leave_out_glm(summary, refusal)
+            wanted = {run.folder for run in summary.runs} - done
+            train([run for run in runs if run.folder in wanted])
 
     with folders.claimed(folder):
         summary.status = "interrupted"
@@ -83,6 +91,18 @@ def execute_comparison(
             write_summary(folder, summary)
             publish(folder)
     return summary
+
+
+def _leave_out_glm(summary: ComparisonSummary, refusal: TooFewPeople) -> None:
+    """Take `glm` out of the plan, or raise `refusal` if no other federated method is in it.
+
+    Only its first exchange shows that a site is too small: the coordinator knows rows, not people.
+    """
+    others = [run for run in summary.runs if run.config["method"] != "glm"]
+    if len(others) == len(summary.runs) or all(run.role != "federated" for run in others):
+        raise refusal
+    summary.runs = others
+    summary.notes.append(f"glm is left out. {refusal}")
 
 
 def _is_done(run: PlannedRun, backend: Backend, folder: Path) -> bool:
