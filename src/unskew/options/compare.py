@@ -23,53 +23,31 @@ CONDITIONS = Options.within(Scope.CONDITION)  # their order is in stored folders
 class CompareConfig(Options):
     """`epsilon`, `PER_METHOD` and `CONDITIONS` may be lists, which `given` returns whole."""
 
-    methods: Names = option(
-        SHORT_LIST,
-        METHOD,
-        "A,B",
-        "The methods to compare: names or FILE.py:CLASS. NAME=METHOD is a variant, for --param "
-        "NAME.KEY=VALUE. Verdicts need local among them. "
-        "The default list also has auto, and for tables glm and boost.",
-        Scope.CODE,
-        min_length=1,
-    )
-    baseline: Literal["best", "local"] = option(
-        "best",
-        METHOD,
-        "NAME",
-        "What verdicts mean by training alone. best: each site's choice among the run's model, a "
-        "linear one and boosting. local: the run's model.",
-    )
+    methods: Names = option(SHORT_LIST, METHOD, "A,B", Scope.CODE, min_length=1)
+    """The methods to compare: names or FILE.py:CLASS. NAME=METHOD is a variant, for --param
+    NAME.KEY=VALUE. Verdicts need local among them. The default list also has auto, and for tables
+    glm and boost."""
+    baseline: Literal["best", "local"] = option("best", METHOD, "NAME")
+    """What verdicts mean by training alone. best: each site's choice among the run's model, a
+    linear one and boosting. local: the run's model."""
     metric: Literal[
         "auto", "accuracy", "balanced_accuracy", "auc", "rmse", "mae", "r2", "c_index"
-    ] = option(
-        "auto",
-        METHOD,
-        "NAME",
-        "The score behind verdicts and choices: accuracy, balanced_accuracy or auc; rmse, mae or "
-        "r2; c_index. auto takes accuracy unless one class dominates at the sites, rmse or c_index.",
-    )
-    plain_verdicts: bool = option(
-        False,
-        METHOD,
-        "",
-        "Judge each site by the score that suits it, and allow neither for overlapping folds nor "
-        "for training that stopped early.",
-    )
+    ] = option("auto", METHOD, "NAME")
+    """The score behind verdicts and choices: accuracy, balanced_accuracy or auc; rmse, mae or r2;
+    c_index. auto takes accuracy unless one class dominates at the sites, rmse or c_index."""
+    plain_verdicts: bool = option(False, METHOD, "")
+    """Judge each site by the score that suits it, and allow neither for overlapping folds nor for
+    training that stopped early."""
     partition: Names = option(
-        [], SPLIT, "SPEC", f"{PARTITION_HELP} Repeat it for several.", Scope.SIMULATION
+        [], SPLIT, "SPEC", Scope.SIMULATION, description=f"{PARTITION_HELP} Repeat it for several."
     )
-    folds: PositiveInt | None = option(
-        None,
-        SPLIT,
-        "K",
-        "Cross-validate over K folds of each site's rows; 1 for a single hold-out. Default: 5 for "
-        "verdicts on small natural sites.",
-    )
-    leave_site_out: bool = option(
-        False, SPLIT, "", "Also train without each site in turn, and score all its rows."
-    )
-    seeds: Seeds = option([0], TRAINING, "0,1,2", "One run for each seed.", min_length=1)
+    folds: PositiveInt | None = option(None, SPLIT, "K")
+    """Cross-validate over K folds of each site's rows; 1 for a single hold-out. Default: 5 for
+    verdicts on small natural sites."""
+    leave_site_out: bool = option(False, SPLIT, "")
+    """Also train without each site in turn, and score all its rows."""
+    seeds: Seeds = option([0], TRAINING, "0,1,2", min_length=1)
+    """One run for each seed."""
 
     _lists: dict[str, list[Any]] = PrivateAttr({})
 

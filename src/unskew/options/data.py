@@ -24,82 +24,44 @@ class SourceOptions(OptionSet):
     common_scope = Scope.EPSILON | Scope.DIAGNOSE
 
     data: Repeated = option(
-        ["digits"],
-        DATA,
-        "NAME|PATH",
-        "A known data set, a table (CSV, xlsx, Parquet, Stata, SPSS, SAS, LIBSVM), an image folder, "
-        "an .npz file, or FILE.py:FUNC for a torch data set. Repeat it for one file a site.",
-        Scope.PATH | Scope.SIMULATION,
-        min_length=1,
+        ["digits"], DATA, "NAME|PATH", Scope.PATH | Scope.SIMULATION, min_length=1
     )
-    data_dir: str | None = option(
-        None,
-        DATA,
-        "DIR",
-        "Where known data sets are kept. Default: your cache folder.",
-        Scope.PATH | Scope.SIMULATION,
-    )
+    """A known data set, a table (CSV, xlsx, Parquet, Stata, SPSS, SAS, LIBSVM), an image folder, an
+    .npz file, or FILE.py:FUNC for a torch data set. Repeat it for one file a site."""
+    data_dir: str | None = option(None, DATA, "DIR", Scope.PATH | Scope.SIMULATION)
+    """Where known data sets are kept. Default: your cache folder."""
     test: str | None = option(
-        None,
-        DATA,
-        "PATH",
-        "A separate test file.",
-        Scope.PATH | Scope.SIMULATION | Scope.NO_STATISTICS,
+        None, DATA, "PATH", Scope.PATH | Scope.SIMULATION | Scope.NO_STATISTICS
     )
-    label: str | None = option(None, DATA, "COL", "The column to predict, by name or number.")
-    label_above: float | None = option(
-        None, DATA, "NUMBER", "Make two classes of a numeric label: above this, or not."
-    )
+    """A separate test file."""
+    label: str | None = option(None, DATA, "COL")
+    """The column to predict, by name or number."""
+    label_above: float | None = option(None, DATA, "NUMBER")
+    """Make two classes of a numeric label: above this, or not."""
     outcome: Literal["classes", "regression", "survival"] | None = option(
-        None,
-        DATA,
-        "classes|regression|survival",
-        "What is predicted: a class (the default), a number, or the time to an event.",
+        None, DATA, "classes|regression|survival"
     )
-    time: str | None = option(
-        None, DATA, "COL", "For survival, in place of --label: the time to the event or censoring."
-    )
-    event: str | None = option(
-        None, DATA, "COL", "With --time: 1 where the event was observed, 0 where it is censored."
-    )
-    site: str | None = option(
-        None,
-        DATA,
-        "COL",
-        "The column that names each row's site, or one-hot ones: 'area*'.",
-        Scope.SIMULATION,
-    )
-    domain: str | None = option(
-        None, DATA, "COL", "The column that names each row's domain.", Scope.NO_STATISTICS
-    )
-    group: str | None = option(
-        None, DATA, "COL", "The column that names the patient, whose rows then stay together."
-    )
-    drop: Names = option([], DATA, "A,B", "Columns to leave out.")
-    categorical: Names = option(
-        [], DATA, "A,B", "Columns whose numbers are category codes.", Scope.NO_STATISTICS
-    )
-    min_category: PositiveInt = option(
-        5,
-        DATA,
-        "N",
-        "A site withholds a category that fewer of its training rows have.",
-        Scope.NO_STATISTICS,
-    )
-    normalize: bool = option(
-        False,
-        DATA,
-        "",
-        "Standardise each channel of arrays and images. Tables always are.",
-        Scope.SHARED | Scope.NO_STATISTICS,
-    )
-    image_size: PositiveInt | None = option(
-        None,
-        DATA,
-        "PIXELS",
-        "The side to which images in folders are brought. Default: by their sizes.",
-        Scope.NO_STATISTICS,
-    )
+    """What is predicted: a class (the default), a number, or the time to an event."""
+    time: str | None = option(None, DATA, "COL")
+    """For survival, in place of --label: the time to the event or censoring."""
+    event: str | None = option(None, DATA, "COL")
+    """With --time: 1 where the event was observed, 0 where it is censored."""
+    site: str | None = option(None, DATA, "COL", Scope.SIMULATION)
+    """The column that names each row's site, or one-hot ones: 'area*'."""
+    domain: str | None = option(None, DATA, "COL", Scope.NO_STATISTICS)
+    """The column that names each row's domain."""
+    group: str | None = option(None, DATA, "COL")
+    """The column that names the patient, whose rows then stay together."""
+    drop: Names = option([], DATA, "A,B")
+    """Columns to leave out."""
+    categorical: Names = option([], DATA, "A,B", Scope.NO_STATISTICS)
+    """Columns whose numbers are category codes."""
+    min_category: PositiveInt = option(5, DATA, "N", Scope.NO_STATISTICS)
+    """A site withholds a category that fewer of its training rows have."""
+    normalize: bool = option(False, DATA, "", Scope.SHARED | Scope.NO_STATISTICS)
+    """Standardise each channel of arrays and images. Tables always are."""
+    image_size: PositiveInt | None = option(None, DATA, "PIXELS", Scope.NO_STATISTICS)
+    """The side to which images in folders are brought. Default: by their sizes."""
 
 
 class FileOptions(OptionSet):
@@ -107,41 +69,26 @@ class FileOptions(OptionSet):
 
     common_scope = Scope.EPSILON | Scope.DIAGNOSE
 
-    missing: Names = option(
-        [], DATA, "A,B", "More spellings of a missing value: -999, or for one column chol=0."
-    )
-    rename: Repeated = option(
-        [], DATA, "OLD=NEW", "Rename a column; at one site, with SITE/OLD=NEW. Repeatable."
-    )
-    recode: Repeated = option(
-        [], DATA, "COL:OLD=NEW", "Replace a value; at one site, with SITE/COL:OLD=NEW. Repeatable."
-    )
-    columns: Names = option([], DATA, "A,B", "Names for the columns of files without a header.")
-    header: str | None = option(
-        None, DATA, "ROW|none", "The header's row, from 1. Default: found from the file."
-    )
-    separator: str | None = option(
-        None, DATA, "CHAR", "A character, tab or space. Default: found from the file."
-    )
-    decimal: Literal["point", "comma"] | None = option(
-        None, DATA, "point|comma", "The decimal mark, where a column leaves it open."
-    )
-    dates: Literal["day-first", "month-first"] | None = option(
-        None,
-        DATA,
-        "day-first|month-first",
-        "How to read 01/02/2024, where a column leaves it open.",
-    )
-    encoding: str | None = option(
-        None,
-        DATA,
-        "NAME",
-        "The encoding of files that are not Unicode, such as cp1250.",
-        Scope.FREE,
-    )
-    sheet: str | None = option(
-        None, DATA, "NAME", "A workbook's sheet, by name or number. Default: the one with a table."
-    )
+    missing: Names = option([], DATA, "A,B")
+    """More spellings of a missing value: -999, or for one column chol=0."""
+    rename: Repeated = option([], DATA, "OLD=NEW")
+    """Rename a column; at one site, with SITE/OLD=NEW. Repeatable."""
+    recode: Repeated = option([], DATA, "COL:OLD=NEW")
+    """Replace a value; at one site, with SITE/COL:OLD=NEW. Repeatable."""
+    columns: Names = option([], DATA, "A,B")
+    """Names for the columns of files without a header."""
+    header: str | None = option(None, DATA, "ROW|none")
+    """The header's row, from 1. Default: found from the file."""
+    separator: str | None = option(None, DATA, "CHAR")
+    """A character, tab or space. Default: found from the file."""
+    decimal: Literal["point", "comma"] | None = option(None, DATA, "point|comma")
+    """The decimal mark, where a column leaves it open."""
+    dates: Literal["day-first", "month-first"] | None = option(None, DATA, "day-first|month-first")
+    """How to read 01/02/2024, where a column leaves it open."""
+    encoding: str | None = option(None, DATA, "NAME", Scope.FREE)
+    """The encoding of files that are not Unicode, such as cp1250."""
+    sheet: str | None = option(None, DATA, "NAME")
+    """A workbook's sheet, by name or number. Default: the one with a table."""
 
     @field_validator("decimal", "dates", "header", mode="before")
     @classmethod

@@ -16,13 +16,9 @@ UNUSED = {*RunConfig.model_fields, *CompareConfig.model_fields} - USED
 class DiagnoseConfig(RunConfig):
     """The data and the split are those of a run. The model matters to trained measures alone."""
 
-    measures: Names = option(
-        [],
-        METHOD,
-        "A,B",
-        "Trained measures to add: fedcollab, pfedgraph, pfedsv, ce, or all. Default: only the "
-        "cheap ones, which are pfedjs, pfedjs-features and race.",
-    )
+    measures: Names = option([], METHOD, "A,B")
+    """Trained measures to add: fedcollab, pfedgraph, pfedsv, ce, or all. Default: only the cheap
+    ones, which are pfedjs, pfedjs-features and race."""
 
 
 def diagnose_config(values: Mapping[str, Any]) -> DiagnoseConfig:

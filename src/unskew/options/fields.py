@@ -51,11 +51,11 @@ class Scope(Flag):
 
 
 def option(
-    default: Any, group: str, placeholder: str, about: str, scope: Scope = Scope.NONE, **limits: Any
+    default: Any, group: str, placeholder: str, scope: Scope = Scope.NONE, **limits: Any
 ) -> Any:
-    """Declare an option. `group`, `placeholder` and `about` make its entry in `--help`."""
+    """Declare an option. `group`, `placeholder` and the text below it make its entry in `--help`."""
     extra: dict[str, Any] = {"group": group, "placeholder": placeholder, "scope": scope}
-    return Field(default, description=about, json_schema_extra=extra, **limits)
+    return Field(default, json_schema_extra=extra, **limits)
 
 
 def is_switch(field: FieldInfo) -> bool:
@@ -97,9 +97,18 @@ class OptionSet(BaseModel):
     """None means that the data or the machine decides."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
     )
     common_scope: ClassVar[Scope] = Scope.NONE  # of every option of the class that sets it
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **arguments: Any) -> None:
+        for field in cls.model_fields.values():  # `--help` breaks the lines itself
+            field.description = (field.description or "").replace("\n", " ")
 
     @classmethod
     def within(cls, scope: Scope) -> tuple[str, ...]:

@@ -44,269 +44,131 @@ class Options(DataOptions, SiteOptions, PrivacyOptions, FunctionOptions):
         None,
         MODEL,
         "NAME|FILE.py:FUNC",
-        "A built-in model, or FUNC(input_shape, num_classes). Default: one that suits the data.",
         Scope.CONDITION | Scope.EPSILON | Scope.DIAGNOSE | Scope.CODE,
     )
+    """A built-in model, or FUNC(input_shape, num_classes). Default: one that suits the data."""
     clients: PositiveInt | None = option(
-        None,
-        SPLIT,
-        "N",
-        "How many clients. Default: the data's sites, or 10.",
-        Scope.CONDITION | Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION,
+        None, SPLIT, "N", Scope.CONDITION | Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION
     )
+    """How many clients. Default: the data's sites, or 10."""
     per_round: PositiveInt | None = option(
-        None,
-        SPLIT,
-        "K",
-        "Clients in a round. Default: all.",
-        Scope.CONDITION | Scope.SHARED | Scope.EPSILON,
+        None, SPLIT, "K", Scope.CONDITION | Scope.SHARED | Scope.EPSILON
     )
-    min_size: PositiveInt = option(
-        1,
-        SPLIT,
-        "M",
-        "Fewest rows that a client may be given.",
-        Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION,
-    )
-    schedule: str | None = option(
-        None,
-        SPLIT,
-        "FILE",
-        "A JSON list of each round's client numbers, from 0.",
-        Scope.EPSILON | Scope.PATH,
-    )
-    test_fraction: float = option(
-        0.2,
-        SPLIT,
-        "SHARE",
-        "Held out at each site when there is no test set. 0 trains on all rows.",
-        Scope.EPSILON | Scope.DIAGNOSE,
-        ge=0,
-        lt=1,
-    )
-    folds: int | None = option(
-        None,
-        SPLIT,
-        "K",
-        "Cross-validate: each site's rows are cut into K test folds.",
-        Scope.EPSILON,
-        ge=2,
-    )
+    """Clients in a round. Default: all."""
+    min_size: PositiveInt = option(1, SPLIT, "M", Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION)
+    """Fewest rows that a client may be given."""
+    schedule: str | None = option(None, SPLIT, "FILE", Scope.EPSILON | Scope.PATH)
+    """A JSON list of each round's client numbers, from 0."""
+    test_fraction: float = option(0.2, SPLIT, "SHARE", Scope.EPSILON | Scope.DIAGNOSE, ge=0, lt=1)
+    """Held out at each site when there is no test set. 0 trains on all rows."""
+    folds: int | None = option(None, SPLIT, "K", Scope.EPSILON, ge=2)
+    """Cross-validate: each site's rows are cut into K test folds."""
     validation_fraction: float | None = option(
-        None,
-        SPLIT,
-        "SHARE",
-        "Held out for validation. Default: none unless needed.",
-        Scope.EPSILON | Scope.DIAGNOSE,
-        ge=0,
-        lt=1,
+        None, SPLIT, "SHARE", Scope.EPSILON | Scope.DIAGNOSE, ge=0, lt=1
     )
+    """Held out for validation. Default: none unless needed."""
 
     norm: Literal["none", "batch", "group"] | None = option(
-        None,
-        MODEL,
-        "none|batch|group",
-        "The norm layers, where the model has a choice.",
-        Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE,
+        None, MODEL, "none|batch|group", Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE
     )
+    """The norm layers, where the model has a choice."""
     dropout: float | None = option(
-        None,
-        MODEL,
-        "SHARE",
-        "The dropout rate, where the model has a choice.",
-        Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE,
-        ge=0,
-        lt=1,
+        None, MODEL, "SHARE", Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE, ge=0, lt=1
     )
-    init: str | None = option(
-        None,
-        MODEL,
-        "FILE",
-        "Starting weights: .safetensors or .npz.",
-        Scope.EPSILON | Scope.DIAGNOSE | Scope.PATH,
-    )
-    init_schema: bool = option(
-        True,
-        MODEL,
-        "",
-        "Encode the rows as the --init model was trained to read them. Default: on.",
-        Scope.EPSILON | Scope.DIAGNOSE,
-    )
+    """The dropout rate, where the model has a choice."""
+    init: str | None = option(None, MODEL, "FILE", Scope.EPSILON | Scope.DIAGNOSE | Scope.PATH)
+    """Starting weights: .safetensors or .npz."""
+    init_schema: bool = option(True, MODEL, "", Scope.EPSILON | Scope.DIAGNOSE)
+    """Encode the rows as the --init model was trained to read them. Default: on."""
     threshold: Annotated[float | str, BeforeValidator(parse_threshold)] | None = option(
-        None,
-        MODEL,
-        "P|sensitivity:S",
-        "With two classes, the probability from which the second is predicted, or a sensitivity to "
-        "reach. Default: the best sensitivity plus specificity on validation rows; without any, 0.5.",
-        Scope.EPSILON,
+        None, MODEL, "P|sensitivity:S", Scope.EPSILON
     )
+    """With two classes, the probability from which the second is predicted, or a sensitivity to
+    reach. Default: the best sensitivity plus specificity on validation rows; without any, 0.5."""
 
-    param: Parameters = option(
-        {},
-        METHOD,
-        "KEY=VALUE",
-        "A method's parameter, as in mu=0.1 or fedprox.mu=0.1. Also takes one method's own "
-        "training options, as in scaffold.lr=0.05.",
-        Scope.SHARED | Scope.EPSILON,
-    )
+    param: Parameters = option({}, METHOD, "KEY=VALUE", Scope.SHARED | Scope.EPSILON)
+    """A method's parameter, as in mu=0.1 or fedprox.mu=0.1. Also takes one method's own training
+    options, as in scaffold.lr=0.05."""
 
-    rounds: PositiveInt | None = option(
-        None,
-        TRAINING,
-        "N",
-        "Rounds to train. Default: see --converge; else usually 50.",
-        LOCAL_TRAINING,
-    )
-    converge: bool = option(
-        False,
-        TRAINING,
-        "",
-        "Choose the rounds, and the rate unless given, on validation rows. Default: on, unless "
-        "rounds, epochs, steps or a budget is given.",
-    )
-    budget_bytes: Amount | None = option(
-        None, TRAINING, "SIZE", "Train until this much is sent, both ways together, as in 500MB."
-    )
-    budget_gradients: Amount | None = option(
-        None, TRAINING, "N", "Train until this many per-sample gradients are spent, as in 2M."
-    )
-    epochs: PositiveInt | None = option(
-        None,
-        TRAINING,
-        "N",
-        "Passes over a client's rows in a round. Default: 1, or at least 20 steps with --converge.",
-        LOCAL_TRAINING,
-    )
-    steps: PositiveInt | None = option(
-        None, TRAINING, "N", "Local steps, in place of epochs.", LOCAL_TRAINING
-    )
-    batch_size: PositiveInt = option(
-        32, TRAINING, "N", "Rows in a step.", LOCAL_TRAINING | Scope.DIAGNOSE
-    )
+    rounds: PositiveInt | None = option(None, TRAINING, "N", LOCAL_TRAINING)
+    """Rounds to train. Default: see --converge; else usually 50."""
+    converge: bool = option(False, TRAINING, "")
+    """Choose the rounds, and the rate unless given, on validation rows. Default: on, unless rounds,
+    epochs, steps or a budget is given."""
+    budget_bytes: Amount | None = option(None, TRAINING, "SIZE")
+    """Train until this much is sent, both ways together, as in 500MB."""
+    budget_gradients: Amount | None = option(None, TRAINING, "N")
+    """Train until this many per-sample gradients are spent, as in 2M."""
+    epochs: PositiveInt | None = option(None, TRAINING, "N", LOCAL_TRAINING)
+    """Passes over a client's rows in a round. Default: 1, or at least 20 steps with --converge."""
+    steps: PositiveInt | None = option(None, TRAINING, "N", LOCAL_TRAINING)
+    """Local steps, in place of epochs."""
+    batch_size: PositiveInt = option(32, TRAINING, "N", LOCAL_TRAINING | Scope.DIAGNOSE)
+    """Rows in a step."""
     optimizer: Literal["sgd", "adam", "adamw", "amsgrad"] = option(
-        "sgd", TRAINING, "sgd|adam|adamw|amsgrad", "The optimiser.", LOCAL_TRAINING | Scope.DIAGNOSE
+        "sgd", TRAINING, "sgd|adam|adamw|amsgrad", LOCAL_TRAINING | Scope.DIAGNOSE
     )
-    lr: PositiveFloat | None = option(
-        None,
-        TRAINING,
-        "RATE",
-        "The learning rate. Default: see --converge; else 0.01, or 0.001 for Adam.",
-        LOCAL_TRAINING | Scope.DIAGNOSE,
-    )
-    lr_decay: PositiveFloat = option(
-        1.0, TRAINING, "FACTOR", "Multiplies the rate each round.", LOCAL_TRAINING
-    )
+    """The optimiser."""
+    lr: PositiveFloat | None = option(None, TRAINING, "RATE", LOCAL_TRAINING | Scope.DIAGNOSE)
+    """The learning rate. Default: see --converge; else 0.01, or 0.001 for Adam."""
+    lr_decay: PositiveFloat = option(1.0, TRAINING, "FACTOR", LOCAL_TRAINING)
+    """Multiplies the rate each round."""
     lr_schedule: Literal["constant", "cosine"] = option(
-        "constant",
-        TRAINING,
-        "constant|cosine",
-        "cosine lowers the rate towards 0 over the rounds.",
-        LOCAL_TRAINING,
+        "constant", TRAINING, "constant|cosine", LOCAL_TRAINING
     )
-    lr_halvings: Seeds = option(
-        [], TRAINING, "A,B", "Rounds after which the rate is halved.", Scope.SHARED | Scope.EPSILON
-    )
-    momentum: float = option(
-        0.9, TRAINING, "FACTOR", "SGD's momentum.", LOCAL_TRAINING | Scope.DIAGNOSE, ge=0, lt=1
-    )
-    eps: PositiveFloat = option(1e-8, TRAINING, "NUMBER", "Adam's epsilon.", LOCAL_TRAINING)
-    weight_decay: NonNegativeFloat = option(
-        0.0, TRAINING, "FACTOR", "The L2 penalty, or AdamW's decoupled decay.", LOCAL_TRAINING
-    )
+    """cosine lowers the rate towards 0 over the rounds."""
+    lr_halvings: Seeds = option([], TRAINING, "A,B", Scope.SHARED | Scope.EPSILON)
+    """Rounds after which the rate is halved."""
+    momentum: float = option(0.9, TRAINING, "FACTOR", LOCAL_TRAINING | Scope.DIAGNOSE, ge=0, lt=1)
+    """SGD's momentum."""
+    eps: PositiveFloat = option(1e-8, TRAINING, "NUMBER", LOCAL_TRAINING)
+    """Adam's epsilon."""
+    weight_decay: NonNegativeFloat = option(0.0, TRAINING, "FACTOR", LOCAL_TRAINING)
+    """The L2 penalty, or AdamW's decoupled decay."""
     weighting: Literal["samples", "uniform"] = option(
-        "samples", TRAINING, "samples|uniform", "How clients count in an average.", LOCAL_TRAINING
+        "samples", TRAINING, "samples|uniform", LOCAL_TRAINING
     )
-    augment: bool = option(
-        False, TRAINING, "", "Augment training images.", Scope.SHARED | Scope.EPSILON
-    )
-    augmentation: Names = option(
-        [],
-        TRAINING,
-        "A,B",
-        "Steps for --augment: crop, reflect-crop, flip, vertical-flip, tilt. Default: the data's own.",
-        Scope.SHARED | Scope.EPSILON,
-    )
-    eval_every: NonNegativeInt = option(
-        1, TRAINING, "N", "Rounds between evaluations; 0 for the last round only.", Scope.EPSILON
-    )
-    last_rounds: PositiveInt | None = option(
-        None,
-        TRAINING,
-        "K",
-        "Rank and choose by the mean score of the last K rounds. Default: 1.",
-        Scope.EPSILON,
-    )
-    target: float | None = option(
-        None,
-        TRAINING,
-        "SCORE",
-        "Also give the rounds and bytes to this test accuracy (as in 0.8), RMSE or C index.",
-        Scope.EPSILON,
-    )
-    checkpoint_every: PositiveInt | None = option(
-        None,
-        TRAINING,
-        "N",
-        "Rounds between checkpoints. Default: by time.",
-        Scope.EPSILON | Scope.FREE,
-    )
-    track: Names = option(
-        [],
-        TRAINING,
-        "wandb,tensorboard",
-        "Also log each round to these trackers. Default: none.",
-        Scope.EPSILON | Scope.FREE,
-    )
+    """How clients count in an average."""
+    augment: bool = option(False, TRAINING, "", Scope.SHARED | Scope.EPSILON)
+    """Augment training images."""
+    augmentation: Names = option([], TRAINING, "A,B", Scope.SHARED | Scope.EPSILON)
+    """Steps for --augment: crop, reflect-crop, flip, vertical-flip, tilt. Default: the data's
+    own."""
+    eval_every: NonNegativeInt = option(1, TRAINING, "N", Scope.EPSILON)
+    """Rounds between evaluations; 0 for the last round only."""
+    last_rounds: PositiveInt | None = option(None, TRAINING, "K", Scope.EPSILON)
+    """Rank and choose by the mean score of the last K rounds. Default: 1."""
+    target: float | None = option(None, TRAINING, "SCORE", Scope.EPSILON)
+    """Also give the rounds and bytes to this test accuracy (as in 0.8), RMSE or C index."""
+    checkpoint_every: PositiveInt | None = option(None, TRAINING, "N", Scope.EPSILON | Scope.FREE)
+    """Rounds between checkpoints. Default: by time."""
+    track: Names = option([], TRAINING, "wandb,tensorboard", Scope.EPSILON | Scope.FREE)
+    """Also log each round to these trackers. Default: none."""
 
     engine: Literal["auto", "serial", "dask", "sites"] = option(
-        "auto",
-        ENGINE,
-        "auto|serial|dask",
-        "The tuned engine, the plain reference, or a cluster.",
-        Scope.EPSILON | Scope.DIAGNOSE,
+        "auto", ENGINE, "auto|serial|dask", Scope.EPSILON | Scope.DIAGNOSE
     )
+    """The tuned engine, the plain reference, or a cluster."""
     scheduler: str | None = option(
-        None,
-        ENGINE,
-        "ADDRESS",
-        "The Dask scheduler for --engine dask. Default: a local cluster.",
-        Scope.EPSILON | Scope.DIAGNOSE | Scope.FREE,
+        None, ENGINE, "ADDRESS", Scope.EPSILON | Scope.DIAGNOSE | Scope.FREE
     )
+    """The Dask scheduler for --engine dask. Default: a local cluster."""
     workers: PositiveInt | None = option(
-        None,
-        ENGINE,
-        "N",
-        "Cores to use. Default: all.",
-        Scope.EPSILON | Scope.DIAGNOSE | Scope.HARDWARE,
+        None, ENGINE, "N", Scope.EPSILON | Scope.DIAGNOSE | Scope.HARDWARE
     )
+    """Cores to use. Default: all."""
     device: Literal["auto", "cpu", "cuda", "mps"] = option(
-        "auto",
-        ENGINE,
-        "auto|cpu|cuda|mps",
-        "Where to compute.",
-        Scope.EPSILON | Scope.DIAGNOSE | Scope.HARDWARE,
+        "auto", ENGINE, "auto|cpu|cuda|mps", Scope.EPSILON | Scope.DIAGNOSE | Scope.HARDWARE
     )
+    """Where to compute."""
     precision: Literal["fp32", "bf16"] = option(
-        "fp32",
-        ENGINE,
-        "fp32|bf16",
-        "bf16 lowers the precision of the passes, not of the weights.",
-        Scope.SHARED | Scope.EPSILON,
+        "fp32", ENGINE, "fp32|bf16", Scope.SHARED | Scope.EPSILON
     )
-    replay: bool = option(
-        True,
-        ENGINE,
-        "",
-        "Run small models' steps as compiled code, which rounds differently. Default: on.",
-        Scope.EPSILON,
-    )
-    preload: bool = option(
-        False,
-        ENGINE,
-        "",
-        "Read a torch data set into memory once, with one draw of any augmentation.",
-        Scope.EPSILON | Scope.DIAGNOSE,
-    )
+    """bf16 lowers the precision of the passes, not of the weights."""
+    replay: bool = option(True, ENGINE, "", Scope.EPSILON)
+    """Run small models' steps as compiled code, which rounds differently. Default: on."""
+    preload: bool = option(False, ENGINE, "", Scope.EPSILON | Scope.DIAGNOSE)
+    """Read a torch data set into memory once, with one draw of any augmentation."""
 
     @property
     def disturbs(self) -> bool:
@@ -325,7 +187,8 @@ class Options(DataOptions, SiteOptions, PrivacyOptions, FunctionOptions):
         given = [
             key for key in ("last_rounds", *FunctionOptions.model_fields) if getattr(self, key)
         ]
-        given += ["partition FILE.py:FUNC"] * bool(self.own_partitions)
+        if self.own_partitions:
+            given.append("partition FILE.py:FUNC")
         if given and self.engine == "sites":
             flag = given[0].replace("_", "-")
             raise InputError(f"--{flag} is for simulations. Drop it at real sites.")
@@ -354,32 +217,23 @@ PARTITION_HELP = (
 
 
 class RunConfig(Options):
-    method: str = option(
-        "fedavg", METHOD, "NAME|FILE.py:CLASS", "The method to train.", Scope.EPSILON | Scope.CODE
-    )
-    name: str | None = option(
-        None, METHOD, "TEXT", "What the results call the method.", Scope.EPSILON
-    )
+    method: str = option("fedavg", METHOD, "NAME|FILE.py:CLASS", Scope.EPSILON | Scope.CODE)
+    """The method to train."""
+    name: str | None = option(None, METHOD, "TEXT", Scope.EPSILON)
+    """What the results call the method."""
     partition: str | None = option(
-        None, SPLIT, "SPEC", PARTITION_HELP, Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION
-    )
-    fold: NonNegativeInt = option(
-        0, SPLIT, "N", "With --folds, the one to test on, from 0.", Scope.EPSILON
-    )
-    without_site: str | None = option(
         None,
         SPLIT,
-        "NAME",
-        "Leave out this site's rows, as --leave-site-out does for each.",
-        Scope.EPSILON,
+        "SPEC",
+        Scope.EPSILON | Scope.DIAGNOSE | Scope.SIMULATION,
+        description=PARTITION_HELP,
     )
-    seed: NonNegativeInt = option(
-        0,
-        TRAINING,
-        "N",
-        "Decides the split, the start and all draws.",
-        Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE,
-    )
+    fold: NonNegativeInt = option(0, SPLIT, "N", Scope.EPSILON)
+    """With --folds, the one to test on, from 0."""
+    without_site: str | None = option(None, SPLIT, "NAME", Scope.EPSILON)
+    """Leave out this site's rows, as --leave-site-out does for each."""
+    seed: NonNegativeInt = option(0, TRAINING, "N", Scope.SHARED | Scope.EPSILON | Scope.DIAGNOSE)
+    """Decides the split, the start and all draws."""
 
     @model_validator(mode="after")
     def _all_real_sites(self) -> Self:

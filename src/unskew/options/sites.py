@@ -30,91 +30,60 @@ class SiteOptions(OptionSet):
     common_scope = Scope.EPSILON | Scope.FREE
 
     listen: str | None = option(
-        None, SITES, "HOST:PORT", f"Where sites dial in. Default: {DEFAULT_ADDRESS}."
+        None, SITES, "HOST:PORT", description=f"Where sites dial in. Default: {DEFAULT_ADDRESS}."
     )
-    certs: str | None = option(
-        None, SITES, "DIR", "The server folder that `unskew certs` made.", Scope.PATH
-    )
-    sites: Names | None = option(
-        None, SITES, "A,B", "The sites that take part. Default: all that have a certificate."
-    )
-    min_sites: PositiveInt | None = option(
-        None,
-        SITES,
-        "N",
-        "Go on without silent sites once this many have answered. Default: wait.",
-        Scope.NO_STATISTICS,
-    )
+    certs: str | None = option(None, SITES, "DIR", Scope.PATH)
+    """The server folder that `unskew certs` made."""
+    sites: Names | None = option(None, SITES, "A,B")
+    """The sites that take part. Default: all that have a certificate."""
+    min_sites: PositiveInt | None = option(None, SITES, "N", Scope.NO_STATISTICS)
+    """Go on without silent sites once this many have answered. Default: wait."""
     timeout: PositiveFloat | None = option(
         None,
         SITES,
         "SECONDS",
-        f"How long a site may be silent before it is named. Default: {DEFAULT_TIMEOUT}.",
         ge=2,
+        description=f"How long a site may be silent before it is named. Default: {DEFAULT_TIMEOUT}.",
     )
-    max_message: Amount | None = option(
-        None, SITES, "SIZE", "The largest reply to accept. Default: 64MB plus 8 times the model."
-    )
+    max_message: Amount | None = option(None, SITES, "SIZE")
+    """The largest reply to accept. Default: 64MB plus 8 times the model."""
 
 
 class JoinOptions(DataOptions):
     """A site's own data options override the coordinator's."""
 
-    data: Repeated = option([], DATA, "PATH", "This site's table, image folder or .npz file.")
-    certs: str | None = option(None, SITES, "DIR", "This site's folder from `unskew certs`.")
-    state: str | None = option(None, SITES, "DIR", "Where its state, log and models are kept.")
-    accept: Names = option(
-        [],
-        SITES,
-        "A,B",
-        "Take part only in these methods, diagnose or statistics. Stratify, whose updates come "
-        "from a few people each, runs only if it is named here.",
-    )
-    classes: Names = option(
-        [], SITES, "A,B", "All the study's classes, so as not to tell which this site holds."
-    )
-    require_secure_aggregation: bool = option(
-        False,
-        PRIVACY,
-        "",
-        "Let numbers leave only in masked sums, and keep this site's own scores and verdicts here.",
-    )
-    max_epsilon: PositiveFloat | None = option(
-        None,
-        PRIVACY,
-        "E",
-        "Take part only in runs with --epsilon, and spend at most this ε on all of them together.",
-    )
-    require_noise: bool = option(
-        False,
-        PRIVACY,
-        "",
-        "Refuse any study without differential privacy. --max-epsilon implies it.",
-    )
-    min_cell: NonNegativeInt = option(
-        MIN_CELL,
-        PRIVACY,
-        "N",
-        "The fewest people behind any name, count, mean or score that leaves this site. 0 turns "
-        "the rule off.",
-    )
-    min_update: NonNegativeInt = option(
-        MIN_UPDATE,
-        PRIVACY,
-        "N",
-        "The fewest people behind a model update without noise, counted over all the sites where "
-        "it is masked. 0 turns the rule off.",
-    )
-    stay: bool = option(False, SITES, "", "When a study ends, wait for the next.")
-    max_message: Amount = option(4 * 10**9, SITES, "SIZE", "The largest request, in bytes.")
-    method: Repeated = option([], METHOD, "FILE.py:CLASS", "A method that is not built in.")
-    model: Repeated = option(
-        [],
-        MODEL,
-        "FILE.py:FUNC",
-        "A model that is not built in. Naming built-in ones bars the rest.",
-    )
-    workers: PositiveInt | None = option(None, ENGINE, "N", "Cores to use. Default: all.")
-    device: Literal["auto", "cpu", "cuda", "mps"] = option(
-        "auto", ENGINE, "auto|cpu|cuda|mps", "Where to compute."
-    )
+    data: Repeated = option([], DATA, "PATH")
+    """This site's table, image folder or .npz file."""
+    certs: str | None = option(None, SITES, "DIR")
+    """This site's folder from `unskew certs`."""
+    state: str | None = option(None, SITES, "DIR")
+    """Where its state, log and models are kept."""
+    accept: Names = option([], SITES, "A,B")
+    """Take part only in these methods, diagnose or statistics. Stratify, whose updates come from a
+    few people each, runs only if it is named here."""
+    classes: Names = option([], SITES, "A,B")
+    """All the study's classes, so as not to tell which this site holds."""
+    require_secure_aggregation: bool = option(False, PRIVACY, "")
+    """Let numbers leave only in masked sums, and keep this site's own scores and verdicts here."""
+    max_epsilon: PositiveFloat | None = option(None, PRIVACY, "E")
+    """Take part only in runs with --epsilon, and spend at most this ε on all of them together."""
+    require_noise: bool = option(False, PRIVACY, "")
+    """Refuse any study without differential privacy. --max-epsilon implies it."""
+    min_cell: NonNegativeInt = option(MIN_CELL, PRIVACY, "N")
+    """The fewest people behind any name, count, mean or score that leaves this site. 0 turns the
+    rule off."""
+    min_update: NonNegativeInt = option(MIN_UPDATE, PRIVACY, "N")
+    """The fewest people behind a model update without noise, counted over all the sites where it is
+    masked. 0 turns the rule off."""
+    stay: bool = option(False, SITES, "")
+    """When a study ends, wait for the next."""
+    max_message: Amount = option(4 * 10**9, SITES, "SIZE")
+    """The largest request, in bytes."""
+    method: Repeated = option([], METHOD, "FILE.py:CLASS")
+    """A method that is not built in."""
+    model: Repeated = option([], MODEL, "FILE.py:FUNC")
+    """A model that is not built in. Naming built-in ones bars the rest."""
+    workers: PositiveInt | None = option(None, ENGINE, "N")
+    """Cores to use. Default: all."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", ENGINE, "auto|cpu|cuda|mps")
+    """Where to compute."""

@@ -15,12 +15,10 @@ UNUSED = {*RunConfig.within(Scope.NO_STATISTICS)}
 
 
 class StatisticsConfig(PrivacyOptions, SiteOptions, DataOptions):
-    epsilon: float | None = option(
-        None, PRIVACY, "E", "What each site spends on these statistics.", ge=1e-3, le=1e6
-    )
-    schema: str | None = option(  # type: ignore[assignment]
-        None, PRIVACY, "FILE", "Public classes and categories, and each number's low and high."
-    )
+    epsilon: float | None = option(None, PRIVACY, "E", ge=1e-3, le=1e6)
+    """What each site spends on these statistics."""
+    schema: str | None = option(None, PRIVACY, "FILE")  # type: ignore[assignment]
+    """Public classes and categories, and each number's low and high."""
 
 
 def statistics_config(values: Mapping[str, Any]) -> StatisticsConfig:
