@@ -6,8 +6,6 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from unskew.data.schema.merge import merge_schema
-from unskew.deployment.setup_messages import DataSpec, InfoRequest, SchemaRequest
 
 import unskew
 from tests.tables import assert_same_rows, features, patients, prepared
@@ -16,6 +14,10 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.splits.holdout import Holdout
 from unskew.deployment.site_process.site_data import OwnData
 from unskew.options.data import DataOptions, FileOptions
+from unskew.queries.base import DataSpec
+from unskew.queries.schema.agree import agree_on_schema
+from unskew.queries.setup import Sizes
+from unskew.transport.local import LocalSites
 
 A, B = (patients(60, seed).assign(sex=[0, 1] * 30, stage=[0, 1, 2] * 20) for seed in (0, 1))
 GERMAN = B.assign(sex=B.sex + 1, disease=B.disease.map({"sick": "krank", "healthy": "<=fit"}))
@@ -124,18 +126,13 @@ def test_a_column_that_one_site_lacks_is_missing_there(lacks):
 
 def agreed(tmp_path, frames, asked, **own):
     """Real sites, whose files are not named after them. `own` are the options of site b."""
-    spec = DataSpec(
-        ReadOptions.of({"label": "disease", **asked}), Holdout(), False, (None, None, 1)
-    )
-    sites = []
+    spec, sites = DataSpec(ReadOptions.of({"label": "disease", **asked}), Holdout()), {}
     for name, frame in zip("ab", frames, strict=True):
         frame.to_csv(path := tmp_path / f"export-{len(sites)}.csv", index=False)
         options = DataOptions.of({"data": str(path), **(own if name == "b" else {})})
-        sites.append(OwnData(name, options, ()))
-    agreement = merge_schema(
-        lambda q: [s.answer(SchemaRequest(spec, q)) for s in sites], spec.reading
-    )
-    return sites[1].prepared(InfoRequest(spec, agreement))[0]
+        sites[name] = OwnData(name, options, classes=(), min_cell=5, secret=b"")
+    splits = LocalSites({name: site.split(spec) for name, site in sites.items()})
+    return sites["b"].prepared(Sizes(spec, agree_on_schema(splits, spec.reading)))[0]
 
 
 def test_real_sites_take_edits_from_the_coordinator_and_their_operator(tmp_path):

@@ -1,6 +1,7 @@
 """One schema for all sites, from summaries of their training rows alone."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.preprocessing import StandardScaler
-from unskew.data.schema.merge import merge_schema
 
 from tests.tables import assert_same_rows, features, patients, prepared, read
 from unskew import InputError
@@ -18,23 +18,32 @@ from unskew.core.codec import decode, encode
 from unskew.core.tree import payload_bytes
 from unskew.data.loader import BatchLoader
 from unskew.data.schema.schema import Schema
-from unskew.data.splits.holdout import Holdout, split_site
+from unskew.data.splits.holdout import Holdout, federate, split_site
+from unskew.queries.schema.agree import agree_on_schema
+from unskew.transport.local import LocalSites
 
 NUMBERS = ["age", "blood pressure", "balance", "chol"]
 
 
+class ThroughTheCodec(LocalSites):
+    def __init__(self, sites):
+        super().__init__(sites)
+        self.replies = []
+
+    def ask(self, query):
+        answers = super().ask(decode(encode(query)))
+        self.replies += answers.clear.values()
+        return replace(answers, clear=decode(encode(answers.clear)))
+
+
 def agreed_apart(datasets, holdout=Holdout(), normalize=False):  # noqa: B008
     """Each site has only its own data, and every message goes through the codec."""
-    sites = [split_site(dataset, name, holdout) for name, dataset in datasets.items()]
-    replies = []
-
-    def ask(question):
-        answers = [decode(encode(site.answer(decode(encode(question))))) for site in sites]
-        replies.extend(answers)
-        return answers
-
-    agreement = merge_schema(ask, decode(encode(sites[0].dataset.reading)), normalize)
-    return [site.federated(decode(encode(agreement))) for site in sites], replies
+    sites = {name: split_site(dataset, name, holdout) for name, dataset in datasets.items()}
+    wire = ThroughTheCodec(sites)
+    agreement = agree_on_schema(
+        wire, decode(encode(next(iter(datasets.values())).reading)), normalize
+    )
+    return [federate([site], decode(encode(agreement))) for site in sites.values()], wire.replies
 
 
 def assert_like_simulation(apart, together):
@@ -85,7 +94,7 @@ def test_sites_apart_get_what_simulated_sites_get(hospitals, how):
     together = prepared(*hospitals, how=how)
     assert_like_simulation(apart, together)
     agreement = apart[0].agreement
-    assert (agreement.round_trips, agreement.bytes_up) == (2, payload_bytes(replies))
+    assert (agreement.round_trips, agreement.bytes_up) == (3, payload_bytes(replies))
     assert Schema.from_json(together.inputs()).to_json() == together.inputs()
 
 
@@ -156,7 +165,7 @@ def test_rare_values_never_leave_their_site():
     assert b"Tiny" not in encode(replies) and b"Secret" not in encode(replies)
     for data in (apart[0], prepared(*frames, test=frames[0])):
         assert features(data)["city"].marks_other and "name" not in data.columns
-        assert "fewer than 5" in data.description and "city (8)" in data.description
+        assert 'analysed as "other", and no row is excluded, in: city' in data.description
     shared = prepared(*frames, test=frames[0], min_category=4)
     assert "Tiny Village" in features(shared)["city"].categories
 
