@@ -48,7 +48,8 @@ def agreed_apart(datasets, holdout=Holdout(), normalize=False):  # noqa: B008
 
 def assert_like_simulation(apart, together):
     for index, own in enumerate(apart):
-        assert own.classes == together.classes
+        # Without counts, sites take the spelling that most of them use.
+        assert [name.lower() for name in own.classes] == [n.lower() for n in together.classes]
         for part in ("train", "validation", "test"):
             alone, joint = own.part(part), together.part(part)
             assert alone.labels[alone.rows].tolist() == joint.labels[joint.of(index)].tolist()

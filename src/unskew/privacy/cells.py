@@ -213,3 +213,13 @@ class Reply(Cells):
 
     def withheld(self, min_cell: int) -> Tree:
         return self.value
+
+
+def check_update_size(people: int | None, min_update: int) -> None:
+    """Refuse an update without noise from so few `people` that their rows could be read off it."""
+    if people is not None and people < min_update:
+        raise Refusal(
+            f"An update would rest on fewer people than its --min-update {min_update}, and give "
+            "their rows away. Raise --batch-size, --steps or --epochs, or mask the sum over three "
+            "or more sites."
+        )

@@ -16,6 +16,7 @@ from unskew.data.checks.whole_dataset import empty_class_notes
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.names import is_number
+from unskew.data.readers.known import KNOWN
 from unskew.data.schema.schema import Schema
 from unskew.data.splits import feature_skew
 from unskew.data.splits.groups import row_per_group, with_groups_by_site
@@ -96,7 +97,7 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
     holders = apart.get(True, [])
     if together := apart.get(False):
         name, rows = listed((s.name for s in together), 3), [site.train for site in together]
-        holders.append(replace(together[0], name=name, train=np.concatenate(rows)))
+        holders.append(replace(together[0], name=name, train=np.sort(np.concatenate(rows))))
     return {
         site.name: replace(
             site,
@@ -111,12 +112,8 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
 def _check_rare_classes(dataset: Dataset, min_cell: int) -> None:
     """Refuse a class whose name, in the model file, would point at a few people."""
     is_numbered = dataset.form != "table" and all(map(is_number, dataset.classes))
-    if (
-        min_cell < 2
-        or is_numbered
-        or not dataset.classes
-        or dataset.reading.label_above is not None
-    ):
+    is_public = is_numbered or dataset.name in KNOWN or dataset.reading.label_above is not None
+    if min_cell < 2 or is_public or not dataset.classes:
         return
     parts = filter(None, (dataset.train, dataset.test))
     people = sum(Tally.of(dataset.classes, rows.y, rows.group).people for rows in parts)
@@ -125,8 +122,9 @@ def _check_rare_classes(dataset: Dataset, min_cell: int) -> None:
     ]:
         raise InputError(
             f"Fewer than {min_cell} people have the label {listed(rare)}, whose name would go into "
-            "the model file. Correct it or merge it with --recode. If the classes are public, list "
-            "them in a --schema file; for data that is not about people, give --min-cell 0."
+            "the model file. Correct it in the data. If the classes are public, merge it with "
+            "--recode or list them in a --schema file. For data that is not about people, give "
+            "--min-cell 0."
         )
 
 

@@ -17,12 +17,12 @@ from unskew.core.errors import Refusal, printable
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import Tree, record
 from unskew.federation.aggregators.fixed_point import Encoded, to_words
+from unskew.privacy.cells import check_update_size
 from unskew.privacy.masks import add_masks, context_of, joined
 from unskew.privacy.protections import Protections
 from unskew.privacy.words import Words, to_wide
 from unskew.queries.base import Ask
 from unskew.site.cohort import Cohort
-from unskew.site.runtime import check_update_size
 
 
 @record

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree
-from unskew.privacy.cells import Cells, Noised, Reply
+from unskew.privacy.cells import Cells, Noised, Reply, check_update_size
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.queries.base import Answer, Ask, Query
@@ -98,13 +98,3 @@ class SiteRuntime:
             raise Refusal(NEEDS_SCHEMA)
         if route and self._approved is not None and release not in self._approved:
             raise Refusal(f"Its operator has not accepted that its {release.name} leave.")
-
-
-def check_update_size(people: int | None, min_update: int) -> None:
-    """Refuse an update without noise from so few `people` that their rows could be read off it."""
-    if people is not None and people < min_update:
-        raise Refusal(
-            f"An update would rest on fewer people than its --min-update {min_update}, and give "
-            "their rows away. Raise --batch-size, --steps or --epochs, or mask the sum over three "
-            "or more sites."
-        )

@@ -1,7 +1,7 @@
 """Columns that name people rather than describe them: names, record numbers and free text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -27,10 +27,13 @@ FEWEST_JUDGED_ROWS, JUDGED_ROWS = 10, 2000
 LONG_NUMBER = 10_000  # years and ages are smaller
 
 
-def names_people(header: str, tally: Tally, codes: np.ndarray, grouped: bool) -> bool:
+def names_people(
+    header: str, tally: Tally, codes: np.ndarray, others: Iterable[Column] | None
+) -> bool:
     """Tell whether a column of words holds identifiers or free text.
 
-    Without `--group`, one person's rows look like many people's, so weaker signs count.
+    Without `--group`, one person's rows look like many people's, so weaker signs count. `others`
+    are then the other columns, and otherwise None.
     """
     values, rows = len(tally.names), tally.rows.sum()
     if rows >= FEWEST_JUDGED_ROWS and tally.rows[tally.people == 1].sum() > 0.9 * rows:
@@ -41,9 +44,11 @@ def names_people(header: str, tally: Tally, codes: np.ndarray, grouped: bool) ->
         return False
     if _ID_HEADER.search(header):
         return True
+    if others is None or not _is_even(tally.rows):
+        return False
     in_runs = np.count_nonzero(np.diff(codes[codes >= 0])) < values
     full_names = sum(map(bool, map(_FULL_NAME.fullmatch, tally.names))) > 0.8 * values
-    return not grouped and _is_even(tally.rows) and bool(in_runs or full_names)
+    return in_runs or full_names or any(_goes_with(codes, other) for other in others)
 
 
 def numbers_people(header: str, values: np.ndarray) -> tuple[bool, bool]:

@@ -32,7 +32,7 @@ def class_places(agreed: Sequence[str], classes: Sequence[str], y: np.ndarray) -
         raise InputError(
             f"Too few people here have the label {listed(unknown)} for it to leave this site, and "
             f"the study's classes are {listed(agreed, 12)}. If it is a slip or a comment, correct "
-            "it or give --recode. If it is a class, the coordinator lists it in a --schema file."
+            "it in the file. If it is a class, have the coordinator list it in a --schema file."
         )
     return places
 

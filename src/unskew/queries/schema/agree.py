@@ -71,9 +71,9 @@ def agree_on_schema(
     elif public:
         agreement = public_arrays(public, _arrays(layouts), first.outcome, normalize)
     elif first.form == "table":
-        agreement = _table(counted, layouts, _class_lists(outlines), reading)
+        agreement = _table(counted, outlines, reading)
     else:
-        classes = _classes(first, _class_lists(outlines))
+        classes = _classes(first, outlines)
         schema = replace(_arrays(layouts), classes=classes)
         if not classes:
             label = counted.ask(Census(())).total(LABEL_MOMENTS)
@@ -109,9 +109,10 @@ def _class_lists(outlines: Answers) -> dict[str, list[str]]:
     return {site: common.get(site, list(layout.classes)) for site, layout in layouts}
 
 
-def _classes(first: Layout, named: dict[str, list[str]]) -> tuple[str, ...]:
+def _classes(first: Layout, outlines: Answers) -> tuple[str, ...]:
     if first.outcome != "classes":
         return ()
+    named = _class_lists(outlines)
     classes, *others = named.values()
     if any(other != classes for other in others):
         if first.form == "table" or first.resizable:
@@ -119,11 +120,14 @@ def _classes(first: Layout, named: dict[str, list[str]]) -> tuple[str, ...]:
         else:
             classes = list({name for names in named.values() for name in names})
         classes = classes if first.form == "table" else with_absent_numbers(classes)
-    if len(classes) < 2:
-        found = f"only the label '{classes[0]}'" if classes else "no label"
+    if len(classes) < 2 and any(rare for ((_, rare),) in outlines.by_site(CLASS_NAMES).values()):
         raise InputError(
-            f"The sites name {found}. Give two or more. A site keeps to itself any label that too "
-            "few people share: if there are such, list all the classes in a --schema file."
+            "Fewer than two classes are shared by enough people at any one site for their names to "
+            "leave it. Check --label. If it is right, list the classes in a --schema file."
+        )
+    if len(classes) < 2:
+        raise InputError(
+            f"At every site, every row has the label '{classes[0]}'. Give two or more."
         )
     return tuple(classes)
 
@@ -163,9 +167,8 @@ def _deviation(moments: ColumnStats, divisor: float = 1) -> np.ndarray:
     return np.where(deviation > 1e-12 * np.abs(moments.mean), deviation / divisor, 1)
 
 
-def _table(
-    sites: _Counted, layouts: Layouts, named: dict[str, list[str]], reading: ReadOptions
-) -> Agreement:
+def _table(sites: _Counted, outlines: Answers, reading: ReadOptions) -> Agreement:
+    layouts: Layouts = outlines.by_site(LAYOUT)
     places = {f"Site {site}": layouts[site] for site in sorted(layouts)}
     first, rows = next(iter(places.values())), _rows(layouts)
     check_named(reading, {place: (*at.headers, *at.other_headers) for place, at in places.items()})
@@ -173,7 +176,7 @@ def _table(
     optional, gaps = lacking_columns(columns, {f"Site {site}": site for site in layouts})
     reading = replace(reading, optional=optional or reading.optional)
     headers = usual_order([layout.headers for layout in places.values()])
-    classes = _classes(first, named)
+    classes = _classes(first, outlines)
     _check_label(classes, headers, reading)
     census = Census(classes, tuple(usual_order(list(columns.values()))))
     counts = sites.ask(census)
@@ -196,7 +199,7 @@ def _table(
     schema = replace(schema, headers=tuple(headers), headed=first.headed)
     if not classes:
         schema = with_label(schema, first.outcome, counts.total(LABEL_MOMENTS), rows)
-    survey = TableSurvey(schema, rows, named, counts, censuses, summary, summaries)
+    survey = TableSurvey(schema, rows, _class_lists(outlines), counts, censuses, summary, summaries)
     return Agreement(schema, survey.description(), (*gaps, *survey.warnings()))
 
 

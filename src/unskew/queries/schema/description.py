@@ -72,10 +72,10 @@ class TableSurvey:
         for place, name in enumerate(columns):
             drop = f"leave it out with --drop '{name}'."
             if is_id[place] or (may_be[place] and name not in used):
-                text = (
-                    "looks like an identifier or free text: left out. If it is a category, give "
-                    f"--categorical '{name}' where the file is read."
-                )
+                fix = f"give --categorical '{name}' where the file is read"
+                if name in self.asked.numbers:
+                    fix = "list it in a --schema file"
+                text = f"looks like an identifier or free text: left out. If it is neither, {fix}."
             elif self.censuses[name].blanks == self.rows:
                 text = "is empty, or has values for too few people, and is left out."
             elif name not in used:

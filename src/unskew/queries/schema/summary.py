@@ -11,7 +11,7 @@ from unskew.core.streams import stream
 from unskew.core.tree import record
 from unskew.data import limits
 from unskew.data.checks.identifiers import names_people, numbers_people
-from unskew.data.names import matching
+from unskew.data.names import header_key, matching
 from unskew.data.sparse import is_sparse
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
@@ -74,9 +74,11 @@ class Summary(RowsQuery[Answers]):
         return {MOMENTS: _channel_moments(x, site)}
 
     def _of_table(self, table: Table, site: SiteSplit) -> Computed:
-        rows, people, grouped = site.train, site.people, site.dataset.train.group is not None
+        rows, people = site.train, site.people
         sample = stream("judged rows").choice(len(rows), min(len(rows), JUDGED_ROWS), replace=False)
-        vouched = {name for wanted in site.categorical for name in matching(wanted, table.headers)}
+        vouched = {
+            header_key(h) for name in site.categorical for h in matching(name, table.headers)
+        }
         numbers, tallies, signs, sampled = [], [], [], []
         for name in self.numbers:
             column = table.column(name)[rows].as_numbers()
@@ -89,7 +91,10 @@ class Summary(RowsQuery[Answers]):
         for name in self.categories:
             counts, codes = table.column(name)[rows].as_names()
             tally = Tally.of(list(counts), codes, people)
-            may_be = not matching(name, list(vouched)) and names_people(name, tally, codes, grouped)
+            others = (c[rows] for c in table.columns.values() if c is not table.column(name))
+            may_be = header_key(name) not in vouched and names_people(
+                name, tally, codes, others if people is None else None
+            )
             is_id = may_be and site.drops_identifiers
             tallies.append(replace(tally, people=0 * tally.people) if is_id else tally)
             signs.append((is_id, may_be))
