@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from itertools import count
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 import unskew
 from tests.helpers import DEVICE
+from unskew.runs.files.metrics import MetricsLog
 
 os.environ["UNSKEW_OFFLINE"] = "1"
 os.environ["XDG_CACHE_HOME"] = f"{tempfile.gettempdir()}/unskew-tests-{os.getuid()}"
@@ -32,3 +34,27 @@ def run(tmp_path):
     folders = (tmp_path / f"run{number}" for number in count())
     defaults = {"quiet": True, "workers": 1, "device": DEVICE}
     return lambda **options: unskew.run(**{"out": next(folders), **defaults, **options})
+
+
+@pytest.fixture
+def compare(tmp_path, request, monkeypatch):
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("unskew.comparison.backend.Backend.skews", lambda *_: None)
+    defaults = {"out": tmp_path / "study", "quiet": True, "workers": 1, "rounds": 3, "per_round": 4}
+    return lambda **options: unskew.compare(**defaults | options)
+
+
+@pytest.fixture
+def interrupt_after(monkeypatch):
+    def arrange(round_number):
+        add, pending = MetricsLog.add, [round_number]
+
+        def add_then_signal(log, line):
+            add(log, line)
+            if [line["round"]] == pending:
+                pending.clear()
+                signal.raise_signal(signal.SIGINT)
+
+        monkeypatch.setattr(MetricsLog, "add", add_then_signal)
+
+    return arrange

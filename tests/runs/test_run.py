@@ -195,7 +195,7 @@ def test_a_folder_in_use_is_refused(run, tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(run):
     path = run(rounds=1).folder / "summary.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 99'))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="format 99.*Upgrade"):
         unskew.resume(path.parent)
 
