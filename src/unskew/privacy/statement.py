@@ -43,9 +43,9 @@ def thresholds(rules: Protections, unit: str) -> Iterator[str]:
     """State the rules on how many people, which `unit` names, a release must rest on."""
     if rules.min_cell > 1:
         yield (
-            f"Small cells: no name of a class or category, count, mean or score rests on fewer "
-            f"than {rules.min_cell} {unit}, and columns that look like identifiers or free text "
-            "are left out. Totals over the sites lack what was withheld."
+            f"Small cells: no name of a class or category, and no mean or score, rests on fewer than "
+            f"{rules.min_cell} {unit}. Smaller counts are withheld or merged, so totals over the "
+            "sites may lack them. Columns that look like identifiers or free text are left out."
         )
     if rules.min_update > 1:
         yield (
@@ -79,5 +79,6 @@ NO_MASKS = (
 )
 INFERENCE = (
     "The thresholds keep one person's values from being read off. They do not stop an analyst from "
-    "inferring them from a model, or from the differences between runs."
+    "inferring them from a model, or from the differences between runs. One class's count within a "
+    "bin of risk can be small, and so can a count within a method's masked sums."
 )
