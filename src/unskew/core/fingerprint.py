@@ -89,9 +89,7 @@ def _settings(value: Any) -> Iterator[str]:
         yield from _described([value.func, value.args, value.keywords], 0)
     elif isinstance(value, MethodType):
         yield from _described(value.__self__, 0)
-    elif isinstance(
-        value, nn.Module
-    ):  # one that a file makes as it loads has new weights each time
+    elif isinstance(value, nn.Module):  # one that a file makes has new weights at each load
         yield type(value).__qualname__
     elif isinstance(value, type | FunctionType | BuiltinFunctionType):
         yield "" if _is_users(value) else value.__qualname__

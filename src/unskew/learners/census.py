@@ -97,12 +97,8 @@ class SiteRows:
         min_cell: int = 0,
         is_exposed: bool = False,
     ) -> None:
-        self.schema, self.train, self.validation, self.min_cell = (
-            schema,
-            train,
-            validation,
-            min_cell,
-        )
+        self.schema, self.min_cell = schema, min_cell
+        self.train, self.validation = train, validation
         self.is_guarded = is_exposed and min_cell > 1
         self._marked = {start for start, f in rare.columns_of(schema) if f.marks_missing}
         self._merged_inputs = np.zeros(train.flat.shape[1], bool)

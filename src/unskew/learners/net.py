@@ -88,7 +88,7 @@ class TorchLearner:
 
     @property
     def notes(self) -> list[str]:
-        notes = [SOFTMAX] * self.architecture.ends_in_softmax
+        notes = [SOFTMAX] if self.architecture.ends_in_softmax else []
         if ignored := self.architecture.calling.ignored:
             notes.append(f"The model's forward has no argument for the inputs {listed(ignored)}.")
         return notes

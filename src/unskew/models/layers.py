@@ -25,9 +25,7 @@ def tidied(module: nn.Module) -> nn.Module:
     for layer in module.modules():
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             layer.sparse = False
-        if (
-            type(layer).__name__ == "OptimizedModule"
-        ):  # it would compile anew for each set of weights
+        if type(layer).__name__ == "OptimizedModule":  # it would recompile for each set of weights
             layer.forward = layer.get_submodule("_orig_mod").__call__
         for name, buffer in list(layer._buffers.items()):
             if buffer is None or nn.parameter.is_lazy(buffer):

@@ -21,16 +21,9 @@ from pydantic.fields import FieldInfo
 from unskew.core.amounts import parse_amount
 from unskew.core.errors import invalid
 
-DATA, SPLIT, MODEL, METHOD, TRAINING, ENGINE, SITES = (
-    "Data",
-    "Split",
-    "Model",
-    "Method",
-    "Training",
-    "Engine",
-    "Sites",
-)
-PRIVACY = "Privacy"
+# The groups in `--help`.
+DATA, SPLIT, MODEL, METHOD = "Data", "Split", "Model", "Method"
+TRAINING, ENGINE, SITES, PRIVACY = "Training", "Engine", "Sites", "Privacy"
 
 
 class Scope(Flag):

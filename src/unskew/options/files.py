@@ -75,7 +75,7 @@ def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
 
     def codes(text: str) -> str:
         entries = (split_variant(part.strip()) for part in text.split(","))
-        return ",".join(f"{name}=" * bool(name) + joined(method) for name, method in entries)
+        return ",".join((f"{name}=" if name else "") + joined(method) for name, method in entries)
 
     def models(text: str) -> str:
         return ",".join(map(code, split_models(text)))

@@ -71,11 +71,8 @@ def blank_summary(prepared: PreparedRun) -> RunSummary:
 
 def _lead(prepared: PreparedRun) -> str:
     """A model that never predicts a rare class is accurate too, so AUC leads there."""
-    info, outcome, counts = (
-        prepared.info,
-        prepared.info.outcome,
-        np.array(prepared.info.label_totals),
-    )
+    info, outcome = prepared.info, prepared.info.outcome
+    counts = np.array(info.label_totals)
     has_auc = is_binary(outcome) and not info.hiding_labels
     rare = has_auc and 0 < counts.min() < RARE * counts.sum()
     return "auc" if rare else outcome.main

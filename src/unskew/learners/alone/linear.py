@@ -11,15 +11,8 @@ from unskew.learners.glm.model import LinearModel
 from unskew.learners.samples import Sample
 from unskew.outcomes.cox import EVENT, RiskSets
 
-PENALTIES = (
-    300,
-    60,
-    12,
-    2.5,
-    0.5,
-    0.1,
-    0.01,
-)  # on the summed loss: the inverse of scikit-learn's C
+# On the summed loss: the inverse of scikit-learn's C.
+PENALTIES = (300, 60, 12, 2.5, 0.5, 0.1, 0.01)
 MOST_ITERATIONS = 200
 LEAST_DEVIATION = 0.3  # that of an indicator set in a tenth of the rows
 

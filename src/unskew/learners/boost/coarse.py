@@ -57,11 +57,8 @@ def _merged(
         return ((weight == 0) | (weight >= least)).all(-2)
 
     # A run ends where both siblings have enough in it, and enough left for another.
-    may_end, ends, before = (
-        is_enough(through[-1] - through),
-        np.empty((width, lines), bool),
-        0 * through[0],
-    )
+    may_end = is_enough(through[-1] - through)
+    ends, before = np.empty((width, lines), bool), np.zeros_like(through[0])
     for place in range(width):
         ends[place] = may_end[place] & is_enough(through[place] - before)
         before = np.where(ends[place], through[place], before)

@@ -204,10 +204,8 @@ def _grid_cuts(cells: np.ndarray, min_cell: int, scale: np.ndarray) -> np.ndarra
 def _cuts(cells: np.ndarray) -> np.ndarray:
     """Halfway between bins, so that rounding a training value never changes its side."""
     ends = _bin_ends(cells[:, COUNT], FEWEST_ROWS, 1)
-    below, above = (
-        values_of(cells[ends, LOW] + cells[ends, WIDTH] - 1),
-        values_of(cells[ends + 1, LOW]),
-    )
+    below = values_of(cells[ends, LOW] + cells[ends, WIDTH] - 1)
+    above = values_of(cells[ends + 1, LOW])
     halfway = below / 2 + above / 2
     return np.where(halfway > below, halfway, above)
 

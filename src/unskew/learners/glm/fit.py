@@ -105,10 +105,8 @@ def start(
     if rarities.merges is not None:
         design = MergedDesign(intercepts, tuple(sites), inputs, rarities.merges)
     if design.classes is not None:
-        schema, counts = (
-            design.fitted(schema),
-            replace(counts, classes=counts.classes[design.classes]),
-        )
+        schema = design.fitted(schema)
+        counts = replace(counts, classes=counts.classes[design.classes])
     notes = (*rarities.notes, *merge_notes(terms, rarities.min_cell))
     beta = np.zeros((_margins(schema), design.size))
     fit = GlmFit(0.0, beta, ask(GlmRequest("derivatives", design, beta)))

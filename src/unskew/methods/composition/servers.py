@@ -80,8 +80,6 @@ class ServerRound:
             return reply
         replies = fed.ask(self._task, sites, model, self._arguments)
         extras = {site: extra for site, (_, extra) in replies.items()}
-        self._extras, fed.answered = (
-            PlainAggregator().combine(extras, fed.shares(extras)),
-            [*extras],
-        )
+        self._extras = PlainAggregator().combine(extras, fed.shares(extras))
+        fed.answered = list(extras)
         return {site: reply for site, (reply, _) in replies.items()}

@@ -106,10 +106,8 @@ def one_cycle(peak: TrainConfig, step: float, steps: int) -> TrainConfig:
     if step < turn:
         height, floor = (1 - math.cos(math.pi * step / turn)) / 2, 1 / 25
     else:
-        height, floor = (
-            (1 + math.cos(math.pi * (step - turn) / (steps - 1 - turn))) / 2,
-            1 / 250_000,
-        )
+        height = (1 + math.cos(math.pi * (step - turn) / (steps - 1 - turn))) / 2
+        floor = 1 / 250_000
     momentum = 0.95 - 0.1 * height
     return replace(
         peak, lr=peak.lr * (floor + (1 - floor) * height), momentum=momentum, beta1=momentum

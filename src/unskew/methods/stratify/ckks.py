@@ -123,10 +123,8 @@ def _opened(site: Site, ciphertexts: list[bytes]) -> list[float]:
 def _context(site: Site) -> Any:
     def unsealed() -> Any:
         tenseal, cipher = libraries()
-        nonce, box = (
-            site.state["sealed keys"][:NONCE_BYTES],
-            site.state["sealed keys"][NONCE_BYTES:],
-        )
+        sealed = site.state["sealed keys"]
+        nonce, box = sealed[:NONCE_BYTES], sealed[NONCE_BYTES:]
         return tenseal.context_from(cipher(site.secret).decrypt(nonce, box, None))
 
     return site.memo("ckks", unsealed)

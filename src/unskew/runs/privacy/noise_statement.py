@@ -111,9 +111,8 @@ def limits(prepared: PreparedRun, limit: float | None, keeps_scores: bool = Fals
     else:
         yield "The numbers of rows and groups count as public."
         yield READING if keeps_scores else HELD_OUT
-        rows = "several rows, which `--group` would protect together, or " * (
-            guarantee.unit == "row"
-        )
+        several = "several rows, which `--group` would protect together, or "
+        rows = several if guarantee.unit == "row" else ""
         yield f"A person with {rows}rows at several sites is protected less."
     if not schema.public:
         yield (

@@ -57,11 +57,8 @@ class NarrowConvPool(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution, library: Any
     ) -> Tensor:
-        x, weight, bias = (
-            x.contiguous(),
-            weight.contiguous(),
-            None if bias is None else bias.contiguous(),
-        )
+        x, weight = x.contiguous(), weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
         *clients, images = x.shape[:-3]
         pooled = shape.filters, shape.output[1] // 2, shape.output[2] // 2
         y = x.new_empty((*clients, images, *pooled))
