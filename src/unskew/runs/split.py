@@ -16,7 +16,7 @@ from unskew.data.checks.whole_dataset import empty_class_notes
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.names import is_number
-from unskew.data.readers.known import KNOWN
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.schema.schema import Schema
 from unskew.data.splits import feature_skew
 from unskew.data.splits.groups import row_per_group, with_groups_by_site
