@@ -29,6 +29,9 @@ FORKS.set_forkserver_preload(
     ]
 )
 NETS = ["batch_norm_net", "batch_norm_doubles", "layer_norm_doubles"]
+# For tests whose sites are too small for the rules, or must match a simulation exactly.
+NO_RULES = "--min-cell", 0, "--min-update", 0
+UNPROTECTED = {"min_cell": 0, "secure_aggregation": False}
 PATIENCE_SECONDS = 240
 PORTS = count(10_000 + os.getpid() % 200 * 100)
 
@@ -95,9 +98,13 @@ class Command:
 
 
 class Network:
-    """Certificates, a file for each site, a free port, and the processes that were started."""
+    """Certificates, a file for each site, a free port, and the processes that were started.
 
-    def __init__(self, folder, sizes, names="abc"):
+    Every site joins with the options in `terms`.
+    """
+
+    def __init__(self, folder, sizes, names="abc", terms=()):
+        self.terms = terms
         self.folder, self.names, self.certs = folder, list(names), folder / "certs"
         certify(CertificateChanges(self.names, [], [], [], []), self.certs, 365)
         data = clients(sizes) if sizes else {}
@@ -117,7 +124,7 @@ class Network:
         return self.start(
             *("join", self.address, "--certs", certs or self.certs / name, "--workers", 1),
             *("--state", self.folder / (state or f"{name}-state"), "--device", "cpu"),
-            *("--data", data or self.folder / f"{name}.npz", *more),
+            *("--data", data or self.folder / f"{name}.npz", *self.terms, *more),
             *(word for model in models for word in ("--model", net(model))),
         )
 

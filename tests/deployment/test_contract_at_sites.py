@@ -9,7 +9,7 @@ import torch
 
 import unskew
 from tests.contract.test_contract import COMPOSED, OPTIONS, quick
-from tests.processes import Network, net
+from tests.processes import NO_RULES, UNPROTECTED, Network, net
 from unskew.api.serve import serve
 from unskew.methods.catalogue import METHODS, NET_METHODS, find_method
 
@@ -20,7 +20,7 @@ FRAMING_BYTES = 5000  # of a request and its answer: names, shapes and counters
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    with closing(Network(tmp_path_factory.mktemp("sites"), [21, 40, 9])) as network:
+    with closing(Network(tmp_path_factory.mktemp("sites"), [21, 40, 9], terms=NO_RULES)) as network:
         network.members = [network.join(name, "--stay") for name in network.names]
         yield network
 
@@ -35,7 +35,12 @@ def _all_there(sites):
 def options_for(method):
     lone_rows = find_method(method).fixed.get("batch_size") == 1
     model = net("layer_norm_doubles" if lone_rows else "batch_norm_doubles")
-    return OPTIONS | {"model": model, "per_round": 2, "epochs": 1, "augment": True} | quick(method)
+    return (
+        OPTIONS
+        | {"model": model, "per_round": 2, "epochs": 1, "augment": True}
+        | quick(method)
+        | UNPROTECTED
+    )
 
 
 def check_agreement(sites, options, run, out):
@@ -81,6 +86,7 @@ def test_the_encrypted_label_protocol_works_across_processes(sites, run, tmp_pat
 
 def test_single_precision_agrees_and_repeats(sites, run, tmp_path):
     options = OPTIONS | {"method": "scaffold", "model": net("batch_norm_net"), "per_round": 2}
+    options |= UNPROTECTED
     first, second = (serve(out=tmp_path / n, quiet=True, **sites.place, **options) for n in "12")
     simulated = run(data=sites.files, **options)
     torch.testing.assert_close(first.state_dict(), simulated.state_dict(), rtol=0, atol=1e-5)
@@ -88,7 +94,7 @@ def test_single_precision_agrees_and_repeats(sites, run, tmp_path):
 
 
 def test_a_model_larger_than_a_frame_arrives_intact(sites, run, tmp_path):
-    options = {"method": "scaffold", "model": "mlp", "rounds": 1}
+    options = {"method": "scaffold", "model": "mlp", "rounds": 1} | UNPROTECTED
     served = serve(out=tmp_path / "served", quiet=True, **sites.place, **options)
     assert served.cost.bytes_up > 3 * 2**20
     frames = json.loads((served.folder / "sites.json").read_text())["frames"]
@@ -99,7 +105,7 @@ def test_a_model_larger_than_a_frame_arrives_intact(sites, run, tmp_path):
 
 
 def test_the_diagnosis_agrees_with_simulation(sites, tmp_path):
-    options = {"measures": "pfedgraph,pfedsv", "model": "logreg", "quiet": True}
+    options = {"measures": "pfedgraph,pfedsv", "model": "logreg", "min_cell": 0, "quiet": True}
     served = serve(diagnose=True, out=tmp_path / "served", **sites.place, **options)
     simulated = unskew.diagnose(data=sites.files, out=tmp_path / "simulated", **options)
     assert served.label_skew == simulated.label_skew

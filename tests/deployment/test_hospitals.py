@@ -4,18 +4,22 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import unskew
-from tests.helpers import REAL_DATA, command, needed
-from tests.processes import Network
+from tests.helpers import REAL_DATA, needed
+from tests.processes import NO_RULES, UNPROTECTED, Network
 from unskew.api.serve import serve
 from unskew.comparison.chosen_model import load_trained
 from unskew.report.clinical import risks_by_method
 from unskew.report.findings import read_findings
 
 HOSPITALS = ["cleveland", "hungarian", "switzerland", "va"]
-STUDY = {"label": "14", "label_above": 0, "methods": "local,fedavg", "rounds": 4, "folds": 2}
+LABEL = {"label": "14", "label_above": 0}
+STUDY = LABEL | {"methods": "local,fedavg", "rounds": 4, "folds": 2} | UNPROTECTED
 
 
 @pytest.fixture
@@ -33,8 +37,9 @@ def join_all(hospitals, *more):
     return [hospitals.join(name, *more, data=file, models=[]) for name, file in pairs]
 
 
+@pytest.mark.slow
 def test_they_get_the_verdicts_of_the_simulation_and_a_model_each(hospitals, tmp_path):
-    sites = join_all(hospitals)
+    sites = join_all(hospitals, *NO_RULES)
     served = serve(out=tmp_path / "served", quiet=True, **hospitals.place, **STUDY)
     simulated = unskew.compare(data=hospitals.files, out=tmp_path / "sim", quiet=True, **STUDY)
     assert [verdict.site for verdict in served.verdicts] == HOSPITALS
@@ -60,20 +65,48 @@ def test_they_get_the_verdicts_of_the_simulation_and_a_model_each(hospitals, tmp
     assert set(predicted) == {"up to 0", "above 0"}
 
 
+@pytest.mark.slow
+def test_they_finish_the_default_comparison_at_all_the_defaults(hospitals, tmp_path):
+    sites = join_all(hospitals)
+    served = serve(out=tmp_path / "served", quiet=True, **hospitals.place, **LABEL)
+    assert [site.status() for site in sites] == [0] * 4
+    for method in ("glm", "boost", "auto"):
+        folders = list(served.folder.glob(f"{method}_*"))
+        runs = [json.loads((folder / "summary.json").read_text()) for folder in folders]
+        assert {(run["status"], run["privacy"]["secure_aggregation"]) for run in runs} == {
+            ("finished", True)
+        }
+        assert np.mean([run["test"]["auc"] for run in runs]) > 0.8
+        verdicts = [verdict for verdict in served.verdicts if verdict.method == method]
+        assert [verdict.site for verdict in verdicts] == HOSPITALS
+        assert None not in [verdict.gain for verdict in verdicts]
+
+
+@pytest.mark.slow
+def test_masked_glm_equals_statsmodels_on_the_pooled_rows(hospitals, tmp_path):
+    """Over all four hospitals none of these columns sets a few people apart."""
+    inputs, frames = {0: "age", 1: "sex", 2: "pain", 7: "pulse", 8: "angina"}, []
+    for file in hospitals.files:
+        table = pd.read_csv(file, header=None, na_values="?")
+        frames.append(table[[*inputs]].rename(columns=inputs).assign(ill=(table[13] > 0) * 1))
+        frames[-1].dropna().to_csv(file, index=False)
+    join_all(hospitals)
+    options = {"method": "glm", "param": {"l2": 0}, "label": "ill", "test_fraction": 0}
+    served = serve(out=tmp_path / "served", quiet=True, **hospitals.place, **options)
+    assert served.summary.privacy.secure_aggregation
+    pooled = pd.concat(frames).dropna()
+    expected = sm.Logit(pooled.ill, sm.add_constant(pooled.drop(columns="ill"))).fit(disp=0)
+    table = pd.read_csv(served.folder / "coefficients.csv")
+    print(table.to_string())
+    np.testing.assert_allclose(table.estimate, expected.params, rtol=1e-5)
+    np.testing.assert_allclose(table.se, expected.bse, rtol=1e-5)
+
+
 def test_sites_can_keep_their_labels_from_the_coordinator(hospitals, tmp_path):
-    join_all(hospitals, "--classes", "up to 0,above 0", "--label", 14, "--label-above", 0)
-    options = {"method": "stratify", "rounds": 1, "quiet": True}
+    label = "--classes", "up to 0,above 0", "--label", 14, "--label-above", 0
+    join_all(hospitals, *label, *NO_RULES)
+    options = {"method": "stratify", "rounds": 1, "min_cell": 0, "quiet": True}
     served = serve(out=tmp_path / "served", **hospitals.place, **options)
     assert [site.label_counts for site in served.sites] == [[0, 0]] * 4
     options |= {"data": hospitals.files, "label": "14", "label_above": 0, "out": tmp_path / "sim"}
     assert served.test.loss == pytest.approx(unskew.run(**options).test.loss, abs=1e-5)
-
-
-def test_a_rehearsal_plays_out_a_simulated_partition(run, tmp_path):
-    simulated = run(partition="dirichlet:0.5+noise:0.1", clients=2, method="fedprox", rounds=2)
-    done = command("rehearse", simulated.folder / "config.toml", "--out", tmp_path / "played")
-    assert done.returncode == 0, done.stderr
-    played = json.loads((tmp_path / "played/summary.json").read_text())
-    assert played["test"]["loss"] == pytest.approx(simulated.test.loss, abs=1e-5)
-    assert played["cost"] == simulated.cost.model_dump()
-    assert len(list(tmp_path.glob("played-sites/states/*/audit.jsonl"))) == 2

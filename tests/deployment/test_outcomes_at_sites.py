@@ -6,14 +6,14 @@ import pytest
 
 import unskew
 from tests.outcomes.studies import REGRESSION, STUDIES, patients
-from tests.processes import Network
+from tests.processes import NO_RULES, Network
 from unskew.api.serve import serve
 
 
 @pytest.fixture
 def sites(tmp_path):
     """The last has one test row, and so no R² or C-index of its own."""
-    with closing(Network(tmp_path, None, "ab")) as network:
+    with closing(Network(tmp_path, None, "ab", NO_RULES)) as network:
         network.files = [tmp_path / f"{name}.csv" for name in "ab"]
         for file, (_, rows) in zip(network.files, patients((120, 6)).groupby("site"), strict=True):
             rows.drop(columns="site").to_csv(file, index=False)
@@ -24,7 +24,7 @@ def sites(tmp_path):
 def test_real_sites_get_the_scores_and_verdicts_of_the_simulation(kind, sites, tmp_path):
     joined = [sites.join(name, data=tmp_path / f"{name}.csv", models=[]) for name in "ab"]
     study = STUDIES[kind] | {"methods": "local,fedavg", "rounds": 2, "folds": 1, "seeds": 0}
-    study |= {"param": ["local.min_steps=4"], "quiet": True}
+    study |= {"param": ["local.min_steps=4"], "min_cell": 0, "quiet": True}
     served = serve(out=tmp_path / "served", **sites.place, **study)
     simulated = unskew.compare(data=sites.files, out=tmp_path / "sim", workers=1, **study)
     for ours, theirs in zip(served.ranking, simulated.ranking, strict=True):
@@ -41,7 +41,7 @@ def test_real_sites_get_the_scores_and_verdicts_of_the_simulation(kind, sites, t
 def test_real_sites_get_the_diagnosis_of_the_simulation(sites, tmp_path):
     for name in "ab":
         sites.join(name, data=tmp_path / f"{name}.csv", models=[])
-    study = REGRESSION | {"quiet": True}
+    study = REGRESSION | {"min_cell": 0, "quiet": True}
     served = serve(diagnose=True, out=tmp_path / "served", **sites.place, **study)
     simulated = unskew.diagnose(data=sites.files, out=tmp_path / "sim", **study)
     assert served.sites == simulated.sites and served.label_skew == simulated.label_skew

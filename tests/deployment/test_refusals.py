@@ -14,6 +14,7 @@ from unskew.core.errors import InputError, Refusal
 from unskew.core.version import VERSION
 from unskew.deployment.site_process.policy import Policy
 from unskew.deployment.site_process.state_folder import open_state_folder
+from unskew.options.sites import JoinOptions
 from unskew.transport.grpc import frames
 from unskew.transport.grpc.frames import FrameKind, Outbox, frame
 
@@ -169,9 +170,9 @@ def test_a_site_can_limit_the_methods(network):
     coordinator = network.serve("--sites", "a", *SMALL_RUN)
     assert (coordinator.status(), site.status()) == (2, 2)
     assert "The site a stopped. It does not accept fedavg" in coordinator.said
-    assert "with fedprox: model updates" in site.said
+    assert "fedprox: model updates" in site.said
     log = (network.folder / "a-state/audit.jsonl").read_text().splitlines()
-    assert json.loads(log[0])["request"] == "SchemaRequest"
+    assert json.loads(log[0])["request"] == "Terms"
 
 
 def test_an_error_that_may_quote_a_sites_data_stays_at_the_site(network):
@@ -185,7 +186,7 @@ def test_an_error_that_may_quote_a_sites_data_stays_at_the_site(network):
 
 @pytest.mark.parametrize("name", ["own:X", "os:system", "../x.py:f", "pooled", "fedavg.py"])
 def test_names_from_the_coordinator_are_only_looked_up(name):
-    policy = Policy([], [], [])
+    policy = Policy(JoinOptions.of({}))
     for find in (policy.method, policy.model):
         with pytest.raises(Refusal):
             find(name)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import torch
 
-from tests.processes import Network
+from tests.processes import NO_RULES, Network
 from unskew.api.serve import serve
 
 STUDY = """
@@ -43,7 +43,8 @@ class Net(nn.Module):
 def test_they_train_as_simulated_ones_do(run, tmp_path):
     (file := tmp_path / "study.py").write_text(STUDY)
     study = {"model": f"{file}:Net", "method": "fedavg", "rounds": 2, "batch_size": 4}
-    with closing(Network(tmp_path, None, "ab")) as sites:
+    study["min_cell"] = 0
+    with closing(Network(tmp_path, None, "ab", NO_RULES)) as sites:
         joined = [
             sites.join(n, "--model", study["model"], data=f"{file}:{n}", models=[]) for n in "ab"
         ]

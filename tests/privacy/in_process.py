@@ -71,6 +71,10 @@ class Study:
         clear = (getattr(answer, "clear", {}) for answer in answers)
         return [parts[release.name] for parts in clear if release.name in parts]
 
+    def released(self):
+        """The names of all the releases that left in the clear."""
+        return {name for entry in self.log for name in getattr(entry.answer, "clear", {})}
+
     def serve(self, out="out", **options):
         return self._to_the_end(serve, out, options)
 

@@ -10,8 +10,6 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
-from unskew.deployment.run_messages import SiteFailure, TaskRequest
-from unskew.deployment.sums.messages import Masked, MaskRequest, SumRequest
 
 import unskew
 from tests.privacy.in_process import ANSWERED, MOMENTS, UNHEARD, Study
@@ -20,10 +18,15 @@ from unskew.api.train import read_result
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
 from unskew.core.tree import leaves_of
+from unskew.deployment.messages import SiteFailure
 from unskew.privacy.words import Words
+from unskew.queries.base import Ask
+from unskew.queries.training import REPLY, TaskRequest
+from unskew.site.masker import Masked, MaskRequest
 
 SIZES = [21, 40, 9]
-PLAIN = {"method": "scaffold", "model": "logreg", "rounds": 2, "normalize": True}
+EXACT = {"min_cell": 0}  # so that the smallest site's scores count, as in a simulation
+PLAIN = {"method": "scaffold", "model": "logreg", "rounds": 2, "normalize": True} | EXACT
 SECURE = PLAIN | {"secure_aggregation": True}
 
 
@@ -48,12 +51,12 @@ class Leaky(unskew.FedAvg):
 
 @pytest.fixture
 def study(tmp_path):
-    return Study(tmp_path, SIZES, require_secure_aggregation=True)
+    return Study(tmp_path, SIZES, require_secure_aggregation=True, **EXACT)
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    study = Study(tmp_path_factory.mktemp("unbroken"), SIZES)
+    study = Study(tmp_path_factory.mktemp("unbroken"), SIZES, **EXACT)
     return study, study.serve(**SECURE)
 
 
@@ -61,8 +64,8 @@ def attempts(log):
     """For each attempt: its ask, the sites that it named, and the masked words that left."""
     found = {}
     for entry in log:
-        if isinstance(request := entry.request, SumRequest):
-            found.setdefault(request.attempt, (request.request, request.names, {}))
+        if isinstance(request := entry.request, Ask) and request.attempt:
+            found.setdefault(request.attempt, (request.query, request.cohort, {}))
         if isinstance(entry.answer, Masked):
             assert found[request.attempt][2].setdefault(entry.site, entry.answer) is entry.answer
     return list(found.values())
@@ -98,7 +101,7 @@ def test_a_masked_run_gives_the_plain_weights_and_scores(unbroken, run):
 
 @pytest.mark.parametrize("method", ["finetune", "fedpage"])
 def test_methods_of_every_kind_give_the_plain_result(method, study, run):
-    options = {"method": method, "model": "logreg", "rounds": 2}
+    options = {"method": method, "model": "logreg", "rounds": 2} | EXACT
     masked = study.serve(secure_aggregation=True, **options)
     plain = run(data=study.files, out=study.folder / "plain", **options)
     assert masked.status == "finished"
@@ -121,18 +124,20 @@ def test_the_frames_show_no_sites_update_or_statistics(unbroken):
     for entry in study.log:
         if isinstance(entry.answer, Masked):
             assert bytes(6) not in entry.answer.wide  # as every unmasked wide word has
-        elif type(entry.answer).__name__ != "SiteInfo":  # which repeats the agreed schema
+        else:
             values = leaves_of(entry.answer)
             assert not any(isinstance(v, float | torch.Tensor) for v in values)
             assert not any(isinstance(v, np.ndarray) and v.size for v in values)
 
 
-@pytest.mark.parametrize(("step", "moment"), list(product([SumRequest, MaskRequest], MOMENTS)))
+@pytest.mark.parametrize(("step", "moment"), list(product([Ask, MaskRequest], MOMENTS)))
 def test_a_site_may_die_at_this_step_of_every_sum(step, moment, study, unbroken):
     spared = set()  # the sums in which a site has died already
 
     def kill(entry, now):
         if (type(entry.request), now, entry.site) != (step, moment, study.kills % 3):
+            return None
+        if not entry.request.attempt:
             return None
         if (finished := sum(len(sent) == 3 for _, _, sent in attempts(study.log))) not in spared:
             spared.add(finished)
@@ -149,11 +154,10 @@ def test_a_site_may_die_at_this_step_of_every_sum(step, moment, study, unbroken)
 
 def kill_coordinator_everywhere(study):
     """Before and after each message of a sum, in the odd rounds, whose asks are then repeated."""
-    plan = [(SumRequest, 0, UNHEARD), *product([SumRequest, MaskRequest], range(3), [ANSWERED])]
+    plan = [(Ask, 0, UNHEARD), *product([Ask, MaskRequest], range(3), [ANSWERED])]
 
     def kill(entry, moment):
-        ask = next((e.request for e in study.log[::-1] if isinstance(e.request, SumRequest)), None)
-        now = getattr(ask and ask.request, "round", None)
+        now = getattr(next(e.query for e in study.log[::-1] if e.query), "round", None)
         due = study.kills < len(plan) and now == study.kills // 4 * 2 + 1
         if due and plan[study.kills] == (type(entry.request), entry.site, moment):
             return "coordinator"
@@ -197,14 +201,14 @@ def altering(study, change):
 
     def alter(site, message):
         request = decode(message)
-        ask = getattr(request, "request", None)
+        ask = getattr(request, "query", None)
         return encode(change(site, request, ask)) if getattr(ask, "round", 0) == 1 else message
 
     study.alter = alter
 
 
 def changed(**fields):
-    return lambda site, request, ask: replace(request, request=replace(ask, **fields))
+    return lambda site, request, ask: replace(request, query=replace(ask, **fields))
 
 
 def another_model_for_c(site, request, ask):
@@ -215,12 +219,12 @@ def another_model_for_c(site, request, ask):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda site, request, ask: ask, "unmasked reply"),
+        (lambda site, request, ask: Ask(ask), "unmasked reply"),
         (changed(share=None), "would leave unmasked"),
         (changed(share=0.0), "not its share"),
         (changed(round=0), "with another model or options"),
         (changed(round=0, settled=(1, 0)), "before a checkpoint"),
-        (lambda site, request, ask: replace(request, names=list("abcd")), "could be solved"),
+        (lambda site, request, ask: replace(request, cohort=list("abcd")), "could be solved"),
         (another_model_for_c, "same request, model and options"),
     ],
 )
@@ -256,8 +260,65 @@ def test_what_masks_cannot_protect_is_refused_before_any_request(options, reason
 
 def test_a_site_that_requires_masks_tells_a_plain_study_nothing(study):
     with pytest.raises(InputError, match="Serve with --secure-aggregation"):
-        study.serve(**PLAIN)
-    assert {type(entry.answer) for entry in study.log} == {SiteFailure}
+        study.serve(**PLAIN, secure_aggregation=False)
+    assert isinstance(study.log[-1].answer, SiteFailure)
+    assert study.released() == {"terms", "layout", "class names"}  # which no mask could hide
+
+
+def test_one_site_that_requires_masks_keeps_every_sites_results_back(tmp_path):
+    study = Study(tmp_path, SIZES, **EXACT)
+    study.demands_of["b"] = {"require_secure_aggregation": True}
+    result = study.serve(**PLAIN)
+    assert result.summary.privacy.secure_aggregation and result.test.accuracy > 0
+    assert study.released() == {"terms", "layout", "class names", "sizes", "keys", "counters"}
+
+
+def test_it_refuses_a_study_in_which_its_peers_would_tell_their_results(study):
+    def alter(site, message):
+        if getattr(request := decode(message), "cohort", None):
+            return encode(replace(request, rules=replace(request.rules, keeps_results=False)))
+        return message
+
+    study.alter = alter
+    with pytest.raises(InputError, match="Serve with --secure-aggregation"):
+        study.serve(**SECURE)
+    assert not any(isinstance(entry.answer, Masked) for entry in study.log)
+
+
+def test_only_a_study_that_reads_nothing_but_sums_pins_the_sites(tmp_path):
+    study, options = Study(tmp_path, [40] * 4, "abcd"), {"method": "fedavg", "rounds": 1}
+    options |= {"model": "logreg"}
+    for sites in ("a,b,c", "a,b,d"):
+        assert study.serve(sites, sites=sites, **options).summary.privacy.secure_aggregation
+    assert not (study.state("a") / "cohort.json").exists()
+    study.serve("pinned", sites="a,b,c", secure_aggregation=True, **options)
+    with pytest.raises(InputError, match="could be solved for one site"):
+        study.serve("changed", sites="a,b,d", secure_aggregation=True, **options)
+
+
+ONE_STEP = {"method": "fedavg", "model": "logreg", "rounds": 1, "steps": 1}
+
+
+@pytest.mark.parametrize(("masked", "enough"), [(None, 7), (False, 20)])
+def test_an_update_rests_on_twenty_people_of_the_sum_or_of_the_site(masked, enough, tmp_path):
+    study, options = Study(tmp_path, [175] * 3), ONE_STEP | {"secure_aggregation": masked}
+    with pytest.raises(InputError, match="fewer people than its --min-update 20"):
+        study.serve("few", **options, batch_size=enough - 1)
+    assert not study.sent(REPLY) and not sums_by_ask(study.log)
+    assert study.serve(**options, batch_size=enough).status == "finished"
+
+
+def test_the_coordinator_cannot_overstate_the_people_behind_a_sum(tmp_path):
+    def alter(site, message):
+        if not isinstance(request := decode(message), MaskRequest) or not request.offers[0].people:
+            return message
+        offers = [o if n == site else replace(o, people=99) for n, o in enumerate(request.offers)]
+        return encode(replace(request, offers=offers))
+
+    (study := Study(tmp_path, [40] * 3)).alter = alter
+    with pytest.raises(InputError, match="not signed by that site"):
+        study.serve(**ONE_STEP, batch_size=1)
+    assert not sums_by_ask(study.log)
 
 
 def test_divergence_does_not_tell_a_sites_loss(study):
@@ -268,9 +329,14 @@ def test_divergence_does_not_tell_a_sites_loss(study):
 
 def test_real_processes_give_the_plain_weights_though_each_is_killed(tmp_path, run):
     options = {"method": "scaffold", "model": net("batch_norm_doubles"), "rounds": 30, "lr": 0.01}
-    flags = [word for key, value in options.items() for word in (f"--{key}", value)]
+    options["min_cell"] = 0
+    flags = [
+        word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)
+    ]
     with closing(Network(tmp_path, SIZES)) as network:
-        parties = [network.join(name, "--require-secure-aggregation") for name in "abc"]
+        parties = [
+            network.join(name, "--require-secure-aggregation", "--min-cell", 0) for name in "abc"
+        ]
         parties.append(network.serve(*flags, "--secure-aggregation", "--checkpoint-every", 4))
         for after, victim in ((2, parties[1]), (9, parties[3])):
             until(

@@ -5,26 +5,29 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from unskew.data.schema.messages import RowSummary, SiteOutline
-from unskew.deployment.run_messages import ScoreAnswer, SiteFailure, TaskAnswer
-from unskew.deployment.setup_messages import SiteInfo
-from unskew.deployment.site_process.min_cell import reported_counts
 
 from tests.privacy.in_process import Study
 from unskew.core.errors import InputError
-from unskew.deployment.site_process.policy import Demands, Policy
-from unskew.deployment.tasks import tasks_of
-from unskew.methods.catalogue import METHODS
+from unskew.deployment.messages import SiteFailure
 from unskew.outcomes.gains import Gain, Withheld
+from unskew.privacy.cells import Counts, Tally
+from unskew.queries.gains import GAIN
+from unskew.queries.schema.census import CELL_COUNTS, CLASS_COUNTS
+from unskew.queries.schema.outline import CLASS_NAMES
+from unskew.queries.schema.summary import CATEGORY_NAMES, GIVEAWAYS, MOMENTS
+from unskew.queries.scores import SCORE_SUMS, SITE_SCORES
+from unskew.queries.setup import SIZES
+from unskew.queries.training import COUNTERS
 
 QUICK = {"model": "logreg", "rounds": 1, "label": "y", "min_category": 1}
+OPEN = {"secure_aggregation": False}  # so that each site's own part can be read
 
 
 def table(counts):
     rows = np.arange(sum(counts))
     return pd.DataFrame(
         {
-            "patient": rows // 20,
+            "household": rows // 20,
             "x": np.sin(rows),
             "gaps": np.where(rows < 2, np.nan, np.cos(rows)),
             "flag": (rows < 3).astype(int),
@@ -34,40 +37,36 @@ def table(counts):
     )
 
 
-def study_of(folder, *counts):
+def study_of(folder, *counts, **demands):
     files = [folder / f"{name}.csv" for name in "abc"]
     for file, own in zip(files, counts, strict=True):
         table(own).to_csv(file, index=False)
-    return Study(folder, None, files=files, min_cell=5)
-
-
-def sent(study, site, kind):
-    return [e.answer for e in study.log if e.site == site and isinstance(e.answer, kind)]
+    return Study(folder, None, files=files, **demands)
 
 
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=6).filter(lambda row: sum(row) >= 5))
 def test_no_small_cell_is_told_or_follows_from_the_total(counts):
-    told = reported_counts(np.array(counts), 5)
-    assert all(
-        n is None or (n == true and not 0 < n < 5) for n, true in zip(told, counts, strict=True)
-    )
-    rest = sum(counts) - sum(filter(None, told))
-    assert (told.count(None), rest) == (0, 0) or (told.count(None) > 1 and rest >= 5)
+    counts = np.array(counts)
+    told = Counts(Tally([""] * len(counts), counts, counts)).withheld(5)
+    assert all(n == 0 or n == true >= 5 for n, true in zip(told, counts, strict=True))
+    hidden = counts[told != counts]
+    assert not len(hidden) or (len(hidden) > 1 and hidden.sum() >= 5)
 
 
 def test_small_cells_are_withheld_from_every_statistic(tmp_path):
     study = study_of(tmp_path, (50, 7, 2), (20, 20, 20), (20, 20, 0))
-    result = study.serve(method="fedavg", test_fraction=0, drop=["patient"], **QUICK)
+    result = study.serve(method="fedavg", test_fraction=0, drop=["household"], **QUICK | OPEN)
     assert [site.label_counts for site in result.sites] == [[50, None, None], [20] * 3, [20, 20, 0]]
-    outline, summary = sent(study, 0, SiteOutline)[-1], sent(study, 0, RowSummary)[-1]
-    assert outline.classes == {"p": 50, "q": 0, "r": 0}
-    assert [column.blanks for column in outline.columns] == [0] * 4
-    assert summary.moments.count.tolist() == [59, 59, 0]
-    assert summary.moments.mean.tolist()[1:] == pytest.approx([np.cos(np.arange(2, 59)).mean(), 0])
-    assert summary.categories == ({"east": 0, "west": 47},)
-    assert summary.signs.chance_changes == 0 < sent(study, 1, RowSummary)[0].signs.chance_changes
-    assert any("may be partial" in note for note in result.summary.notes)
-    assert "no count of 1 to 4 rows" in next(study.state("a").glob("runs/*/privacy.md")).read_text()
+    assert study.sent(CLASS_NAMES, 0) == [[(["p", "q"], True)]]
+    assert {tuple(counts) for counts in study.sent(CLASS_COUNTS, 0)} == {(50, 0, 0)}
+    assert study.sent(CELL_COUNTS, 0)[0][:, -1].tolist() == [0] * 4  # the blanks
+    (moments,) = study.sent(MOMENTS, 0)
+    assert moments.count.tolist() == [59, 59, 59] and moments.squares[2] == 0
+    assert moments.mean.tolist()[1:] == pytest.approx([np.cos(np.arange(2, 59)).mean(), 0])
+    assert study.sent(CATEGORY_NAMES, 0) == [[(["east", "west"], True)]]
+    assert not study.sent(GIVEAWAYS, 0)[0].any() and study.sent(GIVEAWAYS, 1)[0].any()
+    assert any("too few people are withheld at: a" in note for note in result.summary.notes)
+    assert "fewer than 5 rows" in next(study.state("a").glob("runs/*/privacy.md")).read_text()
 
 
 def test_a_withheld_count_adds_nothing_to_a_masked_sum(tmp_path):
@@ -77,14 +76,17 @@ def test_a_withheld_count_adds_nothing_to_a_masked_sum(tmp_path):
 
 
 def test_scores_and_verdicts_need_enough_held_out_rows(tmp_path):
-    study = study_of(tmp_path, (8, 7), (90, 10), (50, 50))
-    study.serve(methods="local,fedavg", seeds=[0], folds=1, **QUICK)
-    few, lopsided, ample = (sent(study, site, ScoreAnswer)[-1] for site in range(3))
-    assert (few.scores.values, few.summaries) == ({}, {})
-    assert {k for k, v in lopsided.scores.values.items() if v is not None} == {"accuracy", "loss"}
-    assert lopsided.summaries.keys() == {"accuracy", "loss"}
-    assert ample.scores["auc"] is not None and ample.risks is None
-    verdicts = [type(sent(study, site, Gain | Withheld)[0]) for site in range(3)]
+    study = study_of(tmp_path, (8, 7), (90, 10), (50, 50), min_update=0)
+    study.serve(methods="local,fedavg", baseline="local", seeds=[0], folds=1, **QUICK | OPEN)
+    few, lopsided, ample = (study.sent(SITE_SCORES, site)[-1] for site in range(3))
+    sums = [study.sent(SCORE_SUMS, site)[-1] for site in range(3)]
+    assert few.values == {} and not any(part.any() for part in sums[0].summaries.values())
+    assert {k for k, v in lopsided.values.items() if v is not None} == {"accuracy", "loss"}
+    assert ample["auc"] is not None
+    for told in sums:
+        per_bin = told.summaries["auc"].sum(0)
+        assert not ((per_bin > 0) & (per_bin < 5)).any()
+    verdicts = [type(study.sent(GAIN, site)[0]) for site in range(3)]
     assert verdicts == [Withheld, Withheld, Gain]
 
 
@@ -92,41 +94,37 @@ def test_scores_and_verdicts_need_enough_held_out_rows(tmp_path):
     ("options", "reason"),
     [
         ({"test_fraction": 0.95}, "fewer training rows"),
-        ({"group": "patient"}, "fewer training groups"),
+        ({"group": "household"}, "fewer training groups"),
     ],
 )
 def test_a_site_with_too_few_rows_refuses(options, reason, tmp_path):
     study = study_of(tmp_path, *[(30, 30)] * 3)
     with pytest.raises(InputError, match=reason):
         study.serve(**QUICK | {"method": "fedavg"} | options)
-    assert isinstance(study.log[-1].answer, SiteFailure) and not sent(study, 0, TaskAnswer)
+    assert isinstance(study.log[-1].answer, SiteFailure) and not study.sent(COUNTERS)
 
 
-@pytest.mark.parametrize(
-    ("method", "fix"),
-    [("stratify", "Leave it out"), ("boost", "Leave it out"), ("glm", "Add --sec")],
-)
-def test_a_method_that_sends_counts_is_refused_at_both_ends(method, fix, tmp_path, monkeypatch):
+def test_stratify_needs_each_operators_consent(tmp_path):
     study = study_of(tmp_path, *[(30, 30)] * 3)
-    with pytest.raises(InputError, match=f"would refuse {method}, which sends counts.*{fix}"):
-        study.serve(method=method, **QUICK)
-    monkeypatch.setattr("unskew.runs.privacy.masking.min_cell_fault", lambda kind, secure: None)
-    with pytest.raises(InputError, match=f"The site a stopped.*{method}, which sends counts"):
-        study.serve(method=method, **QUICK)
-    assert not sent(study, 0, TaskAnswer)
+    with pytest.raises(InputError, match=r"The site a stopped.*stratify.*name it in --accept"):
+        study.serve("refused", method="stratify", **QUICK)
+    assert not study.sent(COUNTERS)
+    study.demands["accept"] = ["stratify"]
+    assert study.serve(method="stratify", **QUICK).status == "finished"
 
 
-def test_auto_cannot_be_asked_for_the_counts_of_the_models_that_it_borrows():
-    tasks, policy = tasks_of(METHODS["auto"]()), Policy([], [], [], Demands(min_cell=5))
-    barred = [tasks.keys() - policy.allowed(tasks, secure).keys() for secure in (False, True)]
-    names = [{name.partition(":")[2] for name in own} for own in barred]
-    assert names == [{"glm_sums", "boost_sums"}, {"boost_sums"}]
+@pytest.mark.parametrize("masked", [None, False])
+@pytest.mark.parametrize("method", ["glm", "boost"])
+def test_the_learners_from_sums_need_no_consent(method, masked, tmp_path):
+    study, options = study_of(tmp_path, *[(30, 30)] * 3), {"label": "y", "drop": "household"}
+    options["param"] = {"trees": 2} if method == "boost" else {}
+    assert study.serve(method=method, secure_aggregation=masked, **options).status == "finished"
 
 
 def test_auto_runs_under_both_protections_and_uses_no_handful_of_validation_rows(tmp_path):
     study = study_of(tmp_path, (8, 7), (40, 20), (30, 30))
     result = study.serve(method="auto", secure_aggregation=True, **QUICK)
     assert result.status == "finished"
-    assert result.summary.chosen["left_out"].keys() == {"boost", "groups"}
-    held = [sent(study, site, SiteInfo)[-1].validation for site in range(3)]
+    assert result.summary.chosen["left_out"].keys() == {"groups"}
+    held = [study.sent(SIZES, site)[-1].validation for site in range(3)]
     assert held[0] == 0 and result.summary.validation.rows == sum(held) > 0

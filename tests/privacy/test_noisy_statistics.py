@@ -11,10 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
-from unskew.analyses.statistics.release import Release
-from unskew.deployment.run_messages import ScoreAnswer
-from unskew.deployment.setup_messages import InfoRequest, StatisticsRequest
-from unskew.deployment.sums.messages import SumRequest
 
 from tests.privacy.in_process import UNANSWERED, Study
 from unskew.api.statistics import statistics
@@ -23,11 +19,13 @@ from unskew.core.errors import InputError
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.schema.bounded import BoundedColumns, bounded_sums
 from unskew.data.schema.schema import Feature
+from unskew.data.splits.holdout import split_site
 from unskew.data.table import Column, Table
-from unskew.deployment.site_process.policy import Demands
-from unskew.options.sites import JoinOptions
 from unskew.privacy import entropy
 from unskew.privacy.ledger import PrivacyLedger
+from unskew.queries.noisy_statistics import ALL_ROWS, NOISY_SUMS, NoisyStatistics
+from unskew.queries.schema.outline import Outline
+from unskew.transport.local import LocalSites
 
 BOUNDS = """
 classes = ["no", "yes"]
@@ -114,9 +112,10 @@ def test_the_noise_is_the_least_that_gives_epsilon():
     def delta(s):  # of the Gaussian mechanism at ε = 1, by Balle and Wang (2018)
         return norm.cdf(0.5 / s - s) - math.e * norm.cdf(-0.5 / s - s)
 
-    release, rows = Release(COLUMNS, 1, 1e-5), [(3, 1, 0, 0)]
-    draws = [release.noised_sums(dataset_of(rows), np.arange(1)) for _ in range(1500)]
-    multiplier = release.mechanism.noise_multiplier
+    query, rows = NoisyStatistics(COLUMNS, 1, 1e-5), [(3, 1, 0, 0)]
+    site = LocalSites({"a": split_site(dataset_of(rows), "a", ALL_ROWS)})
+    draws = [site.ask(query) for _ in range(1500)]
+    multiplier = query.mechanism.noise_multiplier
     assert delta(multiplier) <= 1e-5 < delta(multiplier - 0.002)
     noise = (np.array(draws) - sums_of(rows)) / (multiplier * math.sqrt(5))
     assert noise.std() == pytest.approx(1, abs=0.02) and abs(noise.mean()) < 0.03
@@ -125,7 +124,8 @@ def test_the_noise_is_the_least_that_gives_epsilon():
 @pytest.mark.parametrize("where", ["simulated", "real", "masked"])
 def test_with_little_noise_they_are_those_of_pandas(where, asked, frame, tmp_path):
     options = asked | {"epsilon": EXACT, "secure_aggregation": where == "masked"}
-    study = sites(tmp_path)
+    options |= {} if where == "simulated" else {"min_cell": 0}
+    study = sites(tmp_path, min_cell=0)  # or they would refuse so little noise
     result = simulated(tmp_path, **options) if where == "simulated" else study.statistics(**options)
     (age, ward), clamped = result.summary.columns, frame.age.clip(20, 80)
     truth = clamped.count(), clamped.mean(), clamped.std(ddof=0)
@@ -133,7 +133,7 @@ def test_with_little_noise_they_are_those_of_pandas(where, asked, frame, tmp_pat
     counts = frame.ward.value_counts()[["heart", "Lung", "skin"]].tolist()
     assert [*ward.counts.values(), ward.rest] == pytest.approx(counts, abs=0.02)
     assert result.summary.label.counts == pytest.approx(dict(frame.ill.value_counts()), abs=0.02)
-    assert any(isinstance(entry.answer, np.ndarray) for entry in study.log) == (where == "real")
+    assert bool(study.sent(NOISY_SUMS)) == (where == "real")
 
 
 def test_a_numeric_label_and_groups(asked, frame, tmp_path):
@@ -228,8 +228,7 @@ def test_resent_statistics_are_free_and_the_same(victim, secure, asked, tmp_path
     study = sites(tmp_path, max_epsilon=1)
 
     def kill(entry, moment):
-        request = getattr(entry.request, "request", entry.request)
-        due = isinstance(request, StatisticsRequest) and moment == UNANSWERED
+        due = isinstance(entry.query, NoisyStatistics) and moment == UNANSWERED
         return victim if due and not study.kills else None
 
     study.kill = kill
@@ -242,17 +241,22 @@ def test_resent_statistics_are_free_and_the_same(victim, secure, asked, tmp_path
 
 def unmasked(site, message):
     request = decode(message) if message else None
-    is_sum = isinstance(request, SumRequest) and isinstance(request.request, StatisticsRequest)
-    return encode(request.request) if is_sum else message
+    is_sum = isinstance(getattr(request, "query", None), NoisyStatistics)
+    return encode(replace(request, cohort=None)) if is_sum else message
 
 
 @pytest.mark.parametrize(
     ("reason", "demands", "options", "alter"),
     [
-        ("would not hide counts", {"min_cell": 5}, {"epsilon": 5}, None),
-        ("requires secure aggregation", {"require_secure_aggregation": True}, {}, None),
+        ("would not hide one person", {}, {"epsilon": 5}, None),
+        (
+            "requires secure aggregation",
+            {"require_secure_aggregation": True},
+            {"secure_aggregation": False},
+            None,
+        ),
         ("beyond its --max-epsilon", {"max_epsilon": 1}, {"delta": 0.01}, None),
-        ("unmasked statistics", {}, {"secure_aggregation": True}, unmasked),
+        ("unmasked reply", {}, {"secure_aggregation": True}, unmasked),
     ],
 )
 def test_the_site_itself_refuses(reason, demands, options, alter, asked, tmp_path):
@@ -267,8 +271,8 @@ def test_under_a_public_schema_no_count_of_labels_is_summed(asked, tmp_path):
     study = sites(tmp_path)
     summary = study.serve(**asked, **PRIVATE, secure_aggregation=True).summary
     assert not any(summary.label_totals)
-    sums = [entry.request.request for entry in study.log if isinstance(entry.request, SumRequest)]
-    assert sums and not any(isinstance(request, InfoRequest) for request in sums)
+    offers = filter(None, (getattr(entry.answer, "offer", None) for entry in study.log))
+    assert {name for offer in offers for name in offer.forms} == {"replies"}
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -276,35 +280,33 @@ def test_a_site_that_requires_noise_keeps_its_scores(secure, asked, tmp_path):
     study = sites(tmp_path, max_epsilon=1, require_noise=True)
     result = study.serve(**asked, **PRIVATE, secure_aggregation=secure)
     assert (result.status, result.test.accuracy, result.test.loss) == ("finished", None, None)
-    told = [entry.answer for entry in study.log if isinstance(entry.answer, ScoreAnswer)]
-    assert bool(told) != secure
-    assert not any(answer.scores.values or answer.summaries or answer.risks for answer in told)
+    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "keys", "counters"}
     assert any("keep their scores" in note for note in result.summary.notes)
     kept = next(study.state("a").glob("runs/*"))
     assert json.loads((kept / "scores.json").read_text())["accuracy"] > 0
     for folder in (kept, result.folder):
-        assert "held-out rows | Stays at the site" in (folder / "privacy.md").read_text()
+        assert "own scores of each model | Stays at the site" in (folder / "privacy.md").read_text()
 
 
 def exact_outline(site, message):
     request = decode(message) if message else None
-    if not hasattr(request, "question"):
+    if not isinstance(getattr(request, "query", None), Outline):
         return message
-    return encode(replace(request, question=replace(request.question, layout_only=False)))
+    return encode(replace(request, query=Outline()))
 
 
 @pytest.mark.parametrize("alter", [None, exact_outline])
 def test_it_gives_no_exact_statistics(alter, asked, tmp_path):
     study = sites(tmp_path, max_epsilon=1, require_noise=True)
     study.alter = alter or study.alter
-    with pytest.raises(InputError, match="Serve with --schema"):
+    with pytest.raises(InputError, match="Serve with --schema" if alter else "--schema"):
         study.serve(**PRIVATE, **(asked if alter else {"label": "ill"}))
-    assert not any(hasattr(entry.answer, "classes") for entry in study.log)
+    assert study.released() <= {"terms"}
 
 
 def test_it_still_gets_its_own_verdict(asked, tmp_path):
     study = sites(tmp_path, max_epsilon=9, require_noise=True)
-    options = PRIVATE | {"method": None, "methods": "local,fedavg,fedprox", "seeds": 0, "folds": 2}
+    options = PRIVATE | {"method": None, "methods": "local,fedavg,fedprox", "seeds": 0}
     result = study.serve(**asked, **options)
     assert [verdict.verdict for verdict in result.verdicts] == ["withheld"] * 6
     own, _ = json.loads((study.state("a") / "verdict.json").read_text())["verdicts"]
@@ -314,6 +316,8 @@ def test_it_still_gets_its_own_verdict(asked, tmp_path):
     assert "**–**" not in tables and "tests best" not in str(result)
 
 
-def test_it_needs_a_limit():
-    with pytest.raises(InputError, match="Add --max-epsilon"):
-        Demands.of(JoinOptions.of({"require_noise": True}))
+def test_without_a_limit_it_still_requires_noise(asked, tmp_path):
+    study = sites(tmp_path, require_noise=True)
+    with pytest.raises(InputError, match="requires differential privacy"):
+        study.serve(**asked, **PRIVATE | {"epsilon": None})
+    assert study.released() == {"terms"}

@@ -3,14 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from unskew.data.schema.messages import RowSummary, SiteOutline
-from unskew.deployment.setup_messages import SiteInfo
 
 import unskew
 from tests.privacy.in_process import Study
 from unskew.core.errors import InputError
 from unskew.data.schema.codebook import read_codebook
 from unskew.privacy.ledger import PrivacyLedger
+from unskew.queries.schema.outline import LAYOUT
 
 CODEBOOK = """classes = ["no", "yes", "unsure"]
 [columns]
@@ -40,13 +39,14 @@ def test_no_statistic_leaves_a_site(tmp_path, files, secure):
     inputs = result.summary.inputs
     assert (inputs["classes"], inputs["shape"]) == (["no", "yes", "unsure"], [4])
     assert (inputs["features"][0]["mean"], inputs["features"][0]["deviation"]) == (60, 40)
-    assert any("weight" in note for note in result.summary.notes)
-    outlines = [entry.answer for entry in study.log if isinstance(entry.answer, SiteOutline)]
-    assert outlines and not any(own.classes for own in outlines)
-    assert not any(c.numbers + c.words + c.blanks for own in outlines for c in own.columns)
-    for answer in (entry.answer for entry in study.log):
-        assert not isinstance(answer, RowSummary)
-        assert not isinstance(answer, SiteInfo) or not any(answer.label_counts)
+    assert not any(b"weight" in entry.raw for entry in study.log)
+    assert any("weight" in text for text in study.said_at["a"])
+    assert {(at.columns, at.headers, at.classes) for at in study.sent(LAYOUT)} == {
+        (("age", "Sex"), (), ())
+    }
+    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "keys", "counters"}
+    offers = filter(None, (getattr(entry.answer, "offer", None) for entry in study.log))
+    assert {name for offer in offers for name in offer.forms} <= {"replies"}
     assert result.summary.privacy.unit == "group"
     assert [charge.group for charge in PrivacyLedger(study.state("a")).charges] == ["patient"]
     assert "holds only given" not in (result.folder / "privacy.md").read_text()

@@ -11,7 +11,7 @@ from tests.privacy.in_process import Study
 from tests.tables import patients
 from unskew.core.errors import InputError
 from unskew.data.schema.schema import Schema
-from unskew.outcomes.gains import Gain
+from unskew.queries.gains import GAIN
 
 QUICK = {"method": "fedavg", "model": "logreg", "rounds": 1}
 
@@ -111,7 +111,7 @@ def test_verdicts_stay_at_the_sites_and_everyone_has_a_statement(tmp_path):
     assert [(v.gain, "stays at the site" in v.caveat) for v in result.verdicts] == [
         (None, True)
     ] * 3
-    assert not any(isinstance(entry.answer, Gain) for entry in study.log)
+    assert not study.sent(GAIN)
     (central, _), (own, _) = (
         [path.read_text() for path in folder.glob("**/fedavg*/privacy.md")]
         for folder in (result.folder, study.state("b"))
@@ -119,7 +119,7 @@ def test_verdicts_stay_at_the_sites_and_everyone_has_a_statement(tmp_path):
     assert "## Each of the sites a, b" in central and "## Site b" in own
     for text in (central, own):
         assert "| For the method: model updates | Masked, in a sum over all sites |" in text
-        assert "verdict in a comparison | Stays at the site |" in text
+        assert "behind its verdict | Stays at the site |" in text
         assert "no outside review" in text and "simulation" not in text
 
 
