@@ -7,18 +7,20 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
-from unskew.deployment.site_process.masker import Masker, Summand
-from unskew.deployment.sums.messages import KeyLost, Masked, MaskRequest, SumRequest
 
 from unskew.certificates.authority import Authority
 from unskew.certificates.bundle import Bundle
 from unskew.core.errors import Refusal
-from unskew.federation.aggregators.fixed_point import to_words
 from unskew.privacy import masks
+from unskew.privacy.protections import Protections
 from unskew.privacy.words import Words, to_narrow
+from unskew.queries.base import Ask
+from unskew.queries.setup import Terms
 from unskew.site.cohort import Cohort
+from unskew.site.masker import KeyLost, Masked, Masker, MaskRequest
 
 ATTEMPT = bytes(16)
+ONLY_SUMS = Protections(masks=True, keeps_results=True)
 
 
 def test_the_worked_example():
@@ -59,8 +61,9 @@ def masker(tmp_path):
 
 
 def offer(site, names="abc", digest=b"model"):
-    summand = Summand("ask", digest, to_words(np.arange(3), len(names)))
-    return site.offer(SumRequest(None, list(names), ATTEMPT), summand).offer
+    site.check_cohort(names, ONLY_SUMS)
+    ask = Ask(Terms(), cohort=list(names), attempt=ATTEMPT)
+    return site.offer(ask, digest, {"counts": np.arange(3)}, None, ONLY_SUMS)
 
 
 def test_a_key_masks_once(masker):
@@ -72,13 +75,17 @@ def test_a_key_masks_once(masker):
     assert isinstance(sites[0].mask(replace(request, attempt=b"old")), KeyLost)
 
 
-@pytest.mark.parametrize("fault", ["key", "places", "own", "missing", "model", "authority"])
+@pytest.mark.parametrize(
+    "fault", ["key", "people", "places", "own", "missing", "model", "authority"]
+)
 def test_offers_that_are_not_the_cohorts_own_are_refused(fault, masker, tmp_path):
     a, b, c = map(masker, "abc")
     earlier, offers = offer(a), [offer(a), offer(b), offer(c)]
     Authority(tmp_path / "other").add_sites(["c"])
+    other_key = replace(offers[2].key, public_key=earlier.key.public_key)
     wrong = {
-        "key": [*offers[:2], replace(offers[2], public_key=earlier.public_key)],
+        "key": [*offers[:2], replace(offers[2], key=other_key)],
+        "people": [*offers[:2], replace(offers[2], people=99)],
         "places": [offers[0], offers[2], offers[1]],
         "own": [earlier, *offers[1:]],
         "missing": offers[:2],
