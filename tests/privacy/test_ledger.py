@@ -153,7 +153,7 @@ def test_training_without_noise_answers_alike_whether_or_not_it_diverges(tmp_pat
 
 
 def test_whole_sites_are_hidden_also_under_masks(tmp_path, private):
-    study = Study(tmp_path, SIZES)
+    study = Study(tmp_path, [60] * 3)  # their updates leave without noise, and so need 20 people
     for secure, cohort in ((False, 1), (True, 3)):
         options = {"privacy_unit": "site", "secure_aggregation": secure, "per_round": cohort}
         result = study.serve(str(secure), **private | options)

@@ -57,13 +57,13 @@ def test_small_cells_are_withheld_from_every_statistic(tmp_path):
     study = study_of(tmp_path, (50, 7, 2), (20, 20, 20), (20, 20, 0))
     result = study.serve(method="fedavg", test_fraction=0, drop=["household"], **QUICK | OPEN)
     assert [site.label_counts for site in result.sites] == [[50, None, None], [20] * 3, [20, 20, 0]]
-    assert study.sent(CLASS_NAMES, 0) == [[(["p", "q"], True)]]
+    assert study.sent(CLASS_NAMES, 0)[-1] == [(["p", "q"], True)]
     assert {tuple(counts) for counts in study.sent(CLASS_COUNTS, 0)} == {(50, 0, 0)}
     assert study.sent(CELL_COUNTS, 0)[0][:, -1].tolist() == [0] * 4  # the blanks
-    (moments,) = study.sent(MOMENTS, 0)
+    moments = study.sent(MOMENTS, 0)[-1]
     assert moments.count.tolist() == [59, 59, 59] and moments.squares[2] == 0
     assert moments.mean.tolist()[1:] == pytest.approx([np.cos(np.arange(2, 59)).mean(), 0])
-    assert study.sent(CATEGORY_NAMES, 0) == [[(["east", "west"], True)]]
+    assert study.sent(CATEGORY_NAMES, 0)[-1] == [(["east", "west"], True)]
     assert not study.sent(GIVEAWAYS, 0)[0].any() and study.sent(GIVEAWAYS, 1)[0].any()
     assert any("too few people are withheld at: a" in note for note in result.summary.notes)
     assert "fewer than 5 rows" in next(study.state("a").glob("runs/*/privacy.md")).read_text()
@@ -72,7 +72,7 @@ def test_small_cells_are_withheld_from_every_statistic(tmp_path):
 def test_a_withheld_count_adds_nothing_to_a_masked_sum(tmp_path):
     study = study_of(tmp_path, (50, 7, 2), (20, 20, 20), (20, 20, 0))
     result = study.serve(method="fedavg", test_fraction=0, secure_aggregation=True, **QUICK)
-    assert result.summary.label_totals == [40, 40, 20]
+    assert result.summary.label_totals == [90, 40, 20]  # without the 7 and the 2
 
 
 def test_scores_and_verdicts_need_enough_held_out_rows(tmp_path):

@@ -24,7 +24,7 @@ def files(tmp_path):
     rng = np.random.default_rng(0)
     for name in "abc":
         age = rng.uniform(30, 90, 40)
-        columns = {"age": age, "sex": ["f", "m"] * 20, "weight": rng.normal(70, 9, 40)}
+        columns = {"age": age, "sex": ["f", "m"] * 20, "waist": rng.normal(70, 9, 40)}
         columns |= {"patient": np.arange(40) // 2, "ill": np.where(age > 60, "yes", "no")}
         pd.DataFrame(columns).to_csv(tmp_path / f"{name}.csv", index=False)
     (tmp_path / "public.toml").write_text(CODEBOOK)
@@ -39,8 +39,8 @@ def test_no_statistic_leaves_a_site(tmp_path, files, secure):
     inputs = result.summary.inputs
     assert (inputs["classes"], inputs["shape"]) == (["no", "yes", "unsure"], [4])
     assert (inputs["features"][0]["mean"], inputs["features"][0]["deviation"]) == (60, 40)
-    assert not any(b"weight" in entry.raw for entry in study.log)
-    assert any("weight" in text for text in study.said_at["a"])
+    assert not any(b"waist" in entry.raw for entry in study.log)
+    assert any("waist" in text for text in study.said_at["a"])
     assert {(at.columns, at.headers, at.classes) for at in study.sent(LAYOUT)} == {
         (("age", "Sex"), (), ())
     }

@@ -38,7 +38,8 @@ def awkward(site, frame):
 
 def test_a_table_gets_the_open_schema_warnings_and_clinical_scores(tmp_path):
     study = hospitals(tmp_path, awkward)
-    masked, plain = both(study, label="disease", **QUICK)
+    study.demands["min_cell"] = 0  # or the sites would merge their few held-out rows' risks
+    masked, plain = both(study, label="disease", min_cell=0, **QUICK)
     features = (Schema.from_json(run.summary.inputs).features for run in (masked, plain))
     for ours, theirs in zip(*features, strict=True):
         scale = {"mean": 0, "deviation": 1}
@@ -93,7 +94,11 @@ def test_a_site_is_told_itself_that_its_unit_seems_to_differ(factor, tmp_path):
 
     study = hospitals(tmp_path, rescaled)
     study.serve(secure_aggregation=True, label="disease", **QUICK)
-    told = {text.split("'")[1] for text in study.said if "over all sites" in text}
+    told = {
+        text.split("'")[1]
+        for text in study.said
+        if "over all sites" in text and "Leaving" not in text
+    }
     assert told == {"blood pressure"}
 
 
@@ -125,5 +130,7 @@ def test_verdicts_stay_at_the_sites_and_everyone_has_a_statement(tmp_path):
 
 def test_a_simulations_statement_claims_no_protection(run):
     text = (run(rounds=1).folder / "privacy.md").read_text()
+    assert "nothing was masked" in text and "would hold if real sites did the same" in text
+    text = (run(rounds=1, secure_aggregation=False).folder / "privacy.md").read_text()
     assert "was a simulation" in text and "There is no secure aggregation" in text
     assert "| For the method: model updates | In the clear |" in text

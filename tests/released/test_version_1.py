@@ -185,7 +185,7 @@ def test_a_real_study_resumes_at_the_coordinator_and_the_sites(stored):
         for name in network.names:
             plant_seed(f"served/interrupted-{name}", name)
             place = {"state": f"served/interrupted-{name}", "data": stored / f"{name}.csv"}
-            network.join(name, "--min-cell", 0, **place)  # as the changelog says
+            network.join(name, **place)
         resumed = unskew.resume(config.parent, quiet=True)
     finished = read_result("served/finished")
     assert resumed.summary.resumed_from >= 2

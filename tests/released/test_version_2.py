@@ -51,13 +51,10 @@ def ledger(state):
 
 
 def rejoin(network, study, *terms, names="abc"):
-    """Start the sites of the coordinator's folder `study`, each on its stored state.
-
-    They give `--min-cell 0`, as the changelog says for a study that an earlier release began.
-    """
+    """Start the sites of the coordinator's folder `study`, each on its stored state."""
     for name in names:
         plant_seed(f"{study}-{name}", name)
-    own = *terms, "--min-cell", 0, "--model", "nets.py:from_zeros"
+    own = *terms, "--model", "nets.py:from_zeros"
     return [
         network.join(name, *own, state=f"{study}-{name}", data=f"{name}.csv", models=[])
         for name in names
@@ -210,11 +207,11 @@ def test_a_ledger_still_limits_its_site(network):
     assert [ledger(f"{study}-{name}") for name in "ab"] == before
 
 
-def test_sites_repeat_their_noisy_statistics_for_free(network):
-    """As for a coordinator that died after the sites had answered."""
+def test_statistics_that_are_asked_for_again_add_to_the_stored_ledger(network):
+    """As after a crash. A site cannot tell that they are those which version 2 asked of it."""
     study = "served/statistics/finished"
-    saved, schema = read_json(study, "statistics.json"), Path(study, "schema.toml")
-    scales, before = schema.read_text("utf-8"), [ledger(f"{study}-{name}") for name in "abc"]
+    saved = read_json(study, "statistics.json")
+    before = [ledger(f"{study}-{name}") for name in "abc"]
     for name in ("statistics.json", "schema.toml", "privacy.md"):
         Path(study, name).unlink()
     pin_new_keys(network, study)
@@ -224,8 +221,8 @@ def test_sites_repeat_their_noisy_statistics_for_free(network):
     coordinator = network.start(*words.split(), *place)
     assert coordinator.status() == 0, coordinator.said
     again = read_json(study, "statistics.json")
-    assert {key: again[key] for key in saved} == saved
-    assert tomllib.loads(schema.read_text("utf-8")) == tomllib.loads(scales)
-    for name, site in zip("abc", sites, strict=True):
+    for ours, theirs in zip(again["columns"][:3], saved["columns"][:3], strict=True):
+        assert ours["mean"] == pytest.approx(theirs["mean"], abs=8 * max(ours["se"], theirs["se"]))
+    for name, site, lines in zip("abc", sites, before, strict=True):
         assert_reads_its_spending(site, f"{study}-{name}")
-    assert [ledger(f"{study}-{name}") for name in "abc"] == before
+        assert ledger(f"{study}-{name}")[:-1] == lines

@@ -5,7 +5,7 @@ One attempt takes two messages each way: an ask and a `SumOffer`, then all the o
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -113,7 +113,7 @@ class Masker:
         offers = dict(sorted(zip(names, relayed, strict=False), key=lambda pair: pair[0]))
         keys = [offer.key.public_key for offer in offers.values()]
         distinct = len(set(keys)) == len(relayed) == len(names)
-        if not distinct or encode(offers[own_name]) != encode(attempt.offer):
+        if not distinct or astuple(offers[own_name]) != astuple(attempt.offer):
             raise Refusal("The coordinator did not pass on every site's key as it was offered.")
         for name, offer in offers.items():
             message = _signed(attempt.context, name, offer.key.public_key, offer.people)

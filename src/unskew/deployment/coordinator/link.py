@@ -8,6 +8,7 @@ difference. The coordinator adds each site's words as they come, and keeps none.
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from unskew.transport.grpc.server import GrpcServer
 
 Check = Callable[[int, Any], Any]
 MOST_FAILED_CHECKS = 3
+_word_counts = lru_cache(16)(word_counts)  # every site offers the same forms, round after round
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class _Total:
     words: Words = field(init=False)
 
     def __post_init__(self) -> None:
-        self._counts = [word_counts(form) for form in self.forms.values()]
+        self._counts = [_word_counts(form) for form in self.forms.values()]
         narrow, wide = map(sum, zip(*self._counts, strict=True))
         self.words = Words.zeros(narrow, wide + 1)
 
@@ -151,7 +153,7 @@ def _check_offer(offer: Any, releases: Iterable[Release]) -> None:
     summed = {release.name for release in releases if release.summed}
     try:
         is_sound = conforms(offer, SumOffer) and offer.forms and offer.forms.keys() <= summed
-        if not is_sound or min(min(word_counts(form)) for form in offer.forms.values()) < 0:
+        if not is_sound or min(min(_word_counts(form)) for form in offer.forms.values()) < 0:
             raise BadFrame("a reply of the wrong form")
     except (CodecError, AttributeError, TypeError):
         raise BadFrame("a reply of the wrong form") from None
