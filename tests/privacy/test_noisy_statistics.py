@@ -64,9 +64,13 @@ def frame():
 @pytest.fixture
 def asked(frame, tmp_path):
     (tmp_path / "bounds.toml").write_text(BOUNDS)
-    for number, name in enumerate("abc"):
-        frame[number::3].to_csv(tmp_path / f"{name}.csv", index=False)
+    deal(frame.drop(columns="patient"), tmp_path)
     return {"label": "ill", "schema": str(tmp_path / "bounds.toml")}
+
+
+def deal(frame, folder):
+    for number, file in enumerate(files(folder)):
+        frame[number::3].to_csv(file, index=False)
 
 
 def files(folder):
@@ -84,7 +88,8 @@ def sites(folder, **demands):
 def dataset_of(rows):
     a, b, y, group = np.array(rows, float).reshape(-1, 4).T
     table = Table({"a": Column(a), "b": Column(b)}, ("a", "b"), ("file",), np.zeros((len(a), 2)))
-    return Dataset("", Rows(table, y.astype(int), group=group.astype(int)), None, ["no", "yes"], [])
+    train = Rows(table, y.astype(int), group=group.astype(int))
+    return Dataset("", train, None, ["no", "yes"], [], form="table")
 
 
 def sums_of(rows):
@@ -124,7 +129,6 @@ def test_the_noise_is_the_least_that_gives_epsilon():
 @pytest.mark.parametrize("where", ["simulated", "real", "masked"])
 def test_with_little_noise_they_are_those_of_pandas(where, asked, frame, tmp_path):
     options = asked | {"epsilon": EXACT, "secure_aggregation": where == "masked"}
-    options |= {} if where == "simulated" else {"min_cell": 0}
     study = sites(tmp_path, min_cell=0)  # or they would refuse so little noise
     result = simulated(tmp_path, **options) if where == "simulated" else study.statistics(**options)
     (age, ward), clamped = result.summary.columns, frame.age.clip(20, 80)
@@ -137,6 +141,7 @@ def test_with_little_noise_they_are_those_of_pandas(where, asked, frame, tmp_pat
 
 
 def test_a_numeric_label_and_groups(asked, frame, tmp_path):
+    deal(frame, tmp_path)
     (tmp_path / "bounds.toml").write_text(
         BOUNDS.replace('classes = ["no", "yes"]', "label = {low = 0, high = 30}")
     )

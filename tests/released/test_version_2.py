@@ -154,17 +154,28 @@ def test_a_comparison_opens_resumes_and_repeats(stored):
     assert_same_verdicts(again, keys, one_row)
 
 
-@pytest.mark.parametrize(("study", "masked"), [("masked", True), ("glm", False)])
-def test_a_real_study_resumes_as_it_was_begun(study, masked, network, capsys):
+@pytest.mark.parametrize(
+    ("study", "masked", "terms"), [("masked", True, ()), ("glm", False, ("--min-cell", 0))]
+)
+def test_a_real_study_resumes_as_it_was_begun(study, masked, terms, network, capsys):
     interrupted, finished = f"served/{study}/interrupted", f"served/{study}/finished"
     pin_new_keys(network, interrupted)
-    sites = rejoin(network, interrupted)
+    sites = rejoin(network, interrupted, *terms)
     resumed = unskew.resume(interrupted)
     assert RESUMING in capsys.readouterr().err
     assert [site.status() for site in sites] == [0, 0, 0]
     assert resumed.summary.privacy.secure_aggregation is masked
     assert_same_model(resumed, finished)
     assert_predicts_as(f"{interrupted}-a", f"{finished}-a")
+
+
+def test_glm_resumes_to_the_same_estimates_at_sites_with_the_new_defaults(network):
+    """Only the threshold and the AUC move, since the sites now merge their held-out risks."""
+    rejoin(network, "served/glm/interrupted")
+    resumed = unskew.resume("served/glm/interrupted", quiet=True)
+    expected = pd.read_csv("served/glm/finished/coefficients.csv")
+    ours = pd.read_csv(resumed.folder / "coefficients.csv")[expected.columns]
+    pd.testing.assert_frame_equal(ours, expected, rtol=SINGLES, atol=1e-8)
 
 
 def test_a_site_still_refuses_other_keys_than_it_pinned(network):

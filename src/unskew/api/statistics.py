@@ -120,7 +120,8 @@ def _real(
 
 
 def _options(settings: StatisticsConfig) -> Options:
-    return Options.of(settings.model_dump(include={*Options.model_fields}, exclude_unset=True))
+    given = settings.model_dump(include={*Options.model_fields}, exclude_unset=True)
+    return Options.of(given | {"min_cell": 0})  # each site judges the noise by its own
 
 
 def _release_name(record: Path, asked: Tree) -> str:
