@@ -19,6 +19,7 @@ def write_crowd(folder, methods, names, rounds=20):
     counts = rng.multinomial(60, rng.dirichlet(np.full(10, 0.3), len(names))).tolist()
     config = {"data": ["made-up"], "model": "mlp", "validation_fraction": 0}
     config |= {"param": {}, "budget_bytes": None, "budget_gradients": None}
+    config |= {"baseline": "local", "plain_verdicts": True}
     planned, started = [], {}
     for number, method in enumerate(methods):
         level, role = rng.uniform(0.6, 0.9), ROLES.get(method, "federated")

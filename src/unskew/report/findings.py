@@ -51,7 +51,7 @@ class Findings:
     @property
     def scores_stay_at_sites(self) -> bool:
         """Whether this is a private study at real sites, of which the coordinator got no score."""
-        is_private = self.example.config["engine"] == "sites" and self.example.config.get("epsilon")
+        is_private = self.example.config.get("epsilon") and self.example.config["engine"] == "sites"
         return bool(is_private) and all(entry.score is None for entry in self.ranking)
 
     @cached_property
