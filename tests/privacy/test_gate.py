@@ -249,3 +249,34 @@ def test_a_label_that_is_a_value_does_not_make_its_row_the_header(tmp_path):
     with pytest.raises(InputError, match="Its operator has the reason"):
         study.serve(**RUN | {"label": "sick"})
     assert not any(b"2023" in entry.raw for entry in study.log)
+
+
+def with_a_title(table, file):
+    file.write_text("Export of 3 May\n\n" + table.to_csv(index=False, sep=";", decimal=","))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "save", "joining"),
+    [
+        ("csv", with_a_title, {}),
+        ("csv", lambda table, file: table.to_csv(file), {}),
+        ("csv", lambda table, file: table.assign(**{"": None}).to_csv(file, index=False), {}),
+        (
+            "csv",
+            lambda table, file: table.to_csv(file, index=False, header=False),
+            {"columns": [*patients()]},
+        ),
+        ("xlsx", lambda table, file: table.to_excel(file, index=False, startrow=2), {}),
+        ("parquet", lambda table, file: table.to_parquet(file), {}),
+    ],
+)
+def test_a_site_finds_its_files_layout_without_the_coordinator(suffix, save, joining, tmp_path):
+    files = [tmp_path / f"{name}.{suffix}" for name in "ab"]
+    for seed, file in enumerate(files):
+        save(patients(60, seed), file)
+    study = Study(tmp_path, None, names="ab", files=files, drop=["balance"], **joining)
+    served = study.serve(**RUN, rename=["age=years"])
+    clean = {name: patients(60, seed).drop(columns="balance") for seed, name in enumerate("ab")}
+    simulated = unskew.run(data=clean, out=tmp_path / "simulated", quiet=True, **RUN)
+    assert served.summary.inputs["features"][0]["name"] == "years"
+    assert served.test.loss == pytest.approx(simulated.test.loss, abs=1e-6)

@@ -16,6 +16,7 @@ from unskew.data.schema.schema import Schema
 from unskew.learners import rare
 from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, count_rows
 from unskew.outcomes.cox import EVENT
+from unskew.privacy.cells import people_by_code
 
 MERGED_LABELS = "merged labels"  # the topic of the notes on them
 
@@ -138,17 +139,17 @@ class SiteRows:
         schema, train, x, groups = self.schema, self.train, self.train.flat, self.train.groups
         label_people, people = np.zeros(1, np.int64), np.zeros(x.shape[1], np.int64)
         if schema.classes:
-            label_people = rare.people_by_code(train.y, groups, len(schema.classes))
+            label_people = people_by_code(train.y, groups, len(schema.classes))
         elif schema.outcome_kind == "survival":
-            label_people = rare.people_by_code(train.y[:, EVENT] > 0, groups)[1:]
+            label_people = people_by_code(train.y[:, EVENT] > 0, groups)[1:]
         numbers = [len(people)] if schema.outcome_kind == "regression" else []
         for start, feature in rare.columns_of(schema):
             inputs, width = slice(start, start + feature.width), feature.width
             if feature.kind == "category":
                 codes = rare.level_codes(x[:, inputs])
-                people[inputs] = rare.people_by_code(codes, groups, width + 1)[:width]
+                people[inputs] = people_by_code(codes, groups, width + 1)[:width]
             elif request.numbers:
-                people[inputs] = rare.people_by_code(~self._observed(start), groups)[:width]
+                people[inputs] = people_by_code(~self._observed(start), groups)[:width]
                 numbers.append(start)
         usual, differing = np.full(len(people) + 1, np.nan), np.zeros(len(people) + 1, np.int64)
         for place in numbers:
@@ -183,7 +184,7 @@ class SiteRows:
     def _sides(self, place: int, centre: float) -> list[int]:
         values, groups = self._values(place)
         sides = np.sign(values - np.float32(centre))
-        return [rare.people_by_code(sides != side, groups)[1] for side in (-1, 0, 1)]
+        return [people_by_code(sides != side, groups)[1] for side in (-1, 0, 1)]
 
 
 def find_rarities(

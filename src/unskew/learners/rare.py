@@ -12,6 +12,7 @@ import numpy as np
 from unskew.data.schema.schema import Feature, Schema
 from unskew.learners.samples import Sample, array_names
 from unskew.outcomes.cox import EVENT
+from unskew.privacy.cells import people_by_code
 
 
 class Merged(NamedTuple):
@@ -24,13 +25,6 @@ class Merged(NamedTuple):
 
 def is_rare(people: np.ndarray | int, min_cell: int) -> np.ndarray:
     return (np.asarray(people) > 0) & (np.asarray(people) < min_cell)
-
-
-def people_by_code(codes: np.ndarray, groups: np.ndarray | None, size: int = 2) -> np.ndarray:
-    """For each code below `size`, the people who have a row with it."""
-    if groups is not None:
-        codes = np.unique(groups.astype(np.int64) * size + codes) % size
-    return np.bincount(codes, minlength=size)
 
 
 def usual_value(values: np.ndarray, groups: np.ndarray | None, min_cell: int) -> tuple[float, int]:

@@ -25,6 +25,7 @@ class Local(Method):
     personal = True
     federated = False
     sum_only = True
+    sends = "nothing, since each site trains alone"
 
     min_steps: NonNegativeInt = 0
     """Fewest steps in a round, so that a small site is not left under-trained. 20 in compare."""

@@ -34,6 +34,13 @@ def count_people(people: np.ndarray | None, rows: np.ndarray) -> int:
     return int(np.count_nonzero(rows)) if people is None else len(np.unique(people[rows]))
 
 
+def people_by_code(codes: np.ndarray, people: np.ndarray | None, size: int = 2) -> np.ndarray:
+    """Count, for each code below `size`, the people who have a row with it."""
+    if people is not None:
+        codes = np.unique(people.astype(np.int64) * size + codes) % size
+    return np.bincount(codes, minlength=size)
+
+
 @dataclass(frozen=True)
 class Tally:
     """The rows and the people that have each value of one column."""
@@ -49,8 +56,7 @@ class Tally:
         rows = np.bincount(codes[filled], minlength=len(names))
         if people is None:
             return Tally(names, rows, rows)
-        pairs = np.unique(people[filled] * len(names) + codes[filled])
-        return Tally(names, rows, np.bincount(pairs % len(names), minlength=len(names)))
+        return Tally(names, rows, people_by_code(codes[filled], people[filled], len(names)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from unskew.core.errors import InputError, listed
 from unskew.core.files import PARTIAL_SUFFIX
 from unskew.core.fingerprint import differ
+from unskew.data.names import value_key
 from unskew.data.schema.schema import Schema
 from unskew.data.splits.partitions.spec import label_of_partition
 from unskew.options.fields import Scope
@@ -123,7 +124,10 @@ def check_same_schema(folder: Path, earlier: RunSummary, schema: Schema) -> None
 
 
 def _schema_changes(old: Schema, new: Schema) -> list[str]:
-    """What differs between two schemas. Scales may differ by rounding."""
+    """What differs between two schemas. Scales may differ by rounding, and names by spelling."""
+
+    def keys(names: Sequence[str]) -> list[str]:
+        return list(map(value_key, names))
 
     def rescaled(*scales: Any) -> bool:
         mean, deviation, new_mean, new_deviation = map(np.array, scales)
@@ -133,9 +137,13 @@ def _schema_changes(old: Schema, new: Schema) -> list[str]:
     if [f.name for f in old.features] != [f.name for f in new.features]:
         names = {f.name for f in old.features} ^ {f.name for f in new.features}
         return [f"the column {name}" for name in sorted(names)] or ["the order of the columns"]
-    changed = ["the classes"] if old.classes != new.classes else []
+    changed = ["the classes"] if keys(old.classes) != keys(new.classes) else []
     for was, now in zip(old.features, new.features, strict=True):
-        if (was.kind, was.categories, was.width) != (now.kind, now.categories, now.width):
+        if (was.kind, keys(was.categories), was.width) != (
+            now.kind,
+            keys(now.categories),
+            now.width,
+        ):
             changed.append(f"the {'categories' if was.categories else 'inputs'} of {was.name}")
         elif rescaled(was.mean, was.deviation, now.mean, now.deviation):
             changed.append(f"the scale of {was.name}")
