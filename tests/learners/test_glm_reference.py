@@ -83,7 +83,8 @@ def test_all_of_brca_has_seven_duplicates_and_then_separates(brca, run, capsys):
 @pytest.mark.parametrize(("l2", "c_index"), [(1, 0.832), (10, 0.840), (100, 0.829)])
 def test_ridge_cox_on_flambys_split(l2, c_index, brca, run):
     test = brca[brca.split == "test"].drop(columns="split")
-    result = run(data=training(brca), test=test, method="glm", param={"l2": l2}, **SURVIVAL)
+    unmerged = SURVIVAL | {"min_cell": 0}  # a withheld sum changes a scale, and so the penalty
+    result = run(data=training(brca), test=test, method="glm", param={"l2": l2}, **unmerged)
     assert result.test.c_index == approx(c_index, abs=5e-4)
     if l2 == 100:
         assert result.summary.tables["coefficients"][0]["estimate"] == approx(0.010934, abs=1e-6)
