@@ -26,6 +26,7 @@ def flags(options):
 
 def assert_as_unbroken(network, options):
     """The broken run is in `out`. Its sites are still there for another."""
+    options = options | {"min_cell": 0}
     unbroken = serve(out=network.folder / "unbroken", quiet=True, **network.place, **options)
     broken = read_result(network.folder / "out")
     torch.testing.assert_close(broken.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
@@ -94,7 +95,6 @@ def test_a_run_that_ends_without_a_site_says_so(network):
     sites = {name: network.join(name) for name in network.names}
     coordinator = network.serve(
         *flags({"method": "fedavg", "model": "logreg", "min_sites": 2, "timeout": 3, "rounds": 99}),
-        *("--min-cell", 0),
     )
     until(network.rounds)
     sites["c"].kill()
@@ -144,7 +144,7 @@ def test_a_step_that_outlasts_the_timeout_keeps_its_line(network):
 def test_a_restarted_coordinator_goes_on_without_a_dead_site(network):
     sites = {name: network.join(name) for name in network.names}
     options = {"method": "scaffold", "model": "logreg", "min_sites": 2, "timeout": 3, "rounds": 40}
-    coordinator = network.serve(*flags(options | {"checkpoint_every": 1, "min_cell": 0}))
+    coordinator = network.serve(*flags(options | {"checkpoint_every": 1}))
     until(lambda: network.rounds() > 2)
     coordinator.kill()
     sites["a"].kill()  # the one that seals the sites' secret

@@ -97,7 +97,6 @@ def test_masked_glm_equals_statsmodels_on_the_pooled_rows(hospitals, tmp_path):
     pooled = pd.concat(frames).dropna()
     expected = sm.Logit(pooled.ill, sm.add_constant(pooled.drop(columns="ill"))).fit(disp=0)
     table = pd.read_csv(served.folder / "coefficients.csv")
-    print(table.to_string())
     np.testing.assert_allclose(table.estimate, expected.params, rtol=1e-5)
     np.testing.assert_allclose(table.se, expected.bse, rtol=1e-5)
 

@@ -152,7 +152,7 @@ def test_a_bad_reply_names_its_site_and_is_left_out(fault, complaint, network, r
     assert [command.status() for command in (coordinator, *sites)] == [0, 0, 2, 0]
     assert f"Refused b: it sent {complaint}" in coordinator.said
     (schedule := network.folder / "schedule.json").write_text("[[0, 2], [0, 2]]")
-    expected = run(data=network.files, schedule=schedule).state_dict()
+    expected = run(data=network.files, schedule=schedule, min_cell=0).state_dict()
     served = read_result(network.folder / "out").state_dict()
     torch.testing.assert_close(served, expected, rtol=0, atol=1e-6)
 

@@ -25,6 +25,7 @@ from unskew.privacy import entropy
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.queries.noisy_statistics import ALL_ROWS, NOISY_SUMS, NoisyStatistics
 from unskew.queries.schema.outline import Outline
+from unskew.report.pages import publish
 from unskew.transport.local import LocalSites
 
 BOUNDS = """
@@ -316,6 +317,7 @@ def test_it_still_gets_its_own_verdict(asked, tmp_path):
     assert [verdict.verdict for verdict in result.verdicts] == ["withheld"] * 6
     own, _ = json.loads((study.state("a") / "verdict.json").read_text())["verdicts"]
     assert own["low"] < own["gain"] < own["high"]
+    publish(result.folder)
     tables = (result.folder / "tables.md").read_text()
     assert "The sites gave no scores." in tables
     assert "**–**" not in tables and "tests best" not in str(result)
