@@ -37,6 +37,7 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         shared = {"data": "digits", "partition": "iid", "model": "logreg", "quiet": True}
+        shared["secure_aggregation"] = False  # masking.py measures what the masks add
         echo = rehearse(
             method=f"{__file__}:Echo", clients=4, rounds=1, out=Path(folder, "4"), **shared
         )

@@ -114,7 +114,7 @@ def test_the_diagnosis_agrees_with_simulation(sites, tmp_path):
 
 
 def test_divergence_names_the_site(sites, tmp_path):
-    options = {"method": "fedavg", "model": "mlp-100", "lr": 1000, "epochs": 5}
+    options = {"method": "fedavg", "model": "mlp-100", "lr": 1000, "epochs": 5} | UNPROTECTED
     served = serve(out=tmp_path / "served", quiet=True, **sites.place, **options)
     assert served.status == "diverged"
     assert served.summary.divergence.site in sites.names

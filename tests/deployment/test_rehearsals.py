@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import unskew
@@ -47,8 +48,13 @@ def test_its_sites_are_told_the_layout_of_their_files(run, tmp_path):
     assert played.test.loss == pytest.approx(simulated.test.loss, abs=1e-5)
 
 
-def test_its_sites_accept_stratify(run, tmp_path):
-    options = QUICK | {"data": write_files(tmp_path), "label": "disease", "method": "stratify"}
+def test_its_sites_accept_stratify_and_take_the_word_on_what_is_a_category(run, tmp_path):
+    for file in (files := write_files(tmp_path)):
+        pd.read_csv(file).assign(patient_id=[f"p{n // 10}" for n in range(100)]).to_csv(
+            file, index=False
+        )
+    options = QUICK | {"data": files, "label": "disease", "method": "stratify"}
+    options["categorical"] = "patient_id"
     played = rehearse(out=tmp_path / "played", **options)
     assert played.test.loss == pytest.approx(run(**options).test.loss, abs=1e-5)
 

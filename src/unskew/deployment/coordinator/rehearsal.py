@@ -109,7 +109,8 @@ class Rehearsal:
             words += ["--min-update", 0]
         if options.secure_aggregation and not options.results_by_site:
             words.append("--require-secure-aggregation")
-        for key in () if self.simulated else LAYOUT:
+        # Only a site's own --categorical vouches for a column that looks like an identifier.
+        for key in () if self.simulated else (*LAYOUT, "categorical"):
             if value := getattr(options, key):
                 words += [f"--{key}", ",".join(value) if isinstance(value, list) else value]
         return list(map(str, words))

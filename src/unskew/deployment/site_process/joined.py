@@ -119,9 +119,10 @@ class JoinedSite:
                 raise Refusal("It begins no run with --coins-by-position. Drop that option.")
             data, _, digest = self.prepared(setup.data)
             index, sealed = setup.names.index(self.name), setup.secret
+            # First, since another state folder would also change the keyed digest.
+            secret = self.secret_holder.open(setup.names[0], sealed.sender, sealed.envelopes[index])
             if digest != setup.digests[index]:
                 raise Refusal("Its data has changed since the study began. Restore the file.")
-            secret = self.secret_holder.open(setup.names[0], sealed.sender, sealed.envelopes[index])
             self.run = SiteRun(
                 setup,
                 data,
