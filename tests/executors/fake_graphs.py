@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from unskew.core.tree import map_tensors, tensors_of
+from unskew.executors.batched.executor import BatchedExecutor
 from unskew.executors.graphs.executor import GraphExecutor
 
 
@@ -80,6 +81,9 @@ def install(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr("unskew.executors.graphs.executor.working_bytes", lambda device: 2**30)
-    monkeypatch.setattr("unskew.runs.simulation.BatchedExecutor", GraphExecutor)
+    monkeypatch.setattr(
+        "unskew.runs.simulation.BatchedExecutor",
+        lambda setup, runtime: (GraphExecutor if setup.net else BatchedExecutor)(setup, runtime),
+    )
     monkeypatch.setattr(Graph, "made", 0)
     monkeypatch.setattr(Graph, "replays", 0)

@@ -16,8 +16,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from unskew.learners.net import TorchLearner
-
 OTHER, CPU = torch.device("meta"), torch.device("cpu")
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 waits = Counter()  # the source lines at which the host would wait for a GPU
@@ -120,10 +118,7 @@ class HostGenerator(torch.Generator):
 def other_device(monkeypatch):
     """Runs that are prepared within it keep their model and data on the second device."""
     states = SimpleNamespace(get_rng_state=torch.get_rng_state)
-    monkeypatch.setattr(
-        "unskew.runs.prepare.TorchLearner",
-        lambda *args, **kwargs: TorchLearner(*args, **kwargs | {"device": OTHER}),
-    )
+    monkeypatch.setattr("unskew.runs.prepare._device", lambda config: OTHER)
     monkeypatch.setattr(torch, "Generator", HostGenerator)
     monkeypatch.setattr(torch, "get_device_module", lambda device: states)
     waits.clear()
