@@ -1,5 +1,6 @@
 """Recording which of a user's functions a step calls, since they may act otherwise next round."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,11 +25,15 @@ def user_code_called() -> Iterator[set[str]]:
     if sys.getprofile() is not None:  # a profiler is running, and must not be replaced
         yield {"unknown"}
         return
+    was_collecting = gc.isenabled()
+    gc.disable()  # a collection calls finalisers and callbacks that are no part of the step
     sys.setprofile(note)
     try:
         yield called
     finally:
         sys.setprofile(None)
+        if was_collecting:
+            gc.enable()
 
 
 def _is_stateless(module: str) -> bool:
