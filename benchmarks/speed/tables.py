@@ -47,7 +47,7 @@ def load(path: Path) -> dict:
     start = time.perf_counter()
     reading = ReadOptions(label="label", site="site")
     dataset = load_dataset([Source(str(path), str(path))], None, reading, None)
-    data = split_dataset(dataset, SplitSpec(parse("natural"), len(dataset.sites)))
+    data = split_dataset(dataset, SplitSpec(parse("natural"), len(dataset.sites), min_cell=5))
     assert dataset.digest  # every run takes it
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.tables import patients, read
+from unskew import InputError
 from unskew.data.splits.partitions.spec import parse
 from unskew.runs.split import SplitSpec, split_dataset
 
@@ -69,3 +70,8 @@ def test_a_column_that_goes_with_another_is_a_repeating_identifier_whatever_its_
     assert any("'x1' looks like an id that repeats" in n for n in prepared(**columns).notes)
     assert "x1" not in prepared(**columns).columns
     assert not any("id that repeats" in n for n in prepared({"group": "x1"}, **columns).notes)
+
+
+def test_a_label_of_many_whole_numbers_is_sent_to_regression_before_its_rare_values_are_refused():
+    with pytest.raises(InputError, match="add --outcome regression"):
+        prepared(disease=20 + np.arange(ROWS) % 70)

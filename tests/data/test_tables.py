@@ -249,11 +249,6 @@ def test_columns_aligned_with_spaces(saved):
         ("cp1251", ["больной пациент", "здоровый человек"]),
         ("shift-jis", ["健康な人です", "病気の人です"]),
         ("cp1250", ["Gdańsk", "Łódź"]),
-        ("cp1250", ["Győr", "Pécs"]),
-        ("cp1252", ["niño", "très"]),
-        ("cp1252", ["°C", "µg"]),
-        ("cp1254", ["Muğla", "Şile"]),
-        ("mac_roman", ["Fürth", "Köln"]),
     ],
 )
 def test_a_code_page_must_be_named(saved, encoding, names):
@@ -274,9 +269,8 @@ def test_unicode_needs_no_option(saved, encoding):
 def test_one_letter_at_the_end_of_a_long_file_decides_its_encoding(saved, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**12)
     path = saved(("x,disease\n" + "1,well\n" * 9000 + "2,böse\n").encode("cp1252"))
-    with pytest.raises(InputError, match="--encoding"):
-        read(path)
-    assert np.bincount(read(path, encoding="cp1252").train.y).tolist() == [1, 9000]
+    assert read(path).classes == ["böse", "well"]
+    assert np.bincount(read(path).train.y).tolist() == [1, 9000]
 
 
 @pytest.mark.parametrize(

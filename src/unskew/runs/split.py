@@ -73,10 +73,10 @@ def split_dataset(
                 "patient, and --site the hospital."
             )
         raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")
-    if not (saved and saved.public):
-        _check_rare_classes(dataset, how.min_cell)
     holders = LocalSites(_holders(sites, how), Protections(min_cell=how.min_cell))
     agreement = agree_on_schema(holders, dataset.reading, how.normalize, saved)
+    if not (saved and saved.public):
+        _check_rare_classes(dataset, how.min_cell)
     data = federate(sites, agreement)
     notes = assigned.notes + data.notes + _untested(data.test, assigned.names, how.holdout)
     notes += empty_class_notes(dataset)
