@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+import torch
 
 import unskew
 from tests.helpers import command
@@ -37,7 +38,8 @@ def test_a_partitions_tiny_clients_are_not_refused(run, tmp_path):
     options |= QUICK | {"method": "fedavg"}
     played = rehearse(out=tmp_path / "played", **options)
     assert played.summary.privacy.secure_aggregation
-    assert played.test.loss == pytest.approx(run(**options).test.loss, abs=1e-5)
+    torch.testing.assert_close(played.state_dict(), run(**options).state_dict(), rtol=0, atol=1e-5)
+    assert played.test.loss is None  # as real sites would, each keeps the score of its one test row
 
 
 def test_its_sites_are_told_the_layout_of_their_files(run, tmp_path):

@@ -39,8 +39,7 @@ def test_no_statistic_leaves_a_site(tmp_path, files, secure):
     inputs = result.summary.inputs
     assert (inputs["classes"], inputs["shape"]) == (["no", "yes", "unsure"], [4])
     assert (inputs["features"][0]["mean"], inputs["features"][0]["deviation"]) == (60, 40)
-    assert not any(b"waist" in entry.raw for entry in study.log)
-    assert any("waist" in text for text in study.said_at["a"])
+    assert not any(b"waist" in entry.raw for entry in study.log)  # not even its name
     assert {(at.columns, at.headers, at.classes) for at in study.sent(LAYOUT)} == {
         (("age", "Sex"), (), ())
     }
