@@ -327,6 +327,7 @@ def test_divergence_does_not_tell_a_sites_loss(study):
     assert not any(char.isdigit() for char in result.summary.divergence.reason)
 
 
+@pytest.mark.slow
 def test_real_processes_give_the_plain_weights_though_each_is_killed(tmp_path, run):
     options = {"method": "scaffold", "model": net("batch_norm_doubles"), "rounds": 30, "lr": 0.01}
     options["min_cell"] = 0
