@@ -280,3 +280,15 @@ def test_a_site_finds_its_files_layout_without_the_coordinator(suffix, save, joi
     simulated = unskew.run(data=clean, out=tmp_path / "simulated", quiet=True, **RUN)
     assert served.summary.inputs["features"][0]["name"] == "years"
     assert served.test.loss == pytest.approx(simulated.test.loss, abs=1e-6)
+
+
+def test_a_site_with_three_events_is_named_as_uncounted_and_keeps_a_model_that_ranks(run):
+    rng, site = np.random.default_rng(0), np.repeat(["few", "many"], 60)
+    risk = rng.normal(size=120)
+    died = np.where(site == "few", risk >= np.sort(risk[:60])[-3], risk > 0)
+    table = pd.DataFrame({"risk": risk, "days": np.exp(5 - risk), "died": died * 1, "site": site})
+    options = {"time": "days", "event": "died", "site": "site", "rounds": 1, "lr": 1e-9}
+    result = run(data=table, method="best", test_fraction=0, validation_fraction=0, **options)
+    assert "at sites with too few of either (60)" in result.summary.description
+    predicted = unskew.load(result.folder, site="few").predict(table[:60])
+    assert np.corrcoef(predicted, risk[:60])[0, 1] > 0.5

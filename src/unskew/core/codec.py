@@ -1,6 +1,7 @@
 """Trees to bytes and back, without pickle: a safetensors file whose `tree` entry is JSON."""
 
 import json
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,12 @@ def _dense(tensor: Tensor) -> Tensor:
 def _spec(values: Tensor | np.ndarray) -> safetensors.TensorSpec:
     held = values if values.nbytes else np.empty(1)  # an empty tensor's address is null
     start = held.data_ptr() if isinstance(held, Tensor) else held.ctypes.data
-    dtype = str(values.dtype).removeprefix("torch.")
+    dtype = _type_name(values.dtype)
     return safetensors.TensorSpec(
         dtype=dtype, shape=values.shape, data_ptr=start, data_len=values.nbytes
     )
+
+
+@cache
+def _type_name(dtype: torch.dtype | np.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

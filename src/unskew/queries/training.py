@@ -24,7 +24,10 @@ TRAINING_LOSS = Release(
     summed=True,
 )
 COUNTERS = Release(
-    "counters", "Counts of its saved states, fits and gradients", Public, tuple[int, int, int]
+    "counters",
+    "Counts of its saved states, fits and gradients and, beside a masked update, of its people",
+    Public,
+    tuple[int, int, int],
 )
 
 

@@ -48,7 +48,7 @@ def names_people(
         return False
     in_runs = np.count_nonzero(np.diff(codes[codes >= 0])) < values
     full_names = sum(map(bool, map(_FULL_NAME.fullmatch, tally.names))) > 0.8 * values
-    return in_runs or full_names or any(_goes_with(codes, other) for other in others)
+    return bool(in_runs or full_names or any(_goes_with(codes, other) for other in others))
 
 
 def numbers_people(header: str, values: np.ndarray) -> tuple[bool, bool]:

@@ -78,7 +78,7 @@ def inner_folds(schema: Schema, rows: Sample, rng: np.random.Generator) -> list[
 def choose(schema: Schema, rows: Sample, folds: Sequence[Fold], min_cell: int = 0) -> Choice:
     """The better of a linear model and, for tables, boosting.
 
-    Both are fitted with what is rare merged, and scored on the rows as they are.
+    Both are fitted with rare inputs merged, and scored on the rows as they are.
     """
     merged = _without_rare(schema, rows, min_cell)
     parts = [(merged[fitted], rows[held]) for fitted, held in folds]
@@ -104,8 +104,13 @@ def error_of(schema: Schema, outputs: Tensor, y: np.ndarray) -> float:
 
 
 def _without_rare(schema: Schema, rows: Sample, min_cell: int) -> Sample:
-    """A site's own model is a file that gets shared, so no term may set apart a few people."""
-    return merge_rare(schema, rows, min_cell).rows if min_cell > 1 else rows
+    """Merge the inputs that set apart a few people, since a site's own model is saved as a file.
+
+    Rare labels stay. Without them the model would be a constant, which any method would seem to beat.
+    """
+    if min_cell < 2:
+        return rows
+    return Sample(merge_rare(schema, rows, min_cell).rows.x, rows.y, rows.groups)
 
 
 def _tuned(

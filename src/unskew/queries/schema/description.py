@@ -115,7 +115,7 @@ class TableSurvey:
 
     def _label_line(self) -> tuple[str, Sequence[str]]:
         if not self.schema.classes:
-            return label_line(self.schema, self.counts.total(LABEL_MOMENTS))
+            return label_line(self.schema, self.counts.total(LABEL_MOMENTS), self.rows)
         counted = [f"{name} ({rows:,})" for name, rows in self._class_counts.items()]
         return f"Label '{self._label}'", counted or self.schema.classes
 

@@ -55,7 +55,7 @@ def label_doubts(schema: Schema, by_site: Mapping[str, ColumnStats]) -> Iterator
         yield Note(text, NoteKind.DOUBT, "unit of the label")
 
 
-def label_line(schema: Schema, total: ColumnStats) -> tuple[str, Sequence[str]]:
+def label_line(schema: Schema, total: ColumnStats, rows: int) -> tuple[str, Sequence[str]]:
     """Return a title and its items, for the description of a table."""
     reading = schema.reading
     if schema.outcome_kind == "regression":
@@ -64,6 +64,8 @@ def label_line(schema: Schema, total: ColumnStats) -> tuple[str, Sequence[str]]:
             f"standard deviation {schema.label_deviation:.4g}",
         ]
         return f"Label '{reading.label}', a number", scale
-    rows, events = round(total.count[0]), round(total.count[0] * total.mean[0])
-    counts = [f"events ({events:,})", f"censored ({rows - events:,})"]
+    told, events = round(total.count[0]), round(total.count[0] * total.mean[0])
+    counts = [f"events ({events:,})", f"censored ({told - events:,})"]
+    if told < rows:
+        counts.append(f"not counted, at sites with too few of either ({rows - told:,})")
     return f"Time '{reading.time}' and event '{reading.event}'", counts
