@@ -63,6 +63,7 @@ def steps_of(language, code):
             yield f"import subprocess; subprocess.run(['bash', '-euc', {line!r}], check=True)", True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path):
     if page.stem in DATA_OF:

@@ -16,6 +16,7 @@ from tests.helpers import DEVICE, ENGINES, assert_same_weights, clients
 from unskew.executors.journal import Journal
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has torch"),
     pytest.mark.xdist_group("crashes"),  # they share that process
 ]

@@ -13,7 +13,7 @@ from tests.processes import NO_RULES, UNPROTECTED, Network, net
 from unskew.api.serve import serve
 from unskew.methods.catalogue import METHODS, NET_METHODS, find_method
 
-pytestmark = pytest.mark.xdist_group("sites")  # they share three processes
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sites")]  # they share three processes
 SERVABLE = [name for name, kind in METHODS.items() if kind.at_real_sites()]
 FRAMING_BYTES = 5000  # of a request and its answer: names, shapes and counters
 

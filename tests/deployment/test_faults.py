@@ -15,6 +15,7 @@ from tests.processes import net, until
 from unskew.api.serve import serve
 from unskew.api.train import read_result
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("UNSKEW_TEST_KILLS", 4))
 
 

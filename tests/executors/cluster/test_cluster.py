@@ -20,7 +20,7 @@ from unskew.executors.cluster.worker_setup import claim_slot
 from unskew.runs.files.metrics import rounds_logged
 
 # One group, so that only one of pytest's processes starts a cluster.
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 OWN_FILE = """
 import torch, unskew
