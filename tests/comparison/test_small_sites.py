@@ -1,4 +1,4 @@
-"""A comparison at real sites that are too small for the unmasked sums of glm."""
+"""Comparisons at real sites that are too small for glm's unmasked sums, or for advice."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,8 @@ import pytest
 
 from tests.privacy.in_process import Study
 from unskew.core.errors import InputError
+from unskew.report.conclusion import conclusion
+from unskew.report.findings import read_findings
 
 QUICK = {"label": "ill", "rounds": 1, "folds": 1, "converge": False, "baseline": "local"}
 
@@ -47,3 +49,10 @@ def test_people_count_though_only_the_sites_know_their_groups(tmp_path, people, 
 def test_a_comparison_of_glm_alone_is_refused(tmp_path):
     with pytest.raises(InputError, match="3 people for each coefficient"):
         study_of(tmp_path, [200, 50]).serve(methods=["local", "glm"], **QUICK)
+
+
+def test_a_site_that_keeps_its_advice_is_named(tmp_path):
+    comparison = study_of(tmp_path, [300, 35]).serve(methods=["local", "fedavg"], **QUICK)
+    assert [advice.site for advice in comparison.advice] == ["a"]
+    (found,) = read_findings(comparison.folder, comparison.summary)
+    assert any(line.startswith("The advice for b is not known here.") for line in conclusion(found))

@@ -34,6 +34,17 @@ def what_to_do(advice: Sequence[Advice], sites: int) -> str:
     )
 
 
+def advice_kept(advice: Sequence[Advice], verdicts: Sequence[Verdict]) -> list[str]:
+    """Name the sites that `what_to_do` leaves out, so that they do not seem to be turned away."""
+    advised = {entry.site for entry in advice}
+    if not (others := [verdict.site for verdict in verdicts if verdict.site not in advised]):
+        return []
+    return [
+        f"The advice for {named(others, len(verdicts))} is not known here. A site with few people "
+        "or events keeps its advice, in report.html in its --state folder."
+    ]
+
+
 def how_sure(overall: Overall, advice: Sequence[Advice], verdicts: Sequence[Verdict]) -> str:
     """The test rows had no part in the advice, so they are a check of it.
 

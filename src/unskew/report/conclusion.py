@@ -9,7 +9,7 @@ from unskew.comparison.verdicts import STOPPED_EARLY
 from unskew.core.errors import listed
 from unskew.core.notes import NoteKind, as_note
 from unskew.outcomes.catalogue import metric_named
-from unskew.report.advice import by_site, how_sure, joined, on_average, what_to_do, why
+from unskew.report.advice import advice_kept, by_site, how_sure, joined, on_average, what_to_do, why
 from unskew.report.findings import Findings
 from unskew.runs.files.summary import ALONE, with_setting
 
@@ -88,6 +88,7 @@ def _advice(found: Findings) -> list[str]:
     return [
         what_to_do(found.advice, len(verdicts)),
         *(how_sure(entry, found.advice, every) for entry in overall),
+        *advice_kept(found.advice, verdicts),
         by_site(verdicts),
         why(verdicts, len(_federated(found)), federates),
     ]
