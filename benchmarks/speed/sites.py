@@ -37,11 +37,12 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         shared = {"data": "digits", "partition": "iid", "model": "logreg", "quiet": True}
-        shared["secure_aggregation"] = False  # masking.py measures what the masks add
         echo = rehearse(
             method=f"{__file__}:Echo", clients=4, rounds=1, out=Path(folder, "4"), **shared
         )
-        print("4 sites:", *echo.summary.notes)
-        fedavg = rehearse(method="fedavg", clients=20, rounds=60, out=Path(folder, "20"), **shared)
-        seconds = np.median(np.diff([line["seconds"] for line in fedavg.metrics]))
-        print(f"20 sites: {1 / seconds:.1f} rounds of FedAvg a second, each with its scoring")
+        print("4 sites, without masks:", *echo.summary.notes)
+        shared |= {"method": "fedavg", "clients": 20, "rounds": 60}
+        for words, masked in ("without masks", False), ("masked", None):
+            fedavg = rehearse(secure_aggregation=masked, out=Path(folder, words), **shared)
+            seconds = np.median(np.diff([line["seconds"] for line in fedavg.metrics]))
+            print(f"20 sites, {words}: {1 / seconds:.1f} rounds of FedAvg a second, with scoring")
