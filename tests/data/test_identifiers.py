@@ -12,6 +12,7 @@ ROWS = 240
 RNG = np.random.default_rng(0)
 PERSON = np.arange(ROWS) // 6
 SHUFFLED = RNG.permutation(PERSON)
+ONE_FREQUENT = np.maximum(np.arange(ROWS) - 60, 0)  # one person has a quarter of the rows
 NAMES = np.array(
     [
         f"{first} {last}"
@@ -31,6 +32,7 @@ def prepared(reading=None, **columns):
     [
         ("Surname", NAMES[PERSON % 4]),
         ("who", NAMES[SHUFFLED]),
+        ("who", [f"Ann {chr(65 + n % 26)}{'a' * (1 + n // 26)}" for n in ONE_FREQUENT]),
         ("code", [f"P{n:03}" for n in PERSON]),
         ("remark", [f"seen on day {n}" if n > 9 else "none given" for n in range(ROWS)]),
         ("MRN", RNG.choice(10**7, ROWS, replace=False)),

@@ -44,9 +44,10 @@ def names_people(
         return False
     if _ID_HEADER.search(header):
         return True
-    if others is None or not _is_even(tally.rows):
+    is_even, mostly_single = _is_even(tally.rows), rows < 2 * values
+    if others is None or not (is_even or mostly_single):
         return False
-    in_runs = np.count_nonzero(np.diff(codes[codes >= 0])) < values
+    in_runs = is_even and np.count_nonzero(np.diff(codes[codes >= 0])) < values
     full_names = sum(map(bool, map(_FULL_NAME.fullmatch, tally.names))) > 0.8 * values
     return bool(in_runs or full_names or any(_goes_with(codes, other) for other in others))
 
