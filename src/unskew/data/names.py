@@ -98,6 +98,13 @@ def recode_option(site: str | None, column: str, old: str, new: str) -> str:
     return "--recode " + _quoted(f"{_target(site, column)}:{old}={new}")
 
 
+def missing_option(column: str, word: str) -> str:
+    """Write the option that makes `word` a missing value in one column."""
+    if "," in word:  # at which --missing would cut it
+        return recode_option(None, column, word, "")
+    return "--missing " + _quoted(f"{_target(None, column)}={word}")
+
+
 def _target(site: str | None, column: str) -> str:
     return (f"{site}/" if site else "") + re.sub("[:=]", "*", column)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from unskew.data.names import is_number, value_key
 from unskew.data.readers.new_rows import read_new_rows
 from unskew.data.readers.tables.cells import MISSING
+from unskew.data.schema.hidden_words import readable_entries
 from unskew.data.schema.schema import Feature, Schema
 
 NO_MARK = -1
@@ -35,6 +36,7 @@ def raw_columns(schema: Schema, site: str | None) -> list[RawColumn]:
     if not schema.features:
         return []
     named = [e.old for e in schema.reading.recodes()] + [gap for _, gap in schema.reading.gaps()]
+    named = readable_entries(named)
     tried = {feature.name: _values_to_try(feature, named) for feature in schema.features}
     size = max(map(len, tried.values()))
     frame = pd.DataFrame({name: own + own[:1] * (size - len(own)) for name, own in tried.items()})

@@ -22,6 +22,7 @@ from unskew.data.readers.numeric_labels import (
 from unskew.data.readers.sources import Source, is_frame, load_dataset
 from unskew.data.readers.tables.labels import as_classes, with_gaps
 from unskew.data.readers.tables.roles import NO_NAME, one_column
+from unskew.data.schema.hidden_words import with_words_found
 from unskew.data.schema.schema import Schema
 from unskew.data.table import Column, Table
 
@@ -48,6 +49,7 @@ def read_labelled(
     table, notes = new.table, list(new.notes)
     assert table is not None
     reading = replace(schema.reading, missing=tuple(options.get("missing", schema.reading.missing)))
+    reading = with_words_found(reading, table)
     labels = dict(_label(table, schema, reading, role) for role in reading.label_columns)
     blank = np.any([label.is_blank for label in labels.values()], 0)
     source, what = table.sources[0], " or ".join(reading.label_columns)

@@ -35,6 +35,7 @@ from unskew.data.readers.tables.libsvm import read_libsvm
 from unskew.data.readers.tables.roles import one_column, renamed
 from unskew.data.readers.torch_sets import is_item_set, unlabelled_rows
 from unskew.data.schema.encode import encode_inputs
+from unskew.data.schema.hidden_words import with_words_found
 from unskew.data.schema.schema import Schema
 from unskew.data.sparse import is_sparse
 from unskew.data.table import Table
@@ -191,6 +192,7 @@ def _table(
     unnamed = not sheet.table.headed or (numbered_frame and not sheet.table.has(names[0]))
     if unnamed or not (schema.headed or any(map(sheet.table.has, names))):
         sheet = _by_position(sheet, schema)
+    reading = with_words_found(reading, sheet.table)
     whole, notes = _edited(sheet, reading, own, sites)
     table, notes = whole, [*sheet.notes, *notes, *_lacking(whole, schema)]
     columns = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from unskew.core.errors import InputError, listed
-from unskew.data.names import number_text
+from unskew.data.names import missing_option, number_text
 from unskew.data.table import Column, Table
 from unskew.outcomes.base import OutcomeKind
 
@@ -73,7 +73,7 @@ def _numbers(column: Column, name: str, role: str, table: Table) -> np.ndarray:
     column = column.as_numbers() if role == "event" else column
     if (words := np.flatnonzero(column.is_text)).size:
         word = next(iter(column[words[:1]].text_counts()))
-        fix = f"Correct it, or give --missing '{word}' to leave such rows out."
+        fix = f"Correct it, or give {missing_option(name, word)} to leave such rows out."
         if role == "event":
             fix = EVENT_CODES + _recode(name)
         elif role == "label" and 2 * len(words) > len(table):

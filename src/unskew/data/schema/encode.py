@@ -9,7 +9,7 @@ import numpy as np
 from unskew.core.errors import InputError, listed
 from unskew.data import limits
 from unskew.data.dataset import Rows
-from unskew.data.names import is_number, value_key
+from unskew.data.names import is_number, missing_option, value_key
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.sparse import compact, is_sparse
 from unskew.data.table import Column, Table
@@ -68,7 +68,7 @@ def _standardised(feature: Feature, column: Column, table: Table, trained: bool)
     name = feature.name
     if (words := np.flatnonzero(column.is_text)).size:
         word = next(iter(column[words[:1]].text_counts()))
-        fix = f"Correct it, or give --missing '{word}' if it stands for a gap."
+        fix = f"Correct it, or give {missing_option(name, word)} if it stands for a gap."
         if not trained:
             fix += f" If the values are names, give --categorical '{name}' or --drop '{name}'."
         if is_number(word.replace(",", ".")):

@@ -10,6 +10,7 @@ from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.checks.column_sets import alike
 from unskew.data.names import header_key, recode_option, rename_option, value_key
+from unskew.data.schema.hidden_words import readable_entries
 from unskew.data.schema.schema import Agreement, Schema
 
 
@@ -73,7 +74,7 @@ def _table(own: Schema, saved: Schema) -> tuple[Schema | None, list[str]]:
     earlier, now = saved.reading, own.reading
     options = [f"--missing '{gap}'" for gap in earlier.missing if gap not in now.missing]
     options += [f"--recode '{edit}'" for edit in earlier.recode if edit not in now.recode]
-    if options:
+    if options := readable_entries(options):
         doubts.append(f"repeat those of its options that apply to this data: {' '.join(options)}")
     return replace(own, shape=saved.shape, features=saved.features), doubts
 

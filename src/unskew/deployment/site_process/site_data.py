@@ -72,7 +72,7 @@ class OwnData:
             raise Refusal("It has its own rows, and was given no schema.")
         site, schema = self.split(query.data), query.agreement.schema
         # The site's own copy of the model remembers how the site's own file is read.
-        kept = ("rename", "recode", "site_name", "group", *LAYOUT)
+        kept = ("rename", "recode", "missing", "decimal", "dates", "site_name", "group", *LAYOUT)
         own = {option: getattr(site.dataset.reading, option) for option in kept}
         schema = replace(schema, reading=replace(schema.reading, **own))
         notes: list[str] = []

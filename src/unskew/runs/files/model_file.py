@@ -12,6 +12,7 @@ from torch import Tensor
 from unskew.core.errors import InputError
 from unskew.core.files import check_format, existing_file, write_atomic
 from unskew.core.tree import Tree
+from unskew.data.schema.hidden_words import with_words_hidden
 from unskew.data.schema.schema import Schema
 from unskew.learners.catalogue import learner_of
 from unskew.learners.net import TorchLearner
@@ -56,7 +57,7 @@ def save_model(
     about: dict[str, Any] = {
         "format": 1,
         "classes": schema.classes,
-        "inputs": schema.to_json(),
+        "inputs": with_words_hidden(schema).to_json(),
         **asdict(recipe),
     }
     if frozen is not None and net is not None and learner is net:

@@ -6,7 +6,7 @@ import numpy as np
 
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.names import matching, number_text
+from unskew.data.names import matching, missing_option, number_text
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.cells import MISSING, SURELY_MISSING, blanked
 from unskew.data.table import Column, Table
@@ -26,10 +26,10 @@ def as_classes(label: Column, table: Table, name: str, reading: ReadOptions) -> 
     """The label, cut in two if so asked. One that cannot be classes is refused."""
     if reading.label_above is not None:
         if (words := np.flatnonzero(label.is_text)).size:
+            word = next(iter(label[words[:1]].text_counts()))
             raise InputError(
-                f"--label-above needs numbers, and column '{name}' has "
-                f"'{next(iter(label[words[:1]].text_counts()))}' in {table.place_of(words[0])}. "
-                "Correct it, or name it with --missing."
+                f"--label-above needs numbers, and column '{name}' has '{word}' in "
+                f"{table.place_of(words[0])}. Correct it, or give {missing_option(name, word)}."
             )
         return Column((label.numbers > reading.label_above).astype(float))
     if any(name in matching(wanted, table.headers) for wanted in reading.categorical):

@@ -116,14 +116,34 @@ def _is_header(
         elif own and len(set(own)) < len(own):
             repeated.append(value_key(cell) in map(value_key, own))
     if not over_numbers:
-        return 2 * sum(repeated) < len(repeated) if repeated else not reading.expected
-    if not any(over_numbers):
+        headed = 2 * sum(repeated) < len(repeated) if repeated else not reading.expected
+    elif not any(over_numbers):
+        headed = False
+    elif all(over_numbers) or (np.mean(over_numbers) > 0.5 and not any(repeated)):
+        headed = True
+    else:
+        raise _header_or_data(index, source, "has both words and numbers above columns of numbers")
+    if headed and _holds_a_label(row, below, reading):
+        raise _header_or_data(index, source, "has one of the labels in the label's column")
+    return headed
+
+
+def _holds_a_label(row: Row, below: Sequence[Row], reading: ReadOptions) -> bool:
+    """Tell whether `row` looks like an example, in the column that `--label` gives by its number.
+
+    Column names leave a site and go into the model file, so a patient's row must not pass for them.
+    """
+    label = reading.label or reading.event or ""
+    if not label.isdecimal() or not 0 <= (place := int(label) - 1) < len(row):
         return False
-    if all(over_numbers) or (np.mean(over_numbers) > 0.5 and not any(repeated)):
-        return True
-    raise InputError(
-        f"Row {index + 1} of {source} has both words and numbers above columns of numbers, so it "
-        f"may be a header or data. Say which: --header {index + 1} or --header none."
+    others = (other[place] for other in below if place < len(other) and list(other) != list(row))
+    return bool(row[place].strip()) and value_key(row[place]) in map(value_key, others)
+
+
+def _header_or_data(index: int, source: str, sign: str) -> InputError:
+    return InputError(
+        f"Row {index + 1} of {source} {sign}, so it may be a header or data. Say which: "
+        f"--header {index + 1} or --header none."
     )
 
 
