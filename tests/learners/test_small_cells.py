@@ -315,3 +315,14 @@ def test_the_card_has_no_score_of_one_person_and_quotes_no_value(min_cell, leaks
     line = next(line for line in card.splitlines() if line.startswith("| tiny"))
     assert ("%" in line, "999999" in card.replace(",", "")) == (leaks, leaks)
     assert f"{result.test.auc:.1%}" in card
+
+
+@pytest.mark.parametrize("test_fraction", [0, 0.2])
+@pytest.mark.parametrize("intercepts", [False, True])
+def test_the_card_does_not_name_a_site_of_two_people(intercepts, test_fraction, run):
+    rows = people()
+    rows.loc[:1, "site"] = "Mrs Madeup"
+    options = {"method": "glm", "param": {"l2": 1, "site_intercepts": intercepts}}
+    result = run(data=rows, label="ill", site="site", test_fraction=test_fraction, **options)
+    card = result.export(model="onnx")[1].read_text()
+    assert "Madeup" not in card and "at 4 sites" in card and "| a |" in card

@@ -34,7 +34,7 @@ def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Blo
     notes = trained.notes
     if isinstance(run, RunSummary) and trained.run_folder:
         min_cell = run.config.get("min_cell", MIN_CELL)
-        run, withheld = _without_small_scores(run, min_cell)
+        run, withheld = _without_small_scores(_without_small_names(run, min_cell), min_cell)
         (found,) = read_findings(trained.run_folder, run)
         tables = tables_of(found) | clinical_site_tables(found)
         learnt = [tables[key] for key in ("coefficients", "importance") if key in tables]
@@ -56,6 +56,16 @@ def card_text(name: str, trained: Trained, site: str | None, usage: Sequence[Blo
         parts += [f"## {title}"] * bool(blocks)
         parts += [markdown_text(b) if isinstance(b, str) else b.markdown().strip() for b in blocks]
     return "\n\n".join([*parts, f"Exported by unskew {VERSION}."]) + "\n"
+
+
+def _without_small_names(run: RunSummary, min_cell: int) -> RunSummary:
+    """Hide the name of a site with a few rows, which may be a typing error or a person's name."""
+    unnamed = {"name": f"(a site of fewer than {min_cell} rows)"}
+    sites = [
+        site.model_copy(update=unnamed) if site.n_train + site.n_test < min_cell else site
+        for site in run.sites
+    ]
+    return run.model_copy(update={"sites": sites})
 
 
 def _without_small_scores(run: RunSummary, min_cell: int) -> tuple[RunSummary, list[str]]:
