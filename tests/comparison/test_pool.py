@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import unskew
@@ -81,6 +82,14 @@ def test_a_method_that_a_worker_cannot_load_trains_here(tmp_path, capsys):
     assert "could not start (no such module)" in capsys.readouterr().err
 
 
+def has_ended(process):
+    """An orphan stays a zombie until the system's first process collects it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path, monkeypatch):
@@ -92,9 +101,12 @@ def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path
         [sys.executable, "-m", "unskew", "compare", *words.split(), tmp_path]
     ) as p:
         until(lambda: any(rounds_logged(run) for run in tmp_path.glob("scaffold*")))
+        workers = psutil.Process(p.pid).children(recursive=True)
         p.send_signal(how)
+    assert workers
+    until(lambda: all(map(has_ended, workers)))
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "interrupted"
-    resumed = unskew.resume(tmp_path, quiet=True)  # a survivor would still hold the folder's lock
+    resumed = unskew.resume(tmp_path, quiet=True)
     unbroken = unskew.compare(**OPTIONS, rounds=15, steps=5, workers=1, out=tmp_path / "unbroken")
     for ours, theirs in zip(resumed.runs, unbroken.runs, strict=True):
         assert_same_weights(ours, theirs)
