@@ -14,6 +14,8 @@ from tests.helpers import assert_same_weights
 from tests.processes import until
 from unskew.runs.files.metrics import rounds_logged
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"methods": "fedavg,scaffold", "clients": 4, "device": "cpu", "quiet": True}
 
 
@@ -90,7 +92,6 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_comparison_leaves_no_process_behind_and_resumes(how, tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")  # so that a worker is started early

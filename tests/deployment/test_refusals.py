@@ -18,6 +18,8 @@ from unskew.options.sites import JoinOptions
 from unskew.transport.grpc import frames
 from unskew.transport.grpc.frames import FrameKind, Outbox, frame
 
+pytestmark = pytest.mark.slow
+
 SMALL_RUN = ("--method", "fedavg", "--model", "logreg", "--rounds", 3)
 
 

@@ -17,6 +17,8 @@ from unskew.queries.training import COUNTERS, TRAINING_LOSS, TaskRequest
 from unskew.runs.files.predictions import read_predictions
 from unskew.site.stored_answers import StoredAnswers
 
+pytestmark = pytest.mark.slow
+
 SIZES = [30, 40, 20]
 RUN = {"method": "fedavg", "model": "logreg", "rounds": 3, "batch_size": 64, "epsilon": 1}
 

@@ -24,6 +24,8 @@ from unskew.queries.base import Ask
 from unskew.queries.training import REPLY, TaskRequest
 from unskew.site.masker import Masked, MaskRequest
 
+pytestmark = pytest.mark.slow
+
 SIZES = [21, 40, 9]
 EXACT = {"min_cell": 0}  # so that the smallest site's scores count, as in a simulation
 PLAIN = {"method": "scaffold", "model": "logreg", "rounds": 2, "normalize": True} | EXACT
@@ -327,7 +329,6 @@ def test_divergence_does_not_tell_a_sites_loss(study):
     assert not any(char.isdigit() for char in result.summary.divergence.reason)
 
 
-@pytest.mark.slow
 def test_real_processes_give_the_plain_weights_though_each_is_killed(tmp_path, run):
     options = {"method": "scaffold", "model": net("batch_norm_doubles"), "rounds": 30, "lr": 0.01}
     options["min_cell"] = 0

@@ -19,6 +19,8 @@ from unskew.queries.scores import SCORE_SUMS, SITE_SCORES
 from unskew.queries.setup import SIZES
 from unskew.queries.training import COUNTERS
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"model": "logreg", "rounds": 1, "label": "y", "min_category": 1}
 OPEN = {"secure_aggregation": False}  # so that each site's own part can be read
 

@@ -11,6 +11,8 @@ from tests.helpers import needed
 from tests.report.crowd import write_crowd
 from unskew.report.pages import publish
 
+pytestmark = pytest.mark.slow
+
 METHODS = ["local", "pooled", "fedavg", *(f"method-number-{n}" for n in range(22))]
 AWKWARD = ["<script>x</script>", "$\\frac$ & co", "a site with a very long name " * 4, "b", "c"]
 

@@ -16,6 +16,8 @@ from unskew.runs.length.limits import Limits
 from unskew.runs.length.plateau import is_falling, rounds_since_progress
 from unskew.runs.length.search import choose
 
+pytestmark = pytest.mark.slow
+
 RATES = [0.001, 0.003, 0.01, 0.03, 0.1]
 LIMITS = Limits(steps=None, usual=10, most=40, patience=4, probe=4)
 SMALL = {"label": "disease", "model": "mlp-small", "workers": 1, "quiet": True}
