@@ -275,6 +275,7 @@ class Verdict(BaseModel):
     caveat: str = ""
     baseline: str = "local"  # the model behind `alone`
     rows_needed: int | None = None  # about how many test rows would settle an unclear gain
+    still_improving: bool = False  # whether the method's training had not finished
 
 
 class Overall(BaseModel):
@@ -291,6 +292,7 @@ class Overall(BaseModel):
     verdict: Answer
     sites: int
     caveat: str = ""
+    still_improving: bool = False  # whether the method's training had not finished
 
 
 class Advice(BaseModel):
