@@ -106,6 +106,21 @@ def test_one_split_parts_any_categories(run):
     assert run(data=rows, label="y", test=rows, clients=2, **STUMP).test.accuracy == 1
 
 
+def test_each_of_300_categories_has_its_own_bin(run):
+    ill = np.random.default_rng(0).integers(2, size=300)
+    rows = pd.DataFrame({"code": [f"k{n}" for n in range(300)] * 10, "y": np.tile(ill, 10)})
+    result = run(data=rows, label="y", test_fraction=0, clients=2, **STUMP)
+    assert (unskew.load(result.folder).predict(rows[:300]) == ill).all()
+
+
+@pytest.mark.parametrize(("min_cell", "expected"), [(0, [59, 22, 37]), (5, [55, 20, 35])])
+def test_a_nodes_cover_is_its_rows_in_multiples_of_the_smallest_cell(min_cell, expected, run):
+    rows = pd.DataFrame({"x": [1.5] * 22 + [2.5] * 37, "y": np.arange(59.0)})
+    options = {"outcome": "regression", "test_fraction": 0, "clients": 2, "min_cell": min_cell}
+    result = run(data=rows, label="y", **options, **STUMP)
+    assert result.state_dict()["trees.cover"].tolist() == expected
+
+
 def test_survival_stops_on_validation_rows_and_finds_the_columns_that_matter(run):
     result = run(
         **study("survival"), method="boost", param={"patience": 3, "depth": 2, "rate": 0.5}

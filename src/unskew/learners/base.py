@@ -62,15 +62,17 @@ def _tensors(model: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
         value = getattr(model, field.name)
         if is_dataclass(value):
             yield from _tensors(value, f"{prefix}{field.name}.")
-        else:
+        elif value is not None:
             yield prefix + field.name, torch.from_numpy(value.copy())
 
 
 def _record(kind: Any, tensors: dict[str, Tensor], prefix: str = "") -> Any:
-    parts = (
-        _record(field.type, tensors, f"{prefix}{field.name}.")
-        if is_dataclass(field.type)
-        else tensors[prefix + field.name].numpy()
-        for field in fields(kind)
-    )
-    return kind(*parts)
+    """A field whose default is None may be absent from the `tensors`."""
+    parts = {}
+    for field in fields(kind):
+        name = prefix + field.name
+        if is_dataclass(field.type):
+            parts[field.name] = _record(field.type, tensors, f"{name}.")
+        elif name in tensors or field.default is not None:
+            parts[field.name] = tensors[name].numpy()
+    return kind(**parts)

@@ -9,6 +9,7 @@ import numpy as np
 from unskew.data.schema.schema import Schema
 from unskew.learners.alone.linear import absent_logit
 from unskew.learners.boost.columns import Binning, Columns
+from unskew.learners.boost.cover import cover_of
 from unskew.learners.boost.cuts import as_inputs
 from unskew.learners.boost.model import BINS, Forest, Trees, margin_count
 from unskew.learners.samples import Sample, input_scales
@@ -33,7 +34,7 @@ def boosting_path(
         x, steps = _on_grid(x, input_scales(schema))
     for count in rounds:
         estimator.set_params(max_iter=count).fit(x, target, weight)
-        forest = forest_of(estimator, schema, len(rows))
+        forest = forest_of(estimator, schema, len(rows), min_cell)
         yield _with_grid_cuts(forest, steps, input_scales(schema)) if min_cell > 1 else forest
 
 
@@ -68,7 +69,7 @@ def estimator_for(schema: Schema, y: np.ndarray) -> tuple[Any, np.ndarray, np.nd
     return estimator, y[:, EVENT] / exposure, exposure
 
 
-def forest_of(estimator: Any, schema: Schema, rows: int) -> Forest:
+def forest_of(estimator: Any, schema: Schema, rows: int, min_cell: int = 0) -> Forest:
     """scikit-learn has no public view of these trees, so a test compares the predictions."""
     start = np.zeros(margin_count(schema.outcome.n_outputs))
     served = [0]
@@ -79,7 +80,7 @@ def forest_of(estimator: Any, schema: Schema, rows: int) -> Forest:
         start[present] = 0
     start[served] = estimator._baseline_prediction.ravel()
     leaf = np.zeros(1, estimator._predictors[0][0].nodes.dtype)
-    leaf["is_leaf"] = True
+    leaf["is_leaf"], leaf["count"] = True, rows
     trees = [
         grown[served.index(margin)].nodes if margin in served else leaf
         for grown in estimator._predictors
@@ -98,7 +99,9 @@ def forest_of(estimator: Any, schema: Schema, rows: int) -> Forest:
     joined.column[at], joined.child[at] = column, child
     joined.right[at] = np.packbits(np.arange(BINS) > cut[:, None], axis=1)
     joined.value[place[~is_split]] = nodes["value"][~is_split]
-    return Forest(binning, start, joined)
+    counts = np.empty(len(nodes))
+    counts[place] = nodes["count"]
+    return Forest(binning, start, replace(joined, cover=cover_of(joined, counts, counts, min_cell)))
 
 
 def _on_grid(x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,4 +68,4 @@ def _merged(
     middle = (np.pad(first[:-1], ((1, 0), (0, 0))) + last) / 2
     lift = np.arange(lines) * (total.max() + 1)  # so that one search serves all the lines
     medians = (total + lift).T.ravel().searchsorted(middle + lift) % width
-    return medians[bins, line].astype(np.uint8)
+    return medians[bins, line].astype(bins.dtype)

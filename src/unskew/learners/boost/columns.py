@@ -8,7 +8,7 @@ import numpy as np
 from unskew.core.tree import record
 from unskew.data.schema.schema import Schema
 
-MOST_BINS = 255  # of a column, which has one more for gaps
+MOST_BINS = 255  # of a number, which has one more for gaps
 
 
 @record(tag="unskew:Columns")
@@ -69,8 +69,8 @@ class Binning:
         return self.level_bins[first : first + self.columns.levels[column]]
 
     def bins(self, x: np.ndarray) -> np.ndarray:
-        """A byte for each row of the inputs `x` and each column."""
-        bins = np.empty((len(x), len(self.columns)), np.uint8)
+        """For each row of the inputs `x` and each column, in a byte where that is enough."""
+        bins = np.empty((len(x), len(self.columns)), np.min_scalar_type(self.widths.max() - 1))
         for column, gap in enumerate(self.widths - 1):
             if self.columns.levels[column]:
                 table = np.append(self.bins_of_levels(column), gap)

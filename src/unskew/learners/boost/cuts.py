@@ -138,7 +138,7 @@ def agree_on_bins(
     """`scales` are by input. Under the small-cell rule, `counts` has 0 for a rare category."""
     widths = np.zeros(len(columns), np.int64)
     cuts = np.zeros((len(columns), MOST_BINS - 1), np.float32)
-    level_bins = np.zeros(len(counts.nonzero), np.uint8)
+    level_bins = np.zeros(len(counts.nonzero), np.min_scalar_type(columns.levels.max()))
     numbers = np.flatnonzero(columns.levels == 0).tolist()
     for column, cells in _cells(ask, numbers, min_cell).items():
         scale = scales[columns.first[column]]
@@ -146,14 +146,11 @@ def agree_on_bins(
         cuts[column, : len(chosen)], widths[column] = chosen, len(chosen) + 2
     for column in np.flatnonzero(columns.levels).tolist():
         inputs = columns.first[column] + np.arange(columns.levels[column])
-        shared, by_count = MOST_BINS - 1, inputs[np.argsort(-counts.nonzero[inputs], kind="stable")]
-        frequent = np.sort(by_count[:shared])
-        level_bins[inputs] = shared
-        level_bins[frequent] = np.arange(len(frequent))
+        level_bins[inputs], widths[column] = np.arange(len(inputs)), len(inputs) + 1
         if min_cell > 1:
-            level_bins[inputs[counts.nonzero[inputs] == 0]] = level_bins[by_count[0]]
-        widths[column] = min(len(inputs), MOST_BINS) + 1
-    return Binning(columns, widths, cuts[:, : max(widths.max() - 2, 1)].copy(), level_bins)
+            level_bins[inputs[counts.nonzero[inputs] == 0]] = counts.nonzero[inputs].argmax()
+    most_cuts = max(widths[numbers].max(initial=0) - 2, 1)
+    return Binning(columns, widths, cuts[:, :most_cuts].copy(), level_bins)
 
 
 def _cells(ask: Ask, columns: list[int], min_cell: int) -> dict[int, np.ndarray]:

@@ -13,10 +13,11 @@ from unskew.data import limits
 from unskew.data.schema.schema import Schema
 from unskew.learners.base import CannotFit
 from unskew.learners.boost.columns import Binning, Columns
-from unskew.learners.boost.cuts import agree_on_bins, least_weight
-from unskew.learners.boost.histograms import LevelRequest, Margins, RootRequest
+from unskew.learners.boost.cover import cover_of
+from unskew.learners.boost.cuts import PERSON, agree_on_bins, least_weight
+from unskew.learners.boost.histograms import SCALE, LevelRequest, Margins, RootRequest
 from unskew.learners.boost.model import Forest, Trees, margin_count
-from unskew.learners.boost.splits import COUNT, Splits, Splitter
+from unskew.learners.boost.splits import COUNT, CURVATURE, PEOPLE, Splits, Splitter
 from unskew.learners.census import Rarities
 from unskew.learners.samples import Ask, RowCounts, array_names, input_scales
 
@@ -117,7 +118,8 @@ def advance(ask: Ask, state: BoostState, options: BoostOptions, coarse: bool) ->
     """
     grown = len(state.rounds)
     grow = grown < state.most_rounds
-    loss, histograms = ask(RootRequest(state.rounds[-1].trees if grown else None, grow))
+    finished = replace(state.rounds[-1].trees, cover=None) if grown else None
+    loss, histograms = ask(RootRequest(finished, grow))
     # Without validation rows, or for Cox without their events, the loss is always 0.
     if loss < state.lowest or loss == 0:
         state = replace(state, kept=grown, lowest=loss)
@@ -177,11 +179,15 @@ def _grow(
         smaller = ask(LevelRequest(trees, first + side))
         histograms = np.concatenate([smaller, histograms[splits.places[divisible]] - smaller])
     value = (options.rate * splitter.steps(totals)).astype(np.float32)
-    return BoostRound(replace(trees, value=value), gains)
+    person = PERSON if totals.shape[1] > COUNT + 1 else 1
+    min_cell = math.ceil(splitter.least_people / person)
+    curvature = np.maximum(totals[:, CURVATURE], 1) / SCALE  # SHAP values divide by it
+    cover = cover_of(trees, curvature, totals[:, PEOPLE] / person, min_cell)
+    return BoostRound(replace(trees, value=value, cover=cover), gains)
 
 
 def _with_children(trees: Trees, parents: np.ndarray, splits: Splits) -> Trees:
-    grown = Trees.joined([trees, Trees.leaves(2 * len(parents))])
+    grown = Trees.joined([trees, Trees.leaves(2 * len(parents))]).widened(splits.right.shape[1])
     grown.child[parents] = len(trees.child) + 2 * np.arange(len(parents))
     grown.column[parents], grown.right[parents] = splits.column, splits.right
     return replace(grown, roots=trees.roots)

@@ -13,7 +13,7 @@ from unskew.learners.boost.columns import MOST_BINS, Binning, Columns
 from unskew.learners.objectives import as_outputs
 from unskew.learners.samples import flattened
 
-BINS = MOST_BINS + 1
+BINS = MOST_BINS + 1  # the fewest bits of a node, which has more for a column of many categories
 PATHS_AT_ONCE = 2**16  # rows times trees, so that they stay in the cache
 
 
@@ -22,6 +22,8 @@ class Trees:
     """The nodes of some trees. A node has a bit for each bin of its `column`, set in `right`.
 
     A row goes on to node `child` plus its bin's bit. A leaf is its own child, and has no bit set.
+    `cover` is the weight of the training rows that reach each node: see `cover.py`. It is None in
+    trees that are still growing, and in those that an earlier release stored.
     """
 
     roots: np.ndarray
@@ -29,6 +31,7 @@ class Trees:
     child: np.ndarray
     right: np.ndarray
     value: np.ndarray
+    cover: np.ndarray | None = None
 
     @staticmethod
     def leaves(count: int) -> "Trees":
@@ -37,15 +40,28 @@ class Trees:
 
     @staticmethod
     def joined(parts: Sequence["Trees"]) -> "Trees":
+        covers = [part.cover for part in parts if part.cover is not None]
+        cover = None
+        if len(covers) == len(parts):
+            cover = np.concatenate([np.zeros(0, np.float32), *covers])
         parts = [Trees.leaves(0), *parts]
+        width = max(part.right.shape[1] for part in parts)
         placed = list(zip(parts, np.cumsum([0, *(len(p.child) for p in parts)]), strict=False))
         return Trees(
             np.concatenate([part.roots + first for part, first in placed]),
             np.concatenate([part.column for part in parts]),
             np.concatenate([part.child + first for part, first in placed]),
-            np.concatenate([part.right for part in parts]),
+            np.concatenate([part.widened(width).right for part in parts]),
             np.concatenate([part.value for part in parts]),
+            cover,
         )
+
+    def widened(self, width: int) -> "Trees":
+        """The same trees, with at least `width` bytes of `right` for each node."""
+        lacking = width - self.right.shape[1]
+        if lacking <= 0:
+            return self
+        return replace(self, right=np.pad(self.right, ((0, 0), (0, lacking))))
 
     @cached_property
     def bits(self) -> np.ndarray:
@@ -66,7 +82,7 @@ class Trees:
         row_starts = np.arange(0, bins.size, bins.shape[1])
         for _ in range(levels):
             own = bins.take(row_starts + self.column.take(nodes))
-            nodes = self.child.take(nodes) + self.bits.take(nodes * BINS + own)
+            nodes = self.child.take(nodes) + self.bits.take(nodes * self.bits.shape[1] + own)
         return nodes
 
 
@@ -97,7 +113,8 @@ class Forest:
         for column in np.flatnonzero(binning.columns.levels == 0):
             nodes, gaps = np.flatnonzero(is_split & (trees.column == column)), widths[column] - 1
             used = np.flatnonzero(np.diff(bits[nodes, :gaps]).any(0))
-            old_bins = np.concatenate([[0], used + 1, np.full(BINS - len(used) - 1, gaps)])
+            old_bins = np.full(bits.shape[1], gaps)
+            old_bins[: len(used) + 1] = 0, *(used + 1)
             bits[nodes] = bits[nodes][:, old_bins]
             cuts[column, : len(used)], widths[column] = binning.cuts[column, used], len(used) + 2
         longest = max(widths[binning.columns.levels == 0].max(initial=0) - 2, 1)

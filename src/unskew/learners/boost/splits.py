@@ -29,9 +29,10 @@ class Splitter:
     """A leaf has `min_leaf` rows, and at least `least_people` in its sum `PEOPLE`."""
 
     def __init__(self, binning: Binning, l2: float, min_leaf: int, least_people: int = 0) -> None:
-        self.min_leaf, self._l2, self._least_people = min_leaf, l2, least_people
+        self.min_leaf, self._l2, self.least_people = min_leaf, l2, least_people
         self._offsets, self._widths = binning.offsets, binning.widths
         self._gaps = self._offsets + self._widths - 1
+        self._bits = np.arange(max(BINS, self._widths.max()))
         self._column = np.repeat(np.arange(len(self._widths)), self._widths)
         self._is_category = binning.columns.levels > 0
         self._is_value = np.ones(len(self._column), bool)
@@ -74,7 +75,7 @@ class Splitter:
         rank = np.tile(np.arange(len(self._column)), (len(nodes), 1))
         rank[nodes[:, None], order] = self._levels
         gap = self._gaps[column, None]
-        cells = places[:, None], np.minimum(self._offsets[column, None] + np.arange(BINS), gap)
+        cells = places[:, None], np.minimum(self._offsets[column, None] + self._bits, gap)
         cells = cells[0], joined[cells]
         unseen = self._is_category[column, None] & (histograms[..., COUNT][cells] == 0)
         right = np.where(
@@ -92,7 +93,7 @@ class Splitter:
         joined = np.tile(np.arange(width), (sums.shape[1], 1))
         unordered = np.concatenate([self._levels, self._gaps])
         people = sums[PEOPLE][:, unordered]
-        nodes, places = np.nonzero((people > 0) & (people < self._least_people))
+        nodes, places = np.nonzero((people > 0) & (people < self.least_people))
         if len(nodes):
             fullest = (
                 np.maximum.reduceat(sums[COUNT] * width + joined, self._offsets, axis=1) % width
@@ -114,8 +115,8 @@ class Splitter:
         right = total - left
         gains = self._score(left) + self._score(right)
         gains *= np.minimum(left[COUNT], right[COUNT]) >= self.min_leaf
-        if len(left) > 3 or self._least_people > self.min_leaf:
-            gains *= np.minimum(left[PEOPLE], right[PEOPLE]) >= self._least_people
+        if len(left) > 3 or self.least_people > self.min_leaf:
+            gains *= np.minimum(left[PEOPLE], right[PEOPLE]) >= self.least_people
         return gains
 
     def _score(self, sums: np.ndarray) -> np.ndarray:
