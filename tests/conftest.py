@@ -11,6 +11,7 @@ from tests.helpers import DEVICE
 from unskew.runs.files.metrics import MetricsLog
 
 os.environ["UNSKEW_OFFLINE"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["XDG_CACHE_HOME"] = f"{tempfile.gettempdir()}/unskew-tests-{os.getuid()}"
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

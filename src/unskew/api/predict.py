@@ -131,10 +131,16 @@ class Predictor:
         """Write the model for use without unskew, and a model card beside it.
 
         `model` is `onnx` or, for `boost`, `xgboost`. By default the files go next to the model's.
+        The export is first checked against `predict`, and refused if the two differ. A warning says
+        if it could not be checked, as without onnxruntime or XGBoost.
         """
         from unskew.exporting.export import export_model  # slow to import
 
-        return export_model(self._trained, self._site, model, None if out is None else Path(out))
+        file = None if out is None else Path(out)
+        files, caveats = export_model(self._trained, self._site, model, file)
+        for caveat in caveats:
+            warnings.warn(caveat, stacklevel=2)
+        return files
 
     def _apply(
         self, data: Any, options: dict[str, Any], keep: str | None = None

@@ -1,45 +1,75 @@
 """Writing a model in another format, and its card."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from unskew.core import extras
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
 from unskew.exporting.card import HEADING, card_text
-from unskew.exporting.raw_columns import raw_columns
+from unskew.exporting.check import Check, check_export
+from unskew.exporting.raw_columns import RawColumn, raw_columns
+from unskew.exporting.runtimes import OnnxRuntime, XGBoostRuntime
 from unskew.exporting.usage import onnx_usage, xgboost_usage
-from unskew.exporting.xgboost_model import xgboost_bytes
-from unskew.learners.boost.model import Forest
+from unskew.exporting.xgboost_limits import xgboost_caveats
+from unskew.exporting.xgboost_model import forest_of, xgboost_bytes
 from unskew.saved_models.trained import Trained
 
 SUFFIXES = {"onnx": ".onnx", "xgboost": ".json"}
 
 
-def export_model(trained: Trained, site: str | None, kind: str, out: Path | None) -> list[Path]:
-    """The model's file, and the card's. They replace only an earlier export."""
+class Exported(NamedTuple):
+    """The model's file and the card's, and what the user must know before relying on them."""
+
+    files: list[Path]
+    caveats: list[str]
+
+
+def export_model(trained: Trained, site: str | None, kind: str, out: Path | None) -> Exported:
+    """Write the model and its card once it has passed the check. They replace only an export."""
     if (kind := kind.strip(". ").lower()) not in SUFFIXES:
         raise unknown("model format", kind, SUFFIXES)
     out = out or trained.file.with_suffix(SUFFIXES[kind])
     card_file = _card_file(out, SUFFIXES[kind])
-    columns = raw_columns(trained.schema, site)
-    if kind == "onnx":
-        extras.require("onnx", "Exporting to ONNX")
-        from unskew.exporting.onnx_model import onnx_bytes
-
-        card = card_text(out.name, trained, site, onnx_usage(trained, columns))
-        content = onnx_bytes(trained, columns, card)
-    elif isinstance(trained.model, Forest):
-        card = card_text(out.name, trained, site, xgboost_usage(trained, columns))
-        content = xgboost_bytes(trained.schema, trained.model)
-    else:
-        raise InputError("Only boost's trees can be written for XGBoost. Use --model onnx.")
+    convert = _as_onnx if kind == "onnx" else _as_xgboost
+    content, card, caveats = convert(trained, site, raw_columns(trained.schema, site), out.name)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomic(card_file, card)
         write_atomic(out, content)
     except OSError as error:
         raise InputError(f"Could not write {out}: {error}. Choose another --out.") from None
-    return [out, card_file]
+    return Exported([out, card_file], caveats)
+
+
+def _as_onnx(
+    trained: Trained, site: str | None, columns: Sequence[RawColumn], name: str
+) -> tuple[bytes, str, list[str]]:
+    """Give the file's content, its card and its caveats."""
+    extras.require("onnx", "Exporting to ONNX")
+    from unskew.exporting.onnx_model import onnx_model
+
+    model = onnx_model(trained, columns)
+    check = check_export(OnnxRuntime, model.SerializeToString(), trained, site, columns)
+    card = card_text(name, trained, site, [*onnx_usage(trained, columns), check.text])
+    model.metadata_props.add(key="model_card", value=card)
+    return model.SerializeToString(), card, _unless_made(check)
+
+
+def _as_xgboost(
+    trained: Trained, site: str | None, columns: Sequence[RawColumn], name: str
+) -> tuple[bytes, str, list[str]]:
+    forest = forest_of(trained.model)
+    caveats = xgboost_caveats(trained.schema, forest)
+    content = xgboost_bytes(trained.schema, forest)
+    check = check_export(XGBoostRuntime, content, trained, site, columns)
+    usage = [*xgboost_usage(trained, forest, columns), *caveats, check.text]
+    return content, card_text(name, trained, site, usage), caveats + _unless_made(check)
+
+
+def _unless_made(check: Check) -> list[str]:
+    return [] if check.was_made else [check.text]
 
 
 def _card_file(out: Path, suffix: str) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import onnx
 import torch
 
 from unskew.core.tree import Tree
@@ -13,7 +14,7 @@ from unskew.data.schema.schema import Schema
 from unskew.exporting.graph import Graph
 from unskew.exporting.onnx_net import net_model
 from unskew.exporting.onnx_trees import add_forest
-from unskew.exporting.raw_columns import RawColumn
+from unskew.exporting.raw_columns import MISSING_CODE, RawColumn
 from unskew.exporting.usage import OUTPUTS, input_names
 from unskew.learners.blend import Blend
 from unskew.learners.boost.model import Forest
@@ -24,12 +25,11 @@ from unskew.saved_models.trained import Trained
 PREDICTION, PROBABILITIES = OUTPUTS
 
 
-def onnx_bytes(trained: Trained, columns: Sequence[RawColumn], card: str) -> bytes:
+def onnx_model(trained: Trained, columns: Sequence[RawColumn]) -> onnx.ModelProto:
     graph = Graph()
     _predict(graph, trained, _Outputs(graph, trained, columns).of(trained.model))
     classes, threshold = json.dumps(trained.schema.classes), json.dumps(trained.threshold)
-    about = {"classes": classes, "threshold": threshold, "model_card": card}
-    return graph.model(about).SerializeToString()
+    return graph.model({"classes": classes, "threshold": threshold})
 
 
 class _Outputs:
@@ -41,7 +41,7 @@ class _Outputs:
         self._dtype = torch.empty(0, dtype=dtype).numpy().dtype
         names = input_names(columns)
         self._columns = [_prepared(graph, *named) for named in zip(names, columns, strict=True)]
-        self._features = [column.feature for column in columns]
+        self._schema = trained.schema
         self._array = None if columns else _array(graph, trained.schema, self._dtype)
 
     def of(self, model: Tree) -> str:
@@ -50,7 +50,8 @@ class _Outputs:
             return self._of_blend(model)
         if isinstance(model, Forest):
             x = graph.node("Flatten", self._array or self._joined(self._columns))
-            return self._with_first_class(add_forest(graph, model, x), len(model.start))
+            margins = add_forest(graph, model, self._schema, x)
+            return self._with_first_class(margins, len(model.start))
         if isinstance(model, LinearModel):
             x = graph.cast(graph.node("Flatten", self._x), np.float64)
             margins = graph.node("Add", graph.node("MatMul", x, model.weight.T), model.bias)
@@ -77,9 +78,12 @@ class _Outputs:
     def _x(self) -> str:
         """The inputs of a net or a linear model."""
         graph, parts = self._graph, []
-        for feature, column in zip(self._features, self._columns, strict=True):
+        for feature, column in zip(self._schema.features, self._columns, strict=True):
             if feature.kind == "category":
-                parts.append(graph.node("Equal", column, np.arange(feature.width)))
+                codes = np.arange(feature.width)
+                if feature.marks_missing:
+                    codes[-1] = MISSING_CODE
+                parts.append(graph.node("Equal", column, codes))
             else:
                 is_gap = graph.node("IsNaN", column)
                 parts.append(graph.node("Where", is_gap, 0.0, column))
@@ -95,21 +99,21 @@ def _prepared(graph: Graph, name: str, column: RawColumn) -> str:
     """One column as trees take it: a standardised number or NaN, or a category's code."""
     feature = column.feature
     if feature.kind == "category":
-        values = _marked(graph, name, column)
+        values = _code(graph, name, column)
     else:
         centred = graph.node("Sub", _number(graph, name, column), float(feature.mean))
         values = graph.node("Div", centred, float(feature.deviation))
     return graph.node("Unsqueeze", values, [1])
 
 
-def _marked(graph: Graph, name: str, column: RawColumn) -> str:
+def _code(graph: Graph, name: str, column: RawColumn) -> str:
     return graph.node(
         "LabelEncoder",
         graph.input(name, object),
         domain="ai.onnx.ml",
-        keys_strings=list(column.marks),
-        values_int64s=list(column.marks.values()),
-        default_int64=column.other,
+        keys_strings=list(column.codes),
+        values_int64s=list(column.codes.values()),
+        default_int64=column.other_code,
     )
 
 

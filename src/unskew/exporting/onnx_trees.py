@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unskew.data.schema.schema import Schema
 from unskew.exporting.graph import Graph
 from unskew.exporting.splits import Node, trees_of
 from unskew.learners.boost.model import Forest
@@ -21,11 +22,11 @@ class _Test(NamedTuple):
     missing_value_tracks_true: int = 0
 
 
-def add_forest(graph: Graph, forest: Forest, columns: str) -> str:
+def add_forest(graph: Graph, forest: Forest, schema: Schema, columns: str) -> str:
     """The margins, from prepared numbers with NaN for a gap, and categories' codes."""
     tests, leaves = [], []
-    for tree, (margin, nodes) in enumerate(trees_of(forest)):
-        tests += [(tree, *test) for test in _tests(nodes, forest.binning.columns.levels)]
+    for tree, (margin, nodes) in enumerate(trees_of(forest, schema)):
+        tests += [(tree, *test) for test in _tests(nodes)]
         leaves += [(tree, n, margin, own.value) for n, own in enumerate(nodes) if own.left is None]
     names = [f"nodes_{name}" for name in ("treeids", *_Test._fields)]
     names += [f"target_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
@@ -42,8 +43,8 @@ def add_forest(graph: Graph, forest: Forest, columns: str) -> str:
     return graph.node("Add", graph.cast(summed, np.float64), forest.start)
 
 
-def _tests(nodes: list[Node], levels: np.ndarray) -> list[_Test]:
-    """A split by category becomes a chain of tests, one for each code that parts from the gaps."""
+def _tests(nodes: list[Node]) -> list[_Test]:
+    """A split by category becomes a chain of tests, one for each code that goes right."""
     tests, spare = [], len(nodes)
     for place, node in enumerate(nodes):
         if node.left is None:
@@ -51,15 +52,12 @@ def _tests(nodes: list[Node], levels: np.ndarray) -> list[_Test]:
             continue
         left, right = node.left, node.left + 1
         if node.right_codes is None:
-            split = node.column, node.cut, left, right, int(node.gaps_left)
+            split = node.column, node.cut, left, right, int(node.missing_left)
             tests.append(_Test(place, "BRANCH_LT", *split))
             continue
-        codes, named, rest = node.right_codes, right, left
-        if not node.gaps_left:
-            codes = sorted(set(range(levels[node.column])) - set(codes))
-            named, rest = left, right
-        chain = [place, *range(spare, spare + len(codes) - 1), rest]
+        codes = node.right_codes
+        chain = [place, *range(spare, spare + len(codes) - 1), left]
         spare += len(codes) - 1
         for own, code, after in zip(chain, codes, chain[1:], strict=False):
-            tests.append(_Test(own, "BRANCH_EQ", node.column, float(code), named, after))
+            tests.append(_Test(own, "BRANCH_EQ", node.column, float(code), right, after))
     return tests

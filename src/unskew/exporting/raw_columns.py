@@ -7,28 +7,41 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.names import is_number, value_key
-from unskew.data.readers.new_rows import read_new_rows
+from unskew.data.readers.new_rows import NewRows, read_new_rows
 from unskew.data.readers.tables.cells import MISSING
 from unskew.data.schema.hidden_words import readable_entries
 from unskew.data.schema.schema import Feature, Schema
 
-NO_MARK = -1
+MISSING_CODE = -1
+MICROSECONDS_A_DAY = 86_400 * 10**6
+
+RawRows = dict[str, np.ndarray]  # by column: strings, numbers, or dates as days since 1970
 
 
 @dataclass(frozen=True)
 class RawColumn:
-    """A category's `marks` give, by spelling, which of its inputs is 1, and `other` for the rest.
+    """What the values of one column stand for.
 
-    A number's `replaced` are the values that stand for another, or for a gap, which is NaN.
+    A category's `codes` give, by spelling, its place among the categories, `MISSING_CODE`, or
+    `other_code` for an unknown value. A number's `replaced` are the values that stand for another,
+    or for a missing value, which is NaN.
     """
 
     feature: Feature
-    marks: dict[str, int] = field(default_factory=dict)
+    codes: dict[str, int] = field(default_factory=dict)
     replaced: list[tuple[float, float]] = field(default_factory=list)
 
     @property
-    def other(self) -> int:
-        return len(self.feature.categories) if self.feature.marks_other else NO_MARK
+    def other_code(self) -> int:
+        return len(self.feature.categories)
+
+
+def read_raw_rows(rows: RawRows, schema: Schema, site: str | None) -> NewRows:
+    """Read an exported model's inputs as `predict` would read them."""
+    frame = pd.DataFrame(rows)
+    for name in (feature.name for feature in schema.features if feature.kind == "date"):
+        frame[name] = np.rint(rows[name] * MICROSECONDS_A_DAY).astype("datetime64[us]")
+    return read_new_rows(frame, schema, {}, None, site)
 
 
 def raw_columns(schema: Schema, site: str | None) -> list[RawColumn]:
@@ -39,16 +52,15 @@ def raw_columns(schema: Schema, site: str | None) -> list[RawColumn]:
     named = readable_entries(named)
     tried = {feature.name: _values_to_try(feature, named) for feature in schema.features}
     size = max(map(len, tried.values()))
-    frame = pd.DataFrame({name: own + own[:1] * (size - len(own)) for name, own in tried.items()})
-    rows = read_new_rows(frame, schema, {}, None, site)
+    rows = read_raw_rows({name: np.resize(own, size) for name, own in tried.items()}, schema, site)
     assert rows.table is not None
     blocks = np.split(rows.x, np.cumsum([feature.width for feature in schema.features])[:-1], 1)
     columns = []
     for feature, block in zip(schema.features, blocks, strict=True):
-        values = tried[feature.name]
+        values = tried[feature.name].tolist()
         if feature.kind == "category":
-            marks = np.where(block.any(1), block.argmax(1), NO_MARK).tolist()
-            columns.append(RawColumn(feature, dict(zip(values, marks, strict=False))))
+            codes = _codes(feature, block).tolist()
+            columns.append(RawColumn(feature, dict(zip(values, codes, strict=False))))
             continue
         is_gap = (block[:, 0] == 0) & np.signbit(block[:, 0])
         meant = np.where(is_gap, np.nan, rows.table.column(feature.name).as_numbers().numbers)
@@ -57,13 +69,22 @@ def raw_columns(schema: Schema, site: str | None) -> list[RawColumn]:
     return columns
 
 
-def _values_to_try(feature: Feature, named: list[str]) -> list:
-    """The first is a gap."""
+def _codes(feature: Feature, indicators: np.ndarray) -> np.ndarray:
+    """Turn a category's inputs into codes. Unmarked values are unknown, unless those have a mark."""
+    unmarked = MISSING_CODE if feature.marks_other else len(feature.categories)
+    codes = np.where(indicators.any(1), indicators.argmax(1), unmarked)
+    if feature.marks_missing:
+        codes[indicators[:, -1] > 0] = MISSING_CODE
+    return codes
+
+
+def _values_to_try(feature: Feature, named: list[str]) -> np.ndarray:
     if feature.kind != "category":
         numbers = {float(text) for text in named if is_number(text) and feature.kind == "number"}
-        return [math.nan, *sorted(numbers)]
+        return np.array([math.nan, *sorted(numbers)])
     names = [*feature.categories, *named, *sorted(MISSING), "NaN", "NaT"]
-    return list(dict.fromkeys(["", *(text for name in names for text in _spellings(name))]))
+    texts = dict.fromkeys(["", *(text for name in names for text in _spellings(name))])
+    return np.array(list(texts), object)
 
 
 def _spellings(name: str) -> list[str]:

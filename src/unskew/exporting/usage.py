@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from unskew.core.errors import listed
 from unskew.data.names import number_text
 from unskew.exporting.raw_columns import RawColumn
+from unskew.learners.boost.model import Forest
 from unskew.report.contents import Block
 from unskew.report.tables import TextTable
 from unskew.saved_models.trained import Trained
@@ -15,6 +16,12 @@ MEANINGS = {
     "regression": "the label, in its own units",
     "survival": "the log relative hazard: higher means an earlier event",
 }
+SHAP = (
+    "Its SHAP values (pred_contribs) weigh each branch by its cover: the summed curvature of the "
+    "training rows that took it, as in XGBoost, or their count in a site's own trees. Under "
+    "--min-cell, each leaf's cover is rounded to a multiple of that many people. The file has no "
+    "gains by split, so take a column's importance from the run's report."
+)
 
 
 def input_names(columns: Sequence[RawColumn]) -> list[str]:
@@ -45,22 +52,27 @@ def onnx_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
     return [TextTable("Inputs", ["name", "type", "values"], rows, notes, words=3), gives]
 
 
-def xgboost_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
+def xgboost_usage(trained: Trained, forest: Forest, columns: Sequence[RawColumn]) -> list[Block]:
     schema = trained.schema
     gives = {
         "regression": MEANINGS["regression"],
         "survival": "the relative hazard, whose logarithm unskew predicts",
         "classes": f"the probability of {', '.join(schema.classes[len(schema.classes) == 2 :])}",
     }[schema.outcome_kind]
-    words = f"Load it with xgboost.Booster(model_file=...). Its inplace_predict gives {gives}."
+    words = [f"Load it with xgboost.Booster(model_file=...). Its inplace_predict gives {gives}."]
+    if forest.trees.cover is not None:
+        words.append(SHAP)
     if not columns:
-        return [words, f"It takes rows of shape {schema.shape}, flattened and unscaled."]
+        return [*words, f"It takes rows of shape {schema.shape}, flattened and unscaled."]
     rows = [
-        [c.feature.name, _codes(c) if c.marks else _numbers(c, "Replace {} with {} first.")]
+        [c.feature.name, _codes(c) if c.codes else _numbers(c, "Replace {} with {} first.")]
         for c in columns
     ]
-    notes = ["It takes a matrix with these columns in this order, and NaN for a gap."]
-    return [words, TextTable("Inputs", ["column", "values"], rows, notes, words=2)]
+    notes = [
+        "It takes a matrix with these columns in this order, and NaN for a missing value. XGBoost "
+        "rounds each number to single precision, which is about seven digits."
+    ]
+    return [*words, TextTable("Inputs", ["column", "values"], rows, notes, words=2)]
 
 
 def _categories(column: RawColumn) -> str:
@@ -70,7 +82,7 @@ def _categories(column: RawColumn) -> str:
 
 def _codes(column: RawColumn) -> str:
     codes = [f"{code} for {name}" for code, name in enumerate(column.feature.categories)]
-    return f"{', '.join(codes)}, {column.other if column.feature.marks_other else 'NaN'} for others"
+    return f"{', '.join(codes)}, {column.other_code} for others"
 
 
 def _numbers(column: RawColumn, replacement: str) -> str:

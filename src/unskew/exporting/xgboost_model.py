@@ -1,13 +1,18 @@
 """Boosted trees in XGBoost's JSON format, with their cuts in the file's units."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from unskew.core.errors import InputError
 from unskew.core.groups import grouped
+from unskew.core.tree import Tree
 from unskew.data.schema.schema import Schema
+from unskew.exporting.made_up_rows import as_written
 from unskew.exporting.splits import Node, trees_of
+from unskew.learners.blend import Blend
 from unskew.learners.boost.cuts import keys_of, values_of
 from unskew.learners.boost.model import Forest
 
@@ -18,12 +23,22 @@ NO_PARENT = 2**31 - 1
 RawCuts = dict[tuple[int, float], float]
 
 
+def forest_of(model: Tree) -> Forest:
+    """Find the trees of `boost`, or of a blend that has nothing else."""
+    if isinstance(model, Forest):
+        return model
+    if isinstance(model, Blend) and len(model.members) == 1:
+        (member,) = model.members.values()
+        if isinstance(forest := member.model, Forest):
+            shift = np.diff(member.shift) if len(member.shift) == 2 else member.shift
+            return replace(forest, start=forest.start + shift)
+    raise InputError("Only boost's trees can be written for XGBoost. Use --model onnx.")
+
+
 def xgboost_bytes(schema: Schema, forest: Forest) -> bytes:
-    found, margins, levels = (
-        list(trees_of(forest)),
-        len(forest.start),
-        forest.binning.columns.levels,
-    )
+    found, margins = list(trees_of(forest, schema)), len(forest.start)
+    types = ["c" if feature.kind == "category" else "float" for feature in schema.features]
+    types = types or ["float"] * int(np.prod(schema.shape))
     cuts = _raw_cuts(schema, [node for _, nodes in found for node in nodes])
     scale, shift = 1.0, 0.0
     if schema.outcome_kind == "regression":
@@ -32,7 +47,7 @@ def xgboost_bytes(schema: Schema, forest: Forest) -> bytes:
     for place, (margin, nodes) in enumerate(found):
         start = forest.start[margin] * scale + shift if place < margins else 0
         leaves = [node.value * scale + start for node in nodes]
-        trees.append({"id": place, **_tree(nodes, leaves, cuts, len(levels))})
+        trees.append({"id": place, **_tree(nodes, leaves, cuts, len(types))})
     objective, base_score = _objective(schema)
     model = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
@@ -43,12 +58,12 @@ def xgboost_bytes(schema: Schema, forest: Forest) -> bytes:
     learner = {
         "attributes": {},
         "feature_names": [],  # it refuses some characters in them
-        "feature_types": ["c" if count else "float" for count in levels],
+        "feature_types": types,
         "gradient_booster": {"name": "gbtree", "model": model},
         "learner_model_param": {
             "base_score": base_score,
             "num_class": str(margins if margins > 1 else 0),
-            "num_feature": str(len(levels)),
+            "num_feature": str(len(types)),
             "num_target": "1",
         },
         "objective": objective,
@@ -81,12 +96,13 @@ def _tree(nodes: list[Node], leaves: list[float], cuts: RawCuts, columns: int) -
         "split_indices": [node.column for node in nodes],
         "split_conditions": conditions,
         "split_type": [int(place in sets) for place in range(len(nodes))],
-        "default_left": [int(node.gaps_left) for node in nodes],
+        "default_left": [int(node.missing_left) for node in nodes],
         "categories": [code for codes in sets.values() for code in codes],
         "categories_nodes": list(sets),
         "categories_segments": np.cumsum([0, *sizes])[:-1].tolist(),
         "categories_sizes": sizes,
-        **dict.fromkeys(("base_weights", "loss_changes", "sum_hessian"), [0.0] * len(nodes)),
+        "sum_hessian": [node.cover for node in nodes],
+        **dict.fromkeys(("base_weights", "loss_changes"), [0.0] * len(nodes)),
         "tree_param": {
             "num_deleted": "0",
             "num_feature": str(columns),
@@ -121,8 +137,8 @@ def _raw_cuts(schema: Schema, nodes: list[Node]) -> RawCuts:
 
 def _prepared(schema: Schema, column: int, values: np.ndarray) -> np.ndarray:
     if schema.features:
-        feature, as_written = schema.features[column], values.astype(str).astype(np.float64)
-        return ((as_written - feature.mean) / feature.deviation).astype(np.float32)
+        feature = schema.features[column]
+        return ((as_written(values) - feature.mean) / feature.deviation).astype(np.float32)
     values = values / np.float32(schema.divisor)
     if not schema.mean:
         return values

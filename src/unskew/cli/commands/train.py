@@ -1,4 +1,5 @@
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -67,6 +68,9 @@ def export(
             print(*read_result(folder).export(out, figures, for_site=for_site), sep="\n")
         else:  # FOLDER may also be a site's state, or a model's file
             predictor = unskew.load(folder, site=for_site)
-            for note in predictor.notes:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", UserWarning)
+                files = predictor.export(out, model)
+            for note in (*predictor.notes, *(warning.message for warning in caught)):
                 print(note, file=sys.stderr)
-            print(*predictor.export(out, model), sep="\n")
+            print(*files, sep="\n")

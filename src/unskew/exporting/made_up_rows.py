@@ -1,0 +1,135 @@
+"""Rows on which to check an export. A model's file holds none, so they are made up from it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from torch import nn
+
+from unskew.core.tree import Tree
+from unskew.data.schema.schema import Schema
+from unskew.exporting.raw_columns import RawColumn, RawRows
+from unskew.exporting.splits import sources_of
+from unskew.learners.blend import Blend
+from unskew.learners.boost.model import Forest
+from unskew.saved_models.trained import BATCH_VALUES, Trained
+
+ROWS = 1000  # of a table, or more if a column has more values to try
+ROWS_FOR_A_NET = 32  # of arrays, whose nets can be slow
+FEWEST_ROWS = 12
+UNKNOWN_CATEGORY = "a made-up category"
+WHOLE_NUMBERS = 100  # how many are tried where no embedding limits them
+
+
+def table_rows(trained: Trained, columns: Sequence[RawColumn], in_singles: bool) -> RawRows:
+    """Make rows with every category, unknown and missing values, and both sides of every cut.
+
+    With `in_singles`, the numbers are those that single precision can hold.
+    """
+    rng, cuts = np.random.default_rng(0), _cuts_by_column(trained)
+    pools = [
+        _category_pool(column)
+        if column.feature.kind == "category"
+        else _number_pool(column, cuts.get(place, []), in_singles, rng)
+        for place, column in enumerate(columns)
+    ]
+    count = max(_affordable(ROWS, len(columns)), *map(len, pools))
+    return {
+        column.feature.name: rng.permutation(np.resize(pool, count))
+        for column, pool in zip(columns, pools, strict=True)
+    }
+
+
+def array_rows(trained: Trained) -> Iterator[np.ndarray]:
+    """Yield sets of rows with ever plainer values, since a user's net may reject some."""
+    schema, cuts, rng = trained.schema, _cuts_by_column(trained), np.random.default_rng(0)
+    width = math.prod(schema.shape)
+    count = _affordable(ROWS_FOR_A_NET if trained.net and not cuts else ROWS, width)
+    mean, deviation = _scales(schema)
+    kinds = np.repeat(
+        [part.kind for part in schema.parts] or _kind(schema.dtype),
+        [math.prod(part.shape) for part in schema.parts] or width,
+    )
+    whole = rng.integers(_vocabulary(trained), size=(count, width))
+    x = mean + deviation * rng.normal(size=(count, width))
+    x = np.select([kinds == "int64", kinds == "bool"], [whole, whole % 2], x)
+    x[:, kinds == "uint8"] = rng.integers(256, size=(count, (kinds == "uint8").sum()))
+    for index, own_cuts in cuts.items():
+        edges = _with_neighbours(_with_neighbours(own_cuts) * deviation[index] + mean[index])
+        if kinds[index] != "float":
+            edges = np.concatenate([np.floor(edges), np.ceil(edges)])
+        edges = np.unique(edges.clip(0, 255) if schema.dtype == "uint8" else edges)
+        x[:, index] = rng.permutation(np.resize(edges, count))
+    for values in (x, rng.integers(2, size=x.shape), np.ones(x.shape)):
+        yield values.astype(schema.dtype).reshape(count, *schema.shape)
+
+
+def as_written(singles: np.ndarray) -> np.ndarray:
+    """Widen single-precision numbers to the short decimals that they stand for, such as 0.1."""
+    return singles.astype(str).astype(np.float64)
+
+
+def _affordable(rows: int, width: int) -> int:
+    return max(min(rows, BATCH_VALUES // width), FEWEST_ROWS)
+
+
+def _category_pool(column: RawColumn) -> np.ndarray:
+    names = [*column.feature.categories, *column.codes, UNKNOWN_CATEGORY]
+    return np.array(list(dict.fromkeys(names)), object)
+
+
+def _number_pool(
+    column: RawColumn, cuts: Sequence[float], in_singles: bool, rng: np.random.Generator
+) -> np.ndarray:
+    feature = column.feature
+    prepared = np.concatenate([[0, -5, 5], rng.normal(size=20), _with_neighbours(cuts)])
+    values = prepared * feature.deviation + feature.mean
+    if in_singles:
+        values = np.unique(as_written(_with_neighbours(values).astype(np.float32)))
+    missing = np.full(len(values) // 10, np.nan)
+    return np.concatenate([values, missing, [old for old, _ in column.replaced]])
+
+
+def _with_neighbours(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Round to single precision, and add the next such number below and above each."""
+    singles = np.asarray(values, np.float32)
+    neighbours = [np.nextafter(singles, np.float32(end)) for end in (-np.inf, np.inf)]
+    return np.concatenate([singles, *neighbours], dtype=np.float64)
+
+
+def _cuts_by_column(trained: Trained) -> dict[int, list[float]]:
+    """Collect the cuts of all the model's trees, as prepared values."""
+    cuts: dict[int, list[float]] = {}
+    for forest in _forests(trained.model):
+        binning = forest.binning
+        for place, (column, offset) in enumerate(sources_of(forest, trained.schema)):
+            if not (offset or binning.columns.levels[place]) and len(binning.cuts_of(place)):
+                cuts.setdefault(column, []).extend(binning.cuts_of(place).tolist())
+    return cuts
+
+
+def _forests(model: Tree) -> list[Forest]:
+    parts = [m.model for m in model.members.values()] if isinstance(model, Blend) else [model]
+    return [part for part in parts if isinstance(part, Forest)]
+
+
+def _scales(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """Give the mean and standard deviation of each entry of a flattened row, in its own units."""
+    mean, deviation = (
+        schema.divisor * np.repeat(by_channel, math.prod(schema.shape) // len(by_channel))
+        for by_channel in (schema.mean or [0.0], schema.deviation or [1.0])
+    )
+    return mean, deviation
+
+
+def _kind(dtype: str) -> str:
+    return "float" if dtype.startswith("float") else dtype
+
+
+def _vocabulary(trained: Trained) -> int:
+    """Count the whole numbers from 0 that every embedding of the net accepts."""
+    if trained.net is None:
+        return WHOLE_NUMBERS
+    layers = trained.net.net.module.modules()
+    tables = (layer for layer in layers if isinstance(layer, nn.Embedding | nn.EmbeddingBag))
+    return max(min((table.num_embeddings for table in tables), default=WHOLE_NUMBERS), 2)

@@ -1,0 +1,44 @@
+"""What XGBoost cannot do with some trees: tell close values apart, or explain them."""
+
+import numpy as np
+
+from unskew.core.errors import InputError
+from unskew.data.schema.schema import Schema
+from unskew.exporting.splits import sources_of
+from unskew.learners.boost.model import Forest
+
+# The step between single-precision numbers, as a share of a column's standard deviation
+REFUSED_STEP, NOTABLE_STEP = 1e-3, 1e-4
+NO_COVERS = (
+    "An earlier release stored these trees without the weight of the rows at each node, so their "
+    "SHAP values (pred_contribs) are NaN. The predictions are right. Train again to get them."
+)
+
+
+def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
+    """List what the file's user must know, or refuse if many rows would take the wrong branch."""
+    trees, sources = forest.trees, sources_of(forest, schema)
+    is_split = trees.child > np.arange(len(trees.child))
+    caveats = [NO_COVERS] if trees.cover is None and is_split.any() else []
+    used = {sources[column][0] for column in trees.column[is_split].tolist()}
+    for place, feature in enumerate(schema.features):
+        if feature.kind == "category" or place not in used:
+            continue
+        size = abs(feature.mean) + feature.deviation
+        step = float(np.ldexp(1, np.frexp(size)[1] - 24))
+        rounding = (
+            f"XGBoost rounds values to single precision, in which those of '{feature.name}' move in "
+            f"steps of {step:.3g}{' days' if feature.kind == 'date' else ''}"
+        )
+        if step > REFUSED_STEP * feature.deviation:
+            raise InputError(
+                f"{rounding}. Their standard deviation is only {feature.deviation:.3g}, so it would "
+                "predict wrongly for some rows. Use --model onnx, which takes double precision, or "
+                "train on the column's distance from a round value near its mean."
+            )
+        if step > min(NOTABLE_STEP * feature.deviation, 1):
+            caveats.append(
+                f"{rounding}. A value within one step of a cut may take the other branch than in "
+                "unskew predict. An ONNX file has no such limit."
+            )
+    return caveats
