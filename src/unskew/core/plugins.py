@@ -30,7 +30,8 @@ def is_reference(text: str) -> bool:
 
 def parts_of(name: str, base: Path = Path()) -> list[str]:
     """The parts of `a+b.py:C`. A plus within a file's path joins nothing."""
-    if (file := file_of(name)) and (base / file).is_file():
+    ends_in_a_class = name.rpartition(":")[2].isidentifier()
+    if ends_in_a_class and (file := file_of(name)) and (base / file).is_file():
         return [name]
     return re.findall(r"(?:^|\+)([\w-]*(?=\+|$)|[^<].*?:\w+(?=\+|$)|[^+]+)", name)
 
