@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -25,6 +26,7 @@ from unskew.data.readers.downloads import default_data_dir
 from unskew.data.readers.image_folders import load_image_folders
 from unskew.data.readers.items import as_numpy, check_same_parts
 from unskew.data.readers.known.catalogue import KNOWN
+from unskew.data.readers.named_splits import TEST, TRAIN, VALIDATION, are_splits, splits_named
 from unskew.data.readers.torch_sets import HELD_OUT_DRAW, is_item_set, item_arrays, rows_of
 from unskew.data.sparse import is_sparse
 
@@ -41,13 +43,74 @@ class Source:
 
 
 def by_site(data: Any, name: str = "data") -> dict[str, Any]:
-    """A list, or a dict by name, holds one source for each site."""
+    """A list, or a dict by name, holds one source for each site. A dict of splits stays whole."""
     is_paths = isinstance(data, tuple) and all(isinstance(part, str | os.PathLike) for part in data)
     if isinstance(data, list) or is_paths:
         return {f"site-{number}": part for number, part in enumerate(data)}
-    if isinstance(data, Mapping) and not set(data) & set(ARRAY_NAMES):
+    if _is_by_name(data) and not are_splits(data):
         return {str(site): part for site, part in data.items()}
     return {name: data}
+
+
+def _is_by_name(data: Any) -> bool:
+    return isinstance(data, Mapping) and not set(data) & set(ARRAY_NAMES)
+
+
+def train_and_test(
+    sources: Sequence[Source], test: Source | None
+) -> tuple[Sequence[Source], Source | None, list[str]]:
+    """Take apart data that is given as splits. Return the sites, the test set and any notes."""
+    own = {s.name: s.content for s in sources if _is_by_name(s.content) and are_splits(s.content)}
+    if len(sources) == 1 and own:
+        given = {str(name): part for name, part in sources[0].content.items()}
+    elif own:
+        given = _splits_of_sites(own, sources)
+    elif len(sources) > 1 and are_splits(names := site_names(sources)):
+        given = {name: source.content for name, source in zip(names, sources, strict=True)}
+    else:
+        return sources, test, []
+    splits, notes = splits_named(given), []
+    if test is not None and TEST in splits:
+        raise InputError(f"The data has the split '{splits[TEST]}'. Drop it or --test.")
+    if VALIDATION in splits and (test is not None or TEST in splits):
+        notes.append(
+            f"The split '{splits[VALIDATION]}' is not used. Where validation rows are needed, each "
+            "site holds them out of its training rows."
+        )
+    elif tested := splits.get(VALIDATION):
+        notes.append(f"The data has no test split, so '{tested}' is the test set.")
+    if test is None and (tested := splits.get(TEST, splits.get(VALIDATION))):
+        test = _named(tested, given[tested])
+    sites = by_site(given[splits[TRAIN]], splits[TRAIN])
+    if splits[TRAIN] in sites:
+        return [_named(splits[TRAIN], given[splits[TRAIN]])], test, notes
+    return [Source(name, _text_if_path(part)) for name, part in sites.items()], test, notes
+
+
+def _splits_of_sites(own: Mapping[str, Any], sources: Sequence[Source]) -> dict[str, Any]:
+    """Turn each site's splits into each split's sites."""
+    by_split: dict[str, dict[str, Any]] = defaultdict(dict)
+    for site, parts in own.items():
+        named = {str(name): _text_if_path(part) for name, part in parts.items()}
+        for split, name in splits_named(named).items():
+            by_split[split][site] = named[name]
+    if any(len(sites) < len(sources) for sites in by_split.values()):
+        raise InputError("The sites differ in their splits. Give each one the same, or none.")
+    if len(by_split) > 1 and any(is_table(Source(*site)) for site in by_split[TRAIN].items()):
+        raise InputError(
+            "Tables take one test set for all the sites. Give the training rows as data= and the "
+            "test rows as test=, each as one table with a column that site= names."
+        )
+    return by_split
+
+
+def _named(name: str, content: Any) -> Source:
+    content = _text_if_path(content)
+    return Source(content if isinstance(content, str) else name, content)
+
+
+def _text_if_path(content: Any) -> Any:
+    return os.path.expanduser(content) if isinstance(content, str | os.PathLike) else content
 
 
 def made_by(reference: str) -> Any:
@@ -72,10 +135,11 @@ def load_dataset(
     sources: Sequence[Source], test: Source | None, reading: ReadOptions, data_dir: Path | None
 ) -> Dataset:
     reading.check_outcome()
+    sources, test, notes = train_and_test(sources, test)
     dataset = _load(sources, test, reading, data_dir)
-    if test is None:
-        return dataset
-    return replace(dataset, notes=(*dataset.notes, *doubts_on_test_set(dataset, test.name)))
+    if test is not None:
+        notes += doubts_on_test_set(dataset, test.name)
+    return replace(dataset, notes=(*dataset.notes, *notes)) if notes else dataset
 
 
 def _load(
@@ -139,7 +203,7 @@ def _test_sources(test: Source | None, sources: Sequence[Source]) -> list[Source
             f"test= must be one data set, or one for each of the sites {listed(names)}, given as "
             "data= gives them."
         )
-    by_name = {str(name): part for name, part in own.items()}
+    by_name = {str(name): _text_if_path(part) for name, part in own.items()}
     return [Source(f"the test set of {name}", by_name[name]) for name in names]
 
 

@@ -17,7 +17,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.edit import Edit
 from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.sources import Source, is_table, load_dataset, made_by
+from unskew.data.readers.sources import Source, is_table, load_dataset, made_by, train_and_test
 from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
 from unskew.data.readers.tables.files import read_sheet
 from unskew.data.schema.codebook import cell_by_cell
@@ -71,8 +71,16 @@ class OwnFile:
         return dataset, {"categorical": own.get("categorical", ()), "hidden_columns": hidden}
 
     @cached_property
-    def _source(self) -> Source:
+    def _data(self) -> Source:
         return _source(self._options.data[0])
+
+    @cached_property
+    def _source(self) -> Source:
+        """Where its training rows are, also if the data is given as splits."""
+        (source, *others), _, _ = train_and_test([self._data], None)
+        if others:
+            raise InputError(f"{self._data.name} holds several sites. Give this one's rows only.")
+        return source
 
     @cached_property
     def _table(self) -> Table | None:
@@ -85,7 +93,7 @@ class OwnFile:
     def _load(self, reading: ReadOptions) -> Dataset:
         test, folder = self._options.test, self._options.data_dir
         tested = None if test is None else _source(test)
-        return load_dataset([self._source], tested, reading, Path(folder) if folder else None)
+        return load_dataset([self._data], tested, reading, Path(folder) if folder else None)
 
     def _own(self, option: str) -> list[str]:
         """Its operator's edits get the site's name in front, which makes them prevail."""
