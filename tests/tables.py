@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.read_options import ReadOptions
+from unskew.data.readers.new_rows import read_new_rows
 from unskew.data.readers.sources import Source, load_dataset
 from unskew.data.splits.holdout import Holdout
 from unskew.data.splits.partitions.spec import parse
@@ -62,3 +63,13 @@ def assert_same_rows(found, expected):
         assert one.starts.tolist() == other.starts.tolist()
         assert one.labels[one.rows].tolist() == other.labels[other.rows].tolist()
         np.testing.assert_allclose(one.x[one.rows], other.x[other.rows], atol=1e-6)
+
+
+def with_column(cells):
+    """Sixty patients, with the column x in which `cells` repeat."""
+    return patients(60)[["age", "disease"]].assign(x=(list(cells) * 60)[:60])
+
+
+def new_inputs(schema, content, rows=1):
+    """The first rows' inputs from the column x, as a trained model would get them."""
+    return read_new_rows(content, schema, {}, None).x[:rows, schema.columns.index("x") :].tolist()

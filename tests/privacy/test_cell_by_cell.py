@@ -71,14 +71,13 @@ def test_one_cell_changes_only_its_own_row(tmp_path, column, suffix, dates):
         assert after == before, cell
 
 
-def test_without_formats_the_same_cell_changes_the_whole_column(tmp_path):
-    def first_date(cell):
-        changed = table()[20:].copy()
-        changed.loc[ROWS - 1, "seen"] = cell
-        dataset = load_dataset([Source("a", changed)], None, ReadOptions(label="ill"), None)
-        return dataset.train.x.column("seen").numbers[0]
-
-    assert first_date("13/01/2020") != first_date("01/13/2020")
+def test_without_formats_the_same_cell_stops_the_whole_file():
+    changed = table()[20:].copy()
+    changed.loc[ROWS - 1, "seen"] = "01/13/2020"
+    with pytest.raises(InputError, match="01/13/2020, which is month-first"):
+        load_dataset(
+            [Source("a", changed)], None, ReadOptions(label="ill", dates="day-first"), None
+        )
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])

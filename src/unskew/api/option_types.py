@@ -41,6 +41,7 @@ class _Everywhere(TypedDict, total=False):
     group: str
     drop: OneOrMore[str]
     categorical: OneOrMore[str]
+    legacy_values: bool
     min_category: int
     normalize: bool
     image_size: int

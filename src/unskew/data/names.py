@@ -3,63 +3,58 @@
 import difflib
 import re
 import shlex
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from unskew.core.errors import InputError, listed
 from unskew.data.read_options import ReadOptions
-
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad"))
-_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
-
-
-def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
-
-
-@lru_cache(maxsize=2**16)
-def value_key(text: str) -> str:
-    """Equal for values that differ in case, spacing, a closing full stop or a number's form."""
-    key = unicodedata.normalize("NFKC", tidy(text)).casefold().translate(_PLAIN_MARKS)
-    if _NUMBER.fullmatch(key):
-        return f"{Decimal(key).normalize() + 0:f}" if len(key) < 28 else key
-    return key.removesuffix(".") or key
+from unskew.data.spellings import code_key, differ_in_format, plain_name
+from unskew.data.text_keys import PLAIN_MARKS, is_number, tidy, value_key
 
 
 def value_order(text: str) -> tuple[bool, float, str]:
     """Numbers by size, then words."""
     key = value_key(text)
-    return (False, float(key), key) if is_number(key) else (True, 0, key)
-
-
-def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+    return (False, float(key), code_key(text)) if is_number(key) else (True, 0, key)
 
 
 def number_text(number: float) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
-def merge_spellings(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    """Each value's total, in order, under its commonest spelling."""
-    totals: Counter[str] = Counter()
-    for part in counts:
-        totals.update(part)
+def under_one_spelling(counts: Mapping[str, int]) -> dict[str, int]:
+    """Return each value's total under its commonest spelling, sorted by value."""
     groups: dict[str, list[str]] = {}
-    for text in sorted(totals, key=lambda text: (-totals[text], len(text), text)):
-        groups.setdefault(value_key(text), []).append(text)
-    merged = {texts[0]: sum(totals[text] for text in texts) for texts in groups.values()}
+    for text in sorted(counts, key=lambda text: (-counts[text], len(text), text)):
+        groups.setdefault(code_key(text), []).append(text)
+    merged = {texts[0]: sum(counts[text] for text in texts) for texts in groups.values()}
     return {text: merged[text] for text in sorted(merged, key=value_order)}
+
+
+def merge_spellings(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """Add up the sites' counts of each value, under its commonest spelling.
+
+    Where one site pads its codes and another does not, as in 01 and 1, they are written plainly.
+    The values are sorted, unless a site has them all in another order, as value labels give one.
+    """
+    parts = list(counts)
+    written = plain_name if differ_in_format(parts) else str
+    totals: Counter[str] = Counter()
+    for part in parts:
+        for text, count in part.items():
+            totals[written(text)] += count
+    merged = under_one_spelling(totals)
+    names = {code_key(name): name for name in merged}
+    orders = ([names[code_key(written(text))] for text in part] for part in parts)
+    declared = (o for o in orders if len(o) == len(set(o)) == len(merged) and o != list(merged))
+    return {name: merged[name] for name in min(declared, default=merged)}
 
 
 @lru_cache(maxsize=2**16)
 def header_key(text: str) -> str:
-    return re.sub(r"[\s_-]+", "", tidy(text).casefold().translate(_PLAIN_MARKS)) or text
+    return re.sub(r"[\s_-]+", "", tidy(text).casefold().translate(PLAIN_MARKS)) or text
 
 
 def matching(wanted: str, headers: Sequence[str]) -> list[str]:
@@ -72,6 +67,18 @@ def matching(wanted: str, headers: Sequence[str]) -> list[str]:
     if wanted.isdecimal():
         return list(headers[int(wanted) - 1 : int(wanted)]) if int(wanted) else []
     return [h for h in headers if fnmatchcase(header_key(h), key)] if "*" in wanted else []
+
+
+def cuts_of(target: str) -> list[tuple[str, str]]:
+    """List the ways to read a target as SITE/COLUMN. Either name may have a slash, as mg/dL does."""
+    parts = target.split("/")
+    return [("/".join(parts[:cut]), "/".join(parts[cut:]).strip()) for cut in range(1, len(parts))]
+
+
+def target_columns(target: str, headers: Sequence[str]) -> set[str]:
+    """Find the columns that an option names, with or without any site's name in front."""
+    wanted = filter(None, [target, *(column for _, column in cuts_of(target))])
+    return {name for column in wanted for name in matching(column, headers)}
 
 
 def gaps_of(name: str, headers: Sequence[str], reading: ReadOptions) -> list[str]:
@@ -91,25 +98,25 @@ def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> Inpu
 
 
 def rename_option(site: str | None, old: str, new: str) -> str:
-    return "--rename " + _quoted(f"{_target(site, old)}={new}")
+    return "--rename " + quoted(f"{_target(site, old)}={new}")
 
 
 def recode_option(site: str | None, column: str, old: str, new: str) -> str:
-    return "--recode " + _quoted(f"{_target(site, column)}:{old}={new}")
+    return "--recode " + quoted(f"{_target(site, column)}:{old}={new}")
 
 
 def missing_option(column: str, word: str) -> str:
     """Write the option that makes `word` a missing value in one column."""
     if "," in word:  # at which --missing would cut it
         return recode_option(None, column, word, "")
-    return "--missing " + _quoted(f"{_target(None, column)}={word}")
+    return "--missing " + quoted(f"{_target(None, column)}={word}")
 
 
 def _target(site: str | None, column: str) -> str:
     return (f"{site}/" if site else "") + re.sub("[:=]", "*", column)
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     return shlex.quote(word) if "'" in word else f"'{word}'"
 
 

@@ -46,6 +46,11 @@ class ReadOptions:
     event: str | None = None
     optional: tuple[str, ...] = ()  # nor this: the columns that some site lacked in training
     site_name: str | None = None  # nor this: the site whose file is being read
+    legacy_values: bool = False
+    # Nor are these options. The first lists a codebook's classes, and the second has the column,
+    # the code and the label of each value label in the training files.
+    listed_classes: tuple[str, ...] = ()
+    value_labels: tuple[tuple[str, str, str], ...] = ()
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "ReadOptions":
@@ -67,6 +72,11 @@ class ReadOptions:
         """The columns to predict, by the option that names each."""
         named = {"label": self.label, "time": self.time, "event": self.event}
         return {role: name for role, name in named.items() if name is not None}
+
+    @property
+    def has_class_label(self) -> bool:
+        """Whether the label's cells name classes, rather than hold numbers."""
+        return self.outcome_kind == "classes" and self.label_above is None
 
     def check_outcome(self) -> None:
         kind, roles = self.outcome_kind, self.label_columns.keys()

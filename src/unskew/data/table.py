@@ -1,12 +1,15 @@
 """A table in memory. What each column means is left open until the sites agree on a schema."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from unskew.data.names import header_key, merge_spellings, number_text, value_key
+from unskew.data.names import header_key, number_text, under_one_spelling, value_key
+from unskew.data.originals import Originals, join_originals
+from unskew.data.spellings import code_key, zeros_matter
 
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
 
@@ -19,10 +22,13 @@ class Column:
     codes: np.ndarray | None = None
     texts: Sequence[str] = ()
     dated: bool = False  # the numbers are days since 1970
+    originals: Originals | None = None
+    order: Sequence[str] = ()  # of its values, where the file declares one
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Column":
         codes = None if self.codes is None else self.codes[rows]
-        return Column(self.numbers[rows], codes, self.texts, self.dated)
+        originals = self.originals and self.originals[rows]
+        return replace(self, numbers=self.numbers[rows], codes=codes, originals=originals)
 
     @property
     def is_text(self) -> np.ndarray:
@@ -47,15 +53,60 @@ class Column:
         numbers = np.where(self.codes >= 0, values[self.codes], self.numbers)
         codes = np.where(stays, np.cumsum(stays) - 1, -1).astype(np.int32)[self.codes]
         texts = [text for text in self.texts if text not in meanings]
-        return Column(numbers, codes if texts else None, texts, self.dated)
+        return replace(self, numbers=numbers, codes=codes if texts else None, texts=texts)
 
     def pruned(self) -> "Column":
         """Without the texts that no row has."""
         used = self.text_counts()
         return self.resolved({text: np.nan for text in self.texts if text not in used})
 
-    def without(self, keys: Collection[str]) -> "Column":
-        return self.resolved({text: np.nan for text in self.texts if value_key(text) in keys})
+    def blank_at(self, rows: np.ndarray) -> "Column":
+        """Make the marked cells missing, with no trace of what they were."""
+        if not rows.any():
+            return self
+        return replace(
+            self,
+            numbers=np.where(rows, np.nan, self.numbers),
+            codes=None if self.codes is None else np.where(rows, -1, self.codes),
+            originals=self.originals and self.originals.without(rows),
+        ).pruned()
+
+    def named_at(self, rows: np.ndarray) -> "Column":
+        """Turn the marked cells, which all have an original, into the texts that name them."""
+        if self.originals is None or not rows.any():
+            return self
+        used, first, inverse = np.unique(
+            self.originals.places[rows], return_index=True, return_inverse=True
+        )
+        names = [self.originals.values[place].name for place in used.tolist()]
+        texts = list(dict.fromkeys([*self.texts, *(names[i] for i in first.argsort())]))
+        place = {text: code for code, text in enumerate(texts)}
+        codes = np.full(len(rows), -1, np.int32) if self.codes is None else self.codes.copy()
+        codes[rows] = np.array([place[name] for name in names])[inverse]
+        return replace(self, numbers=np.where(rows, np.nan, self.numbers), codes=codes, texts=texts)
+
+    def without_originals(self) -> "Column":
+        return replace(self, originals=None, order=())
+
+    def with_codes(self, as_written: bool = False) -> "Column":
+        """Turn each value label into the number that it stands for.
+
+        Yes and no are 1 and 0, unless the codes are wanted `as_written`.
+        """
+        if self.originals is None:
+            return self
+        rows = self.originals.where(lambda cell: cell.number is not None)
+        if not rows.any():
+            return self
+        cells = self.originals.values
+        values = np.array([cell.number for cell in cells], float)
+        if as_written:
+            known = np.flatnonzero(~np.isnan(values))
+            values[known] = [float(cells[place].code or 0) for place in known.tolist()]
+        column = self.blank_at(rows)
+        return replace(
+            column, numbers=np.where(rows, values[self.originals.places], column.numbers)
+        )
 
     def as_numbers(self) -> "Column":
         """Yes and no count as 1 and 0. Other texts remain."""
@@ -63,20 +114,31 @@ class Column:
         return self.resolved({t: TRUTHS[k] for t in used if (k := value_key(t)) in TRUTHS})
 
     def as_names(self) -> tuple[dict[str, int], np.ndarray]:
-        """The distinct values in order, with their counts; and each row's place there, or -1."""
-        numeric = ~np.isnan(self.numbers)
+        """Read the column as categories.
+
+        Return the distinct values in order, with their counts; and each row's place there, or −1.
+        """
+        column = self
+        if self.originals is not None:
+            in_full = zeros_matter(cell.name for cell in self.originals.values)
+            is_named = self.originals.where(  # 1.0 is shown as 1, unless it stands beside 1.00
+                lambda cell: cell.is_level and (in_full or cell.code or cell.name[-2:] != ".0")
+            )
+            column = self.named_at(is_named & ~self.is_text)
+        numeric = ~np.isnan(column.numbers)
         values, inverse, counts = np.unique(
-            self.numbers[numeric], return_inverse=True, return_counts=True
+            column.numbers[numeric], return_inverse=True, return_counts=True
         )
         written = list(map(_date_text if self.dated else number_text, values.tolist()))
-        texts = self.text_counts()
-        names = merge_spellings([texts, dict(zip(written, counts.tolist(), strict=True))])
-        place = {value_key(name): index for index, name in enumerate(names)}
+        texts = column.text_counts()
+        totals = Counter(texts) + Counter(dict(zip(written, counts.tolist(), strict=True)))
+        names = under_one_spelling(totals)
+        place = {code_key(name): index for index, name in enumerate(names)}
         codes = np.full(len(numeric), -1, np.int64)
-        if self.codes is not None:
-            own = [place[value_key(text)] if text in texts else -1 for text in self.texts]
-            codes = np.array([*own, -1])[self.codes]
-        codes[numeric] = np.array([place[value_key(text)] for text in written], np.int64)[inverse]
+        if column.codes is not None:
+            by_code = [place[code_key(text)] if text in texts else -1 for text in column.texts]
+            codes = np.array([*by_code, -1])[column.codes]
+        codes[numeric] = np.array([place[code_key(text)] for text in written], np.int64)[inverse]
         return names, codes
 
 
@@ -93,7 +155,8 @@ def join_columns(parts: Sequence[Column]) -> Column:
     for part in parts:
         own = np.array([*(place.setdefault(t, len(place)) for t in part.texts), -1], np.int32)
         codes.append(own[-1:].repeat(len(part.numbers)) if part.codes is None else own[part.codes])
-    return Column(numbers, np.concatenate(codes) if place else None, list(place), dated)
+    originals = join_originals([p.originals for p in parts], [len(p.numbers) for p in parts])
+    return Column(numbers, np.concatenate(codes) if place else None, list(place), dated, originals)
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,9 @@ class SourceOptions(OptionSet):
     """Columns to leave out."""
     categorical: Names = option([], DATA, "A,B", Scope.NO_STATISTICS)
     """Columns whose numbers are category codes."""
+    legacy_values: bool = option(False, DATA, "", Scope.NO_STATISTICS)
+    """Read a table's values as runs of format 1 did, so that one of them can go on: None is then
+    missing, and 0389 is 389."""
     min_category: PositiveInt = option(5, DATA, "N", Scope.NO_STATISTICS)
     """A site withholds a category that fewer of its training rows have."""
     normalize: bool = option(False, DATA, "", Scope.SHARED | Scope.NO_STATISTICS)

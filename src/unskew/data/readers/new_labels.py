@@ -11,7 +11,8 @@ import torch
 
 from unskew.core.errors import InputError, listed
 from unskew.data.dataset import Rows
-from unskew.data.names import gaps_of, matching, no_column, recode_option, rename_option, value_key
+from unskew.data.lookup import places_among
+from unskew.data.names import gaps_of, matching, no_column, recode_option, rename_option
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.new_rows import read_new_rows
 from unskew.data.readers.numeric_labels import (
@@ -20,10 +21,12 @@ from unskew.data.readers.numeric_labels import (
     unlabelled_note,
 )
 from unskew.data.readers.sources import Source, is_frame, load_dataset
-from unskew.data.readers.tables.labels import as_classes, with_gaps
+from unskew.data.readers.tables.labels import as_classes
+from unskew.data.readers.tables.missing_values import label_cells
 from unskew.data.readers.tables.roles import NO_NAME, one_column
 from unskew.data.schema.hidden_words import with_words_found
 from unskew.data.schema.schema import Schema
+from unskew.data.spellings import name_places, plain_name
 from unskew.data.table import Column, Table
 
 
@@ -68,9 +71,10 @@ def class_numbers(
     names: Sequence[str], y: np.ndarray, schema: Schema, source: str, column: str | None = None
 ) -> np.ndarray:
     """From places among `names` to the model's class numbers. `column` is the label's, if any."""
-    known = {value_key(name): number for number, name in enumerate(schema.classes)}
-    exact = {name: number for number, name in enumerate(schema.classes)}
-    numbers = np.array([exact.get(name, known.get(value_key(name), -1)) for name in names])[y]
+    classes = schema.classes
+    if schema.reading.legacy_values:  # under which zeros never told two classes apart
+        classes = tuple(map(plain_name, classes))
+    numbers = np.array(name_places(classes, names))[y]
     if (unknown := y[numbers < 0]).size:
         name, fix = names[unknown[0]], "Leave those rows out."
         if column is not None:
@@ -95,7 +99,10 @@ def _label(table: Table, schema: Schema, reading: ReadOptions, role: str) -> tup
             spare = [header for header in table.headers if header not in known]
             raise no_column(name, spare, table.sources[0], fix)
     column = one_column(replace(table, columns={name: table.column(name) for name in names}), names)
-    return names[0], with_gaps(column, gaps_of(names[0], schema.headers, reading))
+    if not reading.has_class_label:
+        column = column.with_codes(as_written=role != "event" or reading.legacy_values)
+    listed_classes = schema.classes if reading.has_class_label else ()
+    return names[0], label_cells(column, gaps_of(names[0], schema.headers, reading), listed_classes)
 
 
 def _labels(columns: dict[str, Column], table: Table, schema: Schema) -> np.ndarray:
@@ -104,6 +111,8 @@ def _labels(columns: dict[str, Column], table: Table, schema: Schema) -> np.ndar
     ((name, label),) = columns.items()
     if schema.reading.label_above is not None:
         return as_classes(label, table, name, schema.reading).numbers.astype(np.int64)
+    if ((places := places_among(label, schema.classes)) < len(schema.classes)).all():
+        return places
     values, places = label.as_names()
     return class_numbers(list(values), places, schema, table.sources[0], name)
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from unskew.core.tree import record
 from unskew.data.dataset import Dataset
-from unskew.data.names import value_key
 from unskew.data.schema.encode import category_places
 from unskew.data.schema.schema import Feature
+from unskew.data.spellings import name_places
 
 POWERS = 3  # a count, Σz and Σz²
 
@@ -51,13 +51,16 @@ def _values(columns: BoundedColumns, dataset: Dataset, rows: np.ndarray) -> Iter
     for feature in columns.features:
         column = dataset.train.x.column(feature.name)[rows]
         is_category = feature.kind == "category"
-        yield category_places(feature, column) if is_category else column.as_numbers().numbers
+        yield (
+            category_places(feature, column)
+            if is_category
+            else column.with_codes().as_numbers().numbers
+        )
     if (label := columns.label) is None:
         return
     y = dataset.train.y[rows]
     if label.kind == "category":
-        place = {value_key(name): index for index, name in enumerate(label.categories)}
-        y = np.array([place.get(value_key(name), -1) for name in dataset.classes])[y]
+        y = np.array(name_places(label.categories, dataset.classes))[y]
     yield y
 
 

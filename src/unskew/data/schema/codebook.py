@@ -20,15 +20,16 @@ from pydantic import (
 
 from unskew.core.errors import InputError
 from unskew.core.files import read_text
-from unskew.data.names import header_key, value_key
+from unskew.data.names import header_key
 from unskew.data.read_options import CellByCell, CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
+from unskew.data.spellings import code_key
 
 T = TypeVar("T")
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(map(value_key, names))) < len(names):
+    if len(set(map(code_key, names))) < len(names):
         raise ValueError("it names a value twice")
     return names
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import is_number, recode_option, value_key, value_order
+from unskew.data.spellings import stripped_twin
 from unskew.data.table import TRUTHS
 
 MOST_VALUES = 12
@@ -24,6 +25,16 @@ def two_codes(mean: float, variance: float) -> list[str]:
 
 def coding_notes(name: str, values: Values) -> Iterator[str]:
     """Where a site's few values are unlike the usual ones, as M and F are, or are them plus one."""
+    if twin := stripped_twin(values):
+        site, plain, other_site, padded = twin
+        yield Note(
+            f"Column '{name}' has {padded} at site {other_site} and {plain} at site {site}, which "
+            "are two categories. If a spreadsheet removed that site's leading zeros, export its "
+            f"file again, or add {recode_option(site, name, plain, padded)}.",
+            NoteKind.DOUBT,
+            f"spellings of {name}",
+        )
+        return
     sets = _sets(values)
     if (usual := _usual(sets)) is None:
         return

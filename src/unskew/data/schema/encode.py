@@ -9,9 +9,12 @@ import numpy as np
 from unskew.core.errors import InputError, listed
 from unskew.data import limits
 from unskew.data.dataset import Rows
-from unskew.data.names import is_number, missing_option, value_key
+from unskew.data.lookup import places_among
+from unskew.data.missing_words import ABSENCE_WORDS, LEVEL_WORDS
+from unskew.data.names import is_number, missing_option
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.sparse import compact, is_sparse
+from unskew.data.spellings import name_places, plain_name
 from unskew.data.table import Column, Table
 
 
@@ -25,9 +28,7 @@ def encode_rows(schema: Schema, rows: Rows, classes: list[str]) -> Rows:
 
 def class_places(agreed: Sequence[str], classes: Sequence[str], y: np.ndarray) -> np.ndarray:
     """Renumber labels by the agreed classes. A label that no site could name stops this one."""
-    exact = {name: index for index, name in enumerate(agreed)}
-    alike = {value_key(name): index for name, index in exact.items()}
-    places = np.array([exact.get(n, alike.get(value_key(n), -1)) for n in classes], np.int64)[y]
+    places = np.array(name_places(agreed, classes), np.int64)[y]
     if unknown := [f"'{classes[code]}'" for code in np.unique(y[places < 0])]:
         raise InputError(
             f"Too few people here have the label {listed(unknown)} for it to leave this site, and "
@@ -52,14 +53,19 @@ def _table_inputs(schema: Schema, table: Table, trained: bool) -> np.ndarray:
     limits.check(len(table) * schema.shape[0], limits.CELLS, "The inputs would have {} cells", fix)
     x = np.zeros((len(table), schema.shape[0]), np.float32)
     start = 0
-    for feature in schema.features:
+    for feature in matched_features(schema):
         column, own = table.column(feature.name), x[:, start : start + feature.width]
         if feature.kind == "category":
-            _mark_categories(own, feature, column)
+            places = category_places(feature, column)
+            is_missing = places < 0
+            has_input = places < len(feature.categories) + feature.marks_other
+            rows = np.flatnonzero(has_input & ~is_missing)
+            own[rows, places[rows]] = 1
         else:
-            own[:, 0] = _standardised(feature, column.as_numbers(), table, trained)
+            column = column.with_codes().as_numbers()
+            own[:, 0], is_missing = _standardised(feature, column, table, trained), column.is_blank
         if feature.marks_missing:
-            own[:, -1] = column.is_blank
+            own[:, -1] = is_missing
         start += feature.width
     return x
 
@@ -90,14 +96,22 @@ def _standardised(feature: Feature, column: Column, table: Table, trained: bool)
     return values
 
 
+def matched_features(schema: Schema) -> tuple[Feature, ...]:
+    """Return the features as cells are matched with them. Earlier releases ignored all zeros."""
+    if not schema.reading.legacy_values:
+        return schema.features
+    return tuple(
+        replace(feature, categories=tuple(map(plain_name, feature.categories)))
+        for feature in schema.features
+    )
+
+
 def category_places(feature: Feature, column: Column) -> np.ndarray:
-    """Each row's place among the categories: their count for another value, and -1 for a blank."""
-    place = {value_key(name): index for index, name in enumerate(feature.categories)}
-    names, codes = column.as_names()
-    return np.array([*(place.get(value_key(name), len(place)) for name in names), -1])[codes]
+    """Return each row's place among the categories: their count for another value, −1 if missing.
 
-
-def _mark_categories(x: np.ndarray, feature: Feature, column: Column) -> None:
-    places = category_places(feature, column)
-    rows = np.flatnonzero((places >= 0) & (places < len(feature.categories) + feature.marks_other))
-    x[rows, places[rows]] = 1
+    A word such as "None" or "-" that is no category is missing, unless it may have been one of the
+    rare values in training.
+    """
+    may_be_rare = ABSENCE_WORDS if feature.marks_missing else LEVEL_WORDS
+    missing = LEVEL_WORDS - may_be_rare if feature.marks_other else LEVEL_WORDS
+    return places_among(column, feature.categories, missing)

@@ -6,12 +6,12 @@ Words for a category stay readable: no message asks for them, and an exported mo
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from unskew.data.names import is_number, matching, value_key
+from unskew.data.missing_words import MISSING
+from unskew.data.names import is_number, target_columns, value_key
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.cells import MISSING
 from unskew.data.schema.schema import Schema
 from unskew.data.table import Table
 
@@ -23,9 +23,11 @@ def with_words_hidden(schema: Schema) -> Schema:
     """Hash the words that options name in labels and numbers, and forget unused columns' recodes."""
     reading, headers = schema.reading, schema.headers
     readable = {feature.name for feature in schema.features if feature.kind == "category"}
-    readable |= _columns(reading.site or "", headers)
+    readable |= target_columns(reading.site or "", headers)
     used = readable | {feature.name for feature in schema.features}
-    used |= {name for label in reading.label_columns.values() for name in _columns(label, headers)}
+    used |= {
+        name for label in reading.label_columns.values() for name in target_columns(label, headers)
+    }
 
     def stored(word: str, columns: set[str]) -> str:
         key = value_key(word)
@@ -33,13 +35,13 @@ def with_words_hidden(schema: Schema) -> Schema:
         return word if is_code or columns & readable else _hash(word)
 
     missing = [
-        _missing_entry(target, stored(word, _columns(target, headers) if target else used))
+        _missing_entry(target, stored(word, target_columns(target, headers) if target else used))
         for target, word in reading.gaps()
     ]
     recode = [
         f"{edit.target}:{stored(edit.old, columns)}={edit.new}"
         for edit in reading.recodes()
-        if (columns := _columns(edit.target, headers)) & used
+        if (columns := target_columns(edit.target, headers)) & used
     ]
     return replace(schema, reading=replace(reading, missing=tuple(missing), recode=tuple(recode)))
 
@@ -51,7 +53,7 @@ def with_words_found(reading: ReadOptions, table: Table) -> ReadOptions:
     if any(word.startswith(HASH_PREFIX) for _, word in gaps):
         words += (text for column in table.columns.values() for text in column.texts)
     for target in {edit.target for edit in edits if edit.old.startswith(HASH_PREFIX)}:
-        for name in _columns(target, table.headers):
+        for name in target_columns(target, table.headers):
             words += table.columns[name].as_names()[0]
     found = {_hash(word): word for word in words}
     missing = (_missing_entry(target, found.get(word, word)) for target, word in gaps)
@@ -70,10 +72,3 @@ def _hash(word: str) -> str:
 
 def _missing_entry(column: str, word: str) -> str:
     return f"{column}={word}" if column else word
-
-
-def _columns(target: str, headers: Sequence[str]) -> set[str]:
-    """Find the columns that an option names, with or without a site's name and a slash in front."""
-    parts = target.split("/")
-    tails = ("/".join(parts[start:]).strip() for start in range(len(parts)))
-    return {name for tail in tails if tail for name in matching(tail, headers)}

@@ -9,9 +9,10 @@ from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.checks.new_values import unfamiliar_values
 from unskew.data.dataset import Dataset
-from unskew.data.names import header_key, value_key
+from unskew.data.names import header_key
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Agreement, Schema
+from unskew.data.spellings import name_places
 from unskew.data.table import Table
 from unskew.outcomes.base import OutcomeKind
 
@@ -73,8 +74,8 @@ def _labelled(schema: Schema, given: Schema, outcome: OutcomeKind) -> Schema:
 
 def check_rows(schema: Schema, dataset: Dataset) -> Iterator[str]:
     """Where the rows are: refuse a class that `--schema` lacks, and warn of other misfits."""
-    known = set(map(value_key, schema.classes))
-    if unknown := [name for name in dataset.classes if value_key(name) not in known]:
+    places = name_places(schema.classes, dataset.classes)
+    if unknown := [name for name, place in zip(dataset.classes, places, strict=True) if place < 0]:
         raise InputError(
             f"The label has {listed(unknown)}, and the classes of --schema are "
             f"{listed(schema.classes, 12)}. Add what is missing there, or give --recode."

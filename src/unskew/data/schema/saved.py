@@ -9,9 +9,10 @@ import safetensors
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.checks.column_sets import alike
-from unskew.data.names import header_key, recode_option, rename_option, value_key
+from unskew.data.names import header_key, recode_option, rename_option
 from unskew.data.schema.hidden_words import readable_entries
 from unskew.data.schema.schema import Agreement, Schema
+from unskew.data.spellings import name_places
 
 
 def saved_schema(path: Path) -> Schema | None:
@@ -64,9 +65,9 @@ def _table(own: Schema, saved: Schema) -> tuple[Schema | None, list[str]]:
     if unused:
         doubts.append(f"these columns are left out, as it has no input for them: {listed(unused)}")
     for key, feature in known.items():
-        had = set(map(value_key, feature.categories))
         held = columns.get(key, feature).categories
-        if had and (new := [category for category in held if value_key(category) not in had]):
+        places = zip(held, name_places(feature.categories, held), strict=True)
+        if feature.categories and (new := [category for category, place in places if place < 0]):
             doubts.append(
                 f"column '{feature.name}' has no category for {listed(new)}. If it means one of "
                 f"{listed(feature.categories)}, add {recode_option(None, feature.name, new[0], 'NEW')}"
@@ -92,7 +93,7 @@ def _arrays(own: Schema, saved: Schema) -> tuple[Schema | None, list[str]]:
 def _label(own: Schema, saved: Schema) -> tuple[Schema, list[str]]:
     if own.outcome_kind != saved.outcome_kind:
         return own, [f"the outputs change their meaning, from {saved.outcome_kind}"]
-    if set(map(value_key, own.classes)) - set(map(value_key, saved.classes)):
+    if -1 in name_places(saved.classes, own.classes):
         change = f"from {listed(saved.classes)} to {listed(own.classes)}"
         return own, [f"the outputs change their meaning, {change}"]
     scale = {"label_mean": saved.label_mean, "label_deviation": saved.label_deviation}

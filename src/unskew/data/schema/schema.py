@@ -1,6 +1,6 @@
 """How raw rows become a model's inputs. It is the same at every site, and saved with the model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -8,7 +8,10 @@ from pydantic import TypeAdapter
 from unskew.core.input_parts import InputPart
 from unskew.core.tree import record
 from unskew.data.dataset import Form
+from unskew.data.names import header_key, matching
 from unskew.data.read_options import ReadOptions
+from unskew.data.spellings import code_key
+from unskew.data.table import TRUTHS
 from unskew.outcomes.base import Outcome, OutcomeKind
 from unskew.outcomes.catalogue import outcome_of
 
@@ -62,11 +65,28 @@ class Schema:
         return tuple(feature.name for feature in self.features for _ in range(feature.width))
 
     def to_json(self) -> dict[str, Any]:
-        return TypeAdapter(dict).dump_python(asdict(self), mode="json")
+        reading = replace(self.reading, listed_classes=(), value_labels=self._labels_in_use())
+        return TypeAdapter(dict).dump_python(asdict(replace(self, reading=reading)), mode="json")
 
     @classmethod
     def from_json(cls, values: Any) -> "Schema":
-        return TypeAdapter(cls).validate_python(values)
+        """One that an earlier release stored goes on reading values as that release did."""
+        schema = TypeAdapter(cls).validate_python(values)
+        if schema.form != "table" or "legacy_values" in values.get("reading", {}):
+            return schema
+        return replace(schema, reading=replace(schema.reading, legacy_values=True))
+
+    def _labels_in_use(self) -> tuple[tuple[str, str, str], ...]:
+        """Return the value labels that the schema names anyway. Any other may be one person's."""
+        names = {header_key(f.name): f.categories or tuple(TRUTHS) for f in self.features}
+        labels = matching(self.reading.label or "", self.headers)
+        names |= dict.fromkeys(map(header_key, labels), self.classes)
+        keys = {column: set(map(code_key, values)) for column, values in names.items()}
+        return tuple(
+            (column, code, label)
+            for column, code, label in self.reading.value_labels
+            if code_key(label) in keys.get(header_key(column), ())
+        )
 
 
 @record

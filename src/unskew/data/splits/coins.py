@@ -16,6 +16,7 @@ from unskew.data.dataset import Dataset, Rows
 from unskew.data.lazy import LazyRows
 from unskew.data.names import header_key, value_key
 from unskew.data.sparse import is_sparse
+from unskew.data.spellings import code_key
 from unskew.data.splits.holdout_options import Holdout
 from unskew.data.table import Column, Table
 
@@ -64,7 +65,7 @@ def value_hashes(column: Column) -> np.ndarray:
     numbers = np.where(np.isnan(column.numbers), 0, ~(column.numbers + 0.0).view(np.uint64))
     if column.codes is None:
         return numbers
-    texts = np.append(_hashes(value_key(text).encode() for text in column.texts), np.uint64(0))
+    texts = np.append(_hashes(code_key(text).encode() for text in column.texts), np.uint64(0))
     return numbers | texts[column.codes]
 
 

@@ -12,10 +12,14 @@ import numpy as np
 
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.names import gaps_of, header_key, matching, value_key
+from unskew.data.lookup import places_among
+from unskew.data.missing_words import MISSING
+from unskew.data.names import gaps_of, header_key, matching
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.cells import MISSING, blanked, each_number, each_text
+from unskew.data.readers.tables.cells import blanked, each_number, each_text
 from unskew.data.readers.tables.dates import each_date
+from unskew.data.readers.tables.durations import each_duration
+from unskew.data.readers.tables.missing_values import input_cells
 from unskew.data.table import Column, Table
 
 LARGEST = 1e24  # so that a standardised number still fits in float32
@@ -31,17 +35,18 @@ def kinds_of(names: Sequence[str], reading: ReadOptions) -> dict[str, str]:
     assert reading.formats is not None
     by_key = {header_key(name): kind for name, kind in reading.formats.kinds}
     kinds = {name: by_key[header_key(name)] for name in names if header_key(name) in by_key}
-    is_class = reading.outcome_kind == "classes" and reading.label_above is None
     for wanted in reading.label_columns.values():
         own = matching(wanted, names)  # several are one-hot
-        kinds |= dict.fromkeys(own, "class" if is_class and len(own) == 1 else "number")
+        kinds |= dict.fromkeys(
+            own, "class" if reading.has_class_label and len(own) == 1 else "number"
+        )
     return kinds
 
 
 def parsed(cells: Any, kind: str | None, reading: ReadOptions, commas_likely: bool) -> Column:
     """Parse an Arrow array of strings. What is not of its `kind` stays text, for `--recode`."""
     if kind == "number":
-        return each_number(cells, reading.decimal, commas_likely)
+        return each_duration(each_number(cells, reading.decimal, commas_likely))
     column = each_text(cells)
     return each_date(column, reading.dates) if kind == "date" else column
 
@@ -51,18 +56,21 @@ def fitted(
 ) -> Column:
     """Blank the missing values and the cells that do not fit. `notes` gains the latter's rows."""
     assert reading.formats is not None
-    classes = set(map(value_key, reading.formats.classes if kind == "class" else ()))
-    column = blanked(column, MISSING - classes, gaps_of(name, table.headers, reading))
+    gaps = gaps_of(name, table.headers, reading)
     if kind == "category":
-        return column
+        return input_cells(column, gaps, reading, is_category=True)
+    column = blanked(column, MISSING, gaps, by_cell=True)
     if kind == "class":
-        names, places = column.as_names()
-        misfit = np.array([*(value_key(name) not in classes for name in names), False])[places]
+        classes = reading.formats.classes
+        places = places_among(column, classes, MISSING)
+        misfit = places == len(classes)
+        codes = np.where(misfit, -1, places).astype(np.int32)
+        column = Column(np.full(len(codes), np.nan), codes, classes).pruned()
     elif kind == "date":
         misfit = column.is_text if column.dated else ~column.is_blank  # numbers in a typed file
         column = replace(column, dated=True)
     else:
-        column = column.as_numbers()
+        column = column.with_codes().as_numbers()
         misfit = column.is_text | (np.abs(column.numbers) > LARGEST)
     if not misfit.any():
         return column
@@ -72,5 +80,4 @@ def fitted(
         f"{listed(map(str, table.origin[misfit, 1]))}). {FIXES[kind]}"
     )
     notes.append(Note(text, NoteKind.DOUBT))
-    codes = None if column.codes is None else np.where(misfit, -1, column.codes)
-    return replace(column, numbers=np.where(misfit, np.nan, column.numbers), codes=codes).pruned()
+    return column.blank_at(misfit)

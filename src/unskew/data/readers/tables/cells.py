@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,12 @@ import pyarrow.compute as pc
 
 from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
+from unskew.data.lookup import cells_with
+from unskew.data.missing_words import LEVEL_WORDS, MISSING
 from unskew.data.names import tidy, value_key
+from unskew.data.originals import Original, Originals
 from unskew.data.table import Column, join_columns
 
-# As `value_key` writes them. The second kind could be the name of a class.
-SURELY_MISSING = frozenset(
-    {"", "?", "??", ".", "..", "na", "n/a", "n.a", "nan", "-nan", "nat", "null", "(null)", "\\n"}
-    | {"<na>", "#na", "#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#nv"}
-    | {"missing", "(blank)", "k.a"}
-)
-MISSING = SURELY_MISSING | {"-", "--", "---", "none", "nil", "unknown", "not available"}
 MARKS = {"point": ".", "comma": ","}
 
 _SPACE = " \t\r\n\u00a0\u202f\u2009\u200b\ufeff"
@@ -27,6 +24,9 @@ _COMMON_GAPS = pa.array(["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"])
 _GROUPING = " '’\u00a0\u202f\u2009"
 _ORNAMENTS = r"[$€£¥₹%\s\x{a0}\x{202f}]"
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+# Numbers that may be codes: 0389, 250.0, 250.00, 1E5, and those with more digits than a float has.
+_CODE_LIKE = r"^(0\d+(\.\d+)?|\d{1,4}\.\d?0|\d+[eE]\d{1,3}|-?\d{16,})$"
+FEWEST_TO_SHOW_A_MARK = 5  # different cells, against a greater number that could have either mark
 _SURELY_POINT = re.compile(r" ?-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 
 
@@ -62,40 +62,60 @@ def look_numeric(cells: Sequence[str]) -> np.ndarray:
     return _matches(bare, rf"{_NUMBER['.']}|{_NUMBER[',']}|^\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}")
 
 
+class _Evidence(NamedTuple):
+    """What a column's different cells say of its decimal mark."""
+
+    mark: str | None = None
+    shown: int = 0  # how many cells show that mark
+    doubtful: Sequence[str] = ()  # the cells that could have either, such as 1.234
+
+
 def decimal_marks(
     columns: Iterable[tuple[str, Sequence[str]]],
     stated: str | None,
     source: str,
     commas_likely: bool = False,
 ) -> list[str]:
-    """Each column's mark: the one that its cells show, or the stated one, or that of the others."""
+    """Each column's mark: the one that its cells show, or the stated one, or that of the others.
+
+    A few cells never decide how a greater number of doubtful ones are read, since they may be slips.
+    """
     evidence = {name: _evidence(cells) for name, cells in columns}
-    marks = {MARKS[stated]} if stated else {mark for mark, _ in evidence.values() if mark}
-    for name, (mark, doubt) in evidence.items():
-        if doubt and not mark and len(marks) != 1 and (commas_likely or "," in doubt):
+    shown = {m: sum(e.shown for e in evidence.values() if e.mark == m) for m in ".,"}
+    marks = []
+    for name, (mark, count, doubtful) in evidence.items():
+        enough = max(min(FEWEST_TO_SHOW_A_MARK, len(doubtful)), 1)
+        is_grouping = mark and doubtful and mark not in doubtful[0]
+        if mark and count >= (len(doubtful) if is_grouping else enough):
+            marks.append(mark)
+            continue
+        usual = [MARKS[stated]] if stated else [m for m in shown if shown[m] >= enough]
+        if doubtful and len(usual) != 1 and (commas_likely or "," in doubtful[0]):
             raise InputError(
-                f"In {source}, column '{name}' has {doubt}, where the mark may set off decimals or "
-                "thousands. Say which mark is the decimal one: --decimal point or --decimal comma."
+                f"In {source}, column '{name}' has {doubtful[0]}, where the mark may set off "
+                "decimals or thousands. Say which mark is the decimal one: --decimal point or "
+                "--decimal comma."
             )
-    usual = "," if marks == {","} else "."
-    return [mark or usual for mark, _ in evidence.values()]
+        marks.append("," if usual == [","] else ".")
+    return marks
 
 
-def _evidence(column: Sequence[str]) -> tuple[str | None, str | None]:
-    """The mark that the cells show, and a cell that could have either."""
+def _evidence(column: Sequence[str]) -> _Evidence:
     cells = [cell for cell in dict.fromkeys(column) if "," in cell or "." in cell]
     if not cells:
-        return None, None
-    if _SURELY_POINT.fullmatch(cells[0]) and not any("," in cell for cell in cells):
-        return ".", None
+        return _Evidence()
+    first = cells[:FEWEST_TO_SHOW_A_MARK]
+    is_plain = len(cells) > len(first) and all(map(_SURELY_POINT.fullmatch, first))
+    if is_plain and not any("," in cell for cell in cells):
+        return _Evidence(".", len(first))
     bare = _bare(pc.utf8_trim(pa.array(cells, pa.string()), _SPACE))
     point, comma = (_matches(bare, _NUMBER[mark]) for mark in ".,")
     if 2 * (point | comma).sum() < len(cells):
-        return None, None
-    either = np.flatnonzero(_matches(bare, _EITHER_MARK))
-    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
+        return _Evidence()
+    doubtful = [cells[place].strip() for place in np.flatnonzero(_matches(bare, _EITHER_MARK))]
+    points, commas = int((point & ~comma).sum()), int((comma & ~point).sum())
     mark = None if not points + commas else "." if points >= commas else ","
-    return mark, cells[either[0]].strip() if either.size else None
+    return _Evidence(mark, max(points, commas), doubtful)
 
 
 class ColumnParser:
@@ -144,7 +164,7 @@ class ColumnParser:
         text = (
             f"In {place} has a percent sign in only some cells. Both 45% and 45 are read as {how}."
         )
-        return Column(numbers, column.codes, column.texts), [Note(text, NoteKind.DOUBT)]
+        return replace(column, numbers=numbers), [Note(text, NoteKind.DOUBT)]
 
     def _with_either_mark(self, column: Column, place: str) -> tuple[Column, list[str]]:
         """2,5 among the likes of 2.5 is a number, and the other way round."""
@@ -157,7 +177,7 @@ class ColumnParser:
             text: value for text, value in zip(texts, values, strict=True) if value == value
         }
         mended = column.resolved(meanings)
-        if not meanings or 4 * mended.without(MISSING).is_text.sum() > len(column.numbers):
+        if not meanings or 4 * blanked(mended, MISSING).is_text.sum() > len(column.numbers):
             return column, []
         if self._doubt:
             raise InputError(
@@ -204,10 +224,10 @@ def _parse(
     """The column, its rows with a percent sign, and any cell such as 1,234 that was read as 1234."""
     none, quick = np.empty(0, np.int64), quick and not keep_codes
     if quick and (plain := _plain_numbers(cells, mark)) is not None:
-        return Column(plain), none, None
+        return Column(plain, originals=_originals(cells, plain)), none, None
     cells = pc.utf8_trim(cells.fill_null(""), _SPACE)
     if quick and (plain := _plain_numbers(cells, mark)) is not None:
-        return Column(plain), none, None
+        return Column(plain, originals=_originals(cells, plain)), none, None
     coded = cells.dictionary_encode()
     distinct, index = coded.dictionary, coded.indices.to_numpy()
     bare = _bare(distinct)
@@ -222,8 +242,25 @@ def _parse(
     values[np.isinf(values)] = np.nan
     is_text = np.isnan(values) & _matches(distinct, r"(?s).")
     doubts = bare.filter(_matches(bare, _EITHER_MARK) & ~_matches(bare, re.escape(mark)))
-    column = _with_texts(values, distinct, is_text)[index]
+    originals = _originals(pc.if_else(is_text, "", distinct), values)
+    column = replace(_with_texts(values, distinct, is_text), originals=originals)[index]
     return column, np.flatnonzero(percent[index]), doubts[0].as_py() if len(doubts) else None
+
+
+def _originals(cells: Any, numbers: np.ndarray) -> Originals | None:
+    """Keep the spelling of the numbers that may be codes, and of the words read as missing."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows = np.flatnonzero(~(np.abs(numbers * 100 - np.rint(numbers * 100)) > 1e-6))
+    candidates = cells.take(rows).fill_null("").dictionary_encode()
+    texts, index = candidates.dictionary, candidates.indices.to_numpy()
+    is_word = np.zeros(len(texts), bool)
+    is_word[index[np.isnan(numbers[rows])]] = True
+    if not (kept := _matches(texts, _CODE_LIKE) | (is_word & _matches(texts, "."))).any():
+        return None
+    places = np.full(len(numbers), -1, np.int32)
+    places[rows] = np.where(kept, np.cumsum(kept) - 1, -1)[index]
+    pairs = zip(texts.filter(kept).to_pylist(), is_word[kept].tolist(), strict=True)
+    return Originals.of(places, [Original(text, is_level=not word) for text, word in pairs])
 
 
 def _with_texts(values: np.ndarray, cells: Any, is_text: np.ndarray) -> Column:
@@ -253,10 +290,24 @@ def _cast(cells: Any, mark: str) -> Any:
     return (pc.if_else(gaps, None, cells) if gaps.true_count else cells).cast(pa.float64())
 
 
-def blanked(column: Column, words: frozenset[str], extra: Sequence[str]) -> Column:
-    """With the spellings of "missing" made blank. `extra` may hold numbers, such as -999."""
-    keys = words | {value_key(word) for word in extra}
-    codes = parse_cells(pa.array(extra, pa.string()), ".").numbers if extra else np.empty(0)
-    if codes.size and not column.dated and (hit := np.isin(column.numbers, codes)).any():
-        column = Column(np.where(hit, np.nan, column.numbers), column.codes, column.texts)
-    return column.without(keys)
+def blanked(
+    column: Column, words: frozenset[str], extra: Sequence[str] = (), by_cell: bool = False
+) -> Column:
+    """Make the cells with one of `words` blank. They keep their word, in case it is a category.
+
+    `extra` are the user's spellings of a missing value, such as -999, and those leave no trace.
+    """
+    if extra:
+        numbers = parse_cells(pa.array(extra, pa.string()), ".").numbers.tolist()
+        pairs = zip(extra, numbers, strict=True)
+        hits = [cells_with(column, text, number, by_cell=by_cell) for text, number in pairs]
+        column = column.blank_at(np.any(hits, 0))
+    gaps = {text: place for place, text in enumerate(column.texts) if value_key(text) in words}
+    if column.codes is None or not gaps:
+        return column
+    places = np.full(len(column.texts) + 1, -1)
+    places[list(gaps.values())] = range(len(gaps))
+    names = [Original(text, value_key(text) in LEVEL_WORDS) for text in gaps]
+    written = Originals.of(places[column.codes], names)
+    originals = column.originals.over(written) if column.originals else written
+    return replace(column.resolved(dict.fromkeys(gaps, np.nan)), originals=originals)

@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.core.errors import InputError
-from unskew.data.names import value_key
-from unskew.data.readers.tables.cells import MISSING
+from unskew.data.missing_words import MISSING
+from unskew.data.names import number_text, value_key
+from unskew.data.originals import Original, Originals
+from unskew.data.readers.tables.cells import blanked
 from unskew.data.table import Column
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -21,11 +23,12 @@ _CERTAIN = re.compile(
     re.IGNORECASE,
 )
 _CENTURY_PIVOT = 69  # as in POSIX
+FEWEST_TO_SHOW_AN_ORDER = 5  # different dates, against four times as many that could have either
 
 
 def with_dates(columns: dict[str, Column], stated: str | None, source: str) -> dict[str, Column]:
     """Convert dates, in the order that their column shows, or the stated one, or the others'."""
-    evidence = {n: _evidence(c, n, source) for n, c in columns.items() if _holds_dates(c)}
+    evidence = {n: _evidence(c, n, source, stated) for n, c in columns.items() if _holds_dates(c)}
     orders = {stated} if stated else {order for order, _ in evidence.values() if order}
     converted = {}
     for name, (order, doubt) in evidence.items():
@@ -35,8 +38,20 @@ def with_dates(columns: dict[str, Column], stated: str | None, source: str) -> d
                 "first. Say which: --dates day-first or --dates month-first."
             )
         day_first = order == "day-first" if order else orders == {"day-first"}
-        converted[name] = _converted(columns[name], day_first)
+        column = columns[name]
+        if not column.dated:
+            column = with_numbers_as_slips(column, ~np.isnan(column.numbers))
+        converted[name] = _converted(column, day_first)
     return columns | converted
+
+
+def with_numbers_as_slips(column: Column, rows: np.ndarray) -> Column:
+    """Turn the marked numbers into text, which an option must mend or the schema will refuse."""
+    if not rows.any():
+        return column
+    numbers, places = np.unique(np.where(rows, column.numbers, 0), return_inverse=True)
+    written = Originals.of(places, [Original(number_text(number)) for number in numbers.tolist()])
+    return replace(replace(column, originals=written).named_at(rows), originals=None)
 
 
 def each_date(column: Column, stated: str | None) -> Column:
@@ -58,27 +73,42 @@ def has_short_years(column: Column) -> bool:
     return any(len(match[4]) == 2 for match in dates)
 
 
+def is_mostly_text(column: Column) -> bool:
+    return bool(blanked(column, MISSING).is_text.sum() > (~np.isnan(column.numbers)).sum())
+
+
 def _holds_dates(column: Column) -> bool:
     texts = [text for text in column.texts[:200] if value_key(text) not in MISSING]
     dates = sum(bool(_CERTAIN.fullmatch(text) or _YEAR_LAST.fullmatch(text)) for text in texts)
-    return 2 * dates > len(texts) and (column.dated or bool(np.isnan(column.numbers).all()))
+    return 2 * dates > len(texts) and (column.dated or is_mostly_text(column))
 
 
-def _evidence(column: Column, name: str, source: str) -> tuple[str | None, str | None]:
-    """The order that the dates show, and a date that could have either."""
-    shown: dict[str, str] = {}
-    doubt = None
+def _evidence(
+    column: Column, name: str, source: str, stated: str | None
+) -> tuple[str | None, str | None]:
+    """Return the order that the dates show, and a date that could have either.
+
+    A few dates do not decide how many others are read, since they may be slips.
+    """
+    shown: dict[str, list[str]] = {}
+    doubtful = []
     for match in filter(None, map(_YEAR_LAST.fullmatch, column.texts)):
         if order := _order_shown(match):
-            shown.setdefault(order, match[0])
+            shown.setdefault(order, []).append(match[0])
         elif int(match[1]) != int(match[3]):
-            doubt = doubt or match[0]
+            doubtful.append(match[0])
     if len(shown) == 2:
         raise InputError(
-            f"In {source}, column '{name}' has both {shown['day-first']} and "
-            f"{shown['month-first']}. Write all its dates in one order."
+            f"In {source}, column '{name}' has both {shown['day-first'][0]} and "
+            f"{shown['month-first'][0]}. Write all its dates in one order."
         )
-    return next(iter(shown), None), doubt
+    order, dates = next(iter(shown.items()), (None, []))
+    if dates and len(dates) < min(FEWEST_TO_SHOW_AN_ORDER, len(doubtful) / 4) and order != stated:
+        raise InputError(
+            f"In {source}, column '{name}' has {dates[0]}, which is {order}, and many dates that "
+            f"could have either order. Correct it if it is a slip, or else give --dates {order}."
+        )
+    return order, next(iter(doubtful), None)
 
 
 def _order_shown(match: re.Match[str]) -> str | None:

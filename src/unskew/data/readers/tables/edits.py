@@ -1,6 +1,6 @@
 """`--rename` and `--recode`, which bring one site's columns and values into line with the others'."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +8,29 @@ import numpy as np
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.edit import Edit
-from unskew.data.names import header_key, is_number, matching, no_column, value_key
+from unskew.data.lookup import cells_with
+from unskew.data.missing_words import SURELY_MISSING
+from unskew.data.names import (
+    cuts_of,
+    header_key,
+    is_number,
+    matching,
+    no_column,
+    target_columns,
+    value_key,
+)
+from unskew.data.originals import Original, Originals
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.cells import MISSING, SURELY_MISSING
+from unskew.data.readers.tables.cells import blanked
+from unskew.data.readers.tables.missing_values import input_cells
+from unskew.data.spellings import code_key, has_leading_zero, zeros_matter
 from unskew.data.table import Column, Table
 
 
-def at_site(edit: Edit, site: str | None) -> str | None:
+def at_site(edit: Edit, site: str | None, key: Callable[[str], str] = value_key) -> str | None:
     """The edit's column, if this site's name is in front of it."""
-    parts = edit.target.split("/")
-    for cut in range(1, len(parts)):  # either name may have a slash of its own, as mg/dL does
-        if site is not None and value_key("/".join(parts[:cut])) == value_key(site):
-            return "/".join(parts[cut:]).strip()
-    return None
+    cuts = [] if site is None else cuts_of(edit.target)
+    return next((column for prefix, column in cuts if key(prefix) == key(site or "")), None)
 
 
 def columns_of(edit: Edit, site: str | None, headers: Sequence[str]) -> list[str]:
@@ -72,32 +82,62 @@ def recoded(
     columns, found, used = dict(table.columns), [], set()
     scopes: list[tuple[str | None, np.ndarray | bool]] = [(None, True), (reading.site_name, True)]
     scopes += [(name, codes == place) for place, name in enumerate(names)]
+    key = code_key if zeros_matter(names) else value_key
     for site, rows in scopes:
         for edit in reading.recodes():
-            wanted = edit.target if site is None else at_site(edit, site)
+            wanted = edit.target if site is None else at_site(edit, site, key)
             for name in matching(wanted or "", table.headers):
                 found.append(edit.target)
-                if (hit := _holding(table.columns[name], edit.old) & rows).any():
-                    columns[name] = _set(columns[name], hit, edit.new)
+                olds = [other.old for other in reading.recodes() if other.target == edit.target]
+                is_category = any(name in matching(c, table.headers) for c in reading.categorical)
+                hit = _holding(table.columns[name], edit.old, olds, reading, is_category) & rows
+                if hit.any():
+                    columns[name] = _set(columns[name], hit, edit.new, olds, reading)
                     used.add(edit)
     return replace(table, columns=columns, other_headers=(*table.other_headers, *found)), used
 
 
-def _holding(column: Column, value: str) -> np.ndarray:
+def _holding(
+    column: Column, value: str, olds: Sequence[str], reading: ReadOptions, is_category: bool
+) -> np.ndarray:
+    """Mark the cells that `value` stands for. `olds` are all the column's values that are recoded."""
     key = value_key(value)
-    keys = MISSING if not key else SURELY_MISSING if key in SURELY_MISSING else {key}
-    names, codes = column.as_names()
-    return np.array([*(value_key(name) in keys for name in names), "" in keys])[codes]
+    if not key:
+        return input_cells(column, (), reading, is_category).is_blank
+    if key in SURELY_MISSING:
+        cells = input_cells(column, (), reading, is_category)
+        is_level = cells.is_text & cells_with(cells, value)
+        return is_level if is_level.any() else blanked(column, SURELY_MISSING).is_blank
+    number = float(key) if is_number(key) else np.nan
+    if reading.legacy_values:
+        return cells_with(column, value, number, by_cell=True)
+    return cells_with(column, value, number, olds, by_cell=reading.formats is not None)
 
 
-def _set(column: Column, rows: np.ndarray, value: str) -> Column:
-    numeric = is_number(value) and not (value[0] == "0" and value[1:2].isdigit())  # 007 is a name
-    texts = list(dict.fromkeys([*column.texts, *[value] * bool(value and not numeric)]))
-    code = texts.index(value) if value and not numeric else -1
-    codes = np.where(rows, code, -1 if column.codes is None else column.codes).astype(np.int32)
-    numbers = np.where(rows, float(value) if numeric else np.nan, column.numbers)
-    dated = column.dated and not (numeric and rows[~np.isnan(column.numbers)].all())
-    return Column(numbers, codes if texts else None, texts, dated).pruned()
+def _set(
+    column: Column, rows: np.ndarray, value: str, olds: Sequence[str], reading: ReadOptions
+) -> Column:
+    """Write `value` in the marked cells. A code that is not itself recoded brings its label."""
+    dated = column.dated and not (is_number(value) and rows[~np.isnan(column.numbers)].all())
+    cell = Original(value) if reading.legacy_values else _labelled(column, value, olds)
+    column = replace(column.blank_at(rows), dated=dated)
+    if not value:
+        return column
+    column = replace(column, originals=Originals.of(rows - 1, [cell]).over(column.originals))
+    if is_number(cell.name) and not has_leading_zero(cell.name):  # 007 is a name
+        return replace(column, numbers=np.where(rows, float(cell.name), column.numbers))
+    return column.named_at(rows)
+
+
+def _labelled(column: Column, value: str, olds: Sequence[str]) -> Original:
+    """Return the labelled value whose code or label is `value`, unless that is recoded too."""
+    originals, recoded_keys = column.originals, set(map(value_key, olds))
+    if originals and (originals.where(lambda cell: cell.code) & column.is_text).any():
+        for cell in originals.values:
+            keys = {value_key(cell.name), value_key(cell.code or "")}
+            if cell.code and value_key(value) in keys and keys.isdisjoint(recoded_keys):
+                return cell
+    return Original(value)
 
 
 def inherited_edits(
@@ -109,7 +149,7 @@ def inherited_edits(
     """
 
     def column(edit: Edit) -> list[str]:
-        return matching(edit.target, headers) or matching(edit.target.partition("/")[2], headers)
+        return sorted(target_columns(edit.target, headers))
 
     anew = {name for edit in own.recodes() for name in column(edit)}
     recodes = []

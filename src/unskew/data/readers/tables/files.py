@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.core.files import existing_file
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.compression import unpacked
 from unskew.data.readers.tables.dates import has_short_years, with_dates
 from unskew.data.readers.tables.delimited import read_delimited
+from unskew.data.readers.tables.durations import holds_durations, with_durations
 from unskew.data.readers.tables.grid import Sheet, named_columns
 from unskew.data.readers.tables.libsvm import is_libsvm
 from unskew.data.readers.tables.statistics_files import read_statistics_file, statistics_format
@@ -48,13 +49,20 @@ def read_sheet(content: Any, name: str, reading: ReadOptions) -> Sheet:
     table = sheet.table
     spared = named_columns(table.headers, reading)
     others = {key: column for key, column in table.columns.items() if key not in spared}
-    columns = table.columns | with_dates(others, reading.dates, name)
+    timed = {
+        key: with_durations(column, f"{name}, column '{key}'")
+        for key, column in others.items()
+        if not reading.legacy_values and holds_durations(column, bool(reading.expected))
+    }
+    columns = table.columns | with_dates(others | timed, reading.dates, name)
+    account = [*sheet.account, f"times as days in {listed(timed)}"] if timed else sheet.account
     notes = [
         f"In {name}, the two-digit years of column '{key}' are read as 1969 to 2068."
         for key, column in others.items()
         if columns[key].dated and has_short_years(column)
     ]
-    return replace(sheet, table=replace(table, columns=columns), notes=[*sheet.notes, *notes])
+    table = replace(table, columns=columns)
+    return replace(sheet, table=table, account=account, notes=[*sheet.notes, *notes])
 
 
 def _read_file(path: Path, reading: ReadOptions) -> Sheet:

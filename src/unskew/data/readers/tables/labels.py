@@ -8,18 +8,12 @@ from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import matching, missing_option, number_text
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.cells import MISSING, SURELY_MISSING, blanked
+from unskew.data.readers.tables.codes import without_zeros
+from unskew.data.spellings import has_leading_zero, zeros_matter
 from unskew.data.table import Column, Table
 
 FEW_CLASSES = 20
 ROWS_A_CLASS, MOST_LONE_CLASSES = 10, 3
-
-
-def with_gaps(column: Column, extra: Sequence[str]) -> Column:
-    """Among words, the likes of "none" are classes. Among numbers they are gaps."""
-    strict = blanked(column, MISSING, extra)
-    numeric = not strict.texts and not strict.is_blank.all()
-    return strict if numeric else blanked(column, SURELY_MISSING, extra)
 
 
 def as_classes(label: Column, table: Table, name: str, reading: ReadOptions) -> Column:
@@ -34,6 +28,9 @@ def as_classes(label: Column, table: Table, name: str, reading: ReadOptions) -> 
         return Column((label.numbers > reading.label_above).astype(float))
     if any(name in matching(wanted, table.headers) for wanted in reading.categorical):
         return label
+    names = label.as_names()[0] if label.originals else ()
+    if names and not (zeros_matter(names) or any(map(has_leading_zero, names))):
+        label = without_zeros(label)  # the 1.00 that SPSS writes is the class 1
     values = np.unique(label.numbers[~np.isnan(label.numbers)])
     fractions = values[values % 1 != 0]
     if fractions.size or len(values) > max(FEW_CLASSES, len(table) / 2):

@@ -16,13 +16,16 @@ from unskew.data.checks.identifiers import repeated_id_notes
 from unskew.data.checks.missing_codes import gap_code_notes
 from unskew.data.dataset import Dataset, Rows
 from unskew.data.edit import Edit
+from unskew.data.missing_words import MISSING
 from unskew.data.names import (
     gaps_of,
     matching,
+    merge_spellings,
     no_column,
     number_text,
     recode_option,
     rename_option,
+    target_columns,
     usual_order,
     value_key,
     value_order,
@@ -34,13 +37,24 @@ from unskew.data.readers.numeric_labels import (
     unlabelled_note,
 )
 from unskew.data.readers.tables import by_cell
-from unskew.data.readers.tables.cells import MISSING, blanked
+from unskew.data.readers.tables.cells import blanked
+from unskew.data.readers.tables.class_order import ordered_classes
+from unskew.data.readers.tables.codes import (
+    check_amounts,
+    check_zeros_were_kept,
+    in_one_format,
+    inputs_in_one_format,
+)
 from unskew.data.readers.tables.edits import check_found, idle_notes, recoded
+from unskew.data.readers.tables.events import check_marks_events
 from unskew.data.readers.tables.files import read_sheet
 from unskew.data.readers.tables.grid import Sheet
 from unskew.data.readers.tables.group_column import group_ids, group_numbers
-from unskew.data.readers.tables.labels import as_classes, lone_class_notes, with_gaps
+from unskew.data.readers.tables.labels import as_classes, lone_class_notes
+from unskew.data.readers.tables.missing_values import input_cells, label_cells
+from unskew.data.readers.tables.value_labels import shared_labels, with_shared_labels
 from unskew.data.schema.codings import MOST_VALUES, coding_notes
+from unskew.data.spellings import name_places
 from unskew.data.splits.coins import RowsWithIds
 from unskew.data.table import Column, Table, join_columns, join_tables
 
@@ -75,11 +89,20 @@ def table_dataset(
     sheets = [read_sheet(c, name, own) for (name, c), own in zip(given, readings, strict=True)]
     sheets = _with_shared_header(sheets)
     used: set[Edit] = set()
+    sheets = [edited(s, own, own.site, used) for s, own in zip(sheets, readings, strict=True)]
+    is_inferred = not (reading.formats or reading.legacy_values)
+    labels = shared_labels([sheet.table for sheet in sheets], reading) if is_inferred else ()
     parts = [
-        _part(edited(sheet, own, own.site, used), own, is_test=index == len(sources))
+        _part(
+            replace(sheet, table=with_shared_labels(sheet.table, labels)),
+            own,
+            index == len(sources),
+        )
         for index, (sheet, own) in enumerate(zip(sheets, readings, strict=True))
     ]
     del sheets
+    if is_inferred and len(parts) > 1:
+        parts = _with_codes_alike(parts, [own.site_name or "" for own in readings], reading)
     targets = tuple({name: None for part in parts for name in part.features.other_headers})
     places = [part.features.sources[0] for part in parts]
     optional, notes = lacking_columns(
@@ -118,7 +141,7 @@ def table_dataset(
         site_names,
         form="table",
         outcome_kind=reading.outcome_kind,
-        reading=replace(reading, optional=optional),
+        reading=replace(reading, optional=optional, value_labels=labels),
         description="\n".join(part.account for part in parts),
         notes=(*(note for part in parts for note in part.notes), *notes),
     )
@@ -133,6 +156,23 @@ def edited(sheet: Sheet, reading: ReadOptions, site: str | None, used: set[Edit]
     check_found(reading, table)
     used |= applied
     return replace(sheet, table=table)
+
+
+def _with_codes_alike(parts: list[_Part], sites: list[str], reading: ReadOptions) -> list[_Part]:
+    """Bring the codes of the files, which `sites` name, to one format."""
+    tables = [part.features for part in parts]
+    named = [name for wanted in reading.categorical for name in matching(wanted, tables[0].headers)]
+    coded = [n for n in tables[0].columns if n in named or any(t.column(n).texts for t in tables)]
+    settled = {
+        n for edit in reading.recodes() for n in target_columns(edit.target, tables[0].headers)
+    }
+    for name in coded:
+        if name not in settled:
+            check_zeros_were_kept(
+                name, {s: t.column(name) for s, t in zip(sites, tables, strict=True)}
+            )
+    tables = inputs_in_one_format(tables, coded)
+    return [replace(part, features=table) for part, table in zip(parts, tables, strict=True)]
 
 
 def _usual_form(tables: Sequence[Table]) -> Table:
@@ -156,7 +196,7 @@ def _shifted_codes(table: Table, site: np.ndarray | None, sites: Sequence[str]) 
     for name, column in table.columns.items():
         if column.texts or not np.isin(column.numbers[:200], range(MOST_VALUES + 1)).any():
             continue
-        values = {s: list(column[own].as_names()[0]) for s, own in rows.items()}
+        values = {s: list(column[own].without_originals().as_names()[0]) for s, own in rows.items()}
         values = {s: own for s, own in values.items() if len(own) > 2 and own[0] in ("0", "1")}
         notes += coding_notes(name, values)
     return notes
@@ -202,6 +242,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         if first in reading.label_columns and set(roles[first]) & set(roles.get(second, ())):
             raise InputError(f"--{first} and --{second} name the same column. Change one.")
     kinds = by_cell.kinds_of(table.headers, reading) if reading.formats else None
+    categorical = {n for wanted in reading.categorical for n in matching(wanted, table.headers)}
 
     def cleaned(column: Column, name: str, is_label: bool = False) -> Column:
         if kinds is not None:
@@ -209,9 +250,16 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
             kind = "class" if is_one_hot else kinds[name]
             return by_cell.fitted(column, name, kind, table, reading, notes)
         gaps = gaps_of(name, table.headers, reading)
-        return with_gaps(column, gaps) if is_label else blanked(column, MISSING, gaps)
+        if is_label:
+            return label_cells(column, gaps, reading.listed_classes)
+        column = input_cells(column, gaps, reading, name in categorical)
+        if name not in categorical:
+            check_amounts(name, column, source)
+        return column
 
     apart = {role: one_column(table, names, kinds is None) for role, names in roles.items()}
+    if "event" in roles:
+        check_marks_events(apart["event"], roles["event"][0], table, reading)
     labels = {roles[r][0]: cleaned(apart[r], roles[r][0], True) for r in reading.label_columns}
     unused = {name for names in roles.values() for name in names}
     if reading.group is None and not is_test:
@@ -234,7 +282,10 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         check_no_units(columns, table, reading)
     features = replace(table, columns=columns)
     site, domain = (_filled_in(apart.get(role), role, source, notes) for role in ("site", "domain"))
-    group = blanked(apart["group"], MISSING, ()) if "group" in apart else None
+    group = blanked(apart["group"], MISSING) if "group" in apart else None
+    if reading.legacy_values:
+        labels = {name: column.without_originals() for name, column in labels.items()}
+        site, domain, group = (c and c.without_originals() for c in (site, domain, group))
     blank = _unusable_rows(table, labels, group, reading, notes)
     if blank.any():
         features, labels = features[~blank], {n: c[~blank].pruned() for n, c in labels.items()}
@@ -325,13 +376,15 @@ def one_column(table: Table, names: Sequence[str], strict: bool = True) -> Colum
 
 
 def _filled_in(column: Column | None, role: str, source: str, notes: list[str]) -> Column | None:
+    if column is not None and column.originals:  # a site may be labelled Unknown
+        column = column.named_at(column.is_blank & (column.originals.places >= 0))
     if column is None or not (blank := column.is_blank).any():
         return column
     notes.append(
         f"In {source}, {blank.sum():,} rows name no {role}, and form the {role} {NO_NAME}."
     )
     codes = np.where(blank, len(column.texts), -1 if column.codes is None else column.codes)
-    return Column(column.numbers, codes.astype(np.int32), [*column.texts, NO_NAME], column.dated)
+    return replace(column, codes=codes.astype(np.int32), texts=[*column.texts, NO_NAME])
 
 
 def _classes(
@@ -358,13 +411,18 @@ def _numbered(
     """A role's values in order, and each row's place among them."""
     if getattr(train[0], role) is None:
         return [], None, None
-    counts, codes = join_columns([getattr(part, role) for part in train]).as_names()
+    tested = [part for part in tests if getattr(part, role) is not None]
+    columns = in_one_format([getattr(part, role) for part in (*train, *tested)])
+    joined = join_columns(columns[: len(train)])
+    counts, codes = joined.as_names()
     names = list(counts)
-    if not tests or getattr(tests[0], role) is None:
-        return names, codes, None
-    place = {value_key(name): index for index, name in enumerate(names)}
-    own, test_codes = getattr(tests[0], role).as_names()
-    if new := [name for name in own if value_key(name) not in place]:
+    if role == "label":
+        order = merge_spellings(map(ordered_classes, [*columns[: len(train)], joined]))
+        names = [names[place] for place in name_places(names, order)]
+    if not tested:
+        return names, np.array(name_places(names, counts))[codes], None
+    own, test_codes = columns[-1].as_names()
+    if new := [name for name, place in zip(own, name_places(names, own), strict=True) if place < 0]:
         if role == "site" or (role == "label" and len(new) == len(own)):
             raise InputError(
                 f"{tests[0].features.sources[0]} has the {role} '{new[0]}', and the training rows "
@@ -375,7 +433,6 @@ def _numbered(
                     else f"Write it alike in both, with {recode_option(None, column, new[0], 'NEW')}."
                 )
             )
-        merged = sorted([*names, *new], key=value_order)
-        place = {value_key(name): index for index, name in enumerate(merged)}
-        names, codes = merged, np.array([place[value_key(name)] for name in names])[codes]
-    return names, codes, np.array([place[value_key(name)] for name in own])[test_codes]
+        names = sorted([*names, *new], key=value_order)
+    places, test_places = (np.array(name_places(names, held)) for held in (counts, own))
+    return names, places[codes], test_places[test_codes]

@@ -1,6 +1,7 @@
 """Tables whose columns have types already: Parquet files and data frames."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +13,7 @@ from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.names import rows_of, tidy
+from unskew.data.originals import Original, Originals
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables import by_cell
 from unskew.data.readers.tables.cells import ColumnParser, decimal_marks
@@ -86,12 +88,14 @@ def _sheet(
     unused = unused_columns(names, reading)
     coded = coded_columns(names, reading)
     kinds = by_cell.kinds_of(names, reading) if reading.formats else {}
-    columns, strings = {}, {}
+    columns, strings, orders = {}, {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
         if isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
         if pa.types.is_dictionary(array.type):
+            if array.type.ordered and name in coded:
+                orders[name] = list(map(str, array.dictionary.to_pylist()))
             array = array.dictionary_decode()
         if name in coded and pa.types.is_integer(array.type):
             array = array.cast(pa.string())  # a float cannot tell long codes apart
@@ -111,7 +115,7 @@ def _sheet(
         columns[name], more = parser.finish(f"{source}, column '{name}'", name in named)
         notes += more
     origin = np.stack([np.zeros(rows, np.int64), np.arange(1, rows + 1)], 1)
-    columns = {name: columns[name] for name in names}
+    columns = {name: replace(columns[name], order=orders.get(name, ())) for name in names}
     table = Table(columns, tuple(names), (source,), origin, other_headers=renamed)
     # No row is dropped here, since the caller may hold the frame and count on its rows.
     counts = sum((~column.is_blank for column in columns.values()), np.zeros(rows, np.int32))
@@ -134,6 +138,12 @@ def _numeric(array: Any) -> Column | None:
     numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if (infinite := np.isinf(numbers)).any():  # kept as text, to be refused with its row
         return Column(np.where(infinite, np.nan, numbers), infinite.astype(np.int32) - 1, ["inf"])
+    if types.is_integer(kind) and (is_long := np.abs(numbers) >= 10**15).any():
+        written = array.filter(is_long).cast(pa.string()).dictionary_encode()
+        places = np.full(len(numbers), -1)
+        places[is_long] = written.indices.to_numpy()
+        names = list(map(Original, written.dictionary.to_pylist()))
+        return Column(numbers, originals=Originals.of(places, names))
     return Column(numbers)
 
 

@@ -1,0 +1,71 @@
+"""Which of a column's cells are missing, and which words for "missing" are levels there."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from unskew.data.lookup import places_among
+from unskew.data.missing_words import MISSING, SURELY_MISSING
+from unskew.data.read_options import ReadOptions
+from unskew.data.readers.tables.cells import blanked
+from unskew.data.table import Column
+
+FEW_NUMBERS = 12  # different ones, which may be levels beside words, as in None, 1, 2 and 3+
+_CAPITALS = re.compile(r"[A-Z]{2,5}")
+
+
+def input_cells(
+    column: Column, gaps: Sequence[str], reading: ReadOptions, is_category: bool = False
+) -> Column:
+    """Blank an input's missing values, of which `gaps` are the user's own spellings.
+
+    "None", "-" and their like stay in a column of words. In any other they are blank, and still
+    count as levels if the sites agree that the column holds categories.
+    """
+    has_blanks = _has_empty_cells(column)
+    column = blanked(column, MISSING, gaps, by_cell=reading.formats is not None)
+    if reading.legacy_values or column.originals is None:
+        return column.without_originals()
+    if not (is_category or _holds_words(column)):
+        return column
+    # A file that leaves missing values empty does not also write NA, so beside EU it is a place.
+    is_place = has_blanks and not reading.formats and _holds_capitals(column)
+    levels = column.originals.where(lambda cell: cell.is_level or (is_place and cell.name == "NA"))
+    return column.named_at(levels & column.is_blank)
+
+
+def label_cells(column: Column, gaps: Sequence[str], listed: Sequence[str] = ()) -> Column:
+    """Blank a label's missing values. "None" and its like are classes, except among numbers.
+
+    So is any word among the `listed` classes of a codebook or a model.
+    """
+    strict = blanked(column, MISSING, gaps)
+    is_numeric = not strict.texts and not strict.is_blank.all()
+    column = strict if is_numeric else blanked(column, SURELY_MISSING, gaps)
+    return with_listed_words(column, listed)
+
+
+def with_listed_words(column: Column, listed: Sequence[str]) -> Column:
+    """Bring back the blanked words that are among `listed`."""
+    if not listed or column.originals is None:
+        return column
+    places = places_among(column, listed)
+    return column.named_at(column.is_blank & (places >= 0) & (places < len(listed)))
+
+
+def _holds_words(column: Column) -> bool:
+    """Tell whether its words are too many to be slips among numbers."""
+    if not column.texts or column.dated:
+        return False
+    words, numbers = column.as_numbers().is_text.sum(), column.numbers[~np.isnan(column.numbers)]
+    return words > (0.02 if len(np.unique(numbers)) <= FEW_NUMBERS else 4) * len(numbers)
+
+
+def _has_empty_cells(column: Column) -> bool:
+    has_no_word = True if column.originals is None else column.originals.places < 0
+    return bool((column.is_blank & has_no_word).any())
+
+
+def _holds_capitals(column: Column) -> bool:
+    return bool(column.texts) and all(map(_CAPITALS.fullmatch, column.texts))
