@@ -15,6 +15,7 @@ from unskew.core.params import Params, layout_of
 from unskew.core.tree import FIELDS, RECORDS, TAGS, Tree, not_plain
 
 FORMAT = 1
+MOST_LEVELS = 100
 JSON_TYPES = frozenset([type(None), bool, int, float, str])
 
 
@@ -70,16 +71,27 @@ def decode(blob: bytes, device: torch.device | str = "cpu") -> Tree:
             raise CodecError(
                 f"Saved data has format {header['format']}. Upgrade unskew to read it."
             )
-        return _rebuild(header["root"], tensors, device)
+        return _rebuild(header["root"], tensors, device, MOST_LEVELS)
     except (CodecError, MemoryError):
         raise
+    except RecursionError:
+        raise CodecError(
+            f"Saved or received data is nested too deeply: the limit is {MOST_LEVELS} levels."
+        ) from None
     except Exception as error:
         raise CodecError(f"Saved or received data is damaged ({error!r}).") from error
 
 
-def _rebuild(node: Any, tensors: dict[str, Tensor], device: torch.device | str) -> Tree:
+def _rebuild(
+    node: Any, tensors: dict[str, Tensor], device: torch.device | str, levels_left: int
+) -> Tree:
+    if not levels_left:
+        raise RecursionError
+
     def child(value: Any) -> Tree:
-        return value if type(value) in JSON_TYPES else _rebuild(value, tensors, device)
+        if type(value) in JSON_TYPES:
+            return value
+        return _rebuild(value, tensors, device, levels_left - 1)
 
     def tensor(name: str) -> Tensor:
         # A copy restores torch's own alignment, on which the last bit of some sums depends.

@@ -1,6 +1,8 @@
 """The errors a user can meet. Each message names the cause and the fix."""
 
 import difflib
+import re
+import shlex
 from collections.abc import Iterable
 
 from pydantic import ValidationError
@@ -8,9 +10,16 @@ from pydantic import ValidationError
 # What other libraries call our options, where the spelling gives no hint.
 ELSEWHERE = {"learning_rate": "lr", "algorithm": "method", "local_epochs": "epochs"}
 
+LONGEST_QUOTE, LONGEST_MESSAGE = 500, 1800  # characters
+_LONG_QUOTE = re.compile(rf"(?<!\S)('[^']{{{LONGEST_QUOTE},}}'|\S{{{LONGEST_QUOTE},}})")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 class InputError(Exception):
     """Bad options, data, models or folders. The command exits with status 2."""
+
+    def __str__(self) -> str:
+        return abridged(super().__str__())
 
 
 class Refusal(InputError):
@@ -28,6 +37,19 @@ class Diverged(Exception):
 
 class Interrupted(KeyboardInterrupt):
     """The user asked to stop, and the folder can be resumed."""
+
+
+def abridged(message: str) -> str:
+    """Cut the middle out of a message's huge cells and names, and blank its control characters.
+
+    A message that is still too long keeps its start and its end, which name the cause and the fix.
+    """
+    message = _LONG_QUOTE.sub(lambda quote: _cut(quote[0], 120), message)
+    return _CONTROLS.sub(" ", _cut(message, LONGEST_MESSAGE))
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
@@ -59,8 +81,13 @@ def invalid(error: ValidationError, kind: str, known: Iterable[str]) -> InputErr
 def listed(names: Iterable[str], most: int = 5) -> str:
     """Names for a message, cut short when there are many."""
     items = list(names)
-    shown = ", ".join(items[:most])
+    shown = ", ".join(_cut(item, LONGEST_QUOTE) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def quoted(word: str) -> str:
+    """Quote a user's word for a command that a message suggests, so that a shell leaves it as it is."""
+    return shlex.quote(word) if "'" in word else f"'{word}'"
 
 
 def printable(text: str, most: int = 400) -> str:

@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from unskew.core.errors import InputError
+from unskew.core.nesting import check_nesting
 
 PARTIAL_SUFFIX = ".partial"
 OTHERS = 0o077  # the permissions of all but a file's owner
+TOML_BYTES, JSON_BYTES = 8 * 2**20, 64 * 2**20  # the largest files that a user may write
+RECORD_BYTES = 2**30  # the largest JSON file of those that unskew writes, such as a summary
 
 _UMASK_LOCK = threading.Lock()
 _outer_umasks: list[int] = []  # one for each open `creating_privately`
@@ -70,9 +73,19 @@ def existing_file(path: Path | str, role: str) -> Path:
     return file
 
 
-def read_text(path: Path | str, role: str) -> str:
-    """A user's text file, with any byte-order mark honoured and line ends made plain."""
-    raw = existing_file(path, role).read_bytes()
+def read_text(path: Path | str, role: str, most_bytes: int | None = None) -> str:
+    """Return the text of a TOML or JSON file, unless it is too large or too deeply nested to parse.
+
+    A byte-order mark is honoured, and line ends are made plain.
+    """
+    file = existing_file(path, role)
+    most_bytes = most_bytes or (JSON_BYTES if file.suffix.lower() == ".json" else TOML_BYTES)
+    if (size := file.stat().st_size) > most_bytes:
+        raise InputError(
+            f"The {role} {path} has {size:,} bytes, and the limit is {most_bytes:,}. Check that it "
+            "is the right file."
+        )
+    raw = file.read_bytes()
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -81,13 +94,15 @@ def read_text(path: Path | str, role: str) -> str:
         raise InputError(
             f"Line {line} of the {role} {path} is not UTF-8. Save it as such."
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    check_nesting(text, f"The {role} {path}")
+    return text
 
 
-def read_json(path: Path | str, role: str) -> Any:
+def read_json(path: Path | str, role: str, most_bytes: int = RECORD_BYTES) -> Any:
     try:
-        return json.loads(read_text(path, role))
-    except json.JSONDecodeError as error:
+        return json.loads(read_text(path, role, most_bytes))
+    except ValueError as error:
         raise InputError(f"The {role} {path} is not valid JSON: {error}. Correct it.") from None
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator, computed_field, model_validator
 
+from unskew.core.errors import abridged
+
 
 class NoteKind(StrEnum):
     INFO = "info"
@@ -25,7 +27,7 @@ class Note(str):
     topic: str
 
     def __new__(cls, text: str, kind: str = NoteKind.INFO, topic: str = "") -> Self:
-        note = super().__new__(cls, text)
+        note = super().__new__(cls, abridged(text))
         note.kind, note.topic = NoteKind(kind), topic
         return note
 

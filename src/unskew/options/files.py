@@ -25,13 +25,15 @@ def read_config(path: Path | str) -> dict[str, Any]:
     text = read_text(path, "config file")
     try:
         table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         fix = (
             "Replace its no-break spaces or curly quotes"
             if set(text) & set("\xa0“”")
             else "Correct it"
         )
         raise InputError(f"The config file {path} is not valid TOML: {error}. {fix}.") from None
+    if not table:
+        raise InputError(f"The config file {path} sets no option. Fill it in, or leave it out.")
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")

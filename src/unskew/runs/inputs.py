@@ -14,7 +14,7 @@ from torch import Tensor
 
 from unskew.core import plugins
 from unskew.core.errors import InputError
-from unskew.core.files import existing_file, file_digest, read_json
+from unskew.core.files import JSON_BYTES, existing_file, file_digest, read_json
 from unskew.core.fingerprint import code_digest, function_digest, settings_digest
 from unskew.core.plugins import load, parts_of
 from unskew.data.dataset import Dataset
@@ -153,7 +153,7 @@ class Inputs:
         path = self._options.schedule
         if path is None:
             return None
-        rounds = read_json(path, "schedule")
+        rounds = read_json(path, "schedule", JSON_BYTES)
         cohorts: list[Any] = rounds if isinstance(rounds, list) and rounds else [None]
         for number, cohort in enumerate(cohorts, 1):
             whole = isinstance(cohort, list) and all(type(c) is int and c >= 0 for c in cohort)

@@ -93,7 +93,7 @@ class Progress:
 
     def warn(self, note: str) -> None:
         """As `say`, for a note that a summary keeps. Only one on speed counts as progress."""
-        self._once(note, "", as_note(note).kind != NoteKind.SLOW_PATH)
+        self._once(as_note(note), "", as_note(note).kind != NoteKind.SLOW_PATH)
 
     def _once(self, text: str, topic: str, is_warning: bool) -> None:
         topic = topic or as_note(text).topic or text

@@ -5,12 +5,14 @@ import json
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
 from unskew.core.errors import InputError
 from unskew.core.files import file_digest, write_atomic
+from unskew.core.nesting import check_nesting
 from unskew.core.tree import payload_bytes
 from unskew.learners.net import TorchLearner
 
@@ -45,6 +47,17 @@ class FrozenFile:
         return digest
 
 
+def stored_metadata(model: Path) -> dict[str, Any]:
+    """Return what unskew saved in a file of weights. Another program's file has nothing."""
+    with safetensors.safe_open(model, "pt") as file:
+        text = (file.metadata() or {}).get("unskew", "{}")
+    check_nesting(text, f"The metadata of {model}")
+    with suppress(ValueError):
+        if isinstance(about := json.loads(text), dict):
+            return about
+    raise InputError(f"The metadata of {model} is damaged. Copy the file again.")
+
+
 def with_frozen(model: Path) -> dict[str, Tensor]:
     """All the tensors of a file of weights."""
     return safetensors.torch.load_file(model) | frozen_for(model)
@@ -52,9 +65,7 @@ def with_frozen(model: Path) -> dict[str, Tensor]:
 
 def frozen_for(model: Path, net: TorchLearner | None = None) -> dict[str, Tensor]:
     """The tensors that a model file left out. `net`'s own serve, if they are the very same."""
-    with safetensors.safe_open(model, "pt") as file:
-        digest = json.loads((file.metadata() or {}).get("unskew", "{}")).get("frozen")
-    if digest is None:
+    if (digest := stored_metadata(model).get("frozen")) is None:
         return {}
     for path in (model.parent / FROZEN, model.parent.parent / FROZEN):
         if path.is_file() and file_digest(path) == digest:

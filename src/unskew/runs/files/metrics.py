@@ -62,6 +62,6 @@ def rounds_logged(folder: Path) -> int:
 def _whole_lines(content: bytes) -> list[dict[str, Any]]:
     lines = []
     for text in content.splitlines():
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             lines.append(json.loads(text))
     return [line for line in lines if isinstance(line, dict) and "round" in line]

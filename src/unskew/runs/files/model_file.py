@@ -18,7 +18,7 @@ from unskew.learners.catalogue import learner_of
 from unskew.learners.net import TorchLearner
 from unskew.learners.refitted import for_rows
 from unskew.models.catalogue import MODELS
-from unskew.runs.files.frozen_file import FrozenFile
+from unskew.runs.files.frozen_file import FrozenFile, stored_metadata
 from unskew.runs.prepare import PreparedRun
 
 FORMAT = 2  # that of a file without its frozen weights; a whole one is still of format 1
@@ -71,8 +71,7 @@ def save_model(
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], Schema, Recipe]:
     try:
-        with safetensors.safe_open(existing_file(path, "model file"), "pt") as file:
-            about = json.loads((file.metadata() or {})["unskew"])
+        about = stored_metadata(existing_file(path, "model file"))
         check_format(about["format"], FORMAT, path)
         name = about["model"] if about["model"] in MODELS else None
         later = (
