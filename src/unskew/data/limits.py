@@ -5,6 +5,11 @@ from unskew.core.errors import InputError
 FILE_BYTES = 8 * 2**30
 UNPACKED_BYTES = 16 * 2**30
 WORKBOOK_BYTES = 2 * 2**30  # unpacked
+# A file that unpacks to more than `SMALL_UNPACKED_BYTES` may grow only by this factor.
+UNPACKING_FACTOR, SMALL_UNPACKED_BYTES = 250, 32 * 2**20
+SHEET_ROWS = 2**20  # as in Excel
+# A sheet's rows and columns may span `SMALL_SHEET_CELLS`, and this many more for each filled cell.
+SPAN_PER_FILLED_CELL, SMALL_SHEET_CELLS = 100, 10**7
 LINE_CHARACTERS = 16 * 2**20
 COLUMNS = 50_000
 CELLS = 5 * 10**8  # of a table, and of the inputs made from it

@@ -63,6 +63,16 @@ def check_unpacked(size: int, path: Path, limit: int | None = None) -> None:
     limits.check(size, limit or limits.UNPACKED_BYTES, what, "Use fewer rows.")
 
 
+def check_growth(size: int, packed_size: int, path: Path) -> None:
+    """Refuse a small file that would fill the memory, long before it does."""
+    limits.check(
+        size,
+        max(limits.SMALL_UNPACKED_BYTES, limits.UNPACKING_FACTOR * packed_size),
+        f"From {packed_size:,} bytes, {path} unpacks to at least {{}}",
+        "If it is the right file, give the table as CSV without compression.",
+    )
+
+
 def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
     members = [
@@ -78,11 +88,12 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
     if members[0].flag_bits & 1:
         raise InputError(f"{path} needs a password. Unpack it first.")
     check_unpacked(members[0].file_size, path)
+    check_growth(members[0].file_size, path.stat().st_size, path)
     return archive.open(members[0])
 
 
 class _Limited(io.RawIOBase):
-    """An unpacked stream that refuses to grow beyond the limit."""
+    """An unpacked stream that refuses to grow beyond the limits."""
 
     def __init__(self, inner: IO[bytes], packed: IO[bytes], path: Path) -> None:
         self._inner, self.packed, self._path, self._count = inner, packed, path, 0
@@ -94,5 +105,6 @@ class _Limited(io.RawIOBase):
         data = self._inner.read(len(buffer))
         self._count += len(data)
         check_unpacked(self._count, self._path)
+        check_growth(self._count, self.packed.tell(), self._path)
         buffer[: len(data)] = data
         return len(data)

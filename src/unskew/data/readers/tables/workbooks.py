@@ -2,11 +2,11 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,19 +16,24 @@ from unskew.core.errors import InputError, listed, unknown
 from unskew.data import limits
 from unskew.data.names import header_key
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.compression import NAME_IT, check_unpacked
+from unskew.data.readers.tables.compression import NAME_IT, check_growth, check_unpacked
 from unskew.data.readers.tables.grid import Grid, Sheet
 from unskew.data.readers.tables.layout import filled, find_layout
 
 OPENING_ROWS = 2000
-BLOCK_ROWS = 20_000
+BLOCK_CELLS = 10**6
+WIDEST_GAP = 100  # empty columns within a table
+
+Cells = dict[int, Any]  # of one row, by their column from 0
 
 
 def read_workbook(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
     archive = zipfile.ZipFile(file)
     if "mimetype" in archive.namelist():
         raise InputError(f"{path} is an OpenDocument file. Save it as .xlsx or CSV.")
-    check_unpacked(sum(part.file_size for part in archive.infolist()), path, limits.WORKBOOK_BYTES)
+    size = sum(part.file_size for part in archive.infolist())
+    check_unpacked(size, path, limits.WORKBOOK_BYTES)
+    check_growth(size, path.stat().st_size, path)
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and extensions
@@ -50,7 +55,7 @@ def _chosen(book: Any, path: Path, reading: ReadOptions) -> Any:
             raise unknown(f"sheet of {path}:", reading.sheet, sheets)
         return by_key[header_key(reading.sheet)]
     openings = {
-        title: [row for row in islice(_rows(sheet), 60) if filled(row) > 1]
+        title: [row for row in _first_rows(sheet, path) if filled(row) > 1]
         for title, sheet in sheets.items()
         if sheet.sheet_state == "visible"
     }
@@ -62,35 +67,74 @@ def _chosen(book: Any, path: Path, reading: ReadOptions) -> Any:
     return sheets[tables[0]] if tables else book.worksheets[0]
 
 
+def _first_rows(sheet: Any, path: Path) -> list[list[str]]:
+    return [list(map(_text, cells.values())) for cells in islice(_filled_cells(sheet, path), 60)]
+
+
 def _read_sheet(sheet: Any, path: Path, reading: ReadOptions) -> Sheet:
-    values = _values(sheet)
-    first = list(islice(values, OPENING_ROWS))
-    opening = [_texts(row) for row in first]
-    width = max(map(len, opening), default=0)
-    layout = find_layout([_padded(row, width) for row in opening], reading, str(path))
+    rows = _filled_cells(sheet, path)
+    first = list(islice(rows, OPENING_ROWS))
+    places = _table_columns(first)
+    opening = [_texts(cells, places) for cells in first]
+    layout = find_layout(opening, reading, str(path))
     grid = Grid(layout, reading, str(path))
-    typed = [[v if isinstance(v, str) else "" for v in row] for row in first[layout.start :]]
-    grid.learn_marks(typed, commas_likely=False)
-    rows = (_padded(_texts(row), width) for row in chain(first, values))
-    numbered = islice(enumerate(rows, 1), layout.start, None)
-    while block := list(islice(numbered, BLOCK_ROWS)):
-        grid.add_rows(block)
+    typed = (
+        {c: v for c, v in cells.items() if isinstance(v, str)} for cells in first[layout.start :]
+    )
+    grid.learn_marks([_texts(cells, places) for cells in typed], commas_likely=False)
+    below = islice(enumerate(chain(first, rows), 1), layout.start, None)
+    body = ((number, cells) for number, cells in below if cells)
+    span = filled_count = 0
+    while block := list(islice(body, BLOCK_CELLS // len(places) + 1)):
+        span += len(block) * len(places)
+        filled_count += sum(len(cells) for _, cells in block)
+        _check_span(span, filled_count, path)
+        grid.add_rows((number, _texts(cells, places)) for number, cells in block)
     return grid.sheet([f"sheet '{sheet.title}'"])
 
 
-def _values(sheet: Any) -> Iterator[tuple[Any, ...]]:
-    sheet.reset_dimensions()  # some programs state too few rows
-    return sheet.iter_rows(values_only=True)
+def _filled_cells(sheet: Any, path: Path) -> Iterator[Cells]:
+    """Yield the cells that hold something, for each row of the sheet."""
+    sheet.reset_dimensions()  # some programs state too few rows, or far too many
+    packed_size, too_long = path.stat().st_size, f"{path} has a sheet of at least {{}} rows"
+    span = filled_count = characters = 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        limits.check(number, limits.SHEET_ROWS, too_long, "Save the table as CSV.")
+        cells = {column: value for column, value in enumerate(values) if value not in (None, "")}
+        if values:
+            span, filled_count = span + len(values), filled_count + len(cells)
+            _check_span(span, filled_count, path)
+            # Any number of cells may share one stored text.
+            characters += sum(len(value) for value in cells.values() if isinstance(value, str))
+            check_growth(characters, packed_size, path)
+        yield cells
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    return map(_texts, _values(sheet))
+def _check_span(span: int, filled_count: int, path: Path) -> None:
+    limits.check(
+        span,
+        limits.SMALL_SHEET_CELLS + limits.SPAN_PER_FILLED_CELL * filled_count,
+        f"{path} has a sheet that is nearly all empty: {filled_count:,} values span {{}} cells",
+        "Copy the table alone to a new workbook.",
+    )
 
 
-def _texts(values: tuple[Any, ...]) -> list[str]:
-    row = list(map(_text, values))
-    while row and not row[-1]:
-        row.pop()
+def _table_columns(opening: Sequence[Cells]) -> dict[int, int]:
+    """Map the sheet's columns to the table's. A wide gap before a stray cell is left out."""
+    columns: list[int] = []
+    for previous, column in pairwise([-1, *sorted(set().union(*opening))]):
+        columns += range(previous + 1, column + 1) if column - previous <= WIDEST_GAP else [column]
+    return {column: place for place, column in enumerate(columns)}
+
+
+def _texts(cells: Cells, places: Mapping[int, int]) -> list[str]:
+    """Return a row as wide as the table, followed by any cells that lie outside its columns."""
+    row = [""] * len(places) if cells else []
+    for column, value in cells.items():
+        if column in places:
+            row[places[column]] = _text(value)
+        else:
+            row.append(_text(value))
     return row
 
 
@@ -100,8 +144,4 @@ def _text(value: Any) -> str:
         return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"  # right for any decimal mark
     if isinstance(value, date):
         return value.isoformat().removesuffix("T00:00:00")
-    return "" if value is None else str(value)
-
-
-def _padded(row: list[str], width: int) -> list[str]:
-    return row + [""] * (width - len(row))
+    return str(value)
