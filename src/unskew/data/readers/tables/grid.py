@@ -16,7 +16,7 @@ from unskew.data.readers.tables import by_cell
 from unskew.data.readers.tables.cells import ColumnParser, decimal_marks
 from unskew.data.readers.tables.edits import renamed_headers
 from unskew.data.readers.tables.layout import Row, TableLayout, filled, is_comment
-from unskew.data.readers.tables.summary_rows import summary_rows
+from unskew.data.readers.tables.summary_rows import summary_rows, unfit_for_prediction
 from unskew.data.table import Column, Table, join_columns
 
 
@@ -162,9 +162,7 @@ class Grid:
         counts = np.zeros(len(numbers), np.int32)
         for column in columns.values():
             counts += ~column.is_blank
-        other = (
-            summary_rows(list(columns.values()), counts) if infers else np.zeros(len(counts), bool)
-        )
+        other = self._summaries(columns, counts, numbers) if infers else np.zeros(len(counts), bool)
         if self.layout.header is not None:
             other |= _repeated_headers(columns, self.layout.header)
         if not (kept := (counts > 0) & ~other).any():
@@ -189,6 +187,28 @@ class Grid:
             text = f"Left out for having too few or too many cells: {rows}."
             self._notes.append(Note(text, NoteKind.DOUBT))
         return Sheet(table, account, self._notes, layout.start + 1)
+
+    def _summaries(
+        self, columns: dict[str, Column], counts: np.ndarray, numbers: np.ndarray
+    ) -> np.ndarray:
+        """Mark the totals, means and footnotes to leave out: fewer, among rows to predict."""
+        is_summary, reading = summary_rows(list(columns.values()), counts), self._reading
+        if not reading.expected:
+            return is_summary
+        carried = unused_columns(self._names, reading) | coded_columns(self._names, reading)
+        categorical = {
+            name for wanted in reading.categorical for name in matching(wanted, self._names)
+        }
+        not_numeric = carried | categorical
+        is_unfit = unfit_for_prediction(
+            is_summary,
+            [column for name, column in columns.items() if name not in not_numeric],
+            [columns[name] for name in categorical],
+        )
+        if (doubted := numbers[is_summary & ~is_unfit & (counts > 1)]).size:
+            text = f"Like a total or a mean, but used as data: {rows_of(doubted, self._source)}."
+            self._notes.append(Note(text, NoteKind.DOUBT))
+        return is_unfit
 
 
 def _repeated_headers(columns: dict[str, Column], header: Row) -> np.ndarray:
