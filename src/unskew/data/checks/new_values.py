@@ -16,6 +16,8 @@ from unskew.data.schema.schema import Feature, Schema
 from unskew.data.table import Column, Table
 
 FAR = 6  # standard deviations
+TAIL_STEP = 3  # a row that is this many times as far as the next is no part of a tail
+TAIL_VARIANCE = 4  # nor are rows that add this many times the training rows' variance
 BY_CHANCE = 1e-3
 
 
@@ -72,10 +74,13 @@ def _other_categories(feature: Feature, column: Column, site: str | None = None)
     if not others.any():
         return None
     values = list(column[others].as_names()[0])
+    pooled = (
+        ' They count as "other", as the rare values of training did.' if feature.marks_other else ""
+    )
     return (
         f"{others.sum():,} of {len(others):,} rows have a value that the model has no category for: "
-        f"{listed(values)}. It knows {listed(feature.categories)}. If one of these is meant, add "
-        f"{recode_option(site, feature.name, values[0], 'NEW')}."
+        f"{listed(values)}.{pooled} It knows {listed(feature.categories)}. If one of these is meant, "
+        f"add {recode_option(site, feature.name, values[0], 'NEW')}."
     )
 
 
@@ -102,12 +107,25 @@ def _extremes(feature: Feature, column: Column, table: Table) -> str | None:
         far.mean() <= FAR**-2
     ):  # as many as a long tail can give, and it reaches further in more rows
         far &= distances > 1.5 * len(numbers) ** 0.25
+        far &= distances > _end_of_tail(distances, far)
     if not (rows := np.flatnonzero(far)).size:
         return None
     return (
         f"{len(rows):,} of {len(table):,} rows are far from the training mean of {feature.mean:.3g}, "
         f"such as {numbers[rows[0]]:g} in {table.place_of(rows[0])}. Check the unit."
     )
+
+
+def _end_of_tail(distances: np.ndarray, far: np.ndarray) -> float:
+    """Return the distance from the mean up to which the rows may be the column's own long tail.
+
+    A tail thins out gradually, and the training rows' standard deviation has room for it.
+    """
+    if np.square(distances[far]).sum() > TAIL_VARIANCE * len(distances):
+        return 0
+    ordered = np.unique(np.r_[1, distances[distances > 1]])
+    breaks = ordered[:-1][ordered[1:] > TAIL_STEP * ordered[:-1]]
+    return breaks.min(initial=np.inf)
 
 
 def _other_unit(feature: Feature, column: Column) -> str | None:

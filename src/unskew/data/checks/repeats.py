@@ -18,15 +18,24 @@ def near_repeat_notes(pool: Rows, train: np.ndarray, tested: Rows, test: np.ndar
     """`train` and `test` are row numbers. Of a large file the first rows are judged.
 
     Rows with few possible values coincide by chance. So a near repeat must also give the label
-    away, far better than the row's other neighbours do.
+    away, far better than the row's other neighbours do. Sharing a rare category, or a rare
+    combination of categories, makes rows close too, and is no sign of one patient.
     """
     limit = min(MOST_ROWS, MOST_CELLS // pool.x.shape[1])
     train = train[train < limit]
     test = stream("near repeats").permutation(test[test < limit])[:JUDGED_ROWS]
     if len(train) <= 2 * FAR or len(test) < FEWEST_REPEATS:
         return []
-    neighbours, repeats = _neighbours(pool.x[train].astype(float), tested.x[test].astype(float))
-    if repeats.sum() < max(FEWEST_REPEATS, WARNING_SHARE * len(test)):
+    x = np.concatenate([pool.x[train], tested.x[test]]).astype(float)
+    columns = _table_columns(x)
+    fewest = max(FEWEST_REPEATS, WARNING_SHARE * len(test))
+    if not columns:
+        return []
+    neighbours, repeats = _neighbours(*np.split(np.hstack(columns), [len(train)]))
+    if repeats.sum() < fewest:
+        return []
+    shuffled = np.hstack(list(map(stream("chance repeats").permutation, columns)))
+    if repeats.sum() - _neighbours(*np.split(shuffled, [len(train)]))[1].sum() < fewest:
         return []
     known, new = pool.y.reshape(len(pool), -1)[train, 0], tested.y.reshape(len(tested), -1)[test, 0]
     gaps = np.abs(known[neighbours] - new[:, None])[repeats]
@@ -38,6 +47,26 @@ def near_repeat_notes(pool: Rows, train: np.ndarray, tested: Rows, test: np.ndar
         "has several rows, every score flatters: name the patient's column with --group."
     )
     return [Note(text, NoteKind.DOUBT, "near repeats")]
+
+
+def _table_columns(x: np.ndarray) -> list[np.ndarray]:
+    """Group the inputs by the table's column, and leave out those that mark only a few rows.
+
+    The inputs of one category column stand side by side, and no row has two of them set.
+    """
+    is_set = x == x.max(0)
+    is_marker = (is_set | (x == x.min(0))).all(0)
+    groups: list[list[int]] = []
+    taken = None  # the rows that the last group has marked, if it holds markers
+    for place in np.flatnonzero(~is_marker | (is_set.sum(0) > FAR)):
+        marked = is_set[:, place] if is_marker[place] else None
+        if marked is None or taken is None or (taken & marked).any():
+            groups.append([place])
+            taken = marked
+        else:
+            groups[-1].append(place)
+            taken = taken | marked
+    return [x[:, group] for group in groups]
 
 
 def _neighbours(known: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
