@@ -1,5 +1,6 @@
 """The model that a comparison advises a site to use, in its folder or at a real site."""
 
+import shlex
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -46,7 +47,7 @@ def advised_in(
     what = "the site's own model" if use == ALONE else use
     notes.append(f"Using {what}, as advised, from {folder / run.folder}.")
     if run.fold is not None:
-        config = folder / config_name(summary, use)
+        config = shlex.quote(str(folder / config_name(summary, use)))
         notes.append(f"That is the model of one fold. To train it anew: unskew run {config}")
     return folder / run.folder
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from unskew.core.markdown import markdown_text
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 
@@ -29,9 +30,10 @@ def statement_part(
 ) -> list[str]:
     """Return the paragraphs of a statement, in Markdown."""
     rows = dict.fromkeys([*leaving, ("Its rows, and each row's prediction", FORMS[Route.KEPT])])
+    table = [f"| {markdown_text(what)} | {form} |" for what, form in rows]
     return [
         "### What leaves the site",
-        "\n".join(["| What | In what form |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows)]),
+        "\n".join(["| What | In what form |", "|---|---|", *table]),
         "### The guarantee",
         "\n".join(f"- {text}" for text in promised),
         "### What it does not cover",

@@ -18,7 +18,7 @@ from unskew.runs.files.summary import (
 )
 from unskew.runs.inputs import label_of
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
 BESIDE_MAIN = {"classes": ("balanced_accuracy", "auc"), "regression": ("mae", "r2"), "survival": ()}
 
 
@@ -88,10 +88,14 @@ def csv_text(rows: Sequence[dict[str, Any]]) -> str:
 
 
 def predictions_csv(frame: Any) -> str:
-    for name in frame.columns[: list(frame.columns).index("prediction") + 1]:
-        frame[name] = frame[name].map({value: _as_text(value) for value in frame[name].unique()})
-    digits = 12 if frame.columns[-1] == "prediction" else 8  # a label may have any offset
-    return frame.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+    header = list(map(_as_text, frame.columns))
+    digits = 12 if header[-1] == "prediction" else 8  # a label may have any offset
+    frame = frame.set_axis(range(len(header)), axis=1)  # a kept column may have any name
+    for place, cells in frame.select_dtypes(exclude="number").items():
+        frame[place] = cells.map({value: _as_text(value) for value in cells.unique()})
+    return frame.to_csv(
+        header=header, index=False, float_format=f"%.{digits}g", lineterminator="\n"
+    )
 
 
 def _as_text(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from unskew.core.errors import listed
+from unskew.core.markdown import markdown_text
 from unskew.privacy.protections import Protections
 from unskew.privacy.statement import SIMULATION, rows_of, statement_part
 from unskew.queries.noisy_statistics import NoisyStatistics
@@ -33,7 +34,7 @@ def statement_of(
         "Every run on these rows spends more, and so does asking for statistics again.",
         ROUNDING,
     ]
-    lines = [f"# Privacy statement: noisy statistics of {listed(sites, 20)}"]
+    lines = [f"# Privacy statement: noisy statistics of {markdown_text(listed(sites, 20))}"]
     if simulated:
         lines.append(SIMULATION)
     leaving = rows_of([TERMS, LAYOUT, *query.releases], rules)

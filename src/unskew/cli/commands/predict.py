@@ -9,11 +9,11 @@ import typer
 import unskew
 from unskew.cli.app import app, explained
 from unskew.cli.flags import with_flags
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, abridged
 from unskew.core.files import write_atomic
 from unskew.options.data import FileOptions
 
-OWN_HEADER = re.compile(rb"([^,\n]*,)?prediction(,probability_|\n)")
+OWN_HEADER = re.compile(rb"([^,\n]*,|\".*\",)?prediction(,probability_|\n)")
 
 ModelFolder = Annotated[
     str,
@@ -50,7 +50,7 @@ def predict(
             warnings.simplefilter("always", UserWarning)
             frame = predictor.predict_frame(file, keep=keep, **options)
         for note in (*predictor.notes, *(warning.message for warning in caught)):
-            print(note, file=sys.stderr)
+            print(abridged(str(note)), file=sys.stderr)
         if predictor.threshold not in (None, 0.5):
             called = f"'{predictor.classes[1]}' from a probability of {predictor.threshold:.3g}"
             print(f"The model's threshold predicts {called}.", file=sys.stderr)

@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from unskew.core.errors import listed
+from unskew.core.errors import listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import header_key, no_column, rename_option
 
@@ -40,7 +40,8 @@ def lacking_columns(
                 )
                 fix = (
                     f"{having[0]} has it. {first if spare else ''}"
-                    f"To leave it out, add --drop '{name}'. To count it as missing, add it empty."
+                    f"To leave it out, add --drop {quoted(name)}. To count it as missing, add it "
+                    "empty."
                 )
                 raise no_column(name, spare, place, fix)
             if spare:
@@ -65,10 +66,10 @@ def _in_place_of(
 
 
 def _note(place: str, names: Sequence[str], rename: str | None) -> Note:
-    quoted = listed(f"'{name}'" for name in names)
+    shown = listed(f"'{name}'" for name in names)
     return Note(
-        f"{place} has no column {quoted}, which counts as missing in all its rows. To leave it out "
-        f"everywhere, add --drop '{names[0]}'."
+        f"{place} has no column {shown}, which counts as missing in all its rows. To leave it out "
+        f"everywhere, add --drop {quoted(names[0])}."
         + (f" If it is there under another name, say so as in {rename}." if rename else ""),
         NoteKind.DOUBT,
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, quoted
 from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Column, Table
@@ -24,7 +24,7 @@ def check_no_units(columns: Mapping[str, Column], table: Table, reading: ReadOpt
             raise InputError(
                 f"In {table.sources[0]}, column '{name}' has numbers with a unit, such as "
                 f"'{measures[0]}'. Remove the unit, having made it the same at every site; or give "
-                f"--categorical '{name}' or --drop '{name}'."
+                f"--categorical {quoted(name)} or --drop {quoted(name)}."
             )
 
 
@@ -47,5 +47,5 @@ def check_dates(tables: Sequence[Table]) -> None:
         if plain:
             raise InputError(
                 f"Column '{name}' holds dates in {dated[0]} and numbers in {plain[0]}. Write dates "
-                f"in both, or leave it out with --drop '{name}'."
+                f"in both, or leave it out with --drop {quoted(name)}."
             )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from unskew.core.errors import quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data.readers.tables.cells import MISSING, blanked
 from unskew.data.table import Column, Table
@@ -101,8 +102,8 @@ def repeated_id_notes(table: Table, headers: Sequence[str], site: Column | None)
         Note(
             f"Column '{header}' looks like an id that repeats: {len(np.unique(ids[ids >= 0])):,} "
             f"values in {(ids >= 0).sum():,} rows of {table.sources[0]}. If it names the patient, "
-            f"give --group '{header}'. Otherwise one patient is both trained and tested on, and "
-            "every score flatters.",
+            f"give --group {quoted(header)}. Otherwise one patient is both trained and tested on, "
+            "and every score flatters.",
             NoteKind.DOUBT,
             f"column {header}",
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.names import matching, number_text
+from unskew.data.names import matching, missing_option, number_text
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Table
 
@@ -19,19 +19,20 @@ _NINES = re.compile(r"-?(9+(\.9+)?|9+[678])")
 
 
 def gap_code_notes(tables: Sequence[Table], reading: ReadOptions) -> list[str]:
-    found: dict[str, str] = {}
+    found: dict[tuple[str, str], str] = {}
     for table in tables:
         named = {name for wanted in reading.categorical for name in matching(wanted, table.headers)}
         for name, column in table.columns.items():
             if name not in named and not column.dated:
                 for code in gap_codes(column.numbers):
-                    found.setdefault(f"{name}={number_text(code)}", table.sources[0])
+                    found.setdefault((name, number_text(code)), table.sources[0])
     if not found:
         return []
-    options = " ".join(f"--missing '{entry}'" for entry in list(found)[:5])
+    options = " ".join(missing_option(*entry) for entry in list(found)[:5])
+    codes = listed(map("=".join, found))
     text = (
         f"In {listed(dict.fromkeys(found.values()))}, these numbers lie apart from all others of "
-        f"their column, as a code for a missing value does: {listed(found)}. They are used as "
+        f"their column, as a code for a missing value does: {codes}. They are used as "
         f"they stand. If they are codes, add {options}"
     )
     return [Note(text, NoteKind.DOUBT)]

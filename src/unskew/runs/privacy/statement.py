@@ -7,6 +7,7 @@ from pathlib import Path
 from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.core.groups import grouped
+from unskew.core.markdown import markdown_text
 from unskew.options.sites import MIN_UPDATE
 from unskew.privacy import statement
 from unskew.privacy.protections import Protections
@@ -33,7 +34,7 @@ def method_replies(prepared: PreparedRun) -> Release:
 def write_statement(folder: Path, prepared: PreparedRun, title: str) -> None:
     """Write the coordinator's or a simulation's, with one part for the sites of the same terms."""
     info, config, method = prepared.info, prepared.config, prepared.method
-    lines, masked = [f"# Privacy statement: {title}"], prepared.context.secure
+    lines, masked = [f"# Privacy statement: {markdown_text(title)}"], prepared.context.secure
     if not method.at_real_sites():
         lines += _pooled(prepared)
     elif not info.rules:
@@ -54,7 +55,7 @@ def write_site_statement(
     about = "This site wrote it. `audit.jsonl` in its state folder lists every answer that it sent."
     part = _part(prepared, prepared.info.rules[0], prepared.context.secure, [site], in_run)
     folder.mkdir(parents=True, exist_ok=True)
-    lines = [f"# Privacy statement: {folder.name}", about, *part]
+    lines = [f"# Privacy statement: {markdown_text(folder.name)}", about, *part]
     write_atomic(folder / STATEMENT, "\n\n".join(lines) + "\n")
 
 
@@ -82,7 +83,8 @@ def _part(
     leaving = statement.rows_of(before, rules) + statement.rows_of(in_run, run_rules)
     if info.compared:
         leaving += statement.rows_of([GAIN], rules)
-    title = f"## {'Site' if len(sites) == 1 else 'Each of the sites'} {listed(sites, 20)}"
+    names = markdown_text(listed(sites, 20))
+    title = f"## {'Site' if len(sites) == 1 else 'Each of the sites'} {names}"
     promised, uncovered = _guarantees(prepared, run_rules, sites), _limits(prepared, run_rules)
     return [title, *statement.statement_part(leaving, promised, uncovered)]
 
