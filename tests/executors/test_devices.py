@@ -26,3 +26,44 @@ def test_tf32_is_off_while_training_whatever_the_host_program_set(conv, monkeypa
         assert cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "ieee"
         assert cudnn.deterministic
     assert (cudnn.conv.fp32_precision, cudnn.deterministic) == (conv, False)
+
+
+def tf32_settings():
+    cudnn = torch.backends.cudnn
+    try:
+        allowed = cudnn.allow_tf32
+    except RuntimeError:
+        allowed = "disagrees"
+    levels = (torch.backends, cudnn, cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul)
+    return allowed, *(level.fp32_precision for level in levels)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (torch.backends.cudnn, "allow_tf32", True),
+        (torch.backends.cudnn, "allow_tf32", False),
+        (torch.backends.cudnn, "fp32_precision", "tf32"),
+        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        (torch.backends, "fp32_precision", "tf32"),
+    ],
+)
+def test_a_model_may_set_cudnn_flags_and_the_host_gets_its_own_back(
+    owner, name, value, monkeypatch
+):
+    cudnn, original = torch.backends.cudnn, tf32_settings()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    before = getattr(owner, name)
+    try:
+        setattr(owner, name, value)
+        chosen = tf32_settings()
+        with exact_floats():
+            for _ in range(2):  # as a model would, in each step
+                with cudnn.flags(enabled=False):
+                    assert not cudnn.enabled
+                assert cudnn.enabled and not cudnn.allow_tf32
+                assert cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "ieee"
+        assert tf32_settings() == chosen
+    finally:
+        setattr(owner, name, before)
+    assert tf32_settings() == original

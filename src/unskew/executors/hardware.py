@@ -71,24 +71,43 @@ def threads_restored() -> Iterator[None]:
 
 @contextmanager
 def exact_floats() -> Iterator[None]:
-    """cuDNN would otherwise round to TF32, and pick kernels whose results do not repeat."""
+    """Stop cuDNN from rounding to TF32, and from picking kernels whose results do not repeat."""
     if not torch.cuda.is_available():
         yield
         return
-    # Not `cudnn.flags`: it reads `allow_tf32`, which raises once `fp32_precision` has been set.
-    cudnn: Any = torch.backends.cudnn
-    wanted = (
-        (cudnn, "enabled", True),
-        (cudnn, "benchmark", False),
-        (cudnn, "deterministic", True),
-        (cudnn.conv, "fp32_precision", "ieee"),
-        (cudnn.rnn, "fp32_precision", "ieee"),
-    )
     with ExitStack() as restore:
-        for owner, name, value in wanted:
-            restore.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        restore.enter_context(_tf32_off())
+        cudnn = torch.backends.cudnn
+        for name, value in (("enabled", True), ("benchmark", False), ("deterministic", True)):
+            restore.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
         yield
+
+
+@contextmanager
+def _tf32_off() -> Iterator[None]:
+    """Turn TF32 off in both of PyTorch's interfaces, and restore both afterwards.
+
+    `cudnn.flags`, which a user's model may call, raises whenever the older `allow_tf32` disagrees
+    with the newer `fp32_precision`.
+    """
+    cudnn: Any = torch.backends.cudnn
+    precisions = [(level, level.fp32_precision) for level in (cudnn, cudnn.conv, cudnn.rnn)]
+    for level, _ in precisions:
+        level.fp32_precision = "ieee"
+    try:
+        allowed = cudnn.allow_tf32
+    except RuntimeError:  # it disagrees with "ieee"
+        allowed = True
+    cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, cudnn.fp32_precision = allowed, "none"
+        for level, precision in precisions:
+            for setting in ("none", precision):  # "none" follows the level above
+                if level.fp32_precision != precision:
+                    level.fp32_precision = setting
 
 
 @contextmanager
