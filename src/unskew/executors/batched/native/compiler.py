@@ -4,8 +4,10 @@ import ctypes
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -38,22 +40,56 @@ def build(
         return "UNSKEW_CC is empty"
     if capability not in INSTRUCTIONS:
         return "the processor has neither AVX2 nor AVX-512"
-    sizes = [f"-D{name}={value}" for name, value in zip("CHWOKP", shape or (), strict=False)]
-    words = [*shlex.split(compiler), *FLAGS, *INSTRUCTIONS[capability], *sizes]
-    source = HERE / f"{kernel}.c"
-    recipe = [*(file.read_text() for file in (source, *sorted(HERE.glob("*.h")))), *words]
-    digest = hashlib.sha256(" ".join(recipe).encode()).hexdigest()
-    path = Path(platformdirs.user_cache_dir("unskew"), "kernels", f"{digest[:24]}.so")
     try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                draft = Path(scratch, path.name)
-                command = [*words, str(source), "-o", str(draft), "-lm"]
-                subprocess.run(command, check=True, capture_output=True, timeout=COMPILE_SECONDS)
-                draft.replace(path)
-        return ctypes.CDLL(str(path))
+        command = command_words(compiler)
+    except ValueError:
+        return "UNSKEW_CC has a quotation mark that is not closed"
+    sizes = [f"-D{name}={value}" for name, value in zip("CHWOKP", shape or (), strict=False)]
+    command += [*FLAGS, *INSTRUCTIONS[capability], *sizes]
+    source = HERE / f"{kernel}.c"
+    texts = [file.read_bytes() for file in (source, *sorted(HERE.glob("*.h")))]
+    recipe = _digest(b" ".join([*texts, *map(os.fsencode, command)]))
+    folder = Path(platformdirs.user_cache_dir("unskew"), "kernels")
+    try:
+        return _cached(folder, recipe) or _compile([*command, str(source)], folder, recipe)
     except subprocess.SubprocessError:
         return f"the C compiler ({compiler}) failed"
     except OSError as error:
         return f"they need a C compiler and a cache folder ({error})"
+
+
+def command_words(compiler: str) -> list[str]:
+    """Split a program's path, or a command line, into words. A backslash is part of a path."""
+    if shutil.which(compiler):
+        return [compiler]
+    words = shlex.shlex(compiler, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    return list(words)
+
+
+def _cached(folder: Path, recipe: str) -> ctypes.CDLL | None:
+    """Load a library that was built by this recipe, if one is whole and suits this machine."""
+    for path in sorted(folder.glob(f"{recipe}-*.so")):
+        with suppress(OSError):
+            if path.name == _file_name(recipe, path):  # loading half a library kills the process
+                return ctypes.CDLL(str(path))
+    return None
+
+
+def _compile(command: list[str], folder: Path, recipe: str) -> ctypes.CDLL:
+    """Build the library, add it to the cache and load it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch, "kernel.so")
+        command = [*command, "-o", str(draft), "-lm"]
+        subprocess.run(command, check=True, capture_output=True, timeout=COMPILE_SECONDS)
+        path = draft.replace(folder / _file_name(recipe, draft))
+    return ctypes.CDLL(str(path))
+
+
+def _file_name(recipe: str, library: Path) -> str:
+    return f"{recipe}-{_digest(library.read_bytes())}.so"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
