@@ -154,6 +154,7 @@ def test_workers_on_one_machine_take_gpus_in_turn_and_a_lost_ones_is_reused(tmp_
     [
         ("VERSION_NAME", "not_installed:VERSION", "scheduler cannot import unskew"),
         ("VERSION_NAME", "sys:version", "scheduler runs unskew 3"),
+        ("PYTHON", "3.9", r"worker at \S+ runs Python 3.1\d, and the study was started with 3.9"),
         ("MOST_BYTES", 1000, "cannot send its workers 4 GiB"),
     ],
 )

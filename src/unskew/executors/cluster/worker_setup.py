@@ -3,6 +3,7 @@
 import getpass
 import pkgutil
 import secrets
+import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from unskew.executors.cluster.generators import give_dask_its_own_generator
 from unskew.executors.hardware import pick_device
 
 VERSION_NAME = "unskew.core.version:VERSION"
+# Users' functions travel as bytecode, which another minor version of Python misreads or dies on.
+PYTHON = sysconfig.get_python_version()
 MOST_BYTES = 2**32 - 2**20  # msgpack's longest string, less room for the user's code
 _ONE_AT_A_TIME = threading.Lock()  # training sets process-wide generators and thread counts
 
@@ -34,7 +37,7 @@ class WorkerSetup(WorkerPlugin):
 
     def __init__(self, build: Callable[[torch.device, StopRequest], Any], device: str) -> None:
         self.name = f"unskew-{secrets.token_hex(8)}"
-        self._version = VERSION
+        self._version, self._python = VERSION, PYTHON
         self._device = device
         self._payload: Any = WorkerPayload(build)
         if self._payload.nbytes > MOST_BYTES:
@@ -54,6 +57,7 @@ class WorkerSetup(WorkerPlugin):
     def built(self) -> Any:
         if self._version != VERSION:
             raise InputError(f"A worker runs unskew {VERSION}. Install {self._version} there.")
+        _check_python("A worker", PYTHON, self._python)
         if self._built is None:
             build, self._payload = self._payload.load(), None
             self._built = build(own_device(self._device), self._stop)
@@ -73,7 +77,12 @@ def installed(client: Client, worker_setup: WorkerSetup) -> Iterator[str]:
 
 
 def _check_installed(client: Client) -> None:
-    """The scheduler unpickles the tasks too. This asks with the standard library alone."""
+    """Refuse a cluster with another Python or unskew, asking with the standard library alone.
+
+    The scheduler unpickles the tasks too, but not the users' functions in them.
+    """
+    for address, python in client.run(sysconfig.get_python_version, on_error="ignore").items():
+        _check_python(f"The worker at {address}", python, PYTHON)
     question = pkgutil.resolve_name, VERSION_NAME
     try:
         found = {"The Dask scheduler": client.run_on_scheduler(*question)}
@@ -86,6 +95,14 @@ def _check_installed(client: Client) -> None:
             raise InputError(f"{place} cannot import unskew ({answer}). Install {VERSION} there.")
         if isinstance(answer, str) and answer != VERSION:
             raise InputError(f"{place} runs unskew {answer}. Install {VERSION} there.")
+
+
+def _check_python(place: str, found: str, wanted: str) -> None:
+    if found != wanted:
+        raise InputError(
+            f"{place} runs Python {found}, and the study was started with {wanted}. Start the "
+            f"workers with Python {wanted}."
+        )
 
 
 def call_at_worker(name: str, method: str, packed: bytes, *others: Any) -> Any:
