@@ -193,6 +193,29 @@ def test_what_flags_mean(line, wanted):
 
 
 @pytest.mark.parametrize(
+    ("paper", "models"),
+    [
+        (
+            "fedamd",
+            "LeNet=simple-cnn LR=logreg MLP=mlp-100 CNN=cnn-dropout AlexNet=alexnet-fedamd "
+            "VGG=vgg-fedamd ResNet18=resnet18-fedamd ResNet34=resnet34-fedamd "
+            "ResNet50=resnet50-fedamd ResNet101=resnet101-fedamd ResNet152=resnet152-fedamd",
+        ),
+        ("gcfed", "mlp=mlp cnn=cnn vgg11=vgg11 resnet18=resnet18"),
+        (
+            "dh",
+            "mlp=mlp-small simple-cnn=simple-cnn vgg=vgg11-small vgg-9=vgg9-small vgg16=vgg16-small "
+            "resnet=resnet50",
+        ),
+    ],
+    ids=["fedamd", "gcfed", "dh"],
+)
+def test_each_of_the_authors_model_names_means_their_network(paper, models):
+    for theirs, ours in (pair.split("=") for pair in models.split()):
+        assert translated(f"{paper} --model {theirs}").options["model"] == ours
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("gcfd", "Did you mean 'gcfed'"),

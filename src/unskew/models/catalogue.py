@@ -9,7 +9,7 @@ from torch import nn
 
 from unskew.core import plugins
 from unskew.core.errors import InputError, listed, unknown
-from unskew.models.zoo import convolutional, dense, residual
+from unskew.models.zoo import convolutional, dense, residual, vgg
 
 Factory = Callable[..., nn.Module]
 
@@ -27,12 +27,21 @@ _FACTORIES: tuple[Factory, ...] = (
     convolutional.cnn_pacs,
     convolutional.cnn_10,
     convolutional.cnn_100,
-    convolutional.vgg11,
-    convolutional.vgg11_small,
+    convolutional.alexnet_fedamd,
+    vgg.vgg9_small,
+    vgg.vgg11,
+    vgg.vgg11_small,
+    vgg.vgg16_small,
+    vgg.vgg_fedamd,
     residual.resnet9,
     residual.resnet18,
     residual.resnet18_imagenet,
     residual.resnet50,
+    residual.resnet18_fedamd,
+    residual.resnet34_fedamd,
+    residual.resnet50_fedamd,
+    residual.resnet101_fedamd,
+    residual.resnet152_fedamd,
 )
 MODELS = {factory.__name__.replace("_", "-"): factory for factory in _FACTORIES}
 SMALLEST_CONVOLVED_SIDE = 16

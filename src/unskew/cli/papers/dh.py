@@ -12,7 +12,7 @@ FLAGS = (
         "pFedSV, pFedJS, pFedgraph, FedCollab, RACE, CE, fedavg, or any other.",
         aliases=("method",),
     ),
-    Flag("model", "mlp", "mlp, simple-cnn, vgg, resnet, or any other."),
+    Flag("model", "mlp", "mlp, simple-cnn, vgg, vgg-9, vgg16, resnet, or any other."),
     common.dataset_flag(
         "mnist", "mnist, fmnist, femnist, cifar10, cifar100, svhn, a9a, rcv1, covtype"
     ),
@@ -75,7 +75,13 @@ PARAMS = {
     "race": {"K": "K"},
     "pfedgraph": {"alpha": "alpha", "mu": "lam", "layers": "difference_measure"},
 }
-MODELS = {"mlp": "mlp-small", "vgg": "vgg11-small", "resnet": "resnet50"}
+MODELS = {
+    "mlp": "mlp-small",
+    "vgg": "vgg11-small",
+    "vgg-9": "vgg9-small",
+    "vgg16": "vgg16-small",
+    "resnet": "resnet50",
+}
 PREPARATION: dict[str, Values] = {
     "cifar10": {"augment": True, "augmentation": ["reflect-crop", "flip"]},
     "cifar100": {"augment": True, "augmentation": ["crop", "flip", "tilt"], "normalize": True},

@@ -7,7 +7,9 @@ from unskew.core.errors import InputError
 FLAGS = (
     Flag("method", "FedAvg", "FedAvg, FedAMD, SCAFFOLD, FedPAGE, BVRLSGD, or any other."),
     common.dataset_flag("fmnist", "fmnist, emnist_digits"),
-    Flag("model", "LeNet", "LeNet, LogisticRegression, MLP, CNN, or any other."),
+    Flag(
+        "model", "LeNet", "LeNet, LR, MLP, CNN, AlexNet, VGG, ResNet18 to ResNet152, or any other."
+    ),
     Flag("num-clients", 20, "How many clients."),
     Flag("num-part", 10, "Clients in a round."),
     Flag("T", 200, "Rounds to train."),
@@ -42,6 +44,8 @@ MODELS = {
     "lenet": "simple-cnn",
     "mlp": "mlp-100",
     **dict.fromkeys(("logisticregression", "logistic", "lr"), "logreg"),
+    **{name: f"{name}-fedamd" for name in ("alexnet", "vgg")},
+    **{f"resnet{layers}": f"resnet{layers}-fedamd" for layers in (18, 34, 50, 101, 152)},
 }
 FEWEST_DIRICHLET_ROWS = 10
 

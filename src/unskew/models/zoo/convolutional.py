@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from unskew.models.zoo.adaptive_pool import AdaptiveAvgPool2d
 from unskew.models.zoo.parts import ConvStack, Norm, chain, dense_layers, he_normal
-
-VGG11_STAGES = ((64,), (128,), (256, 256), (512, 512), (512, 512))
 
 
 def cnn(input_shape: Sequence[int], num_classes: int, norm: Norm = "none") -> nn.Module:
@@ -65,39 +62,11 @@ def cnn_100(input_shape: Sequence[int], num_classes: int) -> nn.Module:
     return _double_blocks(input_shape, num_classes, blocks, layer_norm=True)
 
 
-def vgg11(input_shape: Sequence[int], num_classes: int, norm: Norm = "none") -> nn.Module:
-    """GC-Fed's VGG-11, with the 4,096-wide classifier."""
-    features = _vgg_features(input_shape, norm).then(AdaptiveAvgPool2d(7))
-    hidden = [nn.Linear(512 * 7 * 7, 4096), nn.Linear(4096, 4096)]
-    for layer in hidden:
-        nn.init.normal_(layer.weight, std=0.01)
-        nn.init.zeros_(layer.bias)
-    classifier = nn.Sequential(
-        *(part for layer in hidden for part in (layer, nn.ReLU(), nn.Dropout(0.5))),
-        nn.Linear(4096, num_classes),
-    )
-    return chain([*features.layers, ("flatten", nn.Flatten()), ("classifier", classifier)])
-
-
-def vgg11_small(input_shape: Sequence[int], num_classes: int, norm: Norm = "none") -> nn.Module:
-    """DH-Benchmark's VGG-11, with a 512-wide classifier."""
-    features = _vgg_features(input_shape, norm)
-    classifier = nn.Sequential(
-        *(nn.Dropout(0.5), nn.Linear(features.size, 512), nn.ReLU()),
-        *(nn.Dropout(0.5), nn.Linear(512, 512), nn.ReLU()),
-        nn.Linear(512, num_classes),
-    )
-    return chain([*features.layers, ("flatten", nn.Flatten()), ("classifier", classifier)])
-
-
-def _vgg_features(input_shape: Sequence[int], norm: Norm) -> ConvStack:
-    stack = ConvStack(input_shape, norm)
-    for stage in VGG11_STAGES:
-        for width in stage:
-            stack.conv(width).relu()
-        stack.pool()
-    he_normal(chain(stack.layers), (nn.Conv2d,), "fan_out")
-    return stack
+def alexnet_fedamd(input_shape: Sequence[int], num_classes: int) -> nn.Module:
+    """FedAMD's AlexNet, which has a ReLU only after each of its three poolings."""
+    stack = ConvStack(input_shape).conv(32).pool().relu().conv(64).pool().relu()
+    stack.conv(128).conv(256).conv(256).pool(3).relu()
+    return chain(stack.layers + dense_layers([stack.size, 1024, 512, num_classes], nn.Identity))
 
 
 def _double_blocks(

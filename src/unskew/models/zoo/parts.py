@@ -79,11 +79,11 @@ class ConvStack:
         self.sides = [side + 2 * padding - kernel + 1 for side in self.sides]
         return self
 
-    def pool(self) -> "ConvStack":
-        if min(self.sides) < 2:
+    def pool(self, window: int = 2) -> "ConvStack":
+        if min(self.sides) < window:
             return self
-        self.sides = [side // 2 for side in self.sides]
-        return self.then(nn.MaxPool2d(2))
+        self.sides = [(side - window) // 2 + 1 for side in self.sides]
+        return self.then(nn.MaxPool2d(window, stride=2))
 
     def relu(self) -> "ConvStack":
         return self.then(nn.ReLU())

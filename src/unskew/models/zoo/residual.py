@@ -64,8 +64,59 @@ def resnet9(input_shape: Sequence[int], num_classes: int, norm: Norm = "batch") 
     return chain([*stack.layers, *head])
 
 
+def resnet18_fedamd(
+    input_shape: Sequence[int], num_classes: int, norm: Norm = "batch"
+) -> nn.Module:
+    """FedAMD's ResNet-18: a 7×7 stem without pooling."""
+    return _fedamd_resnet(input_shape, (2, 2, 2, 2), False, num_classes, norm)
+
+
+def resnet34_fedamd(
+    input_shape: Sequence[int], num_classes: int, norm: Norm = "batch"
+) -> nn.Module:
+    """FedAMD's ResNet-34: a 7×7 stem without pooling."""
+    return _fedamd_resnet(input_shape, (3, 4, 6, 3), False, num_classes, norm)
+
+
+def resnet50_fedamd(
+    input_shape: Sequence[int], num_classes: int, norm: Norm = "batch"
+) -> nn.Module:
+    """FedAMD's ResNet-50: a 7×7 stem without pooling."""
+    return _fedamd_resnet(input_shape, (3, 4, 6, 3), True, num_classes, norm)
+
+
+def resnet101_fedamd(
+    input_shape: Sequence[int], num_classes: int, norm: Norm = "batch"
+) -> nn.Module:
+    """FedAMD's ResNet-101: a 7×7 stem without pooling."""
+    return _fedamd_resnet(input_shape, (3, 4, 23, 3), True, num_classes, norm)
+
+
+def resnet152_fedamd(
+    input_shape: Sequence[int], num_classes: int, norm: Norm = "batch"
+) -> nn.Module:
+    """FedAMD's ResNet-152: a 7×7 stem without pooling."""
+    return _fedamd_resnet(input_shape, (3, 8, 36, 3), True, num_classes, norm)
+
+
+def _fedamd_resnet(
+    input_shape: Sequence[int],
+    depths: Sequence[int],
+    bottleneck: bool,
+    num_classes: int,
+    norm: Norm,
+) -> nn.Module:
+    stem = [*_unit("1", image_shape(input_shape)[0], 64, 7, 2, norm), ("relu", nn.ReLU())]
+    return _resnet(stem, depths, bottleneck, num_classes, norm, he_init=False)
+
+
 def _resnet(
-    stem: list[Named], depths: Sequence[int], bottleneck: bool, num_classes: int, norm: Norm
+    stem: list[Named],
+    depths: Sequence[int],
+    bottleneck: bool,
+    num_classes: int,
+    norm: Norm,
+    he_init: bool = True,
 ) -> nn.Module:
     layers, channels = list(stem), STAGE_WIDTHS[0]
     for number, (width, depth) in enumerate(zip(STAGE_WIDTHS, depths, strict=True), 1):
@@ -74,7 +125,8 @@ def _resnet(
             stride = 2 if number > 1 and block == 0 else 1
             stage.append(_block(channels, width, stride, bottleneck, norm))
             channels = 4 * width if bottleneck else width
-        he_normal(stage, (nn.Conv2d,), "fan_out")
+        if he_init:
+            he_normal(stage, (nn.Conv2d,), "fan_out")
         layers.append((f"layer{number}", stage))
     layers += [("avgpool", nn.AdaptiveAvgPool2d(1)), ("flatten", nn.Flatten())]
     return chain([*layers, ("fc", nn.Linear(channels, num_classes))])
