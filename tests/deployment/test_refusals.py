@@ -79,7 +79,9 @@ def test_strangers_are_refused_and_the_run_goes_on(network, tmp_path):
     assert f"0.0.1 and the coordinator {VERSION}" in reception(network, a, version="0.0.1")
     assert "malformed" in reception(network, a, [b"\xff"])
     assert "malformed" in reception(network, a)
-    flood = [frame(FrameKind.CHUNK, bytes(frames.CHUNK_BYTES), 1)] * 3
+    flood = [frame(FrameKind.CHUNK, bytes(frames.CHUNK_BYTES), 1)] * (
+        3 * 2**20 // frames.CHUNK_BYTES
+    )
     assert "above the limit of 2 MB" in reception(network, a, flood)
     sites = [network.join(name) for name in "ac"]
     assert [command.status() for command in (coordinator, *sites)] == [0, 0, 0]

@@ -153,8 +153,9 @@ def listening(
     server, done = GrpcServer(bundle, names, options.listen or DEFAULT_ADDRESS, say), False
     try:
         server.limit = options.max_message or server.limit
+        server.timeout = options.timeout or DEFAULT_TIMEOUT
         say(f"Listening on {server.address} for {listed(names, 20)}.")
-        yield Link(server, CallTimeout(options.timeout or DEFAULT_TIMEOUT, check))
+        yield Link(server, CallTimeout(server.timeout, check))
         done = True
     finally:
         server.close(done=done)

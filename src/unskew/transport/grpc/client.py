@@ -13,11 +13,12 @@ from unskew.certificates.bundle import Bundle, objection
 from unskew.core.errors import InputError, printable
 from unskew.core.version import VERSION
 from unskew.transport.grpc import frames
-from unskew.transport.grpc.addresses import checked_address, is_local
+from unskew.transport.grpc.addresses import checked_address
 from unskew.transport.grpc.frames import Assembly, BadFrame, FrameKind, Outbox
+from unskew.transport.grpc.proxy import proxy_for
 
 FIRST_WAIT, LONGEST_WAIT = 0.1, 2.0
-SILENCE_SECONDS = 60.0  # of the coordinator, after which the connection counts as dead
+SILENCE_SECONDS = 60.0  # after which a connection counts as dead, unless --timeout is longer
 OPTIONS = (
     *frames.GRPC_OPTIONS,
     ("grpc.use_local_subchannel_pool", 1),  # else a new channel inherits the last one's back-off
@@ -46,7 +47,10 @@ class GrpcClient:
     ) -> None:
         host, port = checked_address(address)
         self._address = f"{host}:{port}"
-        self._options = (*OPTIONS, ("grpc.enable_http_proxy", int(not is_local(host))))
+        proxy = proxy_for(host, port, say)
+        route = ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0)
+        self._options = (*OPTIONS, route)
+        self._through = f" through the proxy {proxy.address}" if proxy else ""
         self._bundle = bundle
         self._metadata = (("unskew-version", VERSION), ("unskew-identity", identity))
         self._limit = limit
@@ -56,6 +60,7 @@ class GrpcClient:
         self._outbox = Outbox()
         self._stream: Any = None
         self._heard_at = time.monotonic()
+        self._silence_seconds = SILENCE_SECONDS
         self._complaint = ""
         self._thread = threading.Thread(target=self._keep_dialling, daemon=True)
         self._thread.start()
@@ -94,7 +99,7 @@ class GrpcClient:
         assembly, reached = Assembly(), False
         with grpc.secure_channel(self._address, credentials, self._options) as channel:
             talk = channel.stream_stream(f"/{frames.SERVICE}/{frames.METHOD}")
-            self._heard_at = time.monotonic()
+            self._heard_at, self._silence_seconds = time.monotonic(), SILENCE_SECONDS
             self._stream = talk(iter(outbox), metadata=self._metadata)
             try:
                 for raw in self._stream:
@@ -102,6 +107,7 @@ class GrpcClient:
                     self._take(raw, assembly, outbox)
                     if not reached:
                         reached, self._complaint = True, ""
+                        self._silence_seconds = max(SILENCE_SECONDS, self._study_timeout())
                         self._say(f"Joined {self._address} as {self._bundle.name}.")
             except BadFrame as error:
                 raise InputError(f"The coordinator sent {error}.") from None
@@ -113,6 +119,12 @@ class GrpcClient:
         if reached and not self._closed.is_set():
             self._say("Lost the coordinator. Dialling again.")
         return reached
+
+    def _study_timeout(self) -> float:
+        try:
+            return float(dict(self._stream.initial_metadata()).get(frames.TIMEOUT_KEY, 0))
+        except ValueError:
+            raise BadFrame("a malformed timeout") from None
 
     def _take(self, raw: bytes, assembly: Assembly, outbox: Outbox) -> None:
         kind, call, body = frames.parse(raw)
@@ -143,13 +155,13 @@ class GrpcClient:
             if "refused" in details or "reset" in details
             else f" ({printable(details.rpartition('error: ')[2])})"
         )
-        if (
-            complaint := f"Waiting for the coordinator at {self._address}{why}."
-        ) != self._complaint:
+        complaint = f"Waiting for the coordinator at {self._address}{self._through}{why}."
+        if complaint != self._complaint:
             self._complaint = complaint
             self._say(complaint)
 
     def _watch(self) -> None:
         while not self._closed.wait(frames.BEAT_SECONDS):
-            if self._stream is not None and time.monotonic() - self._heard_at > SILENCE_SECONDS:
+            silence = time.monotonic() - self._heard_at
+            if self._stream is not None and silence > self._silence_seconds:
                 self._stream.cancel()

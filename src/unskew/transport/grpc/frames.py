@@ -12,12 +12,18 @@ from queue import Empty, SimpleQueue
 from unskew.core.amounts import amount
 
 SERVICE, METHOD = "unskew.Sites", "Talk"
-CHUNK_BYTES = 2**20
+# A frame is the only sign of life, so one must cross even a slow link well within the timeout.
+CHUNK_BYTES = 2**15
 HEADER = struct.Struct("<BQ")
 BEAT_SECONDS = 1.0
+TIMEOUT_KEY = "unskew-timeout"  # the coordinator's --timeout, in the metadata of its answer
+NEVER_MS = 2**31 - 1
 GRPC_OPTIONS = (
     ("grpc.max_receive_message_length", CHUNK_BYTES + HEADER.size),
     ("grpc.enable_retries", 0),
+    # gRPC's own pings and settings queue behind our data, and it would hang up after a minute.
+    ("grpc.http2.ping_timeout_ms", NEVER_MS),
+    ("grpc.http2.settings_timeout", NEVER_MS),
 )
 
 

@@ -22,6 +22,12 @@ from unskew.transport.grpc.frames import Assembly, BadFrame, FrameKind, Outbox, 
 DEFAULT_LIMIT = 64 * 2**20
 SPARE_STREAMS = 32
 RECHECK_SECONDS = 1.0
+OPTIONS = (
+    *frames.GRPC_OPTIONS,
+    ("grpc.so_reuseport", 0),
+    # How long TCP may stall. The default of 20 s is less than a slow proxy takes to make room.
+    ("grpc.keepalive_timeout_ms", 600_000),
+)
 
 
 @dataclass(eq=False)
@@ -53,6 +59,7 @@ class GrpcServer:
         self.names = names
         self.say = say
         self.limit = DEFAULT_LIMIT
+        self.timeout = 0.0  # seconds of silence that the sites are asked to bear
         self.lines: dict[int, Connection] = {}
         self.heard_at = [time.monotonic()] * len(names)
         self.events: SimpleQueue[Incoming | None] = SimpleQueue()
@@ -83,7 +90,7 @@ class GrpcServer:
         server = grpc.server(
             ThreadPoolExecutor(streams, "unskew-line"),
             [grpc.method_handlers_generic_handler(frames.SERVICE, handlers)],
-            options=[*frames.GRPC_OPTIONS, ("grpc.so_reuseport", 0)],
+            options=OPTIONS,
             maximum_concurrent_rpcs=streams,
         )
         try:
@@ -104,6 +111,7 @@ class GrpcServer:
             yield frame(FrameKind.REFUSED, line.encode())
             return
         threading.Thread(target=self._read, args=(line, incoming), daemon=True).start()
+        context.send_initial_metadata(((frames.TIMEOUT_KEY, str(self.timeout)),))
         yield from line.outbox
 
     def _admit(self, certificate: x509.Certificate, metadata: dict[str, str]) -> Connection | str:
