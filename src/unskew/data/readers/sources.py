@@ -110,7 +110,7 @@ def _named(name: str, content: Any) -> Source:
 
 
 def _text_if_path(content: Any) -> Any:
-    return os.path.expanduser(content) if isinstance(content, str | os.PathLike) else content
+    return str(Path(content).expanduser()) if isinstance(content, str | os.PathLike) else content
 
 
 def made_by(reference: str) -> Any:
