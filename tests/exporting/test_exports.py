@@ -16,7 +16,10 @@ from tests.helpers import clients
 from tests.learners.tables import OUTCOMES, TREES, patients, study
 from unskew.cli.main import app
 from unskew.comparison.chosen_model import load_trained
+from unskew.data.readers.new_rows import read_new_rows
+from unskew.learners.alone.trees import boosting_path
 from unskew.learners.blend import Blend, BlendLearner, Member
+from unskew.learners.samples import Sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of the unknown categories
 GLM = {"method": "glm", "param": {"l2": 1}}
@@ -35,12 +38,22 @@ def in_days(rows):
     return rows.assign(seen=(rows.seen - pd.Timestamp(0)).dt.days)
 
 
+def as_matrix(rows):
+    wards = {"Bone": 0, "Eye": 1, "Heart": 2, "Lung": 3, "Skin": 4}
+    ward = rows.ward.str.strip().str.title().replace(["N/A", "Unknown"], None)
+    codes = {
+        "ward": ward.map(lambda name: wards.get(name, 5), na_action="ignore"),
+        "code": rows.code.map({1: 0, 2: 1, 7: 2}),
+    }
+    return in_days(rows).assign(**codes).to_numpy(float)
+
+
 def onnx_outputs(file, rows):
     onnx.checker.check_model(file, full_check=True)
     session = onnxruntime.InferenceSession(file)
     if isinstance(rows, np.ndarray):
         return session.run(None, {"x": rows})
-    rows = in_days(rows)
+    rows = in_days(rows) if "seen" in rows else rows
     columns = {
         entry.name: rows[entry.name].astype("string").to_numpy(object, na_value="")
         if entry.type == "tensor(string)"
@@ -79,13 +92,64 @@ def test_a_linear_model(outcome, run):
 def test_trees(outcome, run):
     predictor, rows = unskew.load(run(**study(outcome), **TREES).folder), new_patients()
     check_onnx(predictor, rows)
-    wards = {"Bone": 0, "Eye": 1, "Heart": 2, "Lung": 3, "Skin": 4}
-    ward = rows.ward.str.strip().str.title().replace(["N/A", "Unknown"], None)
-    codes = {
-        "ward": ward.map(lambda name: wards.get(name, 5), na_action="ignore"),
-        "code": rows.code.map({1: 0, 2: 1, 7: 2}),
-    }
-    check_xgboost(predictor, rows, in_days(rows).assign(**codes).to_numpy(float))
+    check_xgboost(predictor, rows, as_matrix(rows))
+
+
+@pytest.mark.parametrize("outcome", ["three", "regression"])
+def test_a_sites_own_trees(outcome, run):
+    """They split on single inputs: one ward, or whether a ward or the cholesterol is missing."""
+    options = study(outcome)
+    trained = load_trained(run(**options, **TREES).folder, None)
+    schema, rows = trained.schema, new_patients()
+    x = read_new_rows(options["data"], schema, {}, None).x
+    risk = x @ np.random.default_rng(0).normal(size=x.shape[1])
+    y = np.digitize(risk, np.quantile(risk, [0.3, 0.6])) if schema.classes else risk + 100
+    (forest,) = boosting_path(schema, Sample(x, y), [10], min_cell=5)
+    predictor = unskew.Predictor(replace(trained, model=forest))
+    check_onnx(predictor, rows)
+    check_xgboost(predictor, rows, as_matrix(rows))
+
+
+SPELLINGS = {
+    "words": ["Heart failure", "heart  FAILURE ", "Heart failure.", "Crohn's", "CROHN’S", "a(b"],
+    "accents": ["Köln", "Ko\u0308ln", "KÖLN", "Straße", "STRASSE", "non-smoker", "Non–smoker"],
+    "missing": ["None", "NONE", "-", "mild", "", " ", "N/A", "n.a.", "Null", "?"],
+    "padded": ["01", "02", "07", "10"],
+    "codes": ["0420", "420", "V58", "v58", "250.0", "250.00"],
+}
+
+
+def test_a_category_in_every_spelling_of_the_training_file_and_some_more(run, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({name: rng.choice(texts, 300) for name, texts in SPELLINGS.items()})
+    rows.assign(y=rng.normal(size=300)).to_csv(file := tmp_path / "a.csv", index=False)
+    options = {"label": "y", "outcome": "regression", "categorical": "padded", "clients": 2}
+    predictor = unskew.load(run(data=file, **options, **GLM).folder)
+    rows.loc[:3, "padded"] = ["1", "2.0", "007", " 10"]
+    rows.loc[:1, "codes"] = ["00420", "250"]
+    check_onnx(predictor, rows)
+
+
+@pytest.mark.parametrize("options", [GLM, TREES], ids=["glm", "boost"])
+def test_the_codes_of_a_file_with_value_labels(options, run, tmp_path):
+    labels = {"arm": {1: "Drug", 2: "Placebo", 3: "Care"}, "smokes": {1: "No", 2: "Yes"}}
+    rng = np.random.default_rng(0)
+    codes = pd.DataFrame({name: rng.choice(list(own), 90) for name, own in labels.items()})
+    file = tmp_path / "a.dta"
+    codes.assign(y=codes.arm + codes.smokes + 0.5).to_stata(
+        file, write_index=False, value_labels=labels
+    )
+    result = run(data=file, label="y", outcome="regression", clients=2, **options)
+    predictor = unskew.load(result.folder)
+    exported, card = predictor.export()
+    assert onnx_outputs(exported, codes)[0] == approx(predictor.predict(file), abs=1e-5)
+    assert "1 for No, 2 for Yes" in card.read_text()
+
+
+def test_dates_that_only_a_hash_names_are_left_to_the_user(run):
+    result = run(**study("two"), **GLM, recode="seen:2024-01-01=")
+    with pytest.warns(UserWarning, match="replaced some values of 'seen'"):
+        assert "replace any such dates" in result.export(model="onnx")[1].read_text()
 
 
 def test_a_net_on_a_table(run):

@@ -1,8 +1,9 @@
 """Checking an exported model against `predict`, before it is written."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -44,25 +45,23 @@ def check_export(
         return _not_made(f"{kind.package} is not installed. Install it and export again")
     with _refusing(f"{kind.package} cannot load the exported model", trained):
         runtime = kind(content, trained.schema, columns)
-    rows = table_rows(trained, columns, kind.in_singles) if columns else _accepted_rows(trained)
-    if rows is None:
-        return _not_made("the net fails on made-up rows. Compare the two on some rows of your own")
     comparison = _Comparison(runtime, trained, site)
-    largest = 0.0
-    for batch in _batches(rows, trained):
-        differences = comparison.differences(batch)
-        if differences.max() > comparison.tolerance:
-            raise InputError(
-                f"In {kind.package} the exported model differs from predict: "
-                f"{comparison.describe(batch, differences)}. Nothing was written. {_fix(trained)}"
+    for rows in (
+        [table_rows(trained, columns, kind.takes_matrix)] if columns else array_rows(trained)
+    ):
+        with suppress(_NetFailed):
+            largest = comparison.largest_difference(rows)
+            return Check(
+                True,
+                f"Before it was written, this file was run in {kind.package} {runtime.version} on "
+                f"{_count(rows):,} made-up rows. It differed from unskew predict by at most "
+                f"{largest:.1g} {comparison.unit}.",
             )
-        largest = max(largest, differences.max())
-    return Check(
-        True,
-        f"Before it was written, this file was run in {kind.package} {runtime.version} on "
-        f"{_count(rows):,} made-up rows. It differed from unskew predict by at most "
-        f"{largest:.1g} {comparison.unit}.",
-    )
+    return _not_made("the net fails on made-up rows. Compare the two on some rows of your own")
+
+
+class _NetFailed(Exception):
+    """`predict` itself gives no answer, so there is nothing to compare."""
 
 
 class _Comparison:
@@ -71,36 +70,56 @@ class _Comparison:
     def __init__(self, runtime: Runtime, trained: Trained, site: str | None) -> None:
         self._runtime, self._trained, self._site = runtime, trained, site
         is_exact = trained.net is None and trained.schema.classes
-        self.tolerance = TOLERANCE if is_exact else LOOSE_TOLERANCE
+        self._tolerance = TOLERANCE if is_exact else LOOSE_TOLERANCE
         self.unit = {
             "classes": "in a probability",
             "regression": "standard deviations of the label",
             "survival": "in the log relative hazard",
         }[trained.schema.outcome_kind]
 
-    def differences(self, rows: Rows) -> np.ndarray:
+    def largest_difference(self, rows: Rows) -> float:
+        """Try all the rows in large batches, and a few in small ones. Refuse any disagreement."""
+        width = math.prod(self._trained.schema.shape)
+        size, largest = max(BATCH_VALUES // width, max(SMALL_BATCHES)), 0.0
+        for start in range(0, _count(rows), size):
+            batch = _taken(rows, slice(start, start + size))
+            x = self._inputs(batch)
+            largest = max(largest, self._accepted(batch, x))
+        for few in map(slice, SMALL_BATCHES):
+            with suppress(_NetFailed):  # as BatchNorm without running statistics does on one row
+                largest = max(largest, self._accepted(_taken(batch, few), x[few]))
+        return largest
+
+    def _accepted(self, rows: Rows, x: np.ndarray) -> float:
+        differences = self._differences(rows, x)
+        if not (wrong := differences > self._tolerance).any():
+            return differences.max()
+        suspects = []
+        with suppress(_NetFailed):  # which must not pass for a check that could not be made
+            suspects = self._suspects(rows, int(wrong.argmax())) if isinstance(rows, dict) else []
+        where = f", as where {listed(suspects)}" if 0 < len(suspects) < len(rows) else ""
+        largest = differences.max()
+        how = f"by up to {largest:.2g} {self.unit}" if largest < np.inf else "in its prediction"
+        raise InputError(
+            f"In {self._runtime.package} the exported model differs from predict {how}, on "
+            f"{wrong.sum():,} of a batch of {len(wrong):,} made-up rows{where}. Nothing was "
+            f"written. {_fix(self._trained)}"
+        )
+
+    def _differences(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         """For each row, in `unit`. A number far from the mean may differ in proportion."""
-        schema, expected = self._trained.schema, self._expected(rows)
-        failure = f"{self._runtime.package} cannot run the exported model on a batch of"
-        with _refusing(f"{failure} {_count(rows):,}", self._trained):
+        schema, expected = self._trained.schema, self._expected(x)
+        failure = f"{self._runtime.package} cannot run the exported model on a batch of {len(x):,}"
+        with _refusing(failure, self._trained):
             found = self._runtime.predict(rows)
         if found.numbers.shape != expected.numbers.shape:
-            return np.full(_count(rows), np.inf)
+            return np.full(len(x), np.inf)
         scale = np.maximum(np.abs(expected.numbers - schema.label_mean), schema.label_deviation)
         differences = (np.abs(found.numbers - expected.numbers) / scale).max(1)
         if found.labels is not None:
-            differences[(found.labels != expected.labels) & ~self._is_close_call(expected)] = 1
-        return np.nan_to_num(differences, nan=np.inf)
-
-    def describe(self, rows: Rows, differences: np.ndarray) -> str:
-        """Say how large the difference is and, in a table, on which values it depends."""
-        wrong = differences > self.tolerance
-        text = (
-            f"by up to {differences.max():.2g} {self.unit}, on {wrong.sum():,} of a batch of "
-            f"{len(wrong):,} made-up rows"
-        )
-        suspects = [] if isinstance(rows, np.ndarray) else self._suspects(rows, wrong.argmax())
-        return text + (f", as where {listed(suspects)}" if suspects else "")
+            is_miscalled = (found.labels != expected.labels) & ~self._is_close_call(expected)
+            differences[is_miscalled & (differences <= self._tolerance)] = np.inf
+        return np.where(np.isnan(differences), np.inf, differences)
 
     def _suspects(self, rows: RawRows, row: int) -> list[str]:
         """Find the cells of a row without which the two agree, by blanking one at a time."""
@@ -108,13 +127,22 @@ class _Comparison:
         trials = {name: values[[row] * len(names)] for name, values in rows.items()}
         for place, name in enumerate(names):
             trials[name][place] = "" if trials[name].dtype == object else np.nan
-        mended = np.flatnonzero(self.differences(trials) <= self.tolerance)
+        mended = np.flatnonzero(self._differences(trials, self._inputs(trials)) <= self._tolerance)
         return [f"'{names[place]}' is {rows[names[place]].item(row)!r}" for place in mended]
 
-    def _expected(self, rows: Rows) -> Predictions:
+    def _inputs(self, rows: Rows) -> np.ndarray:
+        if isinstance(rows, np.ndarray):
+            return rows
+        return read_raw_rows(rows, self._trained.schema, self._site).x
+
+    def _expected(self, x: np.ndarray) -> Predictions:
         trained = self._trained
-        x = read_raw_rows(rows, trained.schema, self._site).x if isinstance(rows, dict) else rows
-        frame = trained.outcome.to_frame(trained.outputs(x))
+        try:
+            frame = trained.outcome.to_frame(trained.outputs(x))
+        except Exception as error:  # a user's net may raise anything on values that it never meets
+            if trained.net is None:
+                raise
+            raise _NetFailed from error
         if not trained.schema.classes:
             return Predictions(frame[["prediction"]].to_numpy(float))
         return Predictions(frame.iloc[:, 1:].to_numpy(float), frame["prediction"].to_numpy(object))
@@ -122,31 +150,17 @@ class _Comparison:
     def _is_close_call(self, expected: Predictions) -> np.ndarray:
         """Whether a difference within the tolerance could change each row's class."""
         if self._trained.threshold is not None:
-            return np.abs(expected.numbers[:, 1] - self._trained.threshold) <= self.tolerance
+            return np.abs(expected.numbers[:, 1] - self._trained.threshold) <= self._tolerance
         second, first = np.sort(expected.numbers)[:, -2:].T
-        return first - second <= 2 * self.tolerance
+        return first - second <= 2 * self._tolerance
 
 
 def _not_made(reason: str) -> Check:
     return Check(False, f"The exported model was not checked against unskew predict, as {reason}.")
 
 
-def _accepted_rows(trained: Trained) -> np.ndarray | None:
-    for rows in array_rows(trained):
-        try:
-            trained.outputs(rows)
-        except Exception:  # a user's net may raise anything on values that it never meets
-            continue
-        return rows
-    return None
-
-
-def _batches(rows: Rows, trained: Trained) -> Iterator[Rows]:
-    """Yield all the rows in large batches, and then the first few in small ones."""
-    size = max(BATCH_VALUES // int(np.prod(trained.schema.shape)), 1)
-    spans = [slice(start, start + size) for start in range(0, _count(rows), size)]
-    for span in (*spans, *map(slice, SMALL_BATCHES)):
-        yield {name: rows[name][span] for name in rows} if isinstance(rows, dict) else rows[span]
+def _taken(rows: Rows, span: slice) -> Rows:
+    return {name: rows[name][span] for name in rows} if isinstance(rows, dict) else rows[span]
 
 
 def _count(rows: Rows) -> int:

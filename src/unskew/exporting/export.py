@@ -11,9 +11,10 @@ from unskew.exporting.card import HEADING, card_text
 from unskew.exporting.check import Check, check_export
 from unskew.exporting.raw_columns import RawColumn, raw_columns
 from unskew.exporting.runtimes import OnnxRuntime, XGBoostRuntime
-from unskew.exporting.usage import onnx_usage, xgboost_usage
+from unskew.exporting.usage import hidden_recodes, onnx_usage, xgboost_usage
 from unskew.exporting.xgboost_limits import xgboost_caveats
-from unskew.exporting.xgboost_model import forest_of, xgboost_bytes
+from unskew.exporting.xgboost_model import xgboost_bytes
+from unskew.learners.boost.model import Forest
 from unskew.saved_models.trained import Trained
 
 SUFFIXES = {"onnx": ".onnx", "xgboost": ".json"}
@@ -40,7 +41,7 @@ def export_model(trained: Trained, site: str | None, kind: str, out: Path | None
         write_atomic(out, content)
     except OSError as error:
         raise InputError(f"Could not write {out}: {error}. Choose another --out.") from None
-    return Exported([out, card_file], caveats)
+    return Exported([out, card_file], [*hidden_recodes(trained.schema), *caveats])
 
 
 def _as_onnx(
@@ -60,7 +61,8 @@ def _as_onnx(
 def _as_xgboost(
     trained: Trained, site: str | None, columns: Sequence[RawColumn], name: str
 ) -> tuple[bytes, str, list[str]]:
-    forest = forest_of(trained.model)
+    if not isinstance(forest := trained.model, Forest):
+        raise InputError("Only boost's trees can be written for XGBoost. Use --model onnx.")
     caveats = xgboost_caveats(trained.schema, forest)
     content = xgboost_bytes(trained.schema, forest)
     check = check_export(XGBoostRuntime, content, trained, site, columns)

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from unskew.core.version import VERSION
 
-OPSETS = {"": 18, "ai.onnx.ml": 3}
+OPSETS = {"": 20, "ai.onnx.ml": 3}
 IR_VERSION = 10
 INNER = "unskew/"  # in front of every name but the inputs' and the outputs'
 ROWS = "rows"
@@ -33,7 +33,7 @@ class Graph:
         self._graph.output.append(helper.make_tensor_value_info(name, _type(dtype), [ROWS, *shape]))
 
     def node(self, kind: str, *arguments: Any, **attributes: Any) -> str:
-        inputs = [a if isinstance(a, str) else self._constant(a) for a in arguments]
+        inputs = [a if isinstance(a, str) else self.constant(a) for a in arguments]
         name = next(self._names)
         self._graph.node.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
@@ -65,7 +65,7 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         name = next(self._names)
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name

@@ -14,26 +14,27 @@ from unskew.learners.blend import Blend
 from unskew.learners.boost.model import Forest
 from unskew.saved_models.trained import BATCH_VALUES, Trained
 
-ROWS = 1000  # of a table, or more if a column has more values to try
-ROWS_FOR_A_NET = 32  # of arrays, whose nets can be slow
+ROWS = 1000  # or more, if a table's column has more values to try
+NET_PRODUCTS = 2**31  # the multiplications that a net on arrays may take for all its rows
 FEWEST_ROWS = 12
 UNKNOWN_CATEGORY = "a made-up category"
 WHOLE_NUMBERS = 100  # how many are tried where no embedding limits them
 
 
-def table_rows(trained: Trained, columns: Sequence[RawColumn], in_singles: bool) -> RawRows:
+def table_rows(trained: Trained, columns: Sequence[RawColumn], as_matrix: bool) -> RawRows:
     """Make rows with every category, unknown and missing values, and both sides of every cut.
 
-    With `in_singles`, the numbers are those that single precision can hold.
+    With `as_matrix`, numbers are those that single precision holds, and categories are not
+    misspelt, as the user gives their codes.
     """
     rng, cuts = np.random.default_rng(0), _cuts_by_column(trained)
     pools = [
-        _category_pool(column)
+        _category_pool(column, as_matrix)
         if column.feature.kind == "category"
-        else _number_pool(column, cuts.get(place, []), in_singles, rng)
+        else _number_pool(column, cuts.get(place, []), as_matrix, rng)
         for place, column in enumerate(columns)
     ]
-    count = max(_affordable(ROWS, len(columns)), *map(len, pools))
+    count = max(_affordable(len(columns)), *map(len, pools))
     return {
         column.feature.name: rng.permutation(np.resize(pool, count))
         for column, pool in zip(columns, pools, strict=True)
@@ -44,7 +45,10 @@ def array_rows(trained: Trained) -> Iterator[np.ndarray]:
     """Yield sets of rows with ever plainer values, since a user's net may reject some."""
     schema, cuts, rng = trained.schema, _cuts_by_column(trained), np.random.default_rng(0)
     width = math.prod(schema.shape)
-    count = _affordable(ROWS_FOR_A_NET if trained.net and not cuts else ROWS, width)
+    count = _affordable(width)
+    if trained.net is not None:
+        products = trained.net.architecture.products_per_row or NET_PRODUCTS
+        count = min(count, max(NET_PRODUCTS // products, FEWEST_ROWS))
     mean, deviation = _scales(schema)
     kinds = np.repeat(
         [part.kind for part in schema.parts] or _kind(schema.dtype),
@@ -69,22 +73,26 @@ def as_written(singles: np.ndarray) -> np.ndarray:
     return singles.astype(str).astype(np.float64)
 
 
-def _affordable(rows: int, width: int) -> int:
-    return max(min(rows, BATCH_VALUES // width), FEWEST_ROWS)
+def _affordable(width: int) -> int:
+    return max(min(ROWS, BATCH_VALUES // width), FEWEST_ROWS)
 
 
-def _category_pool(column: RawColumn) -> np.ndarray:
-    names = [*column.feature.categories, *column.codes, UNKNOWN_CATEGORY]
+def _category_pool(column: RawColumn, as_matrix: bool) -> np.ndarray:
+    names = [*column.feature.categories, *column.names, UNKNOWN_CATEGORY]
+    if not as_matrix:
+        names += [f"  {name.swapcase()} " for name in names if name.isascii()]
     return np.array(list(dict.fromkeys(names)), object)
 
 
 def _number_pool(
-    column: RawColumn, cuts: Sequence[float], in_singles: bool, rng: np.random.Generator
+    column: RawColumn, cuts: Sequence[float], as_matrix: bool, rng: np.random.Generator
 ) -> np.ndarray:
+    if column.labels:  # among other numbers, `predict` would not take its codes for yes and no
+        return np.array([np.nan, *map(float, column.labels)])
     feature = column.feature
     prepared = np.concatenate([[0, -5, 5], rng.normal(size=20), _with_neighbours(cuts)])
     values = prepared * feature.deviation + feature.mean
-    if in_singles:
+    if as_matrix:
         values = np.unique(as_written(_with_neighbours(values).astype(np.float32)))
     missing = np.full(len(values) // 10, np.nan)
     return np.concatenate([values, missing, [old for old, _ in column.replaced]])

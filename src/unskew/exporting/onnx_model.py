@@ -12,6 +12,7 @@ import torch
 from unskew.core.tree import Tree
 from unskew.data.schema.schema import Schema
 from unskew.exporting.graph import Graph
+from unskew.exporting.onnx_categories import add_codes
 from unskew.exporting.onnx_net import net_model
 from unskew.exporting.onnx_trees import add_forest
 from unskew.exporting.raw_columns import MISSING_CODE, RawColumn
@@ -99,22 +100,11 @@ def _prepared(graph: Graph, name: str, column: RawColumn) -> str:
     """One column as trees take it: a standardised number or NaN, or a category's code."""
     feature = column.feature
     if feature.kind == "category":
-        values = _code(graph, name, column)
+        values = add_codes(graph, graph.input(name, object), column)
     else:
         centred = graph.node("Sub", _number(graph, name, column), float(feature.mean))
         values = graph.node("Div", centred, float(feature.deviation))
     return graph.node("Unsqueeze", values, [1])
-
-
-def _code(graph: Graph, name: str, column: RawColumn) -> str:
-    return graph.node(
-        "LabelEncoder",
-        graph.input(name, object),
-        domain="ai.onnx.ml",
-        keys_strings=list(column.codes),
-        values_int64s=list(column.codes.values()),
-        default_int64=column.other_code,
-    )
 
 
 def _number(graph: Graph, name: str, column: RawColumn) -> str:

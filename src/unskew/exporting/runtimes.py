@@ -24,7 +24,7 @@ class Runtime(Protocol):
     """A program that has loaded an exported model. Making one raises whatever loading raises."""
 
     package: str  # the name by which it is imported and installed
-    in_singles: bool  # whether it rounds a table's numbers to single precision
+    takes_matrix: bool  # whether a table reaches it as codes and numbers in single precision
     version: str
 
     def __init__(self, content: bytes, schema: Schema, columns: Sequence[RawColumn]) -> None: ...
@@ -33,7 +33,7 @@ class Runtime(Protocol):
 
 
 class OnnxRuntime:
-    package, in_singles = "onnxruntime", False
+    package, takes_matrix = "onnxruntime", False
 
     def __init__(self, content: bytes, schema: Schema, columns: Sequence[RawColumn]) -> None:
         # Its official builds report to Microsoft unless this is set before they are imported.
@@ -58,7 +58,7 @@ class OnnxRuntime:
 
 
 class XGBoostRuntime:
-    package, in_singles = "xgboost", True
+    package, takes_matrix = "xgboost", True
 
     def __init__(self, content: bytes, schema: Schema, columns: Sequence[RawColumn]) -> None:
         import xgboost

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 
 from unskew.core.errors import listed
-from unskew.data.names import number_text
+from unskew.data.names import matching, number_text
+from unskew.data.schema.hidden_words import HASH_PREFIX
+from unskew.data.schema.schema import Schema
 from unskew.exporting.raw_columns import RawColumn
 from unskew.learners.boost.model import Forest
 from unskew.report.contents import Block
@@ -30,6 +32,21 @@ def input_names(columns: Sequence[RawColumn]) -> list[str]:
     return [f"{name} (input)" if name in OUTPUTS else name for name in names]
 
 
+def hidden_recodes(schema: Schema) -> list[str]:
+    """Say which dates the user must still replace. The model's file has only a hash of them."""
+    reading = schema.reading
+    edits = [*((edit.target, edit.old) for edit in reading.recodes()), *reading.gaps()]
+    targets = {target for target, old in edits if target and old.startswith(HASH_PREFIX)}
+    targets |= {target.partition("/")[2] for target in targets if "/" in target}  # less the site
+    edited = {name for target in targets for name in matching(target, schema.headers)}
+    return [
+        f"In training, --recode or --missing replaced some values of '{feature.name}'. The exported "
+        "model does not name them, as they may be one person's, so replace any such dates first."
+        for feature in schema.features
+        if feature.kind == "date" and feature.name in edited
+    ]
+
+
 def onnx_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
     schema = trained.schema
     outputs = [[OUTPUTS[0], MEANINGS.get(schema.outcome_kind, "the class")]]
@@ -37,17 +54,19 @@ def onnx_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
         outputs.append([OUTPUTS[1], f"a column for each of: {', '.join(schema.classes)}"])
     gives = TextTable("Outputs", ["name", "meaning"], outputs, words=2)
     if not columns:
-        return [f"The input x holds {schema.dtype} rows of shape {schema.shape}, unscaled.", gives]
+        takes = f"The input x holds {schema.dtype} rows of shape {schema.shape}, unscaled."
+        return [takes + _parts(schema), gives]
     rows = [
         [name, "string", _categories(column)]
         if column.feature.kind == "category"
-        else [name, "double", _numbers(column, "Here {} stands for {}.")]
+        else [name, "double", _numbers(column, "The file itself replaces")]
         for name, column in zip(input_names(columns), columns, strict=True)
     ]
     notes = [
-        "Each input is a vector with an entry for each row. A gap is NaN in a number, and the empty "
-        "string in a category. Yes and no are 1 and 0. A category is matched as it is listed, or in "
-        "lower, upper or title case."
+        "Each input is a vector with an entry for each row. A missing value is NaN in a number, and "
+        "the empty string in a category. Yes and no are 1 and 0, unless the column lists other "
+        "codes. A category is matched whatever its case and spacing.",
+        *hidden_recodes(schema),
     ]
     return [TextTable("Inputs", ["name", "type", "values"], rows, notes, words=3), gives]
 
@@ -65,14 +84,20 @@ def xgboost_usage(trained: Trained, forest: Forest, columns: Sequence[RawColumn]
     if not columns:
         return [*words, f"It takes rows of shape {schema.shape}, flattened and unscaled."]
     rows = [
-        [c.feature.name, _codes(c) if c.codes else _numbers(c, "Replace {} with {} first.")]
+        [c.feature.name, _codes(c) if c.codes else _numbers(c, "First replace, in one step,")]
         for c in columns
     ]
     notes = [
         "It takes a matrix with these columns in this order, and NaN for a missing value. XGBoost "
-        "rounds each number to single precision, which is about seven digits."
+        "rounds each number to single precision, which is about seven digits.",
+        *hidden_recodes(schema),
     ]
     return [*words, TextTable("Inputs", ["column", "values"], rows, notes, words=2)]
+
+
+def _parts(schema: Schema) -> str:
+    parts = [f"{part.name or 'a tensor'} of shape {part.shape}" for part in schema.parts]
+    return f" A row has these, flattened, end to end: {', '.join(parts)}." if len(parts) > 1 else ""
 
 
 def _categories(column: RawColumn) -> str:
@@ -88,6 +113,12 @@ def _codes(column: RawColumn) -> str:
 def _numbers(column: RawColumn, replacement: str) -> str:
     feature = column.feature
     unit = "Days since 1970-01-01, with" if feature.kind == "date" else "In training,"
-    texts = (["a gap" if math.isnan(v) else number_text(v) for v in p] for p in column.replaced)
+    texts = (["NaN" if math.isnan(v) else number_text(v) for v in p] for p in column.replaced)
     scale = f"{unit} mean {feature.mean:.5g} and deviation {feature.deviation:.4g}."
-    return " ".join([scale, *(replacement.format(*pair) for pair in texts)])
+    sentences = [scale]
+    if column.labels:
+        codes = ", ".join(f"{code} for {label}" for code, label in column.labels.items())
+        sentences.append(f"Its codes are {codes}.")
+    if column.replaced:
+        sentences.append(f"{replacement} {', '.join(f'{old} with {new}' for old, new in texts)}.")
+    return " ".join(sentences)

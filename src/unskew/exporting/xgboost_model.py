@@ -1,18 +1,14 @@
 """Boosted trees in XGBoost's JSON format, with their cuts in the file's units."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError
 from unskew.core.groups import grouped
-from unskew.core.tree import Tree
 from unskew.data.schema.schema import Schema
 from unskew.exporting.made_up_rows import as_written
 from unskew.exporting.splits import Node, trees_of
-from unskew.learners.blend import Blend
 from unskew.learners.boost.cuts import keys_of, values_of
 from unskew.learners.boost.model import Forest
 
@@ -21,18 +17,6 @@ LARGEST = np.finfo(np.float32).max
 NO_PARENT = 2**31 - 1
 
 RawCuts = dict[tuple[int, float], float]
-
-
-def forest_of(model: Tree) -> Forest:
-    """Find the trees of `boost`, or of a blend that has nothing else."""
-    if isinstance(model, Forest):
-        return model
-    if isinstance(model, Blend) and len(model.members) == 1:
-        (member,) = model.members.values()
-        if isinstance(forest := member.model, Forest):
-            shift = np.diff(member.shift) if len(member.shift) == 2 else member.shift
-            return replace(forest, start=forest.start + shift)
-    raise InputError("Only boost's trees can be written for XGBoost. Use --model onnx.")
 
 
 def xgboost_bytes(schema: Schema, forest: Forest) -> bytes:
