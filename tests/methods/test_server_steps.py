@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -24,10 +25,14 @@ def vector(*values):
 class Scripted:
     """Two sites that run a method's own task, with fits that end where `MOVES` says."""
 
-    initial = Weights(vector(1, -2), {})
+    initial, secure = Weights(vector(1, -2), {}), False
 
     def __init__(self, **training):
         self.training, self.round, self.answered = TrainConfig(**training), 0, [0, 1]
+        self.sizes = [steps * self.training.batch_size for steps in STEPS]
+
+    def shares(self, sites):
+        return SHARES
 
     def cohort(self):
         return [0, 1]
@@ -138,6 +143,42 @@ def test_a_trim_that_drops_none_warns():
     notes = []
     METHODS["trimmed-mean"]().start(SimpleNamespace(per_round=4, note=notes.append, initial=None))
     assert "drops none of 4" in notes[0]
+
+
+def unequal_regression():
+    """Correlated inputs and noise of 1, at sites of 1 to 30 batches."""
+    rng, site = np.random.default_rng(0), np.repeat(range(4), [600, 100, 15, 15])
+    x = (rng.normal(size=(len(site), 20)) + rng.normal(size=(len(site), 1))).astype(np.float32)
+    data = {"x": x, "y": x[:, 0] + x[:, 1] + rng.normal(size=len(x)), "client": site}
+    return {"data": data, "outcome": "regression", "model": "logreg", "batch_size": 16}
+
+
+def test_fednovas_step_is_cut_until_its_weights_sum_to_two():
+    fed = Scripted(momentum=0)
+    fed.sizes, notes = [fed.training.batch_size, 21 * fed.training.batch_size], []
+    fed.note = notes.append
+    # The mean work is 0.25 + 0.75 · 21 = 16, so the weights sum to 16 · (0.25 + 0.75 / 21) = 32 / 7.
+    papers = METHODS["fednova"](step_scale=1).mean_update(fed.initial, fed).params.flat
+    assert not notes and papers.tolist() == pytest.approx([0.4375, 0])
+    ours = METHODS["fednova"]().mean_update(fed.initial, fed).params.flat
+    assert ours.tolist() == pytest.approx([0.4375 * 7 / 16, 0]) and "--steps" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "unbounded"),
+    [
+        ("fednova", {"weighting": "uniform"}, {"step_scale": 1}),
+        ("fedpage", {"steps": 10}, {"server_lr": 0.3}),
+        ("fedpage", {"epochs": 3}, {"server_lr": 0.8}),
+    ],
+)
+def test_the_default_server_step_is_stable_where_the_full_one_is_not(
+    method, options, unbounded, run
+):
+    options = unequal_regression() | options | {"method": method, "rounds": 25}
+    result = run(**options)
+    assert result.status == "finished" and result.test.rmse < 1.4  # guessing has 2.6
+    assert run(**options, param=unbounded).status == "diverged"
 
 
 def test_fednova_refuses_adam():

@@ -54,6 +54,13 @@ def test_fedpage(engine, server_lr, traced):
     assert by_round(result, "gradient_samples") == [3 * 5 if e else refining for e in from_all]
 
 
+def test_fedpage_cuts_a_step_that_overshoots_to_the_one_that_reaches_the_minimum(run):
+    """The curvature is 2, so a step of 10 times 0.15 goes three times too far."""
+    options = OPTIONS | {"lr": 0.15, "steps": 50}
+    result = run(**options, method="fedpage", param={"q": 1}, rounds=2)
+    assert position(result) == pytest.approx(1, abs=1e-12)
+
+
 def test_fedpage_that_always_asks_everyone_is_gradient_descent(run):
     result = run(
         **OPTIONS, method="fedpage", param={"q": 1, "server_lr": 0.2}, per_round=1, rounds=4
