@@ -14,7 +14,7 @@ from torch import Tensor
 from unskew.core.errors import Diverged, InputError
 from unskew.core.params import Params
 from unskew.core.store import Shelf
-from unskew.core.streams import fit_seed, globals_restored
+from unskew.core.streams import fit_seed, globals_restored, stream
 from unskew.core.tree import Tree, payload_bytes, tensors_of
 from unskew.core.weights import Update, Weights
 from unskew.data.federated import Part, Split
@@ -32,7 +32,7 @@ from unskew.federation.site import POOL, Site, SiteContext, Task
 from unskew.learners.base import Learner
 from unskew.learners.catalogue import learner_of
 from unskew.learners.refitted import for_rows
-from unskew.outcomes.scores import Evaluation, at_threshold
+from unskew.outcomes.scores import Evaluation, Scores, at_threshold
 from unskew.training.batches import plan_batches
 from unskew.training.requests import Fit, Fitted, JointGradient, Validate, Validated
 
@@ -133,22 +133,38 @@ class LocalEngine(BaseEngine):
     def evaluate(
         self, model: Tree, personal: bool, part: Part, full: bool, threshold: float | None = None
     ) -> Evaluation:
-        split, fallback = self.data.part(part), self.learner.initial if model is None else model
-        sites, at_once = range(len(self.data.names)), self.executor.sites_at_once
-        if personal:
-            outputs = []
-            for first in range(0, len(sites), at_once):
-                wave = sites[first : first + at_once]
-                pieces = [(self.personal_models.get(s, fallback), split.of(s)) for s in wave]
-                outputs += self._outputs(split, pieces)
-        else:
-            outputs = self._outputs(split, [(fallback, split.rows)])
-        joined, y, outcome = self._joined(outputs), split.labels[split.rows], self.context.outcome
+        split, sites = self.data.part(part), range(len(self.data.names))
+        joined = self._predict(model, personal, split, slice(None))
+        y, outcome = split.labels[split.rows], self.context.outcome
         if not full:
             return Evaluation(outcome.scores(joined, y, full=False), [], joined)
         spans = [slice(split.starts[site], split.starts[site + 1]) for site in sites]
         by_site = [outcome.scores(joined[s], y[s]) for s in spans]
         return at_threshold(Evaluation(outcome.scores(joined, y), by_site, joined), y, threshold)
+
+    def score_training_sample(self, model: Tree, personal: bool, most: int) -> Scores:
+        """Score up to `most` of the training rows, the same ones in every call."""
+        train = self.data.train
+        rng = stream(self.context.seed, "training sample")
+        sample = np.sort(rng.choice(len(train.rows), min(most, len(train.rows)), replace=False))
+        outputs = self._predict(model, personal, train, sample)
+        return self.context.outcome.scores(outputs, train.labels[train.rows[sample]], full=False)
+
+    def _predict(
+        self, model: Tree, personal: bool, split: Split, places: slice | np.ndarray
+    ) -> Tensor:
+        """Return the outputs for the rows at these ascending `places` among the split's."""
+        rows, fallback = split.rows[places], self.learner.initial if model is None else model
+        if not personal:
+            return self._joined(self._outputs(split, [(fallback, rows)]))
+        sites, starts = np.unique(split.owner[places], return_index=True)
+        by_site = list(zip(sites.tolist(), np.split(rows, starts[1:]), strict=False))
+        outputs, at_once = [], self.executor.sites_at_once
+        for first in range(0, len(by_site), at_once):
+            wave = by_site[first : first + at_once]
+            pieces = [(self.personal_models.get(site, fallback), own) for site, own in wave]
+            outputs += self._outputs(split, pieces)
+        return self._joined(outputs)
 
     def _outputs_at(self, model: Tree, part: Part, site: int) -> Tensor:
         split = self.data.part(part)

@@ -16,6 +16,7 @@ from unskew.engines.base import BaseEngine
 from unskew.federation.cost import Cost
 from unskew.federation.server import Federation
 from unskew.outcomes.own_loss import OwnLoss
+from unskew.outcomes.scores import Scores
 from unskew.runs.files.checkpoints import Checkpoint, Checkpoints
 from unskew.runs.files.metrics import MetricsLog
 from unskew.runs.files.summary import Divergence
@@ -25,6 +26,7 @@ from unskew.runs.prepare import PreparedRun
 from unskew.runs.progress import Progress
 from unskew.runs.scoring.last_rounds import rounds_averaged
 from unskew.runs.scoring.own_metrics import own_scores
+from unskew.runs.scoring.watch import EndedRound, watch_of
 from unskew.runs.trackers import tracking
 
 SET_UP = -1  # the round in which `start` and `prepare` run
@@ -58,10 +60,12 @@ class Loop:
         self._averaged = rounds_averaged(prepared) if self.is_a_run else 0
         self._prepared, self._engine = prepared, engine
         self._fed = Federation(engine)
+        self.watch = watch_of(prepared, engine) if self.is_a_run else None
         self._folder = folder
         self._progress = progress
         self._checkpoints = Checkpoints(engine.store, prepared.config.checkpoint_every)
         self._last_whole: Tree = None  # the state that the round under way began with
+        self._round_scores: dict[Part, Scores] = {}
         self._origin: float | None = None
         self._spent = 0.0  # as shares of the budget
         self._costliest_segment = 0.0
@@ -73,6 +77,8 @@ class Loop:
             self.position = Position(saved.state, saved.rounds, saved.rounds, saved.seconds)
             self._costliest_segment = saved.dearest_stretch
             self._engine.restore(saved.engine)
+            if self.watch is not None:
+                self.watch.restore(saved.state)
         if saved is not None and self.is_a_run:
             self._progress.say(f"{title}: resuming after round {saved.rounds}")
         self._watched = self._loss_to_watch() if saved is None else None
@@ -148,6 +154,10 @@ class Loop:
         line = {"round": position.rounds, "seconds": round(position.seconds, 6), **line}
         self._log.add(line)
         self._track(line)
+        if self.watch is not None:
+            self.watch.add(
+                EndedRound(position.rounds, position.previous, state, self._round_scores, is_last)
+            )
         self._call_back(line)
         main = self._outcome.metrics[self._outcome.main]
         value = line.get(f"test_{main.name}")
@@ -224,9 +234,11 @@ class Loop:
             raise Diverged("the global weights are no longer finite")
         line: dict[str, Any] = {"train_loss": engine.train_loss}
         averaged = self._may_be_averaged()
+        self._round_scores = {}
         if self._is_scored(is_last):
             for part in self._scored_parts:
                 scored = engine.evaluate(model, personal, part, full=averaged)
+                self._round_scores[part] = scored.overall
                 scores = scored.overall.values | own_scores(self._prepared, engine, part, scored)
                 line |= {f"{part}_{metric}": score for metric, score in scores.items()}
         return line | asdict(engine.cost)
@@ -253,5 +265,7 @@ class Loop:
             metrics_bytes=self._log.synced_length(),
             dearest_stretch=self._costliest_segment,
         )
+        if self.watch is not None:
+            self.watch.save(position.state)
         self._checkpoints.save(checkpoint)
         self._engine.checkpointed()

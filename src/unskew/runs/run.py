@@ -25,7 +25,7 @@ from unskew.runs.prepare import PreparedRun
 from unskew.runs.privacy.statement import write_statement
 from unskew.runs.progress import Progress
 from unskew.runs.results import blank_summary, conclude, record_position
-from unskew.runs.scoring.divergence import reject_blown_up
+from unskew.runs.scoring.divergence import reject_astray, reject_blown_up
 
 Publish = Callable[[Path], None]
 
@@ -70,6 +70,7 @@ def execute_run(
                 try:
                     loop.train(title_of(summary))
                     reject_blown_up(loop.position, prepared, engine, folder)
+                    reject_astray(loop.position, loop.watch, prepared, engine)
                     conclude(summary, prepared, engine, loop.position, folder)
                     summary.still_improving = is_still_improving(prepared, summary, folder)
                 except KeyboardInterrupt:

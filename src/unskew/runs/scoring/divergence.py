@@ -11,6 +11,7 @@ from unskew.runs.files.metrics import last_line
 from unskew.runs.files.summary import Divergence
 from unskew.runs.loop import Position
 from unskew.runs.prepare import PreparedRun
+from unskew.runs.scoring.watch import Watch
 
 SUSPECT = 5  # times the loss of guessing. Below it, a pass over the training rows is spared
 
@@ -48,6 +49,30 @@ def reject_blown_up(
         engine.note("The sites whose own models had blown up keep the global or the initial one.")
     elif reasons:
         engine.note("Some sites' own models have blown up. Do not use those that they hold.")
+
+
+def reject_astray(
+    position: Position, watch: Watch | None, prepared: PreparedRun, engine: BaseEngine
+) -> None:
+    """Count a run that ends with a finite but ruined model as diverged, and go back to its best."""
+    if watch is None or not position.rounds:
+        return
+    last_round = position.rounds
+    reason = watch.fault(position.state, last_round, has_diverged=position.divergence is not None)
+    if reason is None:
+        return
+    position.divergence = position.divergence or Divergence(
+        round=last_round, site=None, reason=reason
+    )
+    position.rounds, position.state = watch.best()
+    kept = f"that of round {position.rounds}" if position.rounds else "the initial one"
+    if not prepared.method.personal:
+        engine.note(f"The model of round {last_round} had gone astray, so {kept} is kept.")
+    elif isinstance(engine, LocalEngine):
+        engine.personal_models.clear()
+        engine.note("The sites' own models went astray, so they keep a global or the initial one.")
+    else:
+        engine.note("The sites' own models have gone astray. Do not use those that they hold.")
 
 
 class LossCheck:
