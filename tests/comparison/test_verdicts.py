@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -5,7 +6,12 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import unskew
+from tests.privacy.in_process import Study
 from unskew import InputError
+from unskew.outcomes.base import Paired
+from unskew.outcomes.gains import site_gain
+from unskew.report.findings import read_findings
+from unskew.report.site_tables import verdict_grid
 from unskew.runs.files.predictions import read_predictions
 
 WIDTH = 20
@@ -88,6 +94,12 @@ def test_small_sites_are_cross_validated_so_that_every_row_is_tested_once(study,
     right = np.concatenate([fold.logits.argmax(1) == fold.label for fold in folds])
     standing = next(entry for entry in result.ranking if entry.method == "fedavg")
     assert standing.accuracy == pytest.approx(right.mean())
+    alone = [read_predictions(each.folder).at(0) for each in result.runs[::2]]
+    pairs = zip(alone, (fold.at(0) for fold in folds), strict=True)
+    paired = [Paired(own.label, own.logits, shared.logits) for own, shared in pairs]
+    verdict = result.verdicts[0]
+    naive = site_gain(result.runs[0].summary.outcome, [paired], verdict.metric)
+    assert verdict.high - verdict.low == pytest.approx(1.25**0.5 * (naive.high - naive.low))
     assert "5-fold cross-validation" in str(result)
     final = run(config=result.folder / "recommended.toml", data=data)
     assert (
@@ -110,7 +122,35 @@ def test_dealt_clients_are_judged_under_one_seed_and_too_few_rounds_are_pointed_
     ]
     assert [verdict.gain for verdict in result.verdicts] == pytest.approx(expected)
     assert "But fedavg was still improving" in str(result)
-    assert all(v.high < 0 and v.verdict == "unclear" for v in [*result.verdicts, *result.overall])
+    for verdict in [*result.verdicts, *result.overall]:
+        assert verdict.high < 0 and verdict.verdict == "hurts" and verdict.still_improving
+        assert "training had not finished" in verdict.caveat and "--rounds" in verdict.caveat
+    with (result.folder / "verdicts.csv").open(encoding="utf-8") as file:
+        rows = {(row["verdict"], row["still_improving"]) for row in csv.DictReader(file)}
+    assert rows == {("hurts", "True")}
+    assert "training had not finished" in result.to_latex()
+    (found,) = read_findings(result.folder, result.summary)
+    assert verdict_grid(found).notes[0].startswith("fedavg: training had not finished")
+
+
+def test_advice_to_train_alone_says_that_training_had_not_finished(study):
+    data = hospitals({"a": 200, "b": 200}, {"a": 200, "b": 200})
+    result = study(data=data, rounds=2, lr=0.001, validation_fraction=0.3, baseline="best")
+    assert [(v.verdict, v.gain < -0.2) for v in result.verdicts] == [("hurts", True)] * 2
+    assert all(a.use == "alone" and "training had not finished" in a.why for a in result.advice)
+    assert "How sure: clear, but only for the models as trained." in str(result)
+    assert "But fedavg was still improving when it stopped" in str(result)
+
+
+def test_a_real_site_is_told_of_its_loss_and_that_training_had_not_finished(tmp_path):
+    sites = Study(tmp_path, (200, 200), "ab")
+    served = sites.serve(methods="local,fedavg", model="logreg", rounds=1, lr=1e-5, folds=1)
+    saved = json.loads((sites.state("a") / "verdict.json").read_text())
+    for verdict in [*saved["verdicts"], *saved["overall"], served.verdicts[0].model_dump()]:
+        assert (verdict["verdict"], verdict["still_improving"]) == ("hurts", True)
+    page = (sites.state("a") / "report.html").read_text(encoding="utf-8")
+    for text in (page, " ".join(sites.said_at["a"])):
+        assert "fedavg hurts this site" in text and "training had not finished" in text
 
 
 def test_training_alone_can_be_added_later(study):

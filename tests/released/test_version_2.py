@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 import unskew
 from tests.processes import Network
 from tests.released.fixtures import ADDRESS, HERE, SINGLES, plant_seed, replace_in, restore
+from unskew.api.train import read_result
 
 PREDICTED = {
     (line["folder"], line["site"]): line
@@ -142,8 +143,13 @@ def test_a_comparison_opens_resumes_and_repeats(stored):
             expected = {key: theirs[key] for key in keys}
             assert ours.model_dump(include=set(keys)) == pytest.approx(expected, abs=tolerance)
 
+    assert_same_verdicts(read_result("comparison"), saved[0], SINGLES)
     opened = unskew.resume("comparison", quiet=True)
-    assert_same_verdicts(opened, saved[0], SINGLES)
+    assert_same_verdicts(opened, saved[0].keys() - {"verdict", "caveat"}, SINGLES)
+    for ours, theirs in zip(opened.verdicts, saved, strict=True):
+        # Version 2 called a clear loss unclear while the method was still improving.
+        assert ours.verdict == ("hurts" if theirs["high"] < 0 else theirs["verdict"])
+        assert bool(ours.caveat) == bool(theirs["caveat"])
     assert "glm" in opened.to_markdown()
     one_row = 1.01 / 150  # which another processor may flip
     keys = ["site", "method", "metric", "rows", "score"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unskew.core.errors import listed
 from unskew.core.tree import record
 from unskew.outcomes.catalogue import metric_named
 from unskew.outcomes.gains import Gain
@@ -41,6 +42,7 @@ class Option:
     method: str
     own: Gain | None
     trend: Trend | None
+    still_improving: bool = False  # whether its training had not finished
 
     @property
     def expected(self) -> float:
@@ -90,7 +92,21 @@ def advise(
         if option.method == preferred and leader.expected - option.expected <= margin:
             leader = option
     use = leader.method if winners else ALONE
-    return Advice(site=site, partition=partition, use=use, why=_why(leader, bool(winners), metric))
+    why = _why(leader, bool(winners), metric)
+    if not winners and (unfinished := [o.method for o in options if o.still_improving]):
+        why += f" {unfinished_sentence(unfinished)}"
+    return Advice(site=site, partition=partition, use=use, why=why)
+
+
+def unfinished_sentence(methods: Sequence[str]) -> str:
+    """Say that these methods' training had not finished, and what to do about it."""
+    stopped = (
+        "was still improving when it" if len(methods) == 1 else "were still improving when they"
+    )
+    return (
+        f"But {listed(methods)} {stopped} stopped, so training had not finished. Compare again "
+        "with more --rounds or a higher --lr before you decide."
+    )
 
 
 def _why(option: Option, wins: bool, metric_name: str) -> str:

@@ -112,7 +112,7 @@ class _Judge:
                 contender = replace(contender, trend=trend_of(list(filter(None, gains))))
                 for own, gain, answer in zip(options, gains, asked, strict=True):
                     if not isinstance(answer, Withheld):  # such a site works out its own advice
-                        own.append(Option(contender.method, gain, contender.trend))
+                        own.append(contender.option(gain))
             informed.append(contender)
         for site, own in zip(self._names, options, strict=True):
             if advice := advise(site, self._partition, own, preferred, self._metric):

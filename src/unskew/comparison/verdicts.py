@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unskew.comparison.advice import Trend
+from unskew.comparison.advice import Option, Trend
 from unskew.core.groups import grouped
 from unskew.core.tree import record
 from unskew.data.federated import Part
@@ -25,7 +25,10 @@ from unskew.transport.local import LocalSites
 # One fold's test rows train the others' models, so the folds' errors go together. The factor on the
 # variance comes from simulation. It is largest for errors, which all share a site's chance offset.
 CROSS_VALIDATED = {"classes": 1.25, "survival": 1.25, "regression": 2.0}
-STOPPED_EARLY = "the method is behind, but was still improving when it stopped"
+UNFINISHED = (
+    "training had not finished, as the method was still improving when it stopped. With more "
+    "--rounds or a higher --lr it may do better"
+)
 
 
 @record
@@ -38,6 +41,10 @@ class Contender:
     still_improving: bool
     trend: Trend | None = None
 
+    def option(self, validation_gain: Gain | None) -> Option:
+        """Return the method as a choice for a site that has this gain on its validation rows."""
+        return Option(self.method, validation_gain, self.trend, self.still_improving)
+
 
 @record
 class Review(Query[Answers]):
@@ -46,7 +53,7 @@ class Review(Query[Answers]):
     partition: str
     contenders: list[Contender]
     preferred: str | None
-    overall: list[dict[str, str | float | int]]
+    overall: list[dict[str, str | float | int | bool]]
 
     def compute(self, site: Any) -> Computed:
         site.conclude(self)
@@ -125,7 +132,7 @@ def verdict_of(
         about["caveat"] = gain.reason if gain else "it has no test rows that can be scored"
         about["verdict"] = "withheld" if gain else "unclear"
         metric = contender.test.metric or contender.test.outcome.main
-        return Verdict(**about, metric=metric)
+        return Verdict(**about, metric=metric, still_improving=contender.still_improving)
     return Verdict(**about, **_read_out(gain, contender), rows_needed=gain.rows_needed)
 
 
@@ -143,8 +150,11 @@ def overall_of(
 
 
 def _read_out(gain: Gain, contender: Contender) -> dict[str, Any]:
-    """A method that was stopped early is never said to hurt."""
-    if gain.verdict == "hurts" and contender.still_improving:
-        caveat = "; ".join(filter(None, [gain.caveat, STOPPED_EARLY]))
-        return vars(gain) | {"verdict": "unclear", "caveat": caveat}
-    return vars(gain) | {"verdict": gain.verdict}
+    """Return a verdict's fields. It judges the model as it was trained, finished or not.
+
+    Where further training could change the answer, the caveat says so.
+    """
+    fields = vars(gain) | {"verdict": gain.verdict, "still_improving": contender.still_improving}
+    if contender.still_improving and gain.verdict != "helps":
+        fields["caveat"] = "; ".join(filter(None, [gain.caveat, UNFINISHED]))
+    return fields

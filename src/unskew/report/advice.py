@@ -64,6 +64,8 @@ def how_sure(overall: Overall, advice: Sequence[Advice], verdicts: Sequence[Verd
             if agrees in checks
         ]
         degree = "; ".join(parts)
+    if overall.still_improving and ALONE in uses.values():
+        degree += ", but only for the models as trained"
     return f"How sure: {degree}. {on_average(overall)}"
 
 

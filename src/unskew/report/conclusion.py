@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unskew.comparison.advice import unfinished_sentence
 from unskew.comparison.final_config import config_name
-from unskew.comparison.verdicts import STOPPED_EARLY
 from unskew.core.errors import listed
 from unskew.core.notes import NoteKind, as_note
 from unskew.outcomes.catalogue import metric_named
@@ -95,16 +95,24 @@ def _advice(found: Findings) -> list[str]:
 
 
 def _unfinished(found: Findings) -> str:
-    """Training alone is given time to converge, and a method that is not would be wronged."""
-    method = found.featured
-    if method is None or not any(
-        found.started[r.folder].still_improving for r in found.reported[method]
-    ):
+    """Name the methods that were still improving, if the answer is against federating anywhere.
+
+    Training alone is given time to converge, so such a method may yet overtake it.
+    """
+    if found.featured is None:
         return ""
-    is_behind = any(STOPPED_EARLY in verdict.caveat for verdict in found.verdicts[method])
-    if not is_behind and all(entry.use != ALONE for entry in found.advice):
+    if any(entry.use == ALONE for entry in found.advice):
+        rivals = [method for method in _federated(found) if method in found.verdicts]
+    elif any(verdict.verdict == "hurts" for verdict in found.verdicts[found.featured]):
+        rivals = [found.featured]
+    else:
         return ""
-    return f"But {method} was still improving when it stopped: try more --rounds or a higher --lr."
+    unfinished = [
+        method
+        for method in rivals
+        if any(found.started[run.folder].still_improving for run in found.reported[method])
+    ]
+    return unfinished_sentence(unfinished) if unfinished else ""
 
 
 def _relabelled(found: Findings) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import mode
 
+from unskew.comparison.verdicts import UNFINISHED
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
 from unskew.outcomes.base import MISSING, Metric
@@ -40,11 +41,7 @@ def own_verdicts_table(verdicts: Sequence[Verdict]) -> TextTable:
     metric = usual_metric(verdicts)
     words: dict[str, list[str]] = {"method": [v.method for v in verdicts]}
     words["verdict"] = [v.verdict for v in verdicts]
-    notes = [
-        f"{listed(verdict.method for verdict in group)}: {caveat}."
-        for caveat, group in grouped(verdicts, lambda verdict: verdict.caveat).items()
-        if caveat
-    ]
+    notes = _caveats_by_method(verdicts)
     title = f"{capitalised(metric.title)} at this site, against training alone"
     return _table(title, words, verdicts, metric, "federated", {}, notes + _settling(verdicts))
 
@@ -56,8 +53,7 @@ def overall_table(entries: Sequence[Overall], qualifier: str = "") -> TextTable 
     rows = [[e.method, e.verdict, *_cells(e, metric), f"{e.sites:,}"] for e in entries]
     headers = ["method", "verdict", "alone", "federated", "gain", "95% interval", "sites"]
     title = f"Mean {metric.title} over the sites, against training alone{qualifier}"
-    notes = [f"{entry.method}: {entry.caveat}." for entry in entries if entry.caveat]
-    return TextTable(title, headers, rows, notes, words=2)
+    return TextTable(title, headers, rows, _caveats_by_method(entries), words=2)
 
 
 def usual_metric(entries: Sequence[Verdict | Overall]) -> Metric:
@@ -124,13 +120,22 @@ def verdict_grid(found: Findings) -> TextTable:
     title = (
         f"Verdicts and gains in {'points of ' * metric.is_share}{metric.title}, for every method"
     )
+    notes = unfinished_notes(found)
     if len(cells) >= len(sites):
-        return TextTable(
-            title, ["method", *sites], [[method, *row] for method, row in cells.items()]
-        )
-    return TextTable(
-        title, ["site", *cells], list(map(list, zip(sites, *cells.values(), strict=True)))
-    )
+        rows = [[method, *row] for method, row in cells.items()]
+        return TextTable(title, ["method", *sites], rows, notes)
+    rows = list(map(list, zip(sites, *cells.values(), strict=True)))
+    return TextTable(title, ["site", *cells], rows, notes)
+
+
+def unfinished_notes(found: Findings) -> list[str]:
+    """Return the note, if one is needed, for a table that shows verdicts without their caveats."""
+    methods = [
+        method
+        for method, verdicts in found.verdicts.items()
+        if any(UNFINISHED in verdict.caveat for verdict in verdicts)
+    ]
+    return [f"{listed(methods, len(methods))}: {UNFINISHED}."] if methods else []
 
 
 def skew_table(skews: Skews) -> TextTable:
@@ -174,6 +179,14 @@ def _in_order(verdicts: Sequence[Verdict]) -> list[tuple[int, Verdict]]:
     return (
         numbered if len(numbered) <= FEW_SITES else sorted(numbered, key=lambda v: v[1].gain or 0)
     )
+
+
+def _caveats_by_method(entries: Sequence[Verdict | Overall]) -> list[str]:
+    return [
+        f"{listed((entry.method for entry in group), len(group))}: {caveat}."
+        for caveat, group in grouped(entries, lambda entry: entry.caveat).items()
+        if caveat
+    ]
 
 
 def _caveats(found: Findings, verdicts: Sequence[Verdict]) -> list[str]:

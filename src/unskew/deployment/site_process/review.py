@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pydantic import TypeAdapter, ValidationError
 
-from unskew.comparison.advice import Option, advise
+from unskew.comparison.advice import advise
 from unskew.comparison.advised import VERDICT, SiteVerdicts, ended_runs
 from unskew.comparison.baseline import most_frequent_first
 from unskew.comparison.verdicts import (
@@ -41,10 +41,10 @@ def conclude(
         for method, c in contenders.items()
     ]
     options, metric = [], ""
-    for method, contender in contenders.items():
+    for contender in contenders.values():
         if contender.validation and (metric := contender.validation.metric or ""):
             gain = comparable(contender.validation.gain_at(own), metric)
-            options.append(Option(method, gain, contender.trend))
+            options.append(contender.option(gain))
     advice = advise(site, review.partition, options, review.preferred, metric)
     choices = advice and advice.use, review.preferred, *contenders
     featured = next(method for method in choices if method and method in contenders)
