@@ -60,6 +60,22 @@ def test_a_table_is_read_whatever_lies_far_from_it(workbook, monkeypatch, strays
     assert table.column("age").numbers.tolist() == list(range(20, 50))
 
 
+def test_a_cell_that_is_merged_down_a_column_holds_for_each_of_its_rows(workbook):
+    cells = {(1, 4): "ward", (2, 4): "north", (12, 4): "south"}
+    ranges = b'<mergeCells><mergeCell ref="D2:D11"/><mergeCell ref="D12:E29"/></mergeCells>'
+    path = workbook(cells, [(b"</sheetData>", b"</sheetData>" + ranges)])
+    names, places = read(path).train.x.column("ward").as_names()
+    assert list(names) == ["north", "south"] and places.tolist() == [0] * 10 + [1] * 18 + [-1] * 2
+
+
+def test_a_text_that_many_cells_share_counts_for_each(workbook, monkeypatch):
+    monkeypatch.setattr(limits, "SMALL_UNPACKED_BYTES", 10**5)
+    monkeypatch.setattr(limits, "UNPACKING_FACTOR", 20)
+    merged = b'</sheetData><mergeCells><mergeCell ref="D2:D31"/></mergeCells>'
+    with pytest.raises(InputError, match=r"a\.xlsx unpacks to at least 9\d\d,\d+"):
+        read(workbook({(1, 4): "remark", (2, 4): "x" * 31_000}, [(b"</sheetData>", merged)]))
+
+
 def test_a_sheet_that_is_nearly_all_empty_is_refused(workbook, monkeypatch):
     monkeypatch.setattr(limits, "SMALL_SHEET_CELLS", 10**4)
     far_column = {(row, 16384): 1 for row in range(1, 31)}

@@ -19,12 +19,11 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.compression import NAME_IT, check_growth, check_unpacked
 from unskew.data.readers.tables.grid import Grid, Sheet
 from unskew.data.readers.tables.layout import filled, find_layout
+from unskew.data.readers.tables.merged_cells import Cells, filled_down, merged_rows
 
 OPENING_ROWS = 2000
-BLOCK_CELLS = 10**6
+BLOCK_CELLS, FEWEST_BLOCK_ROWS = 10**6, 1000
 WIDEST_GAP = 100  # empty columns within a table
-
-Cells = dict[int, Any]  # of one row, by their column from 0
 
 
 def read_workbook(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
@@ -83,30 +82,34 @@ def _read_sheet(sheet: Any, path: Path, reading: ReadOptions) -> Sheet:
     )
     grid.learn_marks([_texts(cells, places) for cells in typed], commas_likely=False)
     below = islice(enumerate(chain(first, rows), 1), layout.start, None)
-    body = ((number, cells) for number, cells in below if cells)
-    span = filled_count = 0
-    while block := list(islice(body, BLOCK_CELLS // len(places) + 1)):
+    body: Iterator[tuple[int, Cells]] = ((number, cells) for number, cells in below if cells)
+    if not (reading.formats or reading.legacy_values):  # a private study reads each row by itself
+        with sheet._get_source() as sheet_xml:
+            if last_rows := merged_rows(sheet_xml):
+                body = filled_down(body, last_rows)
+    span = filled_count = characters = 0
+    while block := list(islice(body, max(BLOCK_CELLS // len(places), FEWEST_BLOCK_ROWS))):
         span += len(block) * len(places)
         filled_count += sum(len(cells) for _, cells in block)
         _check_span(span, filled_count, path)
-        grid.add_rows((number, _texts(cells, places)) for number, cells in block)
+        texts = [(number, _texts(cells, places)) for number, cells in block]
+        characters += sum(sum(map(len, row)) for _, row in texts)
+        check_growth(characters, path.stat().st_size, path)  # many cells may share one stored text
+        grid.add_rows(texts)
     return grid.sheet([f"sheet '{sheet.title}'"])
 
 
 def _filled_cells(sheet: Any, path: Path) -> Iterator[Cells]:
     """Yield the cells that hold something, for each row of the sheet."""
     sheet.reset_dimensions()  # some programs state too few rows, or far too many
-    packed_size, too_long = path.stat().st_size, f"{path} has a sheet of at least {{}} rows"
-    span = filled_count = characters = 0
+    too_long = f"{path} has a sheet of at least {{}} rows"
+    span = filled_count = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         limits.check(number, limits.SHEET_ROWS, too_long, "Save the table as CSV.")
         cells = {column: value for column, value in enumerate(values) if value not in (None, "")}
         if values:
             span, filled_count = span + len(values), filled_count + len(cells)
             _check_span(span, filled_count, path)
-            # Any number of cells may share one stored text.
-            characters += sum(len(value) for value in cells.values() if isinstance(value, str))
-            check_growth(characters, packed_size, path)
         yield cells
 
 
