@@ -7,20 +7,22 @@ import pytest
 import safetensors.numpy
 
 from unskew import InputError
-from unskew.core import codec, files
+from unskew.core import codec
 from unskew.core.errors import listed
 from unskew.core.nesting import MOST_LEVELS, check_nesting
 from unskew.core.notes import Note
 from unskew.data.schema.codebook import read_codebook
 from unskew.options.files import read_config
+from unskew.options.run import RunConfig
 from unskew.runs.files.frozen_file import with_frozen
 from unskew.runs.files.model_file import read_model
+from unskew.runs.inputs import Inputs
 
 NEST = "[" * 5000 + "]" * 5000
 
 
 def read_schedule(path):
-    return files.read_json(path, "schedule")
+    return Inputs(RunConfig.of({"schedule": str(path)}), {}).schedule
 
 
 @pytest.mark.parametrize("read", [read_config, read_codebook])
@@ -78,11 +80,23 @@ def test_a_number_of_endless_digits(tmp_path, read, start):
         read(tmp_path / "a")
 
 
+@pytest.mark.parametrize("read", [read_config, read_codebook])
 @pytest.mark.parametrize("text", ["", "\ufeff\n \n", "# rounds = 3\n"])
-def test_an_empty_config_is_refused(tmp_path, text):
+def test_an_empty_file_is_refused(tmp_path, read, text):
     (tmp_path / "a.toml").write_text(text, encoding="utf-8")
-    with pytest.raises(InputError, match=r"a\.toml sets no option"):
+    with pytest.raises(InputError, match=r"a\.toml is empty"):
+        read(tmp_path / "a.toml")
+
+
+def test_a_file_pasted_with_its_markdown_fence(tmp_path):
+    (tmp_path / "a.toml").write_text("```toml\nrounds = 3\n```\n")
+    with pytest.raises(InputError, match="begins with Markdown's"):
         read_config(tmp_path / "a.toml")
+
+
+def test_a_schedule_may_write_whole_numbers_with_a_point(tmp_path):
+    (tmp_path / "a.json").write_text("[[0.0, 2], [1.0]]")
+    assert repr(read_schedule(tmp_path / "a.json")) == "[[0, 2], [1]]"
 
 
 @pytest.mark.parametrize("read", [read_model, with_frozen])

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ OTHERS = 0o077  # the permissions of all but a file's owner
 TOML_BYTES, JSON_BYTES = 8 * 2**20, 64 * 2**20  # the largest files that a user may write
 RECORD_BYTES = 2**30  # the largest JSON file of those that unskew writes, such as a summary
 
+_CONTENT = re.compile(r"^[ \t]*+[^#\n]", re.MULTILINE)  # a line that is neither blank nor a comment
 _UMASK_LOCK = threading.Lock()
 _outer_umasks: list[int] = []  # one for each open `creating_privately`
 
@@ -74,7 +76,7 @@ def existing_file(path: Path | str, role: str) -> Path:
 
 
 def read_text(path: Path | str, role: str, most_bytes: int | None = None) -> str:
-    """Return the text of a TOML or JSON file, unless it is too large or too deeply nested to parse.
+    """Return the text of a TOML or JSON file, unless it is empty, too large or nested too deeply.
 
     A byte-order mark is honoured, and line ends are made plain.
     """
@@ -95,6 +97,10 @@ def read_text(path: Path | str, role: str, most_bytes: int | None = None) -> str
             f"Line {line} of the {role} {path} is not UTF-8. Save it as such."
         ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not _CONTENT.search(text):
+        raise InputError(f"The {role} {path} is empty. Fill it in, or give the right file.")
+    if text.lstrip().startswith("```"):
+        raise InputError(f"The {role} {path} begins with Markdown's ```. Remove those lines.")
     check_nesting(text, f"The {role} {path}")
     return text
 

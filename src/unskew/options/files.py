@@ -32,8 +32,6 @@ def read_config(path: Path | str) -> dict[str, Any]:
             else "Correct it"
         )
         raise InputError(f"The config file {path} is not valid TOML: {error}. {fix}.") from None
-    if not table:
-        raise InputError(f"The config file {path} sets no option. Fill it in, or leave it out.")
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")

@@ -156,13 +156,15 @@ class Inputs:
         rounds = read_json(path, "schedule", JSON_BYTES)
         cohorts: list[Any] = rounds if isinstance(rounds, list) and rounds else [None]
         for number, cohort in enumerate(cohorts, 1):
-            whole = isinstance(cohort, list) and all(type(c) is int and c >= 0 for c in cohort)
+            whole = isinstance(cohort, list) and all(
+                type(c) in (int, float) and c >= 0 and c % 1 == 0 for c in cohort
+            )
             if not (whole and cohort and len(set(cohort)) == len(cohort)):
                 raise InputError(
                     f"Round {number} of the schedule {path} is not a list of distinct client "
                     "numbers. Write it like [[0, 2], [1, 3]]."
                 )
-        return rounds
+        return [list(map(int, cohort)) for cohort in cohorts]
 
     @cached_property
     def functions(self) -> dict[str, LoadedFunction]:
