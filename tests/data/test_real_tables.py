@@ -1,11 +1,12 @@
 """Publishers' own files, untouched. The counts are those in their documentation."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import unskew
 from tests.helpers import REAL_DATA, needed
-from tests.tables import features, prepared
+from tests.tables import features, prepared, read
 
 
 def test_the_four_heart_disease_files():
@@ -46,3 +47,10 @@ def test_covtype_by_wilderness_area():
     assert (data.label_counts()[1] > 0).tolist() == [1, 1, 0, 0, 0, 0, 1]
     assert data.input_shape == (51,)
     assert [note[:36] for note in data.notes] == ["Column 'Id' looks like an identifier"]
+
+
+def test_patients_with_no_reacting_pupil_are_not_missing():
+    path = needed(REAL_DATA / "multisite" / "impact-tbi.csv")
+    counts = read(path, label="died_6m", site="site").train.x.column("pupil").text_counts()
+    assert counts == pd.read_csv(path, keep_default_na=False).pupil.value_counts().to_dict()
+    assert counts["None"] == 2_296

@@ -180,3 +180,18 @@ def test_an_encoding_applies_to_a_file_that_declares_none(saved):
     path = saved(["abcd"], version=13)
     path.write_bytes(path.read_bytes().replace(b"abcd", "Łódź".encode("cp1250")))
     assert read(path, encoding="cp1250").train.x.column("x").texts == ["Łódź"]
+
+
+def test_labels_of_missing_codes_leave_yes_and_no_alone(saved):
+    labels = {1: "Yes", 2: "No", 9: "Refused"}
+    path = saved([1, 2, 9], labels, "a.sav", missing_ranges={"x": [9]})
+    data = prepared(path, how=EVERY_ROW)
+    assert data.train.x[:3, 1].tolist() == [1, -1, 0]
+    assert new_inputs(Schema.from_json(data.inputs()), path, 2) == [[1, 0], [-1, 0]]
+
+
+def test_a_label_for_statas_own_missing_value_leaves_a_scale_a_number(saved):
+    schema = stored_schema(with_column([1, 4, 7]))
+    labels = {1: "Poor", 7: "Good", "a": "Refused"}
+    path = saved([1, 7, "a"], labels, missing_user_values={"x": ["a"]})
+    assert new_inputs(schema, path, 3) == new_inputs(schema, with_column([1, 7, np.nan]), 3)

@@ -11,11 +11,13 @@ import pytest
 from tests.data.test_schema import agreed_apart
 from tests.tables import features, new_inputs, prepared, read, with_column
 from unskew import InputError
+from unskew.core.moments import ColumnStats
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.new_rows import read_new_rows
 from unskew.data.readers.sources import Source, load_dataset
 from unskew.data.schema.codebook import Codebook, cell_by_cell
 from unskew.data.schema.encode import encode_inputs
+from unskew.data.schema.scales import odd_scale
 from unskew.data.schema.schema import Schema
 from unskew.data.spellings import name_places, number_spellings
 
@@ -55,6 +57,7 @@ def test_a_site_that_has_only_none_has_that_level(saved):
     apart, _ = agreed_apart({path.stem: read(path) for path in files})
     assert features(apart[1])["x"].categories == ("1", "Both", "None", "One")
     assert apart[1].train.x[0, 1:].tolist() == [0, 0, 1, 0, 0]
+    assert not features(prepared(*files))["x"].marks_missing
 
 
 def test_a_site_that_never_measured_a_number_leaves_it_a_number(saved):
@@ -174,6 +177,9 @@ def test_an_option_names_one_of_two_codes_and_any_spelling_of_an_amount(saved):
     path = saved(["0389", "389", "V58"])
     assert categories(path, missing=["x=389"]) == ("0389", "V58")
     assert categories(path, recode=["x:0389=sepsis"]) == ("389", "sepsis", "V58")
+    for options in ({"missing": ["x=389"]}, {"recode": ["x:389=deaf"]}):
+        schema = prepared(path, **options).agreement.schema
+        assert new_inputs(schema, saved(["0389"], "new")) == [[1, 0, 0]]
     assert np.isnan(numbers(saved(["999.00", "999", "1.5"]), missing=["999"])).sum() == 40
 
 
@@ -192,6 +198,8 @@ def test_a_model_of_an_earlier_release_reads_values_as_it_did(saved):
     expected = [[0, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]]
     assert data.train.x[:5, 1:].tolist() == expected
     assert new_inputs(Schema.from_json(stored), path, 5) == expected
+    skipping = Schema.from_json(stored | {"reading": {"missing": ["x=389"]}})
+    assert new_inputs(skipping, path, 2) == [expected[3]] * 2
     stored["features"][1]["categories"] = ["250", "0389", "None"]  # as a codebook listed them
     assert new_inputs(Schema.from_json(stored), path, 4) == [*expected[:2], [0] * 4, expected[3]]
 
@@ -292,3 +300,20 @@ def test_an_event_column_that_may_mark_the_censored_is_refused_with_its_fix(name
 def test_other_event_columns_are_taken_as_they_are(name):
     frame = with_column([0, 1]).rename(columns={"x": name})
     assert read(frame, event=name, **SURVIVAL).train.y[:2, 1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("means", "warned"),
+    [
+        ([50, 55, 60, 660], True),
+        ([50, 55, 60, 660, 670], True),
+        ([45, 300, 500, 700], True),
+        ([0, 240, 250], True),
+        ([30, 40, 67, 115, 121, 236, 331, 396, 29, 39], False),
+    ],
+)
+def test_another_unit_is_a_jump_and_not_a_range_of_sites(means, warned):
+    def stats(mean):
+        return ColumnStats(np.array([50]), np.array([mean]), np.array([50 * (0.1 * mean) ** 2]))
+
+    assert bool(odd_scale({str(mean): stats(mean) for mean in means}, 0)) == warned

@@ -6,6 +6,7 @@ import numpy as np
 
 from unskew.data.missing_words import MISSING
 from unskew.data.names import is_number, value_key
+from unskew.data.read_options import ReadOptions
 from unskew.data.spellings import code_key, has_leading_zero, name_places, zeros_matter
 from unskew.data.table import Column
 
@@ -32,16 +33,12 @@ def places_among(
 
 
 def cells_with(
-    column: Column,
-    value: str,
-    number: float = np.nan,
-    beside: Sequence[str] = (),
-    by_cell: bool = False,
+    column: Column, value: str, number: float, reading: ReadOptions, others: Sequence[str] = ()
 ) -> np.ndarray:
     """Mark the cells that hold an option's `value`, which is `number` if it is one.
 
-    The value may be a label or its code. 389 also finds 0389, unless zeros tell codes apart: among
-    the values that the option names `beside` it or, except `by_cell`, among those of the column.
+    The value may be a label or its code. 389 also finds 0389, unless that is among the `others`
+    that are known to be values of their own, or the column shows that zeros tell its codes apart.
     """
     key = value_key(value)
     if column.dated:
@@ -57,13 +54,13 @@ def cells_with(
     if (originals := column.originals) is not None:
         hit |= originals.where(lambda cell: value_key(cell.name) == key)
         by_code = originals.where(lambda cell: cell.code and value_key(cell.code) == key)
-    if is_number(key) and hit.any():
+    if is_number(key) and hit.any() and not reading.legacy_values:
         names, codes = column[hit].as_names()
         is_exact = [code_key(name) == code_key(value) for name in names]
-        if zeros_matter(beside) or not (
-            by_cell or _are_one_value(column, [value, *names], is_exact)
-        ):
-            hit[hit] = np.array([*is_exact, False])[codes]
+        is_loose = reading.formats is not None or _are_one_value(column, [value, *names], is_exact)
+        taken = set(map(code_key, others))
+        is_free = [is_loose and code_key(name) not in taken for name in names]
+        hit[hit] = np.append(np.logical_or(is_exact, is_free), False)[codes]
     return hit | by_code
 
 

@@ -2,13 +2,12 @@
 
 import difflib
 import re
-import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.data.read_options import ReadOptions
 from unskew.data.spellings import code_key, differ_in_format, plain_name
 from unskew.data.text_keys import PLAIN_MARKS, is_number, tidy, value_key
@@ -114,10 +113,6 @@ def missing_option(column: str, word: str) -> str:
 
 def _target(site: str | None, column: str) -> str:
     return (f"{site}/" if site else "") + re.sub("[:=]", "*", column)
-
-
-def quoted(word: str) -> str:
-    return shlex.quote(word) if "'" in word else f"'{word}'"
 
 
 def check_named(reading: ReadOptions, headers: Mapping[str, Sequence[str]]) -> None:

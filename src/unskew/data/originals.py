@@ -18,7 +18,8 @@ class Original(NamedTuple):
         name: The cell as it was written, or its value label.
         is_level: False for a word such as NA, which is missing unless a schema lists it.
         code: The code that a value label stands for.
-        number: What a labelled cell is among numbers. NaN is missing, and None is unknown.
+        number: That code as a number. It is NaN if the label says "missing", and None if the
+            code is no amount.
     """
 
     name: str

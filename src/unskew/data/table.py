@@ -88,25 +88,19 @@ class Column:
     def without_originals(self) -> "Column":
         return replace(self, originals=None, order=())
 
-    def with_codes(self, as_written: bool = False) -> "Column":
-        """Turn each value label into the number that it stands for.
+    def with_codes(self, keep_answers: bool = True) -> "Column":
+        """Turn each value label back into its code, or into a blank if it says "missing".
 
-        Yes and no are 1 and 0, unless the codes are wanted `as_written`.
+        With `keep_answers`, labels that include yes and no stay, since those count as 1 and 0.
         """
-        if self.originals is None:
-            return self
-        rows = self.originals.where(lambda cell: cell.number is not None)
-        if not rows.any():
+        if self.originals is None or not any(cell.code for cell in self.originals.values):
             return self
         cells = self.originals.values
-        values = np.array([cell.number for cell in cells], float)
-        if as_written:
-            known = np.flatnonzero(~np.isnan(values))
-            values[known] = [float(cells[place].code or 0) for place in known.tolist()]
-        column = self.blank_at(rows)
-        return replace(
-            column, numbers=np.where(rows, values[self.originals.places], column.numbers)
-        )
+        numbers = np.array([*(cell.number for cell in cells), None], float)[self.originals.places]
+        rows = self.originals.where(lambda cell: cell.number is not None) & np.isnan(self.numbers)
+        if keep_answers and {TRUTHS.get(value_key(cell.name)) for cell in cells} >= {0, 1}:
+            rows &= np.isnan(numbers)
+        return replace(self.blank_at(rows), numbers=np.where(rows, numbers, self.numbers))
 
     def as_numbers(self) -> "Column":
         """Yes and no count as 1 and 0. Other texts remain."""

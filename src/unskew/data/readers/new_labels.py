@@ -22,7 +22,7 @@ from unskew.data.readers.numeric_labels import (
 )
 from unskew.data.readers.sources import Source, is_frame, load_dataset
 from unskew.data.readers.tables.labels import as_classes
-from unskew.data.readers.tables.missing_values import label_cells
+from unskew.data.readers.tables.missing_values import label_cells, with_every_name, without_gaps
 from unskew.data.readers.tables.roles import NO_NAME, one_column
 from unskew.data.schema.hidden_words import with_words_found
 from unskew.data.schema.schema import Schema
@@ -100,9 +100,11 @@ def _label(table: Table, schema: Schema, reading: ReadOptions, role: str) -> tup
             raise no_column(name, spare, table.sources[0], fix)
     column = one_column(replace(table, columns={name: table.column(name) for name in names}), names)
     if not reading.has_class_label:
-        column = column.with_codes(as_written=role != "event" or reading.legacy_values)
-    listed_classes = schema.classes if reading.has_class_label else ()
-    return names[0], label_cells(column, gaps_of(names[0], schema.headers, reading), listed_classes)
+        column = column.with_codes(keep_answers=role == "event" and not reading.legacy_values)
+    column = without_gaps(
+        column, gaps_of(names[0], schema.headers, reading), reading, schema.classes
+    )
+    return names[0], label_cells(column, schema.classes)
 
 
 def _labels(columns: dict[str, Column], table: Table, schema: Schema) -> np.ndarray:
@@ -123,7 +125,7 @@ def _sites(table: Table, schema: Schema) -> tuple[list[str], np.ndarray | None]:
     if not names:
         return [], None
     if len(trained) == 1:
-        column = table.column(names[0])
+        column = with_every_name(table.column(names[0]))
     else:  # one-hot columns, none of which need be a new site's
         hot = np.stack([table.column(name).as_numbers().numbers == 1 for name in names], 1)
         column = Column(np.full(len(table), np.nan), np.where(hot.any(1), hot.argmax(1), -1), names)

@@ -14,40 +14,34 @@ from unskew.core.errors import InputError, listed
 from unskew.data.checks.column_sets import alike
 from unskew.data.checks.new_values import blank_examples, unfamiliar_values
 from unskew.data.lazy import LazyRows, parts_of
-from unskew.data.missing_words import MISSING
 from unskew.data.names import (
-    gaps_of,
     header_key,
     matching,
     no_column,
     number_text,
     rename_option,
-    target_columns,
 )
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.arrays import checked_inputs, read_npz
 from unskew.data.readers.image_folders import is_image_path, read_new_images
 from unskew.data.readers.items import check_same_parts
+from unskew.data.readers.new_cells import missing_word_notes, model_columns, with_training_labels
 from unskew.data.readers.sources import Source, is_frame, site_names
-from unskew.data.readers.tables.cells import blanked
 from unskew.data.readers.tables.edits import check_found, idle_notes, inherited_edits, recoded
 from unskew.data.readers.tables.files import holds_libsvm, read_sheet
 from unskew.data.readers.tables.grid import Sheet
 from unskew.data.readers.tables.libsvm import read_libsvm
-from unskew.data.readers.tables.missing_values import input_cells, with_listed_words
+from unskew.data.readers.tables.missing_values import with_every_name
 from unskew.data.readers.tables.roles import one_column, renamed
-from unskew.data.readers.tables.value_labels import with_shared_labels
 from unskew.data.readers.torch_sets import is_item_set, unlabelled_rows
-from unskew.data.schema.codings import two_codes
-from unskew.data.schema.encode import category_places, encode_inputs, matched_features
+from unskew.data.schema.encode import encode_inputs, matched_features
 from unskew.data.schema.hidden_words import with_words_found
-from unskew.data.schema.schema import Feature, Schema
+from unskew.data.schema.schema import Schema
 from unskew.data.sparse import is_sparse
-from unskew.data.table import Column, Table
+from unskew.data.table import Table
 
 # Habits of those who wrote the training data. A file's layout, such as its header, is not one.
 INHERITED = ("decimal", "dates", "encoding", "missing", "legacy_values")
-_BLANKED_BY_PANDAS = ("None", "NA", "N/A", "n/a", "null", "NULL")
 
 
 @dataclass(frozen=True)
@@ -182,6 +176,9 @@ def _table(
 ) -> NewRows:
     names = tuple(feature.name for feature in schema.features)
     named = tuple(feature.name for feature in schema.features if feature.kind == "category")
+    if schema.reading.has_class_label:  # as in training, a class or a site is no date or time
+        named += tuple(matching(schema.reading.label or "", schema.headers))
+    named += tuple(matching(schema.reading.site or "", schema.headers))
     inherited = {key: getattr(schema.reading, key) for key in INHERITED}
     # As the site's column would, the kept one holds names: 007 stays 007.
     own = ReadOptions.of(dict(options))
@@ -199,65 +196,26 @@ def _table(
     if unnamed or not (schema.headed or any(map(sheet.table.has, names))):
         sheet = _by_position(sheet, schema)
     reading = with_words_found(reading, sheet.table)
-    whole, notes = _edited(sheet, reading, own, sites)
-    recoded_now = {n for edit in own.recodes() for n in target_columns(edit.target, whole.headers)}
-    keys_now = set(map(header_key, recoded_now))
-    labels = [entry for entry in schema.reading.value_labels if entry[0] not in keys_now]
+    whole, notes = _edited(sheet, reading, own, sites, schema)
     keys = {} if keep is None else _kept(whole, keep)
-    whole = with_shared_labels(whole, labels)
+    whole = with_training_labels(whole, schema, own)
     notes = [*sheet.notes, *notes, *_lacking(whole, schema)]
     schema = replace(schema, features=matched_features(schema))
-    columns = {
-        f.name: _cells(whole.column(f.name), f, gaps_of(f.name, schema.headers, reading), reading)
-        for f in schema.features
-    }
-    table = replace(whole, columns=columns)
+    table = model_columns(whole, schema, reading)
     x = encode_inputs(schema, table, trained=True)
     notes += [*blank_examples(table), *unfamiliar_values(table, schema)]
-    notes += _words_taken_for_missing(table, schema, is_frame(content))
+    notes += missing_word_notes(table, schema, is_frame(content))
     places = table.origin[:, 1] - sheet.first_row
     return NewRows(x, notes, keys, whole, places if places[-1] >= len(places) else None)
 
 
-def _cells(column: Column, feature: Feature, gaps: list[str], reading: ReadOptions) -> Column:
-    """Read one of the model's columns by its feature, whatever else the new file holds."""
-    if feature.kind == "category":
-        column = input_cells(column, gaps, reading, is_category=True)
-        return with_listed_words(column, feature.categories)
-    column = blanked(column, MISSING, gaps)
-    is_coded = two_codes(feature.mean, feature.deviation**2) == ["1", "2"]  # and not as yes and no
-    return column.with_codes(as_written=is_coded and not reading.legacy_values)
-
-
-def _words_taken_for_missing(table: Table, schema: Schema, from_frame: bool) -> list[str]:
-    """Name the words that count as missing, and the categories that pandas may have blanked."""
-    notes = []
-    for feature in (f for f in schema.features if f.kind == "category"):
-        column = table.column(feature.name)
-        if words := list(column[category_places(feature, column) < 0].text_counts()):
-            notes.append(
-                f"In column '{feature.name}', the model has no category for {listed(words)}, which "
-                "counts as missing."
-            )
-        lost = [name for name in feature.categories if name in _BLANKED_BY_PANDAS]
-        is_new = (
-            not (feature.marks_missing or schema.reading.legacy_values) and column.is_blank.any()
-        )
-        if from_frame and is_new and lost and lost[0] not in column.text_counts():
-            notes.append(
-                f"Column '{feature.name}' has missing values, and the model has the category "
-                f"{lost[0]}, which pandas.read_csv makes missing. If that happened here, give the "
-                "file itself, or read it with keep_default_na=False."
-            )
-    return notes
-
-
 def _edited(
-    sheet: Sheet, reading: ReadOptions, own: ReadOptions, sites: list[str]
+    sheet: Sheet, reading: ReadOptions, own: ReadOptions, sites: list[str], schema: Schema
 ) -> tuple[Table, list[str]]:
     """`own` are the options given now, and `sites` the columns that named the sites in training."""
     names = [name for site in sites for name in matching(site, sheet.table.headers)]
-    table, used = recoded(sheet.table, reading, one_column(sheet.table, names) if names else None)
+    site = with_every_name(one_column(sheet.table, names)) if names else None
+    table, used = recoded(sheet.table, reading, site, schema.features)
     check_found(own, table, all_of_them=True)
     notes = idle_notes(own.recodes(), used, table.other_headers)
     if earlier := [e for e in reading.recodes() if e in used and e not in own.recodes()]:

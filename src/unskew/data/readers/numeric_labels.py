@@ -70,7 +70,7 @@ def _recode(name: str) -> str:
 
 def _numbers(column: Column, name: str, role: str, table: Table) -> np.ndarray:
     what = f"{role} '{name}'"
-    column = column.with_codes().as_numbers() if role == "event" else column
+    column = column.as_numbers() if role == "event" else column
     if (words := np.flatnonzero(column.is_text)).size:
         word = next(iter(column[words[:1]].text_counts()))
         fix = f"Correct it, or give {missing_option(name, word)} to leave such rows out."

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.data import limits
 from unskew.data.dataset import Rows
 from unskew.data.lookup import places_among
@@ -76,7 +76,8 @@ def _standardised(feature: Feature, column: Column, table: Table, trained: bool)
         word = next(iter(column[words[:1]].text_counts()))
         fix = f"Correct it, or give {missing_option(name, word)} if it stands for a gap."
         if not trained:
-            fix += f" If the values are names, give --categorical '{name}' or --drop '{name}'."
+            options = f"--categorical {quoted(name)} or --drop {quoted(name)}"
+            fix += f" If the values are names, give {options}."
         if is_number(word.replace(",", ".")):
             fix = "Write the column with one decimal mark, and name it with --decimal."
         raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data.checks.column_sets import alike
 from unskew.data.names import header_key, recode_option, rename_option
@@ -73,8 +73,8 @@ def _table(own: Schema, saved: Schema) -> tuple[Schema | None, list[str]]:
                 f"{listed(feature.categories)}, add {recode_option(None, feature.name, new[0], 'NEW')}"
             )
     earlier, now = saved.reading, own.reading
-    options = [f"--missing '{gap}'" for gap in earlier.missing if gap not in now.missing]
-    options += [f"--recode '{edit}'" for edit in earlier.recode if edit not in now.recode]
+    options = [f"--missing {quoted(gap)}" for gap in earlier.missing if gap not in now.missing]
+    options += [f"--recode {quoted(edit)}" for edit in earlier.recode if edit not in now.recode]
     if options := readable_entries(options):
         doubts.append(f"repeat those of its options that apply to this data: {' '.join(options)}")
     return replace(own, shape=saved.shape, features=saved.features), doubts

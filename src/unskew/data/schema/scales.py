@@ -19,12 +19,30 @@ def odd_scale(stats: Mapping[str, ColumnStats], column: int) -> str | None:
         return None
     mean = np.array([own.mean[column] for own in sites.values()])
     spread = np.sqrt([own.squares[column] / own.count[column] for own in sites.values()])
-    middle = np.argsort(mean)[len(sites) // 2]
+    middle = int(np.argsort(mean)[len(sites) // 2])
     gap = np.abs(mean - mean[middle])
     far = gap > UNIT_GAP * np.maximum(spread, spread[middle])
-    if not (odd := far & (gap > np.minimum(np.abs(mean), abs(mean[middle])))).any():
+    is_odd = far & (gap > np.minimum(np.abs(mean), abs(mean[middle])))
+    odd = next((i for i in np.flatnonzero(is_odd).tolist() if _stands_apart(mean, i, middle)), None)
+    if odd is None:
         return None
-    return " but ".join(f"{mean[i]:.3g} at site {list(sites)[i]}" for i in (odd.argmax(), middle))
+    return " but ".join(f"{mean[i]:.3g} at site {list(sites)[i]}" for i in (odd, middle))
+
+
+def _stands_apart(means: np.ndarray, site: int, middle: int) -> bool:
+    """Tell whether the step to this site's mean is larger than the other sites' own differences.
+
+    Another unit makes one jump. Means that spread over the whole range are the sites' case mix.
+    """
+    others = means[
+        (means - means[site]) * (means[middle] - means[site]) > 0
+    ]  # on the middle's side
+    nearest = others[np.abs(others - means[site]).argmin()]
+    if abs(means[site] - nearest) > 2 * np.ptp(others):
+        return True
+    if not (np.sign(others) * np.sign(means[site]) > 0).all():
+        return False
+    return bool(abs(np.log(means[site] / nearest)) > np.ptp(np.log(np.abs(others))))
 
 
 def unit_doubts(features: Sequence[Feature], own: ColumnStats) -> Iterator[str]:

@@ -19,7 +19,7 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.cells import blanked, each_number, each_text
 from unskew.data.readers.tables.dates import each_date
 from unskew.data.readers.tables.durations import each_duration
-from unskew.data.readers.tables.missing_values import input_cells
+from unskew.data.readers.tables.missing_values import input_cells, without_gaps
 from unskew.data.table import Column, Table
 
 LARGEST = 1e24  # so that a standardised number still fits in float32
@@ -56,10 +56,10 @@ def fitted(
 ) -> Column:
     """Blank the missing values and the cells that do not fit. `notes` gains the latter's rows."""
     assert reading.formats is not None
-    gaps = gaps_of(name, table.headers, reading)
+    column = without_gaps(column, gaps_of(name, table.headers, reading), reading)
     if kind == "category":
-        return input_cells(column, gaps, reading, is_category=True)
-    column = blanked(column, MISSING, gaps, by_cell=True)
+        return input_cells(column, reading, is_category=True)
+    column = blanked(column, MISSING)
     if kind == "class":
         classes = reading.formats.classes
         places = places_among(column, classes, MISSING)

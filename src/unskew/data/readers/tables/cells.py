@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
-from unskew.data.lookup import cells_with
 from unskew.data.missing_words import LEVEL_WORDS, MISSING
 from unskew.data.names import tidy, value_key
 from unskew.data.originals import Original, Originals
@@ -26,6 +25,7 @@ _ORNAMENTS = r"[$€£¥₹%\s\x{a0}\x{202f}]"
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # Numbers that may be codes: 0389, 250.0, 250.00, 1E5, and those with more digits than a float has.
 _CODE_LIKE = r"^(0\d+(\.\d+)?|\d{1,4}\.\d?0|\d+[eE]\d{1,3}|-?\d{16,})$"
+JUDGED_CELLS = 200
 FEWEST_TO_SHOW_A_MARK = 5  # different cells, against a greater number that could have either mark
 _SURELY_POINT = re.compile(r" ?-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 
@@ -249,18 +249,18 @@ def _parse(
 
 def _originals(cells: Any, numbers: np.ndarray) -> Originals | None:
     """Keep the spelling of the numbers that may be codes, and of the words read as missing."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        rows = np.flatnonzero(~(np.abs(numbers * 100 - np.rint(numbers * 100)) > 1e-6))
-    candidates = cells.take(rows).fill_null("").dictionary_encode()
-    texts, index = candidates.dictionary, candidates.indices.to_numpy()
+    fractions = np.modf(numbers[:JUDGED_CELLS])[0]
+    if 2 * (np.abs(fractions - fractions.round(2)) > 1e-6).sum() > JUDGED_CELLS:
+        return None  # most have three decimals or more, as measurements do and codes do not
+    coded = cells.fill_null("").dictionary_encode()
+    texts, index = coded.dictionary, coded.indices.to_numpy()
     is_word = np.zeros(len(texts), bool)
-    is_word[index[np.isnan(numbers[rows])]] = True
+    is_word[index[np.isnan(numbers)]] = True
     if not (kept := _matches(texts, _CODE_LIKE) | (is_word & _matches(texts, "."))).any():
         return None
-    places = np.full(len(numbers), -1, np.int32)
-    places[rows] = np.where(kept, np.cumsum(kept) - 1, -1)[index]
     pairs = zip(texts.filter(kept).to_pylist(), is_word[kept].tolist(), strict=True)
-    return Originals.of(places, [Original(text, is_level=not word) for text, word in pairs])
+    values = [Original(text, is_level=not word) for text, word in pairs]
+    return Originals.of(np.where(kept, np.cumsum(kept) - 1, -1), values)[index]
 
 
 def _with_texts(values: np.ndarray, cells: Any, is_text: np.ndarray) -> Column:
@@ -290,18 +290,9 @@ def _cast(cells: Any, mark: str) -> Any:
     return (pc.if_else(gaps, None, cells) if gaps.true_count else cells).cast(pa.float64())
 
 
-def blanked(
-    column: Column, words: frozenset[str], extra: Sequence[str] = (), by_cell: bool = False
-) -> Column:
-    """Make the cells with one of `words` blank. They keep their word, in case it is a category.
-
-    `extra` are the user's spellings of a missing value, such as -999, and those leave no trace.
-    """
-    if extra:
-        numbers = parse_cells(pa.array(extra, pa.string()), ".").numbers.tolist()
-        pairs = zip(extra, numbers, strict=True)
-        hits = [cells_with(column, text, number, by_cell=by_cell) for text, number in pairs]
-        column = column.blank_at(np.any(hits, 0))
+def blanked(column: Column, words: frozenset[str], extra: Sequence[str] = ()) -> Column:
+    """Make the cells with one of `words` blank. They keep their word, in case it is a category."""
+    words |= set(map(value_key, extra))
     gaps = {text: place for place, text in enumerate(column.texts) if value_key(text) in words}
     if column.codes is None or not gaps:
         return column

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.errors import InputError
-from unskew.data.names import header_key, quoted, recode_option, value_key
+from unskew.core.errors import InputError, quoted
+from unskew.data.names import header_key, recode_option, value_key
 from unskew.data.originals import Original
 from unskew.data.spellings import (
     code_key,

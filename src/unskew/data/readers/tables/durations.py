@@ -36,8 +36,11 @@ def holds_durations(column: Column, is_expected: bool) -> bool:
     texts = [text for text in column.texts[:JUDGED_TEXTS] if value_key(text) not in MISSING]
     times = [text for text in texts if _CLOCK.fullmatch(text) or _ISO.fullmatch(text)]
     days = [text for text in texts if _WHOLE_DAYS.fullmatch(text)]
-    if column.dated or not times or 2 * len(times + days) <= len(texts):
-        return bool(is_expected and days and not column.dated)
+    has_more_than_dates = any(not text.startswith("1900-") for text in times + days)
+    if column.dated or not (has_more_than_dates and (times or is_expected)):
+        return False
+    if 2 * len(times + days) <= len(texts):
+        return False
     has_ratios = any(_RATIO.fullmatch(text) for text in set(texts) - set(times))
     are_titres = has_ratios or _TITRES.issuperset(times)
     return is_expected or (is_mostly_text(column) and not are_titres)

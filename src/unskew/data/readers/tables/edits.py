@@ -23,6 +23,7 @@ from unskew.data.originals import Original, Originals
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.cells import blanked
 from unskew.data.readers.tables.missing_values import input_cells
+from unskew.data.schema.schema import Feature
 from unskew.data.spellings import code_key, has_leading_zero, zeros_matter
 from unskew.data.table import Column, Table
 
@@ -69,12 +70,15 @@ def _general_first(edits: Sequence[Edit], site: str | None) -> list[Edit]:
 
 
 def recoded(
-    table: Table, reading: ReadOptions, sites: Column | None = None
+    table: Table,
+    reading: ReadOptions,
+    sites: Column | None = None,
+    features: Sequence[Feature] = (),
 ) -> tuple[Table, set[Edit]]:
     """The table with its values replaced, and the edits that found their value.
 
     `sites` names each row's site, if one file holds several. Every edit looks at the values as
-    they were, so 1=0 and 2=1 do not run into each other.
+    they were, so 1=0 and 2=1 do not run into each other. `features` are a trained model's.
     """
     if not reading.recode:
         return table, set()
@@ -82,36 +86,42 @@ def recoded(
     columns, found, used = dict(table.columns), [], set()
     scopes: list[tuple[str | None, np.ndarray | bool]] = [(None, True), (reading.site_name, True)]
     scopes += [(name, codes == place) for place, name in enumerate(names)]
+    categories = {header_key(feature.name): feature.categories for feature in features}
     key = code_key if zeros_matter(names) else value_key
     for site, rows in scopes:
         for edit in reading.recodes():
             wanted = edit.target if site is None else at_site(edit, site, key)
             for name in matching(wanted or "", table.headers):
                 found.append(edit.target)
-                olds = [other.old for other in reading.recodes() if other.target == edit.target]
-                is_category = any(name in matching(c, table.headers) for c in reading.categorical)
-                hit = _holding(table.columns[name], edit.old, olds, reading, is_category) & rows
+                edits = [other for other in reading.recodes() if other.target == edit.target]
+                olds, news = [e.old for e in edits], {code_key(e.new) for e in edits}
+                kept = [c for c in categories.get(header_key(name), ()) if code_key(c) not in news]
+                hit = _holding(table, name, edit.old, [*olds, *kept], reading) & rows
                 if hit.any():
                     columns[name] = _set(columns[name], hit, edit.new, olds, reading)
                     used.add(edit)
     return replace(table, columns=columns, other_headers=(*table.other_headers, *found)), used
 
 
+def _is_category(name: str, headers: Sequence[str], reading: ReadOptions) -> bool:
+    """Tell whether an option or a codebook says that the column holds categories."""
+    kinds = reading.formats.kinds if reading.formats else ()
+    named = [*reading.categorical, *(column for column, kind in kinds if kind == "category")]
+    return any(name in matching(wanted, headers) for wanted in named)
+
+
 def _holding(
-    column: Column, value: str, olds: Sequence[str], reading: ReadOptions, is_category: bool
+    table: Table, name: str, value: str, others: Sequence[str], reading: ReadOptions
 ) -> np.ndarray:
-    """Mark the cells that `value` stands for. `olds` are all the column's values that are recoded."""
-    key = value_key(value)
+    """Mark the cells that `value` stands for. `others` are known to be values of their own."""
+    column, key = table.columns[name], value_key(value)
+    if key not in SURELY_MISSING:
+        return cells_with(column, value, float(key) if is_number(key) else np.nan, reading, others)
+    cells = input_cells(column, reading, _is_category(name, table.headers, reading))
     if not key:
-        return input_cells(column, (), reading, is_category).is_blank
-    if key in SURELY_MISSING:
-        cells = input_cells(column, (), reading, is_category)
-        is_level = cells.is_text & cells_with(cells, value)
-        return is_level if is_level.any() else blanked(column, SURELY_MISSING).is_blank
-    number = float(key) if is_number(key) else np.nan
-    if reading.legacy_values:
-        return cells_with(column, value, number, by_cell=True)
-    return cells_with(column, value, number, olds, by_cell=reading.formats is not None)
+        return cells.is_blank
+    is_level = cells.is_text & cells_with(cells, value, np.nan, reading)  # as NA may be
+    return is_level if is_level.any() else blanked(column, SURELY_MISSING).is_blank
 
 
 def _set(
@@ -119,7 +129,7 @@ def _set(
 ) -> Column:
     """Write `value` in the marked cells. A code that is not itself recoded brings its label."""
     dated = column.dated and not (is_number(value) and rows[~np.isnan(column.numbers)].all())
-    cell = Original(value) if reading.legacy_values else _labelled(column, value, olds)
+    cell = Original(value) if reading.legacy_values else _labelled(column, value, olds, reading)
     column = replace(column.blank_at(rows), dated=dated)
     if not value:
         return column
@@ -129,10 +139,12 @@ def _set(
     return column.named_at(rows)
 
 
-def _labelled(column: Column, value: str, olds: Sequence[str]) -> Original:
+def _labelled(column: Column, value: str, olds: Sequence[str], reading: ReadOptions) -> Original:
     """Return the labelled value whose code or label is `value`, unless that is recoded too."""
     originals, recoded_keys = column.originals, set(map(value_key, olds))
-    if originals and (originals.where(lambda cell: cell.code) & column.is_text).any():
+    if originals and (
+        reading.formats or (originals.where(lambda c: c.code) & column.is_text).any()
+    ):
         for cell in originals.values:
             keys = {value_key(cell.name), value_key(cell.code or "")}
             if cell.code and value_key(value) in keys and keys.isdisjoint(recoded_keys):

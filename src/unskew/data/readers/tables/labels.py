@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import matching, missing_option, number_text
 from unskew.data.read_options import ReadOptions
@@ -38,14 +38,14 @@ def as_classes(label: Column, table: Table, name: str, reading: ReadOptions) -> 
         raise InputError(
             f"In {table.sources[0]}, the label '{name}' is continuous: it has {len(values):,} "
             f"different numbers, such as {example}. To predict the number, add --outcome "
-            f"regression. Or cut it in two with --label-above, or add --categorical '{name}' if "
+            f"regression. Or cut it in two with --label-above, or add --categorical {quoted(name)} if "
             "each number is a class."
         )
     if len(label.texts) > max(FEW_CLASSES, len(table) / 2):
         raise InputError(
             f"In {table.sources[0]}, the label '{name}' has {len(label.texts):,} different values "
             f"in {len(table):,} rows, like an identifier or free text. Correct --label, or add "
-            f"--categorical '{name}' if each is a class."
+            f"--categorical {quoted(name)} if each is a class."
         )
     return label
 

@@ -2,32 +2,46 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from unskew.data.lookup import places_among
+from unskew.data.lookup import cells_with, places_among
 from unskew.data.missing_words import MISSING, SURELY_MISSING
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables.cells import blanked
-from unskew.data.table import Column
+from unskew.data.readers.tables.cells import blanked, parse_cells
+from unskew.data.table import Column, Table
 
 FEW_NUMBERS = 12  # different ones, which may be levels beside words, as in None, 1, 2 and 3+
 _CAPITALS = re.compile(r"[A-Z]{2,5}")
 
 
-def input_cells(
-    column: Column, gaps: Sequence[str], reading: ReadOptions, is_category: bool = False
+def without_gaps(
+    column: Column, gaps: Sequence[str], reading: ReadOptions, listed: Sequence[str] = ()
 ) -> Column:
-    """Blank an input's missing values, of which `gaps` are the user's own spellings.
+    """Blank the user's own spellings of a missing value, such as -999. They are never a level.
+
+    `listed` are the categories that a model has for the column.
+    """
+    if not gaps:
+        return column
+    pairs = zip(gaps, parse_cells(pa.array(gaps, pa.string()), ".").numbers.tolist(), strict=True)
+    hits = [cells_with(column, text, number, reading, listed) for text, number in pairs]
+    return column.blank_at(np.any(hits, 0))
+
+
+def input_cells(column: Column, reading: ReadOptions, is_category: bool = False) -> Column:
+    """Blank an input's missing values.
 
     "None", "-" and their like stay in a column of words. In any other they are blank, and still
     count as levels if the sites agree that the column holds categories.
     """
     has_blanks = _has_empty_cells(column)
-    column = blanked(column, MISSING, gaps, by_cell=reading.formats is not None)
+    column = blanked(column, MISSING)
     if reading.legacy_values or column.originals is None:
         return column.without_originals()
-    if not (is_category or _holds_words(column)):
+    if not (is_category or (reading.formats is None and _holds_words(column))):
         return column
     # A file that leaves missing values empty does not also write NA, so beside EU it is a place.
     is_place = has_blanks and not reading.formats and _holds_capitals(column)
@@ -35,14 +49,24 @@ def input_cells(
     return column.named_at(levels & column.is_blank)
 
 
-def label_cells(column: Column, gaps: Sequence[str], listed: Sequence[str] = ()) -> Column:
+def with_level_words(table: Table) -> Table:
+    """Judge the joined files' columns of words again, since one file may have had only "None"."""
+    restored = {
+        name: column.named_at(column.is_blank & column.originals.where(lambda cell: cell.is_level))
+        for name, column in table.columns.items()
+        if column.originals and _holds_words(column)
+    }
+    return replace(table, columns=table.columns | restored)
+
+
+def label_cells(column: Column, listed: Sequence[str] = ()) -> Column:
     """Blank a label's missing values. "None" and its like are classes, except among numbers.
 
     So is any word among the `listed` classes of a codebook or a model.
     """
-    strict = blanked(column, MISSING, gaps)
+    strict = blanked(column, MISSING)
     is_numeric = not strict.texts and not strict.is_blank.all()
-    column = strict if is_numeric else blanked(column, SURELY_MISSING, gaps)
+    column = strict if is_numeric else blanked(column, SURELY_MISSING)
     return with_listed_words(column, listed)
 
 
@@ -52,6 +76,13 @@ def with_listed_words(column: Column, listed: Sequence[str]) -> Column:
         return column
     places = places_among(column, listed)
     return column.named_at(column.is_blank & (places >= 0) & (places < len(listed)))
+
+
+def with_every_name(column: Column) -> Column:
+    """Bring back all the blanked words, since a site may be called NA or Unknown."""
+    if column.originals is None:
+        return column
+    return column.named_at(column.is_blank & (column.originals.places >= 0))
 
 
 def _holds_words(column: Column) -> bool:

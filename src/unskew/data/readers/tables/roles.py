@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.checks.column_sets import alike, lacking_columns
@@ -51,7 +51,13 @@ from unskew.data.readers.tables.files import read_sheet
 from unskew.data.readers.tables.grid import Sheet
 from unskew.data.readers.tables.group_column import group_ids, group_numbers
 from unskew.data.readers.tables.labels import as_classes, lone_class_notes
-from unskew.data.readers.tables.missing_values import input_cells, label_cells
+from unskew.data.readers.tables.missing_values import (
+    input_cells,
+    label_cells,
+    with_every_name,
+    with_level_words,
+    without_gaps,
+)
 from unskew.data.readers.tables.value_labels import shared_labels, with_shared_labels
 from unskew.data.schema.codings import MOST_VALUES, coding_notes
 from unskew.data.spellings import name_places
@@ -124,6 +130,8 @@ def table_dataset(
     _, domain, domain_test = _numbered(train, tests, "domain")
     group, group_test = group_numbers([p.group for p in train], [p.group for p in tests])
     features = join_tables([part.features for part in train], usual)
+    if is_inferred and len(train) > 1:
+        features = with_level_words(features)
     features = replace(features, other_headers=(*features.other_headers, *targets))
     notes += gap_code_notes([part.features for part in parts], reading)
     notes += lone_class_notes(classes, y, features)
@@ -249,10 +257,10 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
             is_one_hot = is_label and len(roles.get("label", ())) > 1
             kind = "class" if is_one_hot else kinds[name]
             return by_cell.fitted(column, name, kind, table, reading, notes)
-        gaps = gaps_of(name, table.headers, reading)
+        column = without_gaps(column, gaps_of(name, table.headers, reading), reading)
         if is_label:
-            return label_cells(column, gaps, reading.listed_classes)
-        column = input_cells(column, gaps, reading, name in categorical)
+            return label_cells(column, reading.listed_classes)
+        column = input_cells(column, reading, name in categorical)
         if name not in categorical:
             check_amounts(name, column, source)
         return column
@@ -260,6 +268,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     apart = {role: one_column(table, names, kinds is None) for role, names in roles.items()}
     if "event" in roles:
         check_marks_events(apart["event"], roles["event"][0], table, reading)
+        apart["event"] = apart["event"].with_codes()
     labels = {roles[r][0]: cleaned(apart[r], roles[r][0], True) for r in reading.label_columns}
     unused = {name for names in roles.values() for name in names}
     if reading.group is None and not is_test:
@@ -352,7 +361,7 @@ def _found(table: Table, wanted: str, flag: str) -> list[str]:
     old = alike(wanted, table.headers) or "OLD"
     fix = f"Correct {flag}, or add {rename_option(None, old, wanted)}."
     if len(matching(f"{wanted}*", table.headers)) > 1:
-        fix = f"For one-hot columns, write {flag} '{wanted}*'."
+        fix = f"For one-hot columns, write {flag} {quoted(wanted + '*')}."
     raise no_column(wanted, table.headers, source, fix)
 
 
@@ -376,8 +385,7 @@ def one_column(table: Table, names: Sequence[str], strict: bool = True) -> Colum
 
 
 def _filled_in(column: Column | None, role: str, source: str, notes: list[str]) -> Column | None:
-    if column is not None and column.originals:  # a site may be labelled Unknown
-        column = column.named_at(column.is_blank & (column.originals.places >= 0))
+    column = column and with_every_name(column)
     if column is None or not (blank := column.is_blank).any():
         return column
     notes.append(

@@ -15,7 +15,6 @@ from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.names import gaps_of, matching, missing_option, number_text, tidy, value_key
 from unskew.data.read_options import ReadOptions
-from unskew.data.readers.tables import by_cell
 from unskew.data.readers.tables.display_formats import as_times
 from unskew.data.readers.tables.edits import columns_of
 from unskew.data.readers.tables.grid import Sheet, named_columns
@@ -76,8 +75,9 @@ def read_statistics_file(
     sheet = read_frame(frame, str(path), reading)
     columns, worded, notes = dict(sheet.table.columns), [], []
     for stored_name, (name, column) in zip(frame.columns, sheet.table.columns.items(), strict=True):
-        declared = _as_text(labels.get(stored_name, {}))
-        if not declared or column.is_blank.all():
+        has_text = about.readstat_variable_types[stored_name] == "string"
+        declared = _as_text(labels.get(stored_name, {}), has_text)
+        if not declared or column.dated or column.is_blank.all():
             continue
         if not reading.legacy_values:
             declared = distinct_labels(declared)
@@ -119,31 +119,33 @@ def _declares_encoding(start: bytes, program: str) -> bool:
     return program == "SAS"
 
 
-def _as_text(labels: Mapping[Any, str]) -> dict[str, str]:
-    codes = {c: c if isinstance(c, str) else number_text(float(c)) for c in labels}
-    return {
-        tidy(codes[c]): tidy(text) for c, text in labels.items() if tidy(text) and tidy(codes[c])
-    }
+def _catalog(path: Path) -> Path | None:
+    """SAS keeps value labels in a file of their own."""
+    files = path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")
+    return next((file for file in files if file.is_file()), None)
+
+
+def _as_text(labels: Mapping[Any, str], has_text: bool) -> dict[str, str]:
+    """Write the codes as text. Among numbers, a letter is a kind of missing value, as Stata's .a is."""
+    pairs = (
+        (tidy(code) if isinstance(code, str) else number_text(float(code)), tidy(label))
+        for code, label in labels.items()
+        if has_text or not isinstance(code, str)
+    )
+    return dict(filter(all, pairs))
 
 
 def _takes_words(
     name: str, column: Column, labels: Labels, headers: Sequence[str], reading: ReadOptions
 ) -> bool:
     """Tell whether the labels replace the column's codes. One that must hold numbers keeps them."""
-    roles = [] if reading.has_class_label else list(reading.label_columns.values())
-    if any(name in matching(wanted, headers) for wanted in roles):
-        return False
-    if reading.formats:
-        return by_cell.kinds_of(headers, reading).get(name) != "date"
-    if is_yes_or_no(column, labels) and not reading.legacy_values:
-        return True
-    return labels_most_values(column, labels)
-
-
-def _catalog(path: Path) -> Path | None:
-    """SAS keeps value labels in a file of their own."""
-    files = path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")
-    return next((file for file in files if file.is_file()), None)
+    roles = [
+        role for role, wanted in reading.label_columns.items() if name in matching(wanted, headers)
+    ]
+    has_answers = is_yes_or_no(column, labels) and not reading.legacy_values
+    if roles and not reading.has_class_label:
+        return roles == ["event"] and has_answers
+    return bool(reading.formats) or has_answers or labels_most_values(column, labels)
 
 
 def _partly_labelled(

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.names import rows_of, tidy
@@ -160,5 +160,5 @@ def _strings(array: Any, name: str, source: str) -> Any:
     except pa.ArrowException:
         raise InputError(
             f"In {source}, column '{name}' holds {array.type} values. Spread it over plain "
-            f"columns, or leave it out with --drop '{name}'."
+            f"columns, or leave it out with --drop {quoted(name)}."
         ) from None

@@ -55,7 +55,7 @@ def with_labels(column: Column, labels: Labels, as_words: bool) -> Column:
     """
     names, places = column.as_names()
     places = np.array([*name_places(list(labels), names), -1])[places]
-    numbers = _numbers(labels, column)
+    numbers = _numbers(labels)
     cells = [
         Original(label, value_key(label) not in SURELY_MISSING, code, number)
         for (code, label), number in zip(labels.items(), numbers, strict=True)
@@ -70,15 +70,13 @@ def with_labels(column: Column, labels: Labels, as_words: bool) -> Column:
     return column.named_at(places >= 0).pruned().resolved(meanings)
 
 
-def _numbers(labels: Labels, column: Column) -> list[float | None]:
-    """Return what each label is in a column of numbers: its code, or 1 for yes and 0 for no."""
+def _numbers(labels: Labels) -> list[float | None]:
+    """Return what each label is in a column of numbers."""
     keys = {code: value_key(label) for code, label in labels.items()}
     # Labels that are other numbers are the values themselves, and their codes mean nothing.
     are_values = any(is_number(key) and key != value_key(code) for code, key in keys.items())
     if are_values or not all(map(is_number, keys)):
         return [None] * len(labels)
-    if is_yes_or_no(column, labels):
-        return [TRUTHS.get(key, math.nan) for key in keys.values()]
     return [math.nan if key in _NO_VALUE else float(code) for code, key in keys.items()]
 
 
