@@ -13,6 +13,7 @@ from tests.executors import fake_graphs
 from tests.executors.fake_graphs import Graph, Watcher
 from tests.helpers import DEVICE, assert_same_weights, clients
 from unskew.executors import journal
+from unskew.executors.graphs.capture_check import NotCapturable, check_capturable
 from unskew.executors.graphs.executor import NO_GRAPH, STACKED_GRAPH, STREAM_GRAPHS, GraphExecutor
 from unskew.executors.graphs.job import GraphJob
 from unskew.methods.fedavg import FedAvg
@@ -109,13 +110,11 @@ def test_a_job_never_meets_the_host_and_graphs_do_not_pile_up(model, run, monkey
     assert not Graph.alive
 
 
-CALLS = count()
 FAULTS = {
     "reads a tensor's values": lambda step: 1 + 0 * step.y.sum().item(),
     "values in Python": lambda step: 1 + 0 * sum(step.y.tolist()),
     "from values on the host": lambda step: step.x.new_tensor([0.5, 0.5]).sum(),
     "depends on the values": lambda step: 1 + 0 * step.y[step.y > 0].sum(),
-    "something else each time": lambda step: torch.ones(2 + next(CALLS)).to(step.x).mean(),
     "other random numbers": lambda step: (
         1 + 0 * torch.rand((), generator=torch.Generator(step.x.device), device=step.x.device)
     ),
@@ -123,16 +122,31 @@ FAULTS = {
 }
 
 
-class Faulty(FedAvg):
-    fault: str = ""
+def scaled_by(scale):
+    class Scaled(FedAvg):
+        def direction(self, step):
+            return step.gradient() * scale(step)
 
-    def direction(self, step):
-        return step.gradient() * FAULTS[self.fault](step)
+    return Scaled
+
+
+def test_a_step_that_does_something_else_each_time_is_not_captured():
+    calls, device = count(), torch.device(DEVICE)
+    with pytest.raises(NotCapturable, match="something else each time"):
+        check_capturable(lambda: torch.ones(2 + next(calls), device=device).mean(), device)
+
+
+def test_graphs_follow_a_value_that_changes_between_rounds(run):
+    rounds = [0]
+    method = scaled_by(lambda step: 1 / (1 + rounds[0] % 2))
+    options = {"rounds": 2, "callback": lambda end: rounds.__setitem__(0, end.round)}
+    found = beside_serial(run, model=dense, method=method, **options)
+    assert NO_GRAPH not in plans(found) and not slow_notes(found)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_rule_that_no_graph_can_hold_trains_without_one_and_says_why(fault, run):
-    options = {"method": Faulty, "param": {"fault": fault}, "rounds": 1}
+    options = {"method": scaled_by(FAULTS[fault]), "rounds": 1}
     found = beside_serial(run, model=nets.batch_norm_doubles, **options)
     assert plans(found) == {NO_GRAPH}
     assert [fault in note for note in slow_notes(found)] == [True]

@@ -1,6 +1,5 @@
 """Steps that are recorded and replayed in C, against PyTorch running them itself."""
 
-import gc
 import itertools
 from contextlib import suppress
 from functools import cache
@@ -19,7 +18,6 @@ from unskew.engines.local import LocalEngine
 from unskew.executors.batched.native import compiler
 from unskew.executors.batched.replay import replayer
 from unskew.executors.batched.replay.job import ReplayJob
-from unskew.executors.batched.replay.user_code import user_code_called
 
 DATA = clients([40, 19, 17])
 OPTIONS = {"data": DATA, "model": "mlp-small", "rounds": 2, "batch_size": 16, "lr": 0.05}
@@ -201,7 +199,8 @@ class Plain(nn.Linear):
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "fedprox+localgc"}, {"model": lambda *_: Plain(64, 4)}]
+    "options",
+    [{"method": "fedprox+localgc"}, {"model": lambda *_: Plain(64, 4)}, {"method": ManyLosses}],
 )
 def test_code_without_state_is_not_recorded_again_in_each_round(options, run, monkeypatch):
     spied = mock.Mock(wraps=replayer.record_step)
@@ -211,24 +210,6 @@ def test_code_without_state_is_not_recorded_again_in_each_round(options, run, mo
     in_one_round = spied.call_count
     run(**OPTIONS | options | {"rounds": 4})
     assert spied.call_count == 2 * in_one_round > 0
-
-
-def test_what_the_garbage_collector_calls_is_not_taken_for_part_of_a_step():
-    gc.callbacks.append(lambda *_: None)
-    try:
-        with user_code_called() as called:
-            list(map(list, [()] * 10_000))  # enough to start a collection
-    finally:
-        gc.callbacks.pop()
-    assert not called and gc.isenabled()
-
-
-class Counting(nn.Linear):
-    calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return super().forward(x.flatten(1)) * (1 + 1e-6 * self.calls)
 
 
 class PeeksAtShortBatches(unskew.FedAvg):
@@ -244,7 +225,6 @@ class Sorts(unskew.FedAvg):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"model": lambda *_: Counting(64, 4)}, "it does something else each time"),
         ({"method": PeeksAtShortBatches}, "it reads a tensor's values in Python"),
         ({"method": Sorts}, "it uses sort"),
     ],

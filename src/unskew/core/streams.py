@@ -42,11 +42,16 @@ def seed_globals(seed: int, device: torch.device) -> None:
 
 def globals_state(device: torch.device) -> object:
     """A value that changes whenever a global generator is drawn from."""
+    legacy = np.random.get_state(legacy=False)["state"]
+    return torch_generators_state(device), legacy["key"].tobytes(), legacy["pos"], random.getstate()
+
+
+def torch_generators_state(device: torch.device) -> object:
+    """As `globals_state`, for PyTorch's generators alone."""
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state())
-    legacy = np.random.get_state(legacy=False)["state"]
-    return [s.tolist() for s in states], legacy["key"].tobytes(), legacy["pos"], random.getstate()
+    return [state.tolist() for state in states]
 
 
 @contextmanager

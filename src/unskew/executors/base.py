@@ -1,7 +1,7 @@
 """What every executor provides. An executor decides how fits run; an engine, where sites live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -16,12 +16,14 @@ from unskew.core.tree import Tree
 from unskew.core.weights import Update, Weights
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.loader import BatchLoader
-from unskew.executors.jobs import FitCounters, FitResult, FitSpec, JointPart
+from unskew.executors.jobs import FitCounters, FitResult, FitSpec, JointPart, SingleJob
 from unskew.executors.journal import Journal, JournalEntry
 from unskew.executors.private import PrivateFit, PrivateJob
 from unskew.federation.context import RunContext
 from unskew.federation.cost import Cost
 from unskew.learners.net import TorchLearner
+from unskew.models.functional import FunctionalModule
+from unskew.training.joint import exchange_cost
 from unskew.training.runner import ModelRunner
 from unskew.training.step import Rule
 
@@ -48,6 +50,7 @@ class ExecutorSetup:
 
 class Executor(ABC):
     sites_at_once = 1  # whose tasks are in memory together
+    shares_python_state = False  # whether all its steps see this process's objects as they are now
 
     def __init__(self, setup: ExecutorSetup, runtime: Runtime) -> None:
         self.setup, self.runtime = setup, runtime
@@ -56,6 +59,7 @@ class Executor(ABC):
         dtype = setup.net.input_dtype if setup.net else torch.float32
         self.loader = BatchLoader(self.data, dtype, setup.augmentation)
         self.journal = Journal(runtime.folder, self.device, runtime.stop)
+        self.on_replica: Callable[[FunctionalModule], None] = lambda net: None
 
     @abstractmethod
     def running(self) -> AbstractContextManager[None]:
@@ -100,6 +104,39 @@ class Executor(ABC):
 
     def begin_segment(self, round_index: int, part: int) -> None:
         self.journal.begin_segment(round_index, part)
+
+    def forget_recordings(self) -> None:
+        """Drop all that was kept of earlier steps, since Python state that they read has changed."""
+        return
+
+    def replica(self) -> FunctionalModule:
+        """Build a net for another thread."""
+        self.on_replica(net := self.setup.model.replica())
+        return net
+
+    def count_exchanges(self, sites: int, cost: Cost) -> None:
+        """Add what BatchNorm would exchange in a joint gradient that is taken in one pass."""
+        value_bytes = self.context.initial.params.flat.itemsize
+        trips, size = exchange_cost(self.context.architecture, value_bytes)
+        cost.round_trips += trips
+        cost.bytes_up += size * sites
+        cost.bytes_down += size * sites
+
+    def fit_plainly(self, specs: list[FitSpec]) -> dict[int, FitResult]:
+        results = {}
+        for spec in specs:
+            entry = self.journal.enter(SingleJob(spec, self.loader))
+            self.run_plainly(entry)
+            results.update(entry.job.results())
+        return results
+
+    def predict_plainly(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
+        runner, outputs = self.plain_runner(), []
+        with globals_restored(self.device):
+            for weights, rows in batches:
+                self.journal.check_stop()
+                outputs.append(runner.predict(weights, self.loader.plain(split, rows)))
+        return outputs
 
     def plain_runner(self) -> ModelRunner:
         return ModelRunner(self.setup.model.net, self.device, self.setup.precision)

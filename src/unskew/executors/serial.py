@@ -13,8 +13,9 @@ from unskew.core.tree import Tree, payload_bytes
 from unskew.core.weights import Update
 from unskew.data.federated import Split
 from unskew.executors.base import Executor, ModelRows
+from unskew.executors.batched.fused import fused_gradients
 from unskew.executors.hardware import exact_floats, set_threads, threads_restored
-from unskew.executors.jobs import FitResult, FitSpec, JointPart, SingleJob
+from unskew.executors.jobs import FitResult, FitSpec, JointPart
 from unskew.executors.lockstep import in_lockstep
 from unskew.federation.cost import Cost
 from unskew.training import joint
@@ -32,15 +33,14 @@ class SerialExecutor(Executor):
         return decode(encode(message), self.device)
 
     def fit(self, specs: list[FitSpec]) -> dict[int, FitResult]:
-        results = {}
-        for spec in specs:
-            entry = self.journal.enter(SingleJob(spec, self.loader))
-            self.run_plainly(entry)
-            results.update(entry.job.results())
-        return results
+        return self.fit_plainly(specs)
 
     def joint_gradients(self, parts: list[JointPart], cost: Cost) -> list[tuple[Update, float]]:
         """Each site runs its own pass on its own net, and they meet at every BatchNorm layer."""
+        if self.context.architecture.tied_to_python:  # there can be only the one net
+            self.count_exchanges(len(parts), cost)
+            with globals_restored(self.device):
+                return fused_gradients(parts, self.loader, self.plain_runner())
         while len(self._site_runners) < len(parts):
             net = self.setup.model.replica()
             self._site_runners.append(ModelRunner(net, self.device, self.setup.precision))
@@ -52,10 +52,7 @@ class SerialExecutor(Executor):
             return in_lockstep(passes, partial(self._serve, cost))
 
     def predict(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
-        runner = self.plain_runner()
-        return [
-            runner.predict(weights, self.loader.plain(split, rows)) for weights, rows in batches
-        ]
+        return self.predict_plainly(split, batches)
 
     @cached_property
     def _site_runners(self) -> list[ModelRunner]:

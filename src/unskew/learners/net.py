@@ -1,10 +1,12 @@
 """The learner for any `nn.Module`: building it from a factory, predicting and saving."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +22,7 @@ from unskew.models.catalogue import Factory
 from unskew.models.functional import FunctionalModule
 from unskew.models.inspection import CannotRun, inspect_module
 from unskew.models.layers import is_a, tidied
+from unskew.models.python_ties import check_memory_is_unshared, hooked_parameters, is_reached
 from unskew.outcomes.base import Outcome
 
 CPU = torch.device("cpu")
@@ -27,13 +30,18 @@ SOFTMAX = (
     "The model seems to end in a softmax or a sigmoid, and will learn badly. Return its logits "
     "instead."
 )
+KEEPS_STATE = (
+    "The model changes Python state as it runs, such as a counter. Simulated sites share that "
+    "state, and no checkpoint or model file holds it. To have it saved, keep it in a buffer."
+)
 
 
 class TorchLearner:
     """A factory's module at its starting weights.
 
     `sample(dtype)` gives a few training rows. `made_up` says that they are only zeros, and
-    `trained` that the module was trained already, so that it need not run on those.
+    `trained` that the module was trained already, so that it need not run on those. `readers` are
+    the run's other code, which may hold the module too.
     """
 
     name = "torch"
@@ -51,6 +59,7 @@ class TorchLearner:
         parts: tuple[InputPart, ...] = (),
         made_up: bool = False,
         trained: bool = False,
+        readers: Sequence[Any] = (),
     ) -> None:
         self.outcome, classes = outcome, outcome.n_outputs
         self.input_shape = tuple(sample(torch.float32).shape[1:])
@@ -59,11 +68,7 @@ class TorchLearner:
         self._seed = seed_for(seed, "initial weights")
         self.device = device
         with globals_restored(CPU):
-            first, module = self._seeded(), self._seeded()
-            if set(first.modules()) & set(module.modules()):  # the factory hands out what it keeps
-                self._make = partial(_copy, module)
-                module = self._make()
-            del first
+            module, is_shared = self._built(readers, trained)
             module = tidied(module).cpu()
             batches = list(map(sample, _input_dtypes(module, whole_numbers, trained, parts)))
             batches += [batch + 1 for batch in batches if made_up]  # zeros may all be padding
@@ -76,6 +81,7 @@ class TorchLearner:
                     raise
                 self.architecture = Architecture(next(callings(module, parts, classes)))
                 self.input_dtype = batches[0].dtype
+        self.architecture = replace(self.architecture, is_shared=is_shared)
         if init is not None:
             _load(module, init)
         self.net = FunctionalModule(module.to(device), self.architecture, outcome)
@@ -89,6 +95,7 @@ class TorchLearner:
     @property
     def notes(self) -> list[str]:
         notes = [SOFTMAX] if self.architecture.ends_in_softmax else []
+        notes += [KEEPS_STATE] if self.architecture.keeps_state else []
         if ignored := self.architecture.calling.ignored:
             notes.append(f"The model's forward has no argument for the inputs {listed(ignored)}.")
         return notes
@@ -144,6 +151,29 @@ class TorchLearner:
         moved.net = moved.replica()
         moved.initial = moved.net.own_weights()
         return moved
+
+    def _built(self, readers: Sequence[Any], trained: bool) -> tuple[nn.Module, bool]:
+        """Return the module to train, and whether other code holds that very one."""
+        first: Any = self._seeded()
+        if not trained:
+            check_memory_is_unshared(first)
+        whole, parts = ref(first), list(map(ref, (*first.modules(), *first.parameters())))
+        del first
+        if all(part() is None for part in parts):  # as is usual, nothing has kept any of it
+            return self._seeded(), False
+        if (first := whole()) is None:
+            first = self._seeded()
+        if is_reached(first, readers):
+            return first, True
+        module = self._seeded()
+        if not set(first.modules()) & set(module.modules()):
+            return module, False
+        # The factory hands out what it keeps. A copy would lose its hooks, and share its closures.
+        twin = _copy(module)
+        if is_reached(module, [twin]) or (hooked_parameters(module) and not trained):
+            return module, True
+        self._make = partial(_copy, module)
+        return twin, False
 
     def _seeded(self) -> nn.Module:
         seed_globals(self._seed, CPU)

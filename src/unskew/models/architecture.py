@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.models.calling import Calling
 from unskew.models.layer_map import LayerMap
 from unskew.models.pooled import Convolution
@@ -28,10 +28,35 @@ class Architecture:
     sparse_gradients: bool = False
     recomputes: bool = False
     scripted_batch_norms: bool = False
+    keeps_state: bool = False  # whether a pass changes Python's objects, such as a counter
+    hooked: tuple[str, ...] = ()  # trainable tensors with a hook on their gradient
+    aliased: tuple[str, ...] = ()  # trainable tensors that it also holds in a list or a closure
+    is_shared: bool = False  # whether a loss, a method or a callback holds this very module
+    hooks_backward: bool = False  # whether its layers or activations have hooks for that pass
 
     @property
     def classes(self) -> int:
         return self.calling.outputs
+
+    @property
+    def runs_in_place(self) -> bool:
+        """Whether its own `Parameter` objects must hold the weights, as other code has them too."""
+        return bool(self.hooked or self.aliased or self.is_shared)
+
+    @property
+    def may_edit_weights(self) -> bool:
+        return self.edits_weights or self.runs_in_place
+
+    @property
+    def tied_to_python(self) -> str:
+        """Why no copy of the module can stand in for it, if none can."""
+        reasons = {
+            "the model changes Python state as it runs": self.keeps_state,
+            "the model has hooks on its parameters' gradients": self.hooked,
+            "the model also holds a parameter in a list, a closure or a view": self.aliased,
+            "other code than the model function holds the model": self.is_shared,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
 
     @property
     def plain_only(self) -> str:
@@ -40,10 +65,16 @@ class Architecture:
             "the model changes its own weights as it runs": self.edits_weights,
             "the model has sparse gradients": self.sparse_gradients,
             "the model runs layers again in its backward pass": self.recomputes,
+            "the model has hooks in its backward pass": self.hooks_backward,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 
     def check_shared_batches(self) -> None:
+        if self.hooked:
+            raise InputError(
+                "This method adds up a batch's gradient from several sites, so no site could run "
+                f"the hook on {listed(self.hooked)}. Remove it, or choose another method."
+            )
         if self.scripted_batch_norms or (self.recomputes and self.batch_norms):
             raise InputError(
                 "This method shares BatchNorm's statistics among sites, which it cannot do inside "

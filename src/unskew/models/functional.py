@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, listed
 from unskew.core.params import Layout, Params, layout_of
 from unskew.core.subsets import SECOND
 from unskew.core.weights import Buffers, Weights
@@ -40,6 +40,8 @@ class FunctionalModule:
         )
         self._phase: Phase | None = None
         self._edited: Sequence[Tensor] = ()
+        self._frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad}
+        self._unreached = architecture.unreached
 
     def own_weights(self) -> Weights:
         parameters, buffers = self._own
@@ -64,10 +66,15 @@ class FunctionalModule:
     ) -> tuple[Tensor, Buffers]:
         """The logits, and the buffers afterwards. The caller's tensors are left alone."""
         model = self.architecture
+        if model.runs_in_place and not self.are_own(parameters):
+            with self.holding(parameters) as own:
+                return self(own, buffers, x, phase, context)
         self._set_phase(phase)
         if phase != "eval":
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
-        if model.edits_weights or model.sparse_gradients:
+        if model.runs_in_place:
+            self._edited = parameters
+        elif model.edits_weights or model.sparse_gradients:
             parameters = self._edited = list(map(_DenseCopy.apply, parameters))
         args, kwargs = model.calling.arguments(x)
         self._bind(parameters, buffers)
@@ -83,15 +90,48 @@ class FunctionalModule:
             logits.register_hook(lambda _: self._bind_for_backward(parameters, buffers, phase))
         return logits, buffers | after
 
+    @contextmanager
+    def holding(self, values: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+        """Put `values` into the module's own parameters for a while, and yield those."""
+        if thawed := [name for name, weight in self._frozen.items() if weight.requires_grad]:
+            raise InputError(
+                f"{listed(thawed)} became trainable during the run, but frozen weights are in no "
+                "message. Build the model with them trainable, and freeze them from a callback."
+            )
+        own: list[Any] = self._own[0]
+        before = [(weight.detach().clone(), weight.grad) for weight in own]
+        try:
+            for weight, value in zip(own, values, strict=True):
+                weight.data.copy_(value.detach())
+                weight.grad = None
+            yield own
+        finally:
+            for weight, (value, gradient) in zip(own, before, strict=True):
+                weight.data.copy_(value)
+                weight.grad = gradient
+
+    def are_own(self, parameters: Sequence[Tensor]) -> bool:
+        return parameters is self._own[0]
+
+    def backward(self, loss: Tensor) -> Tensor:
+        """Return the flat gradient that `loss.backward()` leaves in the held parameters."""
+        own = self._own[0]
+        if loss.requires_grad:  # a callback may have frozen them all
+            loss.backward(inputs=[weight for weight in own if weight.requires_grad])
+        named = zip(self._layout.names, own, strict=True)
+        self._unreached = tuple(name for name, weight in named if weight.grad is None)
+        parts = [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in own]
+        return torch.cat([part.detach().reshape(-1) for part in parts])
+
     def keep_edits(self, params: Params) -> None:
         """Write into `params` what the latest pass did to them, such as limiting their norm."""
-        if self.architecture.edits_weights:
+        if self.architecture.may_edit_weights:
             params.flat.data.copy_(torch.cat([t.detach().reshape(-1) for t in self._edited]))
 
     @contextmanager
     def sparing(self, params: Params, direction: Tensor, slots: Sequence[Tensor]) -> Iterator[None]:
         """Undo an optimiser's step for the tensors without a gradient, which `torch.optim` skips."""
-        spans = _spans(params.layout, self.architecture.unreached)
+        spans = _spans(params.layout, self._unreached)
         kept = [
             (state[..., span], state[..., span].clone(), direction[..., span].any(-1, keepdim=True))
             for span in spans
@@ -144,7 +184,7 @@ class FunctionalModule:
         self._bind(parameters, buffers)
 
     def _set_phase(self, phase: Phase) -> None:
-        if self._phase != phase:
+        if self._phase != phase or self.architecture.is_shared:
             self._phase = phase
             set_phase(self.module, self.architecture.held_in_eval, phase)
 

@@ -18,6 +18,7 @@ from unskew.models.calling import Calling, callings
 from unskew.models.layer_map import LayerMap
 from unskew.models.layers import BATCH_NORMS, fixed_statistics, held_in_eval, is_a, set_phase
 from unskew.models.pooled import ConvolutionCalls
+from unskew.models.python_ties import aliased_parameters, hooked_parameters, python_state
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select")
@@ -53,7 +54,7 @@ def inspect_module(
     for x in batches:
         for calling in callings(module, parts, outputs):
             try:
-                with _state_restored(module) as edits:
+                with state_restored(module) as edits:
                     calls, out = _traced(module, calling, x)
             except CannotRun as error:
                 failures.append(error)
@@ -97,14 +98,17 @@ def _architecture(
     set_phase(module, held, "train")
     fixed = fixed_statistics(module)
     hidden = [(0, True) for m in _scripted(module) if is_a(m, *BATCH_NORMS) and m.training]
-    with _state_restored(module) as edits:
+    before = python_state(module)
+    with state_restored(module) as edits:
         with torch.enable_grad():
             with _BatchNormCalls() as batch_norms:
                 found = calling.found_in(_output(module, calling, x), len(x))
             gradients = dict(zip(trainable, _gradients(found, trainable), strict=True))
+        keeps_state = before.restore()
         with torch.no_grad(), ConvolutionCalls() as convolutions:
             _output(module, calling, x)
     limits, recomputes = _at_large_weights(module, calling, x)
+    before.restore()  # so that a counter starts with the first real step
     set_phase(module, held, "eval")  # reading a parametrized weight in training mode may change it
 
     names = {layer: name for name, layer in module.named_modules()}
@@ -132,6 +136,10 @@ def _architecture(
         sparse_gradients=any(g is not None and g.is_sparse for g in gradients.values()),
         recomputes=recomputes,
         scripted_batch_norms=bool(hidden),
+        keeps_state=keeps_state,
+        hooked=hooked_parameters(module),
+        aliased=aliased_parameters(module),
+        hooks_backward=before.reach.on_gradients,
     )
 
 
@@ -167,10 +175,10 @@ def _at_large_weights(module: nn.Module, calling: Calling, x: Tensor) -> tuple[b
     A limit need not bind at the starting weights, so these are far beyond any.
     """
     generator, recomputes = torch_stream(0), False
-    with _state_restored(module):
+    with state_restored(module):
         for weight in (p for p in module.parameters() if p.requires_grad):
             weight.data.normal_(0, LARGE_WEIGHT, generator=generator)
-        with _state_restored(module) as edits:
+        with state_restored(module) as edits:
             try:
                 with torch.enable_grad(), torch.autograd.graph.disable_saved_tensors_hooks(HOOKED):
                     _output(module, calling, x)
@@ -180,10 +188,10 @@ def _at_large_weights(module: nn.Module, calling: Calling, x: Tensor) -> tuple[b
 
 
 @contextmanager
-def _state_restored(module: nn.Module) -> Iterator[list[str]]:
+def state_restored(module: nn.Module) -> Iterator[list[str]]:
     """Put back the trainable parameters and the buffers, and list the parameters that changed."""
     weights = {
-        name: (p, p.detach().clone(), p._version)
+        name: (p, p.data, p.detach().clone(), p._version)
         for name, p in module.named_parameters()
         if p.requires_grad and not nn.parameter.is_lazy(p)
     }
@@ -197,10 +205,10 @@ def _state_restored(module: nn.Module) -> Iterator[list[str]]:
     try:
         yield edits
     finally:
-        for name, (weight, before, version) in weights.items():
+        for name, (weight, memory, before, version) in weights.items():
             if weight._version != version or not weight.allclose(before, 0, 0, equal_nan=True):
                 edits.append(name)
-                weight.data = before
+                weight.data = memory.copy_(before)  # which any view of it shares
         for layer, name, buffer, before in buffers:
             buffer.detach_().data = before
             layer._buffers[name] = buffer

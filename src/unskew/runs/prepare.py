@@ -167,6 +167,7 @@ def _build_net(spec: RunSpec, info: DatasetInfo) -> TorchLearner:
         device=_device(config),
         parts=info.schema.parts,
         made_up=not info.has_rows,
+        readers=[spec.method, spec.functions],
     )
 
 

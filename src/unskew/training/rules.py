@@ -60,7 +60,7 @@ def _with_frozen(rule: Rule, step: Step) -> Params:
     whole = step.at(merged(start, Weights(step.params, step.buffers)))
     whole.start, whole.given = start, given
     direction = taken(rule(whole), step.params.layout.names)
-    if step.architecture.edits_weights:
+    if step.architecture.may_edit_weights:
         step.params.flat.copy_(taken(whole.params, step.params.layout.names).flat)
     step.buffers, step.carry = whole.buffers, whole.carry
     step.loss, step.gradients_taken = whole.loss, whole.gradients_taken

@@ -1,7 +1,7 @@
 """Running a net forward and backward, in the plain way."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -117,19 +117,30 @@ class ModelRunner:
         mode: TorchFunctionMode | None = None,
     ) -> tuple[Update, float]:
         """The gradient of the summed loss with the buffers afterwards, and that sum."""
-        with torch.enable_grad():
-            tracked = self.track(weights.params)
+        with torch.enable_grad(), self.tracking(weights.params) as tracked:
             output, buffers = self.forward(tracked.tensors, weights.buffers, x, phase, mode)
             outcome = self.net.outcome
             loss = outcome.summed_loss(output, y)
             usual = loss if outcome.usual is outcome else outcome.usual.summed_loss(output, y)
             return Update(self.gradient(loss, tracked), buffers), usual.item()
 
+    @contextmanager
+    def tracking(self, params: Params) -> Iterator[Tracked]:
+        """Track the net's parameters. A net that runs in place holds them until the block ends."""
+        if not self.net.architecture.runs_in_place:
+            yield self.track(params)
+            return
+        with self.net.holding(params.layout.views(params.flat)) as own:
+            flat = torch.cat([weight.reshape(-1) for weight in own])
+            yield Tracked(params.like(flat), own, flat)
+
     def track(self, params: Params) -> Tracked:
         leaf = params.flat.detach().requires_grad_()
         return Tracked(params.like(leaf), params.layout.views(leaf), leaf)
 
     def gradient(self, loss: Tensor, tracked: Tracked) -> Params:
+        if self.net.are_own(tracked.tensors):
+            return tracked.params.like(self.net.backward(loss))
         return tracked.params.like(torch.autograd.grad(loss, tracked.leaf)[0])
 
     def descend(

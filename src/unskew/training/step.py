@@ -86,20 +86,21 @@ class Step:
         phase: Phase = "train" if len(self.x) > 1 else "lone row"
 
         runner, usual = self._runner, self.outcome.usual
-        with torch.enable_grad(), runner.net.watching(watch) as watched:
-            tracked = runner.track(self.params if at is None else at)
+        tracking = runner.tracking(self.params if at is None else at)
+        with torch.enable_grad(), runner.net.watching(watch) as watched, tracking as tracked:
             logits, buffers = runner.forward(tracked.tensors, self._buffers_before, self.x, phase)
             seen = Output(logits, tracked.params, list(watched))
             value = loss(seen) if loss else self.outcome.loss(logits, self.y)
-            if at is None:
-                runner.net.keep_edits(self.params)
             if not self.gradients_taken:
                 self.buffers = buffers
                 # The outcome's own loss, so that the training loss compares across methods.
                 is_other = loss or usual is not self.outcome
                 self.loss = usual.loss(logits.detach(), self.y) if is_other else value.detach()
             self.gradients_taken += 1
-            return runner.gradient(value, tracked)
+            gradient = runner.gradient(value, tracked)
+            if at is None:
+                runner.net.keep_edits(self.params)
+            return gradient
 
     def own_gradient(self, loss: Callable[[Params], Tensor]) -> Params:
         """The gradient of `loss(params)`, for a fit of a method's own small net.

@@ -12,6 +12,7 @@ from unskew.data.federated import Split
 from unskew.engines.local import LocalEngine
 from unskew.executors.base import ExecutorSetup
 from unskew.executors.batched.executor import BatchedExecutor
+from unskew.executors.guarded import GuardedExecutor
 from unskew.executors.jobs import FitSpec, JointPart
 from unskew.federation.site import Task
 from unskew.learners.base import Learner
@@ -37,7 +38,7 @@ class SiteEngine(LocalEngine):
     ) -> None:
         executor = BatchedExecutor(setup, runtime)
         executor.may_stack = False
-        super().__init__(executor, learner)
+        super().__init__(GuardedExecutor(executor) if setup.net else executor, learner)
         self.site_context.secret = secret
         self.index = index
         self._versions = Versions(folder, self.device)

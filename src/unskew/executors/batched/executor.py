@@ -45,7 +45,6 @@ from unskew.executors.hardware import (
 from unskew.executors.jobs import FitCounters, FitResult, FitSpec, Job, JointPart, SingleJob
 from unskew.executors.journal import JournalEntry
 from unskew.federation.cost import Cost
-from unskew.training.joint import exchange_cost
 from unskew.training.requests import Fit
 from unskew.training.runner import ModelRunner
 from unskew.training.step import Rule, Step, supervised
@@ -57,6 +56,7 @@ MOST_SITES_AT_ONCE = 1024
 
 class BatchedExecutor(Executor):
     may_stack = True  # not at a real site, which has one fit at a time
+    shares_python_state = True
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -71,8 +71,10 @@ class BatchedExecutor(Executor):
     def begin_segment(self, round_index: int, part: int) -> None:
         set_threads(1)  # so that the server's sums do not depend on whether the run was resumed
         super().begin_segment(round_index, part)
-        if not part and "_replayer" in vars(self):  # making it would compile kernels
-            self._replayer.begin_round()
+
+    def forget_recordings(self) -> None:
+        if "_replayer" in vars(self):  # making it would compile kernels
+            self._replayer.forget()
 
     @cached_property
     def sites_at_once(self) -> int:  # type: ignore[override]
@@ -108,10 +110,7 @@ class BatchedExecutor(Executor):
         return self._replayer.fit_in_place(specs)
 
     def joint_gradients(self, parts: list[JointPart], cost: Cost) -> list[tuple[Update, float]]:
-        trips, size = self._exchange_cost
-        cost.round_trips += trips
-        cost.bytes_up += size * len(parts)
-        cost.bytes_down += size * len(parts)
+        self.count_exchanges(len(parts), cost)
         path = self.path_for(self._sample_spec(supervised))
         rows = sum(len(part.request.rows) for part in parts)
         set_threads(self._workers.cores if worth_splitting(self.context, rows) else 1)
@@ -121,6 +120,9 @@ class BatchedExecutor(Executor):
             return fused_gradients(parts, self.loader, self.plain_runner())
 
     def predict(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
+        if self._scoring_path == PLAIN:
+            set_threads(self._workers.cores)
+            return self.predict_plainly(split, batches)
         outputs: dict[int, Tensor] = {}
 
         def score(number: int, runner: ModelRunner) -> None:
@@ -130,15 +132,8 @@ class BatchedExecutor(Executor):
             outputs[number] = runner.predict(weights, self.loader.plain(split, rows))
 
         numbers = range(len(batches))
-        if self._scoring_path == PLAIN:
-            set_threads(self._workers.cores)
-            for number in numbers:
-                score(number, self.plain_runner())
-        else:
-            split_operations = worth_splitting(self.context, sum(len(rows) for _, rows in batches))
-            self._workers.run(
-                numbers, lambda number: number not in outputs, score, split_operations
-            )
+        split_operations = worth_splitting(self.context, sum(len(rows) for _, rows in batches))
+        self._workers.run(numbers, lambda number: number not in outputs, score, split_operations)
         return [outputs[number] for number in numbers]
 
     @cached_property
@@ -147,9 +142,7 @@ class BatchedExecutor(Executor):
         return WorkerThreads(
             cores,
             cores if self.device.type == "cpu" else 1,
-            lambda: KernelRunner(
-                setup.model.replica(), self.device, setup.precision, self._libraries
-            ),
+            lambda: KernelRunner(self.replica(), self.device, setup.precision, self._libraries),
         )
 
     @cached_property
@@ -222,10 +215,6 @@ class BatchedExecutor(Executor):
             return step.params.zeros()
 
         return self._check_paths(self._sample_spec(scoring), False, None)
-
-    @cached_property
-    def _exchange_cost(self) -> tuple[int, int]:
-        return exchange_cost(self.context.architecture, self.context.initial.params.flat.itemsize)
 
     def _sample_spec(self, rule: Rule) -> FitSpec:
         rows = self.data.train.rows[:TRIAL_ROWS]

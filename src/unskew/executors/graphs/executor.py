@@ -42,8 +42,12 @@ class GraphExecutor(BatchedExecutor):
             try:
                 yield
             finally:
-                torch.cuda.synchronize()  # an interrupted job's steps still use the graphs' memory
-                vars(self).pop("_kept", None)
+                self.forget_recordings()
+
+    def forget_recordings(self) -> None:
+        super().forget_recordings()
+        torch.cuda.synchronize()  # steps that are still queued use the graphs' memory
+        vars(self).pop("_kept", None)
 
     @cached_property
     def sites_at_once(self) -> int:  # type: ignore[override]

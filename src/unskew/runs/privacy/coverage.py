@@ -158,6 +158,16 @@ def check_model(prepared: Trainable) -> None:
             "--epsilon rules out a model that changes its own weights as it runs, since that change "
             "gets no noise. Drop what does so, such as an Embedding's max_norm."
         )
+    if model.hooked and not context.hides_sites:
+        raise InputError(
+            f"--epsilon rules out the hook on the gradient of {listed(model.hooked)}, since each "
+            "row's gradient is clipped on its own. Remove the hook, or apply its mask in forward."
+        )
+    if model.tied_to_python and not context.hides_sites:
+        raise InputError(
+            f"--epsilon needs each row's gradient on its own, but {model.tied_to_python}. Let "
+            "forward read its weights from its layers, and store nothing."
+        )
     if changed := _changing_buffers(prepared):
         raise InputError(
             f"--epsilon rules out buffers that training changes, since they get no noise: "

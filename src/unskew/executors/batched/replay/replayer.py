@@ -1,7 +1,7 @@
 """Deciding which fits are replayed, and keeping their recordings."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import lru_cache
 from types import FunctionType, MethodType
 
@@ -19,7 +19,6 @@ from unskew.executors.batched.replay.job import ReplayJob, fit_in_place
 from unskew.executors.batched.replay.program import Program, record_step
 from unskew.executors.batched.replay.steps import Replay
 from unskew.executors.batched.replay.tape import NotReplayable
-from unskew.executors.batched.replay.user_code import user_code_called
 from unskew.executors.batched.stack_plan import TINY_STEP, alike
 from unskew.executors.jobs import FitCounters, FitSpec
 from unskew.federation.context import RunContext
@@ -44,14 +43,13 @@ class Replayer:
         self, context: RunContext, loader: BatchLoader, runner: ModelRunner, kernels: Libraries
     ) -> None:
         self._context, self._loader, self._runner, self._kernels = context, loader, runner, kernels
-        self._kept: Callable[[Hashable], dict] = lru_cache(KEPT_RULES)(lambda _: {})
-        self._confirmed: set[Hashable] = set()  # in this round
-        self._trusted: dict[Hashable, bool] = {}  # by rule: whether its step calls no user's code
+        self._kept = lru_cache(KEPT_RULES)(lambda _: {})
         self.fits_in_place = True
         self.library = lru_cache(lambda: compiled("replay"))
 
-    def begin_round(self) -> None:
-        self._confirmed.clear()
+    def forget(self) -> None:
+        """Drop the recordings, in which all that a step read from Python is a constant."""
+        self._kept.cache_clear()
 
     def suits(self, spec: FitSpec) -> bool:
         """Whether a run is of a size to gain from it. The model must be one that is stacked."""
@@ -72,7 +70,7 @@ class Replayer:
             return reason
         if self._context.architecture.unreached:  # the optimiser must pass over them
             return "some parameters get no gradient"
-        first = self._recorded(spec, rows, self._programs_of(spec, {}))
+        first = self._recorded(spec, rows, self._programs_of(spec.fit))
         if isinstance(first, str):
             return first
         return (
@@ -113,7 +111,7 @@ class Replayer:
             return "some batches are too large to gain from it"
         if not recurs(specs[0].fit) and steps < STEPS_PER_RECORDING * len(samples):
             return "its rule or its numbers may be new for each fit"
-        known, programs = self._programs_of(specs[0], samples), {}
+        known, programs = self._programs_of(specs[0].fit), {}
         for size, rows in samples.items():
             if isinstance(program := self._recorded(specs[0], rows, known), str):
                 return program
@@ -128,36 +126,18 @@ class Replayer:
             return rows * model.products_per_row <= TINY_STEP
         return rows <= MOST_ROWS
 
-    def _programs_of(
-        self, spec: FitSpec, samples: dict[int, np.ndarray]
-    ) -> dict[int, Program | str]:
-        """The recordings to reuse. One that calls a user's code is checked again in each round.
-
-        That code, in a rule, a model or a loss, may read a global that changes between rounds.
-        """
-        fit = spec.fit
+    def _programs_of(self, fit: Fit) -> dict[int, Program | str]:
+        """The recordings to reuse, by the size of the batch."""
         if (rule := lasting_key(fit.rule)) is None:
             return {}
-        known = self._kept(key := (rule, outline((fit.start, fit.given, fit.carry))))
-        if key not in self._confirmed and not self._trusted.get(rule):
-            sizes = [size for size in samples if isinstance(known.get(size), Program)]
-            if not sizes or not self._repeats(known[max(sizes)], spec, samples[max(sizes)]):
-                known.clear()
-            self._confirmed.add(key)
-        return known
+        return self._kept((rule, outline((fit.start, fit.given, fit.carry))))
 
     def _repeats(self, program: Program, spec: FitSpec, rows: np.ndarray) -> bool:
-        """What a step takes from elsewhere, such as a counter, is a constant in its recording."""
-        rule = lasting_key(spec.fit.rule)
+        """Tell whether other rows give the same recording, so that it holds none of their values."""
         try:
-            if rule in self._trusted:
-                return program.same_as(self._record(spec, rows))
-            with user_code_called() as called:
-                again = self._record(spec, rows)
+            return program.same_as(self._record(spec, rows))
         except NotReplayable:
             return False
-        self._trusted[rule] = not called
-        return program.same_as(again)
 
     def _recorded(
         self, spec: FitSpec, rows: np.ndarray, known: dict[int, Program | str]
