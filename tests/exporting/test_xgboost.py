@@ -60,6 +60,12 @@ def test_a_column_that_single_precision_blurs_is_refused(run, tmp_path):
     assert not list(tmp_path.glob("model.*")) and predictor.export()[0].exists()
 
 
+def test_a_label_that_single_precision_blurs_is_refused(run):
+    rows = pd.DataFrame({"x": [1.5, 2.5] * 30, "y": [1.7e9, 1.7e9 + 600] * 30})
+    with pytest.raises(unskew.InputError, match="too coarse for a label"):
+        run(data=rows, **STUMP).export(model="xgboost")
+
+
 def test_a_column_whose_whole_numbers_merge_is_named(run):
     with pytest.warns(UserWarning, match="'arrival' move in steps of 128"):
         card = arrivals(1e8, run).export(model="xgboost")[1]

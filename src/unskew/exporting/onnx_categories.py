@@ -68,4 +68,4 @@ def _patterns(name: str) -> Iterator[str]:
 def _alternations(patterns: Sequence[str]) -> Iterator[str]:
     parts = np.cumsum([len(pattern) for pattern in patterns]) // LONGEST_PATTERN
     for part in np.unique(parts):
-        yield "|".join(patterns[place] for place in np.flatnonzero(parts == part))
+        yield "|".join(patterns[place] for place in np.flatnonzero(parts == part).tolist())

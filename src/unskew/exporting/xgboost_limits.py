@@ -17,6 +17,7 @@ NO_COVERS = (
 
 def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
     """List what the file's user must know, or refuse if many rows would take the wrong branch."""
+    _check_label(schema, len(forest.trees.roots))
     trees, sources = forest.trees, sources_of(forest, schema)
     is_split = trees.child > np.arange(len(trees.child))
     caveats = [NO_COVERS] if trees.cover is None and is_split.any() else []
@@ -24,8 +25,7 @@ def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
     for place, feature in enumerate(schema.features):
         if feature.kind == "category" or place not in used:
             continue
-        size = abs(feature.mean) + feature.deviation
-        step = float(np.ldexp(1, np.frexp(size)[1] - 24))
+        step = _step(feature.mean, feature.deviation)
         rounding = (
             f"XGBoost rounds values to single precision, in which those of '{feature.name}' move in "
             f"steps of {step:.3g}{' days' if feature.kind == 'date' else ''}"
@@ -42,3 +42,19 @@ def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
                 "unskew predict. An ONNX file has no such limit."
             )
     return caveats
+
+
+def _check_label(schema: Schema, trees: int) -> None:
+    """Refuse a label that lies so far from 0 that adding up the trees would lose their leaves."""
+    mean, deviation = schema.label_mean, schema.label_deviation
+    if _step(mean, deviation) * np.sqrt(trees) > REFUSED_STEP * deviation:
+        raise InputError(
+            f"XGBoost adds up its trees in single precision, which is too coarse for a label with "
+            f"mean {mean:.6g} and standard deviation {deviation:.3g}. Use --model onnx, or train on "
+            "the label's distance from a round value near its mean."
+        )
+
+
+def _step(mean: float, deviation: float) -> float:
+    """Give the distance between single-precision numbers at the size of a column's values."""
+    return float(np.ldexp(1, np.frexp(abs(mean) + deviation)[1] - 24))
