@@ -74,9 +74,11 @@ def test_a_round_waits_for_the_device_once_and_for_the_scores(run, monkeypatch):
     monkeypatch.setattr(MetricsLog, "add", logged)
     monkeypatch.setattr("unskew.runs.files.checkpoints.Checkpoints.is_due", lambda *_: False)
     with other_device(monkeypatch):
-        run(data=clients([16, 8, 8]), model=dense, method="scaffold", **OPTIONS | {"rounds": 3})
+        run(data=clients([16, 8, 8]), model=dense, method="scaffold", **OPTIONS | {"rounds": 14})
     scoring = {"loader.py:_index": 1, "local.py:_joined": 1, "weights.py:is_finite": 1}
-    assert by_round[2] == {"read_back.py:read_back": 1, **scoring}
+    assert by_round[9] == {"read_back.py:read_back": 1, **scoring}
+    # Some rounds also score a sample of the training rows, to notice a run that goes astray.
+    assert by_round[2] == by_round[9] | {"loader.py:_index": 2, "local.py:_joined": 2}
 
 
 class Poisoned(FedAvg):
