@@ -30,7 +30,7 @@ def one_method(method: str, out: Path) -> str:
     summary = unskew.run(**options, out=out, **QUIET).summary
     return (
         f"{method:16} {summary.test.accuracy:6.1%}  {summary.rounds_done:3} rounds at rate "
-        f"{summary.config['lr']:g}{', still improving' * summary.still_improving}"
+        f"{summary.config['lr']:g} {summary.search.param if summary.search else ''}{', still improving' * summary.still_improving}"
     )
 
 

@@ -29,6 +29,7 @@ __all__ = [  # noqa: F405
     "SavePoint",
     "Site",
     "Step",
+    "Tuned",
     "Update",
     "Validate",
     "Weights",

@@ -1,5 +1,7 @@
 import itertools
 import json
+import re
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -11,62 +13,10 @@ from tests.tables import patients
 from unskew.core.errors import Interrupted
 from unskew.options.files import read_config
 from unskew.runs.files.metrics import MetricsLog
-from unskew.runs.files.summary import CostSummary, RateTrial
-from unskew.runs.length.limits import Limits
-from unskew.runs.length.plateau import is_falling, rounds_since_progress
-from unskew.runs.length.search import choose
 
 pytestmark = pytest.mark.slow
 
-RATES = [0.001, 0.003, 0.01, 0.03, 0.1]
-LIMITS = Limits(steps=None, usual=10, most=40, patience=4, probe=4)
 SMALL = {"label": "disease", "model": "mlp-small", "workers": 1, "quiet": True}
-
-
-def chosen_from(curve, limits=LIMITS):
-    """`curve(lr, round)` is the loss, or None from where the trial diverges."""
-
-    def attempt(lr, until):
-        losses = []
-        while len(losses) < until and not (losses and rounds_since_progress(losses) >= 4):
-            if (loss := curve(lr, len(losses) + 1)) is None:
-                break
-            losses.append(loss)
-        diverged = curve(lr, len(losses) + 1) is None and len(losses) < until
-        return RateTrial(lr=lr, losses=losses, diverged=diverged, seconds=0, cost=CostSummary())
-
-    return choose(RATES, limits, attempt)
-
-
-@pytest.mark.parametrize("best", RATES)
-def test_it_finds_the_best_rate_and_round(best):
-    assert chosen_from(lambda lr, n: abs(np.log(lr / best)) + abs(n - 7) / 9) == (best, 7, True)
-
-
-def test_a_rate_that_diverges_gives_way_to_a_lower():
-    late = chosen_from(lambda lr, n: None if lr > 0.01 and n > 6 else max(9 - n, 0) / 9 - lr)
-    at_once = chosen_from(lambda lr, n: None if lr > 0.001 else max(9 - n, 0) / 9)
-    assert (late, at_once) == ((0.01, 9, True), (0.001, 9, True))
-
-
-def test_the_cap_ends_a_search_that_is_still_improving():
-    assert chosen_from(lambda lr, n: 9 - n / 9 - lr) == (0.1, 40, False)
-    dear = Limits(steps=None, usual=10, most=10, patience=4, probe=2)
-    assert chosen_from(lambda lr, n: 1 - lr, dear) == (0.1, 10, False)
-
-
-@pytest.mark.parametrize(
-    ("losses", "falling"),
-    [
-        (np.linspace(2.3, 2.2, 50), True),
-        (0.3 + 2 * 0.7 ** np.arange(50), False),
-        (abs(np.arange(50) - 10) / 50, False),
-        ([0.7] * 50, False),
-        ([0.7], True),
-    ],
-)
-def test_a_falling_curve_is_told_from_a_level_one(losses, falling):
-    assert is_falling(list(losses)) == falling
 
 
 @pytest.fixture(scope="module")
@@ -88,10 +38,14 @@ def test_the_config_holds_the_choice_and_repeats_the_run(searched, run):
     again = run(config=searched.folder / "config.toml")
     assert again.summary.search is None
     assert_same_weights(again, searched)
-    (trial,) = (trial for trial in search.trials if trial.lr == search.lr)
+    assert stored["param"] == search.param
+    (trial,) = (
+        t for t in search.trials if (t.lr, {"server_lr": 1} | t.param) == (search.lr, search.param)
+    )
     assert [line["validation_loss"] for line in again.metrics] == trial.losses[: search.rounds]
-    assert len(trial.losses) == search.rounds + 10
-    assert f"scaffold {search.rounds} round" in str(searched)
+    assert len(trial.losses) >= search.rounds + 10
+    assert {t.param.get("server_lr", 1) for t in search.trials} == {0.5, 1, 2}
+    assert re.search(rf"scaffold +{search.rounds} +20 steps", str(searched))
     assert search.converged and not searched.summary.still_improving
 
 
@@ -100,6 +54,41 @@ def test_the_same_command_finds_its_run_done(searched, files, run):
     assert run(**options).summary == searched.summary
     with pytest.raises(unskew.InputError, match="lr was"):
         run(**options, lr=0.5)
+    with pytest.raises(unskew.InputError, match="server_lr was"):
+        run(**options, param={"server_lr": 0.7})
+
+
+def test_a_parameter_that_is_given_is_not_searched(files, run):
+    summary = run(data=files, **SMALL, method="fedprox", lr=0.1, param={"mu": 0.1}).summary
+    assert [(trial.lr, trial.param) for trial in summary.search.trials] == [(0.1, {})]
+
+
+def test_an_own_parameter_is_searched_over_the_values_that_its_method_accepts(files, run):
+    class Scaled(unskew.FedAvg):
+        factor: Annotated[float, unskew.Tuned(-1, 1)] = 0.0
+
+        def check(self, fed):
+            if self.factor < 0:
+                raise unskew.InputError("factor is negative")
+
+        def direction(self, step):
+            return step.gradient() * self.factor
+
+    summary = run(data=files, **SMALL, method=Scaled, lr=0.03).summary
+    assert [trial.param for trial in summary.search.trials] == [{}, {"factor": 1}]
+    assert summary.config["param"] == {"factor": 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "accuracy"),
+    [
+        ({"partition": "dirichlet:0.1", "clients": 20, "per_round": 5, "seed": 2}, 0.9),
+        ({"partition": "swapped:2", "method": "cfl", "seed": 1}, 0.9),
+    ],
+    ids=["noise", "warm-up"],
+)
+def test_the_search_goes_on_until_the_digits_are_learnt(options, accuracy, run):
+    assert run(data="digits", workers=1, quiet=True, **options).test.accuracy > accuracy
 
 
 def test_a_search_resumes_exactly(searched, files, tmp_path, monkeypatch):
@@ -131,7 +120,7 @@ def test_real_sites_choose_the_same_and_keep_no_trial(searched, files, tmp_path)
 
     real = rehearse(data=files, method="scaffold", **SMALL, out=tmp_path / "real")
     ours, theirs = real.summary.search, searched.summary.search
-    assert (ours.rounds, ours.lr) == (theirs.rounds, theirs.lr)
+    assert (ours.rounds, ours.lr, ours.param) == (theirs.rounds, theirs.lr, theirs.param)
     assert_same_weights(real, searched, 1e-4)
     assert len(list(tmp_path.glob("real-sites/**/runs/*/model.safetensors"))) == 2
 

@@ -17,6 +17,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.runs.functions import RoundEnd
 from unskew.training.requests import Fit, Validate

@@ -94,9 +94,11 @@ def _usual_choices(runs: Sequence[RunSummary], params: Mapping[str, Any]) -> dic
     options: dict[str, Any] = {"param": {**params, **chosen}}
     if thresholds := [run.threshold for run in runs if run.threshold is not None]:
         options["threshold"] = median_low(thresholds)
-    if searches := [run.search for run in runs if run.search is not None]:
-        lr = median_low(search.lr for search in searches)
-        # The rounds suit one rate only.
-        rounds, steps = median_low((s.rounds, s.steps or 0) for s in searches if s.lr == lr)
-        options |= {"rounds": rounds, "steps": steps or None, "lr": lr, "converge": False}
+    if searched := [(run.search, run.config) for run in runs if run.search is not None]:
+        # Rounds and parameters suit one learning rate only, so all come from one middling split.
+        lr = median_low(search.lr for search, _ in searched)
+        at_rate = sorted((pair for pair in searched if pair[0].lr == lr), key=lambda p: p[0].rounds)
+        search, config = at_rate[(len(at_rate) - 1) // 2]
+        options |= {key: config[key] for key in ("rounds", "epochs", "steps", "lr", "converge")}
+        options["param"] |= search.param
     return options

@@ -15,7 +15,7 @@ from unskew.methods.baselines import PATIENCE, STRONG_ALONE, Local, Pooled
 from unskew.methods.best import Best
 from unskew.options.compare import CompareConfig
 from unskew.options.run import RunConfig
-from unskew.options.usual import VALIDATION_FRACTION
+from unskew.options.usual import VALIDATION_FRACTION, WORK
 from unskew.runs.files import folders
 from unskew.runs.files.summary import (
     ComparisonSummary,
@@ -70,7 +70,7 @@ def plan(
             setting
             for variant in variants
             for privacy in at_each_epsilon(variant, config.epsilons)
-            for setting in _settings(config, variant, fixed | privacy, inputs)
+            for setting in _settings(config, variant, fixed | privacy, inputs, earlier)
         ]
         _check_count(len(settings) * len(conditions) * len(config.seeds) * folds)
         shown = {key: _shown(value) for key, value in condition.items()}
@@ -129,7 +129,7 @@ def _with_held_out_rows(
     if sweeps and config.validation_fraction == 0:
         raise InputError("A sweep chooses on validation rows. Raise --validation-fraction above 0.")
     needed = sweeps or any(variant.kind.needs_validation for variant in variants)
-    needed |= any(converges(config, variant.kind, variant.params) for variant in variants)
+    needed |= any(converges(config, v.kind, v.params, compared=True) for v in variants)
     verdicts = {"alone", "federated"} <= {_role(name, inputs) for name in config.bare_methods}
     held_out = not inputs.outline.has_test_set
     settled: dict[str, Any] = {}
@@ -168,7 +168,11 @@ def _is_very_rare(inputs: Inputs) -> bool:
 
 
 def _settings(
-    config: CompareConfig, variant: Variant, fixed: dict[str, Any], inputs: Inputs
+    config: CompareConfig,
+    variant: Variant,
+    fixed: dict[str, Any],
+    inputs: Inputs,
+    earlier: Sequence[PlannedRun],
 ) -> list[Setting]:
     kind, params = variant.kind, variant.params
     if kind in (Local, Best):
@@ -189,9 +193,10 @@ def _settings(
     options = grid({key: values for key, values in config.swept.items() if key in shared})
     own = grid(swept_params(kind, params))
     _check_count(len(options) * len(own))
+    begun = [run for run in earlier if run.method == variant.label]
     runs: dict[str, RunConfig] = {}
     for option, param in product(options, own):
-        run = resolve_run(RunConfig.of(shared | option | {"param": params | param}), inputs)
+        run = _resolved(RunConfig.of(shared | option | {"param": params | param}), inputs, begun)
         runs[run.model_dump_json()] = run  # a method may fix a swept option, and so repeat a run
     values = [
         r.model_dump() | {k: r.param[k] for k in own[0] if k in r.param} for r in runs.values()
@@ -209,6 +214,19 @@ def _settings(
         ({}, RunConfig.of(run.model_dump() | {"name": with_setting(variant.label, setting)}))
         for setting, run in settings
     ]
+
+
+def _resolved(options: RunConfig, inputs: Inputs, begun: Sequence[PlannedRun]) -> RunConfig:
+    """A run with the others' work, unless its method was `begun` in this folder with its own."""
+
+    def was_begun(config: RunConfig) -> bool:
+        keys = (*WORK, "lr")
+        return any(all(run.config.get(k) == getattr(config, k) for k in keys) for run in begun)
+
+    equal = resolve_run(options, inputs, compared=True)
+    if begun and not was_begun(equal) and was_begun(own := resolve_run(options, inputs)):
+        return own
+    return equal
 
 
 def _swept_keys(runs: Sequence[PlannedRun]) -> dict[str, list[str]]:

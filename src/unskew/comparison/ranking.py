@@ -58,13 +58,17 @@ def fill_scores(method_rank: MethodRank, seeds: Seeds, alone: Seeds | None) -> N
 
 
 def paired_difference(seeds: Seeds, reference: Seeds, name: str, lead: Metric) -> Difference | None:
-    """Seed by seed, and positive where the reference is worse. One seed gives no interval."""
+    """The mean difference, seed by seed. It is positive where the reference is worse.
+
+    One seed gives no interval. Nor do seeds whose differences happen to be equal, as they can be
+    when a few test rows are counted: an interval of no width would claim certainty.
+    """
     gaps = _defined(
         lead.merit(_joined(folds, lead).overall - _joined(reference[seed], lead).overall)
         for seed, folds in seeds.items()
         if seed in reference
     )
-    if len(gaps) < 2:
+    if len({round(gap, 12) for gap in gaps}) < 2:
         return Difference(to=name, mean=gaps[0]) if gaps else None
     margin = scipy.special.stdtrit(len(gaps) - 1, (1 + LEVEL) / 2) * stdev(gaps) / len(gaps) ** 0.5
     mean, widest = fmean(gaps), lead.bounds[1] - lead.bounds[0]

@@ -99,7 +99,7 @@ class Method(BaseModel, metaclass=_Checked):
     paper: ClassVar[str] = ""
     learner_name: ClassVar[str] = TorchLearner.name  # the kind of model that it trains
     defaults: ClassVar[Mapping[str, Any]] = {}  # training options, for those the user leaves unset
-    tunable_defaults: ClassVar[bool] = False  # set beside `defaults` that --converge may replace
+    tunable_defaults: ClassVar[bool] = False  # whether a search may replace them in a single run
     fixed: ClassVar[Mapping[str, Any]] = {}  # training options that its definition settles
     personal: ClassVar[bool] = False  # whether sites are scored on their own `site.model`
     federated: ClassVar[bool] = True  # False for the baselines that exchange nothing
@@ -152,6 +152,11 @@ class Method(BaseModel, metaclass=_Checked):
     def uses_validation(self) -> bool:
         """Whether to hold out validation rows for it, where the user leaves that open."""
         return False
+
+    @property
+    def warm_up_rounds(self) -> int:
+        """The rounds before it can take effect, which a search for the length waits out."""
+        return 0
 
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""

@@ -1,9 +1,12 @@
+from typing import Annotated
+
 from pydantic import Field, NonNegativeFloat
 
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.training.step import Step
 
@@ -24,7 +27,7 @@ class FedACG(FedAvg):
 
     beta: NonNegativeFloat = 0.001
     """The loss gains beta·‖w − w⁰‖²."""
-    server_momentum: float = Field(0.85, ge=0, lt=1)
+    server_momentum: Annotated[float, Tuned(0.5, 0.95)] = Field(0.85, ge=0, lt=1)
     """How much of its last move the server keeps."""
 
     def start(self, fed: Federation) -> FedAcgState:

@@ -1,7 +1,10 @@
+from typing import Annotated
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from unskew.core.params import Params
+from unskew.federation.tuned import Tuned
 from unskew.methods.features import ReadsFeatures
 from unskew.training.step import Output, Step
 
@@ -13,7 +16,7 @@ class FedDecorr(ReadsFeatures):
     fills = ("penalty",)
     epsilon_units = ("site",)
 
-    coef: NonNegativeFloat = 0.1
+    coef: Annotated[NonNegativeFloat, Tuned(0.01, 0.5)] = 0.1
     """Weight of the penalty, which itself grows with the batch size."""
 
     def direction(self, step: Step) -> Params:

@@ -1,3 +1,5 @@
+from typing import Annotated
+
 from pydantic import PositiveFloat
 
 from unskew.core.params import Params
@@ -6,6 +8,7 @@ from unskew.core.weights import Update, Weights
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
@@ -26,7 +29,7 @@ class FedDyn(Method):
     sum_only = True
     epsilon_units = ("row",)
 
-    alpha: PositiveFloat = 0.1
+    alpha: Annotated[PositiveFloat, Tuned(0.01, 1.0)] = 0.1
     """Strength of the regulariser."""
     clip_norm: PositiveFloat = 10.0
     """Longest gradient allowed, regulariser included."""

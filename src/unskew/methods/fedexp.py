@@ -1,9 +1,12 @@
+from typing import Annotated
+
 from pydantic import PositiveFloat
 
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 
 
@@ -23,7 +26,7 @@ class FedExP(FedAvg):
     sum_only = True
     epsilon_units = ("row",)
 
-    epsilon: PositiveFloat = 0.001
+    epsilon: Annotated[PositiveFloat, Tuned(0.01, 0.0001)] = 0.001
     """Damps the step. It shrinks with the square of the sites' rate."""
 
     def start(self, fed: Federation) -> FedExpState:

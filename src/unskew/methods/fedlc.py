@@ -1,9 +1,12 @@
+from typing import Annotated
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.outcomes.losses import cross_entropy
 from unskew.training.requests import Fit
@@ -19,7 +22,7 @@ class FedLC(FedAvg):
     replaces_loss = True
     epsilon_units = ("site",)
 
-    tau: NonNegativeFloat = 0.1
+    tau: Annotated[NonNegativeFloat, Tuned(1.0, 0.01)] = 0.1
     """Strength of the calibration."""
     floor: PositiveFloat | None = None
     """The count that a class absent from a site is given. Default: it leaves the softmax."""

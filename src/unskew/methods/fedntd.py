@@ -1,8 +1,11 @@
+from typing import Annotated
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from unskew.core.params import Params
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.outcomes.losses import cross_entropy, distillation
 from unskew.training.step import Output, Step
@@ -19,7 +22,7 @@ class FedNTD(FedAvg):
 
     tau: PositiveFloat = 1.0
     """Temperature of the distillation."""
-    beta: NonNegativeFloat = 1.0
+    beta: Annotated[NonNegativeFloat, Tuned(0.3, 3.0)] = 1.0
     """Weight of the distillation."""
 
     def direction(self, step: Step) -> Params:

@@ -1,6 +1,9 @@
+from typing import Annotated
+
 from pydantic import NonNegativeFloat
 
 from unskew.core.params import Params
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.training.step import Step
 
@@ -12,7 +15,7 @@ class FedProx(FedAvg):
     fills = ("correction",)
     epsilon_units = ("row", "site")
 
-    mu: NonNegativeFloat = 0.1
+    mu: Annotated[NonNegativeFloat, Tuned(0.01, 1.0)] = 0.1
     """Strength of the pull."""
 
     def direction(self, step: Step) -> Params:

@@ -1,9 +1,12 @@
+from typing import Annotated
+
 import torch
 from pydantic import Field
 
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.outcomes.losses import cross_entropy
 from unskew.training.requests import Fit
@@ -19,7 +22,7 @@ class FedRS(FedAvg):
     replaces_loss = True
     epsilon_units = ("site",)
 
-    alpha: float = Field(0.5, ge=0, le=1)
+    alpha: Annotated[float, Tuned(0.1, 0.9)] = Field(0.5, ge=0, le=1)
     """The factor on an absent class's logit."""
 
     @task

@@ -1,6 +1,9 @@
+from typing import Annotated
+
 from pydantic import NonNegativeFloat
 
 from unskew.core.params import Params
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.training.step import Step
 
@@ -12,7 +15,7 @@ class FedSAM(FedAvg):
     fills = ("point",)
     epsilon_units = ("site",)
 
-    rho: NonNegativeFloat = 0.1
+    rho: Annotated[NonNegativeFloat, Tuned(0.02, 0.5)] = 0.1
     """How far uphill."""
 
     def direction(self, step: Step) -> Params:

@@ -1,7 +1,10 @@
+from typing import Annotated
+
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from unskew.core.params import Params
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.outcomes.losses import distillation
 from unskew.training.step import Step
@@ -15,7 +18,7 @@ class FedSOL(FedAvg):
     needs_classes = True
     epsilon_units = ("site",)
 
-    rho: NonNegativeFloat = 1.0
+    rho: Annotated[NonNegativeFloat, Tuned(0.3, 2.0)] = 1.0
     """Length of the push."""
     temperature: PositiveFloat = 3.0
     """Temperature of the distillation that steers it."""

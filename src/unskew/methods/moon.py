@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
@@ -5,6 +7,7 @@ from torch import Tensor
 from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.features import ReadsFeatures
 from unskew.training.requests import Fit
 from unskew.training.step import Output, Step
@@ -16,7 +19,7 @@ class Moon(ReadsFeatures):
     paper = "Li, He and Song, 2021, arXiv:2103.16257"
     fills = ("penalty",)
 
-    mu: NonNegativeFloat = 1.0
+    mu: Annotated[NonNegativeFloat, Tuned(0.1, 5.0)] = 1.0
     """Weight of the contrastive term."""
     temperature: PositiveFloat = 0.5
     """Temperature of the contrastive term."""

@@ -1,3 +1,5 @@
+from typing import Annotated
+
 from pydantic import PositiveFloat
 
 from unskew.core.params import Params
@@ -6,6 +8,7 @@ from unskew.core.weights import Update, Weights
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.training.requests import Fit
 from unskew.training.step import Step
 
@@ -27,7 +30,7 @@ class Scaffold(Method):
     sum_only = True
     epsilon_units = ("row",)
 
-    server_lr: PositiveFloat = 1.0
+    server_lr: Annotated[PositiveFloat, Tuned(2.0, 0.5)] = 1.0
     """Scales the mean update."""
 
     def start(self, fed: Federation) -> ScaffoldState:

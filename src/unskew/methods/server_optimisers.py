@@ -1,5 +1,7 @@
 """Servers that treat the mean update as a gradient, and keep an optimiser for it."""
 
+from typing import Annotated
+
 from pydantic import Field, PositiveFloat
 
 from unskew.core.errors import InputError
@@ -7,6 +9,7 @@ from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.server import Federation
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 
 
@@ -24,7 +27,7 @@ class FedAvgM(FedAvg):
     sum_only = True
     epsilon_units = ("row", "site")
 
-    server_momentum: float = Field(0.9, ge=0, lt=1)
+    server_momentum: Annotated[float, Tuned(0.5, 0.97)] = Field(0.9, ge=0, lt=1)
     """How much of its last move the server keeps."""
     server_lr: PositiveFloat = 1.0
     """Scales the server's move."""
@@ -57,8 +60,8 @@ class FedAdam(FedAvg):
     sum_only = True
     epsilon_units = ("row", "site")
 
-    server_lr: PositiveFloat = 0.01
-    """The server's rate, which needs tuning."""
+    server_lr: Annotated[PositiveFloat, Tuned(0.03, 0.003)] = 0.01
+    """The server's learning rate."""
     beta1: float = Field(0.9, ge=0, lt=1)
     """Decay of the mean of the updates."""
     beta2: float = Field(0.99, ge=0, le=1)
@@ -102,8 +105,8 @@ class FedAdagrad(FedAdam):
 
     epsilon_units = ("row", "site")
 
-    server_lr: PositiveFloat = 0.03
-    """The server's rate, which needs tuning."""
+    server_lr: Annotated[PositiveFloat, Tuned(0.1, 0.01)] = 0.03
+    """The server's learning rate."""
     beta1: float = Field(0, ge=0, lt=1)
     """Decay of the mean of the updates."""
     beta2: float = Field(0.99, ge=0, le=1)

@@ -93,8 +93,8 @@ class Options(DataOptions, SiteOptions, PrivacyOptions, FunctionOptions):
     rounds: PositiveInt | None = option(None, TRAINING, "N", LOCAL_TRAINING)
     """Rounds to train. Default: see --converge; else usually 50."""
     converge: bool = option(False, TRAINING, "")
-    """Choose the rounds, and the rate unless given, on validation rows. Default: on, unless rounds,
-    epochs, steps or a budget is given."""
+    """Choose the rounds on validation rows, and the learning rate and the method's main parameter
+    unless given. Default: on, unless rounds, epochs, steps or a budget is given."""
     budget_bytes: Amount | None = option(None, TRAINING, "SIZE")
     """Train until this much is sent, both ways together, as in 500MB."""
     budget_gradients: Amount | None = option(None, TRAINING, "N")

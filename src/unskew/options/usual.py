@@ -4,10 +4,13 @@ from unskew.federation.method import Method
 
 DEFAULT_ROUNDS = 50
 VALIDATION_FRACTION = 0.2
+LOCAL_WORK = ("epochs", "steps", "batch_size")
+WORK = ("rounds", *LOCAL_WORK)
 
 
-def usual_rounds(kind: type[Method]) -> int:
-    return kind.defaults.get("rounds", DEFAULT_ROUNDS)
+def has_own_work(kind: type[Method]) -> bool:
+    """Whether a method's definition settles what a round is, so that it cannot match others'."""
+    return any(key in kind.fixed for key in LOCAL_WORK)
 
 
 def usual_rate(kind: type[Method], optimizer: str) -> float:

@@ -14,6 +14,7 @@ from unskew.report.left_out import left_out_sentences, left_out_table
 from unskew.report.method_tables import fairness_table, overview_table, ranking_table, sweep_table
 from unskew.report.model_tables import model_tables
 from unskew.report.privacy_price import price_sentences, price_table
+from unskew.report.settings import settings_table, with_settings
 from unskew.report.site_tables import FEW_SITES, overall_table, verdict_table
 from unskew.report.tables import TextTable
 
@@ -37,6 +38,7 @@ def tables_of(found: Findings) -> dict[str, TextTable]:
         "privacy": price_table(found),
         "overall": overall_table(found.overall, found.qualifier) if found.overall[1:] else None,
         "ranking": ranking_table(found),
+        "settings": settings_table(found),
         "clinical": clinical_table(found),
         "sites": fairness_table(found) if has_site_scores(found) else None,
         "left_out": left_out_table(found, every_site=few),
@@ -47,8 +49,11 @@ def tables_of(found: Findings) -> dict[str, TextTable]:
 
 
 def all_tables(partitions: Sequence[Findings]) -> list[TextTable]:
-    overview = [overview_table(partitions)] if len(partitions) > 1 else []
-    return overview + [table for found in partitions for table in tables_of(found).values()]
+    """In order. In Markdown and LaTeX, each also states its methods' settings."""
+    tables = [with_settings(t, [found]) for found in partitions for t in tables_of(found).values()]
+    if len(partitions) == 1:
+        return tables
+    return [with_settings(overview_table(partitions), partitions), *tables]
 
 
 def blocks(partitions: Sequence[Findings]) -> list[Block]:

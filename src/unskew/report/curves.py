@@ -10,7 +10,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from unskew.core.groups import grouped
 from unskew.outcomes.base import Metric
 from unskew.report.canvas import canvas, evenly, panels, shortened
 from unskew.report.findings import Findings
@@ -29,12 +28,15 @@ MOST_COLOURED = 8
 WIDTHS = np.linspace(1.9, 0.9, MOST_COLOURED)  # so that a line on top of another does not hide it
 LEGEND_LETTERS = 115
 MOST_POINTS = 150
-WIDE_RANGE = 20  # costs that differ by more than this factor get a logarithmic axis
+WIDE_RANGE = 10  # costs that differ by more than this factor get a logarithmic axis
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Means over a method's runs. The columns of `costs` are rounds, bytes and gradients."""
+    """A method's mean, lowest and highest score over the seeds, as training goes on.
+
+    The columns of `costs` are rounds, bytes and gradients.
+    """
 
     name: str
     role: Role
@@ -58,19 +60,30 @@ def read_curves(found: Findings) -> list[Curve]:
 
 
 def _rounds(found: Findings, runs: list[PlannedRun]) -> list[np.ndarray]:
-    """For each round that all the runs scored: each seed's costs and score, over its folds."""
+    """For each round that was scored: each seed's costs and score, as means over its folds.
+
+    A run that has ended keeps its last figures, so the curve ends on the score that is ranked.
+    """
     key = f"test_{found.example.outcome.main}"
-    lines = [
-        (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m[key])
+    logs = [
+        np.array(
+            [
+                (m["round"], m["bytes_up"] + m["bytes_down"], m["gradient_samples"], m[key])
+                for m in read_metrics(found.folder / run.folder)
+                if m.get(key) is not None
+            ]
+        )
         for run in runs
-        for m in read_metrics(found.folder / run.folder)
-        if m.get(key) is not None
     ]
-    by_round = grouped(lines, lambda line: line[0])
-    rounds = [scored for scored in by_round.values() if len(scored) == len(runs)]
+    if not logs or not all(map(len, logs)):
+        return []
+    scored = np.unique(np.concatenate([log[:, 0] for log in logs]))
+    scored = scored[scored >= max(log[0, 0] for log in logs)]
+    kept = scored[evenly(len(scored), MOST_POINTS)]
+    latest = np.stack([log[np.searchsorted(log[:, 0], kept, "right") - 1] for log in logs], 1)
+    latest[:, :, 0] = kept[:, None]
     seeds = len({run.seed for run in runs})
-    kept = (np.array(rounds[place], float) for place in evenly(len(rounds), MOST_POINTS))
-    return [lines.reshape(seeds, -1, 4).mean(1) for lines in kept]
+    return list(latest.reshape(len(kept), seeds, -1, 4).mean(2))
 
 
 def score_curves(curves: list[Curve], metric: Metric) -> Figure:
@@ -86,7 +99,7 @@ def score_curves(curves: list[Curve], metric: Metric) -> Figure:
         for column, (axes, unit) in enumerate(zip(grid, ("", "B", ""), strict=True)):
             drawn = [curve for curve in curves if curve.costs[-1, column] > 0]
             for curve in drawn:
-                line = _draw(axes, curve, column, styles.get(curve.name), len(curves) <= 6)
+                line = _draw(axes, curve, column, styles.get(curve.name))
                 others = f"{len(curves) - len(styles)} more"
                 legend[curve.name if curve.name in styles else others] = line
             _scale(axes, [curve.costs[-1, column] for curve in drawn], unit)
@@ -121,10 +134,11 @@ def each_method(curves: list[Curve], metric: Metric) -> Figure:
         return figure
 
 
-def _draw(axes: Axes, curve: Curve, column: int, style: dict[str, Any] | None, band: bool) -> Any:
+def _draw(axes: Axes, curve: Curve, column: int, style: dict[str, Any] | None) -> Any:
     x = curve.costs[:, column]
-    if style and band and (curve.low != curve.high).any():
-        axes.fill_between(x, curve.low, curve.high, color=style["color"], alpha=0.08, linewidth=0)
+    if style and (curve.low != curve.high).any():
+        axes.fill_between(x, curve.low, curve.high, color=style["color"], alpha=0.16, linewidth=0)
+        axes.vlines(x[-1], curve.low[-1], curve.high[-1], color=style["color"], linewidth=1.3)
     marker = "o" if len(x) < 8 else None
     look: dict[str, Any] = {"linewidth": 1.3, "marker": marker, "markersize": 3} | (
         style or BACKGROUND
@@ -136,9 +150,11 @@ def _zoom(axes: Axes, curves: list[Curve], metric: Metric) -> None:
     """Let the first tenth of the runs fall off the axis, so that their ends can be told apart."""
     later = np.concatenate([curve.mean[len(curve.mean) // 10 :] for curve in curves])
     if metric.greater_is_better:
-        low, high, least = later.min(), max(curve.high.max() for curve in curves), 0.005
+        low = min(later.min(), *(curve.low[-1] for curve in curves))
+        high, least = max(curve.high.max() for curve in curves), 0.005
     else:
-        low, high, least = min(c.low.min() for c in curves), later.max(), 0.005 * later.max()
+        high = max(later.max(), *(curve.high[-1] for curve in curves))
+        low, least = min(curve.low.min() for curve in curves), 0.005 * later.max()
     margin = max(0.08 * (high - low), least)
     axes.set_ylim(low - margin, high + margin)
 

@@ -51,6 +51,7 @@ def with_display_names(table: TextTable, methods: Iterable[str]) -> TextTable:
     return replace(
         table,
         caption=sentence(" ".join([f"{table.title}.", *table.notes])),
+        footer=sentence(table.footer),
         headers=[sentence(cell(header)) for header in table.headers],
         rows=[[cell(c) if is_name else c for c, is_name in zip(row, named)] for row in table.rows],  # noqa: B905
     )

@@ -10,6 +10,7 @@ from unskew.report.display_names import with_display_names
 from unskew.report.findings import Findings
 from unskew.report.method_tables import overview_table
 from unskew.report.model_tables import model_tables
+from unskew.report.settings import with_settings
 from unskew.report.tables import TextTable
 from unskew.runs.files import folders
 
@@ -41,12 +42,13 @@ def _files(partitions: Sequence[Findings], kind: str) -> Iterator[tuple[str, str
     from unskew.report.figures import figures_of
 
     if len(partitions) > 1:
-        yield from _table_files("overview", overview_table(partitions), partitions)
+        overview = with_settings(overview_table(partitions), partitions)
+        yield from _table_files("overview", overview, partitions)
     names = folders.file_names([found.partition for found in partitions])
     for found, partition in zip(partitions, names, strict=True):
         suffix = f"_{partition}" * (len(partitions) > 1)
         for name, table in (tables_of(found) | model_tables(found)).items():
-            yield from _table_files(name + suffix, table, partitions)
+            yield from _table_files(name + suffix, with_settings(table, [found]), partitions)
         for part in figures_of(found).values():
             yield from ((f"{p.name}{suffix}.{kind}", saved(p.figure, kind)) for p in part)
 

@@ -76,7 +76,11 @@ def _training(found: Findings) -> Iterator[CaptionedFigure]:
     lines = curves.read_curves(found)
     if not any(line.costs[-1, 2] for line in lines):  # no net was trained
         return
-    means = " Lines are means over the seeds, and any bands their range." * (len(found.seeds) > 1)
+    means = " There is one seed, so no spread is shown: give several --seeds for that."
+    if len(found.seeds) > 1:
+        means = " Lines are means over the seeds, and bands go from the worst seed to the best."
+    if len(found.seeds) * found.folds > 1:
+        means += " A run that has ended keeps its last score."
     main = found.example.outcome.metrics[found.example.outcome.main]
     caption = f"Test {main.title} against rounds, traffic and computation.{means}"
     yield CaptionedFigure(main.name, caption, curves.score_curves(lines, main))

@@ -15,7 +15,6 @@ from unskew.methods.catalogue import METHODS
 from unskew.options.run import PER_METHOD
 from unskew.outcomes.base import Metric
 from unskew.outcomes.catalogue import metric_named
-from unskew.report.choices import lengths_chosen
 from unskew.report.clinical import is_tested
 from unskew.report.findings import Findings
 from unskew.report.tables import MISSING, TextTable, capitalised
@@ -53,7 +52,7 @@ def ranking_table(found: Findings) -> TextTable:
     over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean ± sd over {_seeds([found])}"
     folds = f", {found.folds}-fold cross-validation" if found.folds > 1 else ""
     title = f"{found.partition}, {len(found.example.sites):,} sites{folds}, {over}"
-    table = _table(title, found.ranking, columns, _ranking_notes(found) + lengths_chosen(found))
+    table = _table(title, found.ranking, columns, _ranking_notes(found))
     leader = _leader(found)
     if leader is None:
         return table

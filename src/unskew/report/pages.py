@@ -114,7 +114,7 @@ def _part(found: Findings, figures_of: dict[str, Any]) -> dict[str, Any]:
     if found.skews:
         tables["skew"] = skew_table(found.skews)
     if found.scores_stay_at_sites:  # the others would be empty
-        tables = {"ranking": tables["ranking"]}
+        tables = {name: tables[name] for name in ("ranking", "settings")}
     return {
         "has_scores": not found.scores_stay_at_sites,
         "partition": found.partition,

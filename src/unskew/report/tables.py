@@ -32,6 +32,7 @@ class TextTable:
     words: int = 1
     best: frozenset[tuple[int, int]] = frozenset()
     caption: str = ""  # in LaTeX, in place of the title and the notes
+    footer: str = ""  # only in Markdown and LaTeX, from which a table may be copied alone
 
     def __str__(self) -> str:
         lines = [list(map(_one_line, row)) for row in (self.headers, *self.rows)]
@@ -54,10 +55,8 @@ class TextTable:
             *self._cells(markdown_text, "**{}**"),
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return (
-            "\n\n".join([f"**{markdown_text(self.title)}**", grid, *map(markdown_text, self.notes)])
-            + "\n"
-        )
+        notes = map(markdown_text, filter(None, [*self.notes, self.footer]))
+        return "\n\n".join([f"**{markdown_text(self.title)}**", grid, *notes]) + "\n"
 
     def latex(self) -> str:
         """A float that needs booktabs and graphicx. It shrinks if the page is too narrow."""
@@ -68,6 +67,9 @@ class TextTable:
         bold = ["The best federated method is in bold."] * bool(self.best)
         caption = [self.caption] if self.caption else [f"{self.title}.", *self.notes]
         columns = "l" * self.words + "r" * (len(self.headers) - self.words)
+        footer = (
+            [rf"\par\smallskip{{\footnotesize {_latex(self.footer)}\par}}"] if self.footer else []
+        )
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\small",
@@ -77,6 +79,7 @@ class TextTable:
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
             r"\end{tabular}}",
+            *footer,
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"

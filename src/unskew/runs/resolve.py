@@ -9,11 +9,12 @@ from unskew.data.images import STEPS
 from unskew.data.splits.partitions.partition import choose_partition, default_clients
 from unskew.executors.hardware import pick_device, usable_cores
 from unskew.federation.method import Method
+from unskew.federation.tuned import tuned_values
 from unskew.methods.catalogue import configure
 from unskew.methods.composed import fields_named, full_name
 from unskew.options.run import PER_METHOD, Options, RunConfig
 from unskew.options.threshold import wanted_sensitivity
-from unskew.options.usual import DEFAULT_ROUNDS, VALIDATION_FRACTION, usual_rate
+from unskew.options.usual import DEFAULT_ROUNDS, VALIDATION_FRACTION, WORK, has_own_work, usual_rate
 from unskew.outcomes.base import Outcome
 from unskew.runs.functions import check_functions
 from unskew.runs.inputs import Inputs, label_of
@@ -23,22 +24,26 @@ from unskew.runs.scoring.threshold import check_threshold
 BOUNDS = ("rounds", "budget_bytes", "budget_gradients", "schedule")  # each ends a run
 
 
-def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
-    """Fill in each open option from the method, the data and the machine."""
+def resolve_run(config: RunConfig, inputs: Inputs, compared: bool = False) -> RunConfig:
+    """Fill in each open option from the method, the data and the machine.
+
+    A method that is `compared` with others gets their work and tuning, whatever its defaults.
+    """
     kind, label = inputs.method(config.method), label_of(config.method)
     coverage.check_method(config, kind, label)
     coverage.check_options(config, kind)
     params = params_by_method(config.param, [config.method], inputs)[config.method]
-    converge = converges(config, kind, params)
+    converge = converges(config, kind, params, compared)
     own = {key: params.pop(key) for key in PER_METHOD if key in params.keys() - kind.model_fields}
     outcome = inputs.outline.outcome
     if kind.needs_classes and outcome.kind != "classes":
         raise InputError(
             f"{label} needs classes, and the outcome is {outcome.kind}. Choose another method."
         )
-    defaults = {"rounds": DEFAULT_ROUNDS, **outcome.defaults, **kind.defaults}
+    defaults = {"rounds": DEFAULT_ROUNDS, **outcome.defaults, **_defaults(kind, compared)}
     if converge:
-        defaults = {k: v for k, v in defaults.items() if k not in ("rounds", "lr")} | _stated(kind)
+        defaults = {k: v for k, v in defaults.items() if k not in ("rounds", "lr")}
+        defaults |= _stated(kind, compared)
     elif config.budget_gradients or (config.budget_bytes and kind.federated):
         del defaults["rounds"]
     if inputs.schedule is not None:
@@ -76,10 +81,11 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     if validation == 0 and kind.needs_validation:
         raise InputError(f"{label} needs validation rows. Raise --validation-fraction above 0.")
     needs_rows = kind.needs_validation or (converge and config.test_fraction > 0)
+    searched = tuned_values(kind).keys() - params.keys() if converge else set()
     resolved = {
         "converge": converge,
         "epochs": config.epochs or (None if converge and config.steps is None else 1),
-        "param": method.model_dump(mode="json", exclude_none=True),
+        "param": method.model_dump(mode="json", exclude=searched, exclude_none=True),
         "partition": str(spec),
         "clients": clients,
         "per_round": config.per_round or (None if inputs.schedule else clients),
@@ -96,22 +102,36 @@ def resolve_run(config: RunConfig, inputs: Inputs) -> RunConfig:
     return RunConfig.of(config.model_dump() | resolved | coverage.resolved_options(config, kind))
 
 
-def converges(options: Options, kind: type[Method], params: Mapping[str, Any]) -> bool:
+def converges(
+    options: Options, kind: type[Method], params: Mapping[str, Any], compared: bool
+) -> bool:
     """Whether the rounds are left to be chosen. `params` are those given for this method."""
     if options.epsilon and (options.engine == "sites" or not coverage.trains_alone(kind)):
         return False  # trials would spend ε, and a real site may keep its baseline's scores
     own = {key: value for key, value in params.items() if key not in kind.model_fields}
-    given = {k: v for k, v in (_stated(kind) | options.given() | own).items() if v is not None}
+    layers = _stated(kind, compared) | options.given() | own
+    given = {key: value for key, value in layers.items() if value is not None}
     if given.keys() & BOUNDS or "rounds" in kind.fixed or not kind.trains_net():
         return False
-    has_length = given.keys() & {"epochs", "steps"} or given.get("lr_schedule") == "cosine"
+    # A schedule of the learning rate is laid out over the rounds, so they cannot be cut afterwards.
+    schedules = {given.get("lr_schedule"), params.get("lr_schedule")} - {None, "constant"}
+    has_length = given.keys() & {"epochs", "steps"} or schedules
     return given.get("converge", not has_length)
 
 
-def _stated(kind: type[Method]) -> dict[str, Any]:
-    """A method's `defaults`, which count as given unless their author calls them tunable."""
+def _defaults(kind: type[Method], compared: bool) -> dict[str, Any]:
+    """A method's `defaults`, without those that would set its work apart in a comparison."""
+    shared = WORK if compared and not has_own_work(kind) else ()
+    return {key: value for key, value in kind.defaults.items() if key not in shared}
+
+
+def _stated(kind: type[Method], compared: bool) -> dict[str, Any]:
+    """The `defaults` of a method that count as given, so that no search replaces them."""
     author = next(base for base in kind.__mro__ if "defaults" in vars(base))
-    return {} if vars(author).get("tunable_defaults") else dict(kind.defaults)
+    if vars(author).get("tunable_defaults"):
+        return {}
+    tuned = ("lr",) if compared else ()
+    return {key: value for key, value in _defaults(kind, compared).items() if key not in tuned}
 
 
 def departures(

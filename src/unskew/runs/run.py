@@ -19,7 +19,7 @@ from unskew.runs.files.metrics import rounds_logged
 from unskew.runs.files.names import CHECKPOINT, CONFIG, REPORT, STATEMENT
 from unskew.runs.files.summary import RunSummary, read_summary, write_summary
 from unskew.runs.inputs import METHOD_CODE, MODEL_LAYERS
-from unskew.runs.length.search import is_still_improving, settle
+from unskew.runs.length.search import config_as_chosen, is_still_improving, settle
 from unskew.runs.loop import Loop
 from unskew.runs.prepare import PreparedRun
 from unskew.runs.privacy.statement import write_statement
@@ -35,11 +35,7 @@ def earlier_run(prepared: PreparedRun, folder: Path) -> RunSummary | None:
     earlier = folders.earlier_work(folder, "run")
     if earlier is None or not folders.has_progress(folder):
         return None
-    config = prepared.config.model_dump()
-    if prepared.config.converge and earlier.search is not None:
-        chosen = {k: earlier.config[k] for k in earlier.search.chosen if config[k] is None}
-        config |= chosen | {"converge": False}
-    digests = prepared.fingerprints
+    config, digests = config_as_chosen(prepared, earlier), prepared.fingerprints
     if earlier.inherited and METHOD_CODE in digests:
         kinds = getattr(prepared.method, "kinds", {"": type(prepared.method)})
         former = code_digest(tuple(kinds.values()), FORMER_NAMES)

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from unskew.federation.aggregators.plain import average
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.anchored.routines import (
     PLAIN_STEPS,
     LargeBatchMethod,
@@ -38,7 +39,7 @@ class FedAMD(LargeBatchMethod):
     tolerates_absence = True
     sum_only = False
 
-    tau: int | None = Field(None, ge=2)
+    tau: Annotated[int | None, Tuned(3, 5)] = Field(None, ge=2)
     """The sequential schedule: every tau-th round is all anchors. The default, at 2."""
     p: float | None = None
     """The constant schedule: each sampled site's chance of being an anchor."""

@@ -1,6 +1,6 @@
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from unskew.core.weights import Update, Weights
 from unskew.federation.engine import Each
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.clustered.base import Clustered, Clusters
 from unskew.methods.composition.views import model_in
 
@@ -29,10 +30,14 @@ class CFL(Clustered):
 
     eps1: NonNegativeFloat = 0.4
     """A split needs the mean update to be shorter than this."""
-    eps2: NonNegativeFloat = 1.6
+    eps2: Annotated[NonNegativeFloat, Tuned(0.8, 0.4)] = 1.6
     """And some site's update to be longer than this."""
     warmup: NonNegativeInt = 20
     """Rounds before the first split."""
+
+    @property
+    def warm_up_rounds(self) -> int:
+        return self.warmup
 
     def check(self, fed: Federation) -> None:
         if fed.per_round < len(fed.sites):

@@ -1,7 +1,7 @@
 import math
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import optree
@@ -13,6 +13,7 @@ from unskew.core.tree import NAMESPACE, Tree
 from unskew.core.weights import Update, Weights
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.clustered.base import Clustered, Clusters
 from unskew.methods.composition.views import model_in, viewed
 
@@ -25,7 +26,7 @@ class IFCA(Clustered):
     sum_only = True
     sends = "model updates, and which model fits its rows best"
 
-    clusters: PositiveInt = 2
+    clusters: Annotated[PositiveInt, Tuned(3, 4)] = 2
     """The number of models."""
 
     def check(self, fed: Federation) -> None:

@@ -1,9 +1,12 @@
+from typing import Annotated
+
 from pydantic import Field
 from torch import Tensor
 
 from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.federation.site import Site, Work
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised.base import Personalised
 from unskew.training.requests import Fit, Fitted
 from unskew.training.rules import alongside
@@ -15,7 +18,7 @@ class APFL(Personalised):
 
     paper = "Deng, Kamani and Mahdavi, 2020, arXiv:2003.13461"
 
-    alpha: float = Field(0.5, ge=0, le=1)
+    alpha: Annotated[float, Tuned(0.25, 0.75)] = Field(0.5, ge=0, le=1)
     """The share of the site's own weights at first."""
     adaptive: bool = True
     """Learn that share."""

@@ -1,8 +1,11 @@
+from typing import Annotated
+
 from pydantic import NonNegativeFloat
 
 from unskew.core.params import Params
 from unskew.core.weights import Weights
 from unskew.federation.site import Site, Work
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised.base import Personalised
 from unskew.training.requests import Fit, Fitted
 from unskew.training.rules import alongside
@@ -14,7 +17,7 @@ class Ditto(Personalised):
 
     paper = "Li et al., 2021, arXiv:2012.04221"
 
-    lam: NonNegativeFloat = 1.0
+    lam: Annotated[NonNegativeFloat, Tuned(0.1, 3.0)] = 1.0
     """Strength of the pull."""
 
     def carry_out(self, site: Site, fit: Fit) -> Work[Fitted]:

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from statistics import pstdev
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -7,6 +8,7 @@ from unskew.core.params import Params
 from unskew.core.subsets import put, taken
 from unskew.core.weights import Weights
 from unskew.federation.site import Site, Work
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised.head import Splitting
 from unskew.training.batches import plan_batches
 from unskew.training.requests import Fit, Fitted
@@ -21,7 +23,7 @@ class FedALA(Splitting):
 
     paper = "Zhang et al., 2023, arXiv:2212.01197"
 
-    ala_lr: NonNegativeFloat = 1.0
+    ala_lr: Annotated[NonNegativeFloat, Tuned(0.3, 3.0)] = 1.0
     """The rate at which the blend is learnt."""
     sample: float = Field(0.8, gt=0, le=1)
     """The share of a site's rows on which it is learnt."""

@@ -1,10 +1,12 @@
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.coalitions import Coalitions, caught_up, coalition_round, formed
 from unskew.skew import discriminators, features
@@ -28,7 +30,7 @@ class FedCollab(Method):
         "after each step on a batch of labelled rows, and its accuracy"
     )
 
-    C: NonNegativeFloat = 10
+    C: Annotated[NonNegativeFloat, Tuned(3, 30)] = 10
     """The weight of having few rows against that of distance. More gives larger coalitions."""
     disc_rounds: PositiveInt = discriminators.ROUNDS
     """The most rounds for one pair's discriminator."""

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from unskew.core.subsets import put
 from unskew.core.tree import record
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.features import RewritesHead
 from unskew.skew.withholding import countable_labels
 from unskew.training.requests import Fit
@@ -35,7 +37,7 @@ class FedProto(RewritesHead):
     sum_only = True
     sends = "for each class, its number of rows and their mean features"
 
-    lam: NonNegativeFloat = 1.0
+    lam: Annotated[NonNegativeFloat, Tuned(0.1, 3.0)] = 1.0
     """Strength of the pull on a row's features, towards its class's mean."""
 
     def start(self, fed: Federation) -> Prototypes:

@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
@@ -6,6 +8,7 @@ from unskew.core.params import Params
 from unskew.core.subsets import put, taken
 from unskew.core.weights import Weights
 from unskew.federation.site import Site, Work
+from unskew.federation.tuned import Tuned
 from unskew.methods.features import RewritesHead
 from unskew.methods.personalised.base import Personalised
 from unskew.outcomes.losses import cross_entropy
@@ -22,7 +25,7 @@ class FedRoD(Personalised, RewritesHead):
     sum_only = True
     replaces_loss = True
 
-    gamma: NonNegativeFloat = 1.0
+    gamma: Annotated[NonNegativeFloat, Tuned(0.5, 2.0)] = 1.0
     """Training adds gamma·log nₖ to logit k, with the site's own class counts."""
 
     def request(self, site: Site, start: Weights) -> Fit:

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -11,6 +11,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.mixtures import adopt, mix, with_rows
 from unskew.skew.similarity import cosine_similarities
@@ -30,7 +31,7 @@ class PFedGraph(Method):
     sum_only = False
     task_modules = (mixtures,)
 
-    alpha: PositiveFloat = 0.8
+    alpha: Annotated[PositiveFloat, Tuned(0.2, 3.0)] = 0.8
     """The pull of the weights towards FedAvg's."""
     mu: NonNegativeFloat = 0.01
     """The weight of the loss term that turns a model towards its neighbours'."""

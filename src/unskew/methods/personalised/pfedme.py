@@ -1,3 +1,5 @@
+from typing import Annotated
+
 from pydantic import PositiveFloat, PositiveInt
 
 from unskew.core.errors import InputError
@@ -5,6 +7,7 @@ from unskew.core.params import Params
 from unskew.core.weights import Update, Weights
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised.base import Personalised
 from unskew.training.requests import Fit, Fitted
 from unskew.training.rules import plain_steps
@@ -18,7 +21,7 @@ class PFedMe(Personalised):
     fills = ("loss", "penalty", "point", "correction", "transform", "personalisation")
     sum_only = True
 
-    lam: PositiveFloat = 15.0
+    lam: Annotated[PositiveFloat, Tuned(5.0, 30.0)] = 15.0
     """Strength of the pull between the two models."""
     inner_steps: PositiveInt = 5
     """Steps of the site's own model on each batch."""

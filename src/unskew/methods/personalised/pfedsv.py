@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import numpy as np
 from pydantic import PositiveInt
 
@@ -8,6 +10,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import Method
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.personalised import mixtures
 from unskew.methods.personalised.mixtures import adopt, train_own
 from unskew.skew import shapley
@@ -36,7 +39,7 @@ class PFedSV(Method):
     sum_only = False
     task_modules = (mixtures,)
 
-    k: PositiveInt = 2
+    k: Annotated[PositiveInt, Tuned(4, 1)] = 2
     """Peers whose models a site downloads in a round."""
     orderings: PositiveInt = shapley.ORDERINGS
     """Random orders that estimate the values, where exact ones would take more evaluations."""

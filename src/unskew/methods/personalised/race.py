@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -5,6 +7,7 @@ from unskew.core.tree import record
 from unskew.core.weights import Weights
 from unskew.federation.aggregators.plain import average
 from unskew.federation.server import Federation
+from unskew.federation.tuned import Tuned
 from unskew.methods.fedavg import FedAvg
 from unskew.skew import features, sketches
 from unskew.skew.sketches import site_sketches, sketch_distances
@@ -33,7 +36,7 @@ class Race(FedAvg):
 
     K: PositiveInt = 3
     """Sites that train in a round, chosen from three times as many candidates."""
-    tau: PositiveFloat = 1
+    tau: Annotated[PositiveFloat, Tuned(0.3, 3.0)] = 1
     """The temperature of the choice. More makes it more even."""
     b: int = Field(sketches.BITS, ge=1, le=16)
     """Bits of a hash, so that a row of the sketch has 2^b buckets."""

@@ -120,10 +120,11 @@ class Divergence(BaseModel):
         return f"in round {self.round} {place}: {self.reason}"
 
 
-class RateTrial(BaseModel):
-    """`losses` has the validation loss after each round."""
+class SearchTrial(BaseModel):
+    """One setting that a search tried, with the validation loss after each of its rounds."""
 
     lr: float
+    param: dict[str, int | float] = {}  # the method's parameters that differ from its defaults
     losses: list[float]
     diverged: bool
     seconds: float
@@ -136,9 +137,10 @@ class Search(BaseModel):
     rounds: int
     steps: int | None = None
     lr: float
+    param: dict[str, int | float] = {}  # the method's parameters that were left open
     chosen: list[str]
     converged: bool
-    trials: list[RateTrial]
+    trials: list[SearchTrial]
 
 
 class RunSummary(WithNotes):

@@ -1,37 +1,32 @@
-"""Choosing a run's rate and rounds by trials, on validation rows alone.
+"""Choosing a run's rounds, learning rate and main parameter by trials, on validation rows alone.
 
 The run then starts afresh with what was chosen. So it is exactly the run that its `config.toml`
 describes, and ends on its best round, whatever state its method keeps at the sites.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
+from unskew.core.errors import InputError
 from unskew.core.files import read_json, write_json
 from unskew.core.stop import StopRequest
+from unskew.federation.server import Federation
+from unskew.federation.tuned import tuned_values
 from unskew.options.files import write_config
 from unskew.options.usual import usual_rate
 from unskew.runs.files.metrics import read_metrics
 from unskew.runs.files.names import CHECKPOINT, CONFIG
-from unskew.runs.files.summary import RateTrial, RunSummary, Search, write_summary
+from unskew.runs.files.summary import RunSummary, Search, SearchTrial, write_summary
+from unskew.runs.length.choice import Change, Choice, Setting, choose
 from unskew.runs.length.limits import Limits, limits_of
-from unskew.runs.length.plateau import (
-    is_falling,
-    is_unstarted,
-    loss_curve,
-    rounds_since_progress,
-)
+from unskew.runs.length.plateau import is_falling, is_unstarted, loss_curve
 from unskew.runs.length.trial import run_trial, with_options
 from unskew.runs.prepare import PreparedRun
 from unskew.runs.progress import Progress
 
 OPEN = ("rounds", "epochs", "steps", "lr")
 RECORD = "search.json"
-FACTORS = (0.1, 0.3, 1, 3, 10)  # of the method's usual rate
-
-Try = Callable[[float, int], RateTrial]  # a rate, up to a round
 
 
 def settle(
@@ -46,11 +41,25 @@ def settle(
         write_json(record, search.model_dump())
     else:
         return prepared
-    prepared = with_options(prepared, search.rounds, search.steps, search.lr)
+    prepared = with_options(prepared, search.rounds, search.steps, search.lr, search.param)
     summary.search, summary.config = search, prepared.config.model_dump()
     write_summary(folder, summary)
     write_config(folder / CONFIG, summary.config)
     return prepared
+
+
+def config_as_chosen(prepared: PreparedRun, earlier: RunSummary) -> dict[str, Any]:
+    """The run's options, with those that it leaves open as its `earlier` start settled them."""
+    config, search = prepared.config.model_dump(), earlier.search
+    if not prepared.config.converge:
+        return config
+    if search is not None:
+        config |= {key: earlier.config[key] for key in search.chosen if config[key] is None}
+        config["converge"] = False
+    settled = search.param if search else {}
+    for name in _open_parameters(prepared) & earlier.config["param"].keys():
+        config["param"][name] = settled.get(name, getattr(prepared.method, name))
+    return config
 
 
 def is_still_improving(prepared: PreparedRun, summary: RunSummary, folder: Path) -> bool:
@@ -68,63 +77,53 @@ def is_still_improving(prepared: PreparedRun, summary: RunSummary, folder: Path)
 def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopRequest) -> Search:
     config, limits = prepared.config, limits_of(prepared)
     start = config.lr or usual_rate(type(prepared.method), config.optimizer)
-    trials: dict[float, RateTrial] = {}
+    trials: dict[Setting, SearchTrial] = {}
 
-    def attempt(lr: float, until: int) -> RateTrial:
-        run = with_options(prepared, limits.most, limits.steps, lr)
-        trials[lr] = run_trial(run, until, limits.patience, folder / f"rate-{lr}", progress, stop)
-        return trials[lr]
+    def train(setting: Setting, until: int) -> SearchTrial:
+        changed = dict(setting.changes)
+        run = with_options(prepared, limits.most, limits.steps, setting.lr, changed)
+        name = "-".join(map(str, ["rate", setting.lr, *chain(*setting.changes)]))
+        trial = run_trial(run, changed, until, limits.stopping, folder / name, progress, stop)
+        trials[setting] = trial
+        return trial
 
-    rates = [start] if config.lr else [float(f"{start * factor:.3g}") for factor in FACTORS]
-    lr, rounds, converged = (
-        choose(rates, limits, attempt)
-        if prepared.info.has_validation
-        else (start, limits.usual, False)
-    )
+    if prepared.info.has_validation:
+        choice = choose(start, not config.lr, _changes(prepared, start, limits), limits, train)
+    else:
+        choice = Choice(Setting(start), limits.usual, False)
+    defaults = {name: getattr(prepared.method, name) for name in _open_parameters(prepared)}
     return Search(
-        rounds=rounds,
+        rounds=choice.rounds,
         steps=limits.steps,
-        lr=lr,
+        lr=choice.setting.lr,
+        param=defaults | dict(choice.setting.changes),
         chosen=[key for key in OPEN if getattr(config, key) is None],
-        converged=converged,
+        converged=choice.converged,
         trials=list(trials.values()),
     )
 
 
-def choose(rates: list[float], limits: Limits, attempt: Try) -> tuple[float, int, bool]:
-    """A rate, the rounds, and whether the loss had stopped falling.
-
-    A rate that diverges later gives way to the next lower. If all do, the run is left to show it.
-    """
-    best = _climb(rates, partial(_probe, attempt, limits.probe))
-    if limits.most == limits.usual:
-        return rates[best], limits.usual, False
-    for lr in rates[best::-1]:
-        trial = attempt(lr, limits.most)
-        if not trial.diverged:
-            waited = rounds_since_progress(trial.losses)
-            return lr, len(trial.losses) - waited, waited >= limits.patience
-    return rates[0], limits.most, False
+def _open_parameters(prepared: PreparedRun) -> list[str]:
+    """The method's `Tuned` parameters that are in use and that the user did not give."""
+    method, given = prepared.method, prepared.config.param
+    unset = (name for name in tuned_values(type(method)) if name not in given)
+    return [name for name in unset if getattr(method, name) is not None]
 
 
-def _probe(attempt: Try, rounds: int, lr: float) -> float:
-    trial = attempt(lr, rounds)  # after a resume it may have gone further
-    failed = trial.diverged and len(trial.losses) < rounds
-    return math.inf if failed else min(trial.losses[:rounds])
+def _changes(prepared: PreparedRun, lr: float, limits: Limits) -> list[Change]:
+    """The values to try that the method accepts for this run. Its parameters take turns."""
 
+    def is_accepted(name: str, value: float) -> bool:
+        try:
+            run = with_options(prepared, limits.most, limits.steps, lr, {name: value})
+            run.method.check(Federation(run.engine()))
+        except InputError:
+            return False
+        return True
 
-def _climb(rates: list[float], loss_at: Callable[[float], float]) -> int:
-    """From the middle rate, go up while the loss falls, or else down. It returns a place."""
-    middle = best = len(rates) // 2
-    if len(rates) == 1:
-        return best
-    lowest = loss_at(rates[best])
-    for step in (1, -1):
-        while 0 <= best + step < len(rates):
-            loss = loss_at(rates[best + step])
-            if loss >= lowest and (step == 1 or math.isfinite(lowest)):
-                break
-            best, lowest = best + step, loss
-        if best != middle:
-            break
-    return best
+    values = tuned_values(type(prepared.method))
+    by_parameter = [
+        [(name, value) for value in values[name] if is_accepted(name, value)]
+        for name in _open_parameters(prepared)
+    ]
+    return list(filter(None, chain(*zip_longest(*by_parameter))))

@@ -1,5 +1,6 @@
-"""A run at one rate whose only result is its validation loss after each round."""
+"""A run under one setting, whose only result is its validation loss after each round."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,11 +13,13 @@ from unskew.core.stop import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
 from unskew.engines.base import BaseEngine
+from unskew.methods.catalogue import configure
 from unskew.options.run import RunConfig
 from unskew.runs.files.metrics import read_metrics
 from unskew.runs.files.names import CHECKPOINT
-from unskew.runs.files.summary import CostSummary, RateTrial
-from unskew.runs.length.plateau import rounds_since_progress
+from unskew.runs.files.summary import CostSummary, SearchTrial, setting_text
+from unskew.runs.inputs import label_of
+from unskew.runs.length.plateau import StoppingRule
 from unskew.runs.loop import Loop
 from unskew.runs.prepare import PreparedRun
 from unskew.runs.progress import Progress
@@ -24,38 +27,55 @@ from unskew.runs.progress import Progress
 RECORD = "trial.json"
 
 
-def with_options(prepared: PreparedRun, rounds: int, steps: int | None, lr: float) -> PreparedRun:
-    """The run at this length and rate, with nothing left to choose."""
+def with_options(
+    prepared: PreparedRun, rounds: int, steps: int | None, lr: float, param: Mapping[str, float]
+) -> PreparedRun:
+    """The run with this length, learning rate and parameters, and nothing left to choose."""
+    config = prepared.config
+    method = configure(type(prepared.method), label_of(config.method), {**config.param, **param})
     training = replace(prepared.context.training, steps=steps, lr=lr)
-    chosen = {"rounds": rounds, "epochs": training.epochs, "steps": steps, "lr": lr}
+    chosen = {
+        "rounds": rounds,
+        "epochs": training.epochs,
+        "steps": steps,
+        "lr": lr,
+        "param": method.model_dump(mode="json", exclude_none=True),
+        "converge": False,
+    }
     return replace(
         prepared,
-        config=RunConfig.of(prepared.config.model_dump() | chosen | {"converge": False}),
+        config=RunConfig.of(config.model_dump() | chosen),
+        method=method,
         context=replace(prepared.context, training=training, rounds=rounds),
     )
 
 
 def run_trial(
     prepared: PreparedRun,
+    changed: Mapping[str, float],
     until: int,
-    patience: int,
+    stopping: StoppingRule,
     folder: Path,
     progress: Progress,
     stop: StopRequest,
-) -> RateTrial:
-    """Train on to round `until`, or to a plateau. A later call goes on from where this one ends."""
+) -> SearchTrial:
+    """Train on to round `until`, or to a plateau. A later call goes on from where this one ends.
+
+    `changed` has the method's parameters that set this trial apart.
+    """
     if (folder / RECORD).exists():
-        trial = RateTrial.model_validate(read_json(folder / RECORD, "trial"))
-        if trial.diverged or _has_ended(trial.losses, until, patience):
+        trial = SearchTrial.model_validate(read_json(folder / RECORD, "trial"))
+        if trial.diverged or _has_ended(trial.losses, until, stopping):
             return trial
     (folder / CHECKPOINT).mkdir(parents=True, exist_ok=True)
     prepared = replace(prepared, config=prepared.config.model_copy(update={"track": []}))
     engine = prepared.engine(Runtime(folder / CHECKPOINT, stop))
-    loop = _TrialLoop(prepared, engine, folder, progress, until, patience)
+    loop = _TrialLoop(prepared, engine, folder, progress, until, stopping)
     with closing(engine.store), globals_restored(engine.device), engine.running():
-        loop.train(f"trying rate {prepared.config.lr:g}")
-    trial = RateTrial(
+        loop.train(f"trying {setting_text({'lr': prepared.config.lr, **changed})}")
+    trial = SearchTrial(
         lr=prepared.context.training.lr,
+        param=dict(changed),
         losses=_losses(folder),
         diverged=loop.position.divergence is not None,
         seconds=loop.position.seconds,
@@ -77,15 +97,15 @@ class _TrialLoop(Loop):
         folder: Path,
         progress: Progress,
         until: int,
-        patience: int,
+        stopping: StoppingRule,
     ) -> None:
         super().__init__(prepared, engine, folder, progress)
         self._scored_parts, self._eval_every = ["validation"], 1
-        self._until, self._patience = until, patience
+        self._until, self._stopping = until, stopping
 
     def _train_rounds(self) -> None:
         self._losses = _losses(self._folder)
-        while not _has_ended(self._losses, self._until, self._patience):
+        while not _has_ended(self._losses, self._until, self._stopping):
             self._end_round(self._next_round())
         self._save()
 
@@ -98,8 +118,8 @@ class _TrialLoop(Loop):
         return line
 
 
-def _has_ended(losses: list[float], until: int, patience: int) -> bool:
-    return len(losses) >= until or (bool(losses) and rounds_since_progress(losses) >= patience)
+def _has_ended(losses: list[float], until: int, stopping: StoppingRule) -> bool:
+    return len(losses) >= until or stopping.is_met(losses)
 
 
 def _losses(folder: Path) -> list[float]:
