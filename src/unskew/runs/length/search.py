@@ -90,7 +90,7 @@ def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopR
     if prepared.info.has_validation:
         choice = choose(start, not config.lr, _changes(prepared, start, limits), limits, train)
     else:
-        choice = Choice(Setting(start), limits.usual, False)
+        choice = Choice(Setting(start), _rounds_without_trials(prepared, limits), False)
     defaults = {name: getattr(prepared.method, name) for name in _open_parameters(prepared)}
     return Search(
         rounds=choice.rounds,
@@ -101,6 +101,13 @@ def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopR
         converged=choice.converged,
         trials=list(trials.values()),
     )
+
+
+def _rounds_without_trials(prepared: PreparedRun, limits: Limits) -> int:
+    """A method's default rounds suit its default steps, which a comparison sets aside."""
+    defaults = prepared.method.defaults
+    has_own_steps = prepared.config.steps == defaults.get("steps")
+    return defaults.get("rounds", limits.usual) if has_own_steps else limits.usual
 
 
 def _open_parameters(prepared: PreparedRun) -> list[str]:
