@@ -36,8 +36,8 @@ class CompareConfig(Options):
     """The score behind verdicts and choices: accuracy, balanced_accuracy or auc; rmse, mae or r2;
     c_index. auto takes accuracy unless one class dominates at the sites, rmse or c_index."""
     plain_verdicts: bool = option(False, METHOD, "")
-    """Judge each site by the score that suits it, and allow neither for overlapping folds nor for
-    training that stopped early."""
+    """Judge each site by the score that suits it, with no allowance for overlapping folds and no
+    caveat for unfinished training."""
     partition: Names = option(
         [], SPLIT, "SPEC", Scope.SIMULATION, description=f"{PARTITION_HELP} Repeat it for several."
     )

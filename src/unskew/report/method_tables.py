@@ -17,6 +17,7 @@ from unskew.outcomes.base import Metric
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.clinical import is_tested
 from unskew.report.findings import Findings
+from unskew.report.site_tables import unfinished_notes
 from unskew.report.tables import MISSING, TextTable, capitalised
 from unskew.report.targets import target_columns
 from unskew.runs.files.summary import MethodRank, setting_text, with_setting
@@ -81,6 +82,7 @@ def fairness_table(found: Findings) -> TextTable:
         notes.append("These figures leave out the sites without test rows.")
     elif any(site[lead.name] is None for site in found.example.sites) and found.folds == 1:
         notes.append(f"These figures leave out the sites where {lead.title} is undefined.")
+    notes += unfinished_notes(found)
     title = f"{capitalised(lead.title)} across the sites{found.qualifier}"
     return _table(title, found.ranking, columns, notes)
 

@@ -1,4 +1,5 @@
 from statistics import fmean
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
@@ -7,6 +8,7 @@ from unskew.core.tree import record
 from unskew.core.weights import Update, Weights
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
+from unskew.federation.tuned import Tuned
 from unskew.methods.anchored.routines import LargeBatchMethod, mean_gradient, mine
 
 # The server takes one step along one gradient, which is stable only up to some length, however
@@ -31,7 +33,7 @@ class FedPAGE(LargeBatchMethod):
     tolerates_absence = True
     sum_only = True
 
-    q: float = Field(0.5, gt=0, le=1)
+    q: Annotated[float, Tuned(0.2, 0.8)] = Field(0.5, gt=0, le=1)
     """The chance that a round asks all the sites."""
     server_lr: PositiveFloat | None = None
     """The server's learning rate. Default: the local rate times the local steps, up to 10 of
