@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 
 import unskew
 from unskew.methods.catalogue import METHODS
+from unskew.runs.files.summary import setting_text
 
 SMALL_SITES = "small-sites"
 QUIET = {"workers": 1, "quiet": True}
@@ -28,9 +29,10 @@ def one_method(method: str, out: Path) -> str:
     options = {"data": "digits", "partition": "dirichlet:0.5", "method": method}
     options |= {"model": "simple-cnn", "norm": "batch"} if method == "fedbn" else {}
     summary = unskew.run(**options, out=out, **QUIET).summary
+    parameters = setting_text(summary.search.param) if summary.search else ""
     return (
         f"{method:16} {summary.test.accuracy:6.1%}  {summary.rounds_done:3} rounds at rate "
-        f"{summary.config['lr']:g} {summary.search.param if summary.search else ''}{', still improving' * summary.still_improving}"
+        f"{summary.config['lr']:g} {parameters}{', still improving' * summary.still_improving}"
     )
 
 

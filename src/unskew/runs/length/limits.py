@@ -16,7 +16,10 @@ LONGEST = 4  # times the usual rounds
 
 @dataclass(frozen=True)
 class Limits:
-    """In rounds, but for `steps` and `least_gain`. Where `most` is `usual`, rounds are too dear to try out."""
+    """The bounds of a search, mostly in rounds.
+
+    Where `most` equals `usual`, rounds cost too much to be tried out, and the run takes that many.
+    """
 
     steps: int | None  # of a round, if the run does not count them in epochs
     usual: int
