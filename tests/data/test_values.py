@@ -47,9 +47,16 @@ def test_a_word_for_nothing_is_a_level_among_words_and_missing_among_numbers(sav
         data = prepared(content, how=EVERY_ROW)
         assert set(features(data)["x"].categories) == {word, "Light"}
         assert data.train.x[:, -1].tolist() == [0, 0, 1, 1] * 15
-    for cells, mean in ((["2", "4", word], 3), (["yes", "no", word], 0.5)):
+    for cells, mean in ((["2", "4", word], 3), (["True", "False", word], 0.5)):
         feature = features(prepared(saved(cells), how=EVERY_ROW))["x"]
         assert (feature.kind, feature.mean, feature.marks_missing) == ("number", mean, True)
+
+
+def test_a_third_answer_beside_yes_and_no_and_a_class_beside_numbers(saved):
+    assert categories(saved(["Yes", "None"])) == ("None", "Yes")
+    assert categories(saved(["Yes", "No", "-", ""])) == ("-", "No", "Yes")
+    assert features(prepared(saved(["Yes", "No", "-"])))["x"].kind == "number"
+    assert read(saved(["None", "1"]), label="x", categorical=["x"]).classes == ["1", "None"]
 
 
 def test_a_site_that_has_only_none_has_that_level(saved):
@@ -216,10 +223,12 @@ HOURS = [1.5, 0, 13.25]
         ["0 days 01:30:00", "0 days", "0 days 13:15:00"],
         ["PT1H30M", "PT0S", "PT13H15M"],
         ["1:30", "0", "13:15"],
+        ["1h 30m", "0h", "13 h 15 min"],
+        ["90:00.0", "00:00.0", "795:00.0"],
         pd.to_timedelta(HOURS, unit="h"),
         [dt.time(1, 30), dt.time(0), dt.time(13, 15)],
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_durations_and_times_of_day_are_days(saved, tmp_path, cells):
     frame = with_column(list(cells))
@@ -240,6 +249,7 @@ def test_a_workbooks_durations_may_pass_a_day(tmp_path, display):
 
 
 def test_titres_are_no_times_and_one_new_time_is_one(saved):
+    assert categories(saved(["24h", "48h"])) == ("24h", "48h")
     assert categories(saved(["1:20", "1:40"])) == ("1:20", "1:40")
     assert categories(saved(["1:40", "1:45", "1:80"])) == ("1:40", "1:45", "1:80")
     schema = prepared(saved(["1:10", "2:10"]), how=EVERY_ROW).agreement.schema
@@ -276,9 +286,16 @@ def test_a_cell_that_is_written_unlike_its_column_is_named(saved, cells, options
         prepared(saved(cells), **options)
 
 
-def test_a_number_among_dates_may_stand_for_a_missing_one(saved):
-    path = saved(with_slip(["1970-01-05"], "99999999"))
-    assert numbers(path, missing=["99999999"])[:2] == pytest.approx([np.nan, 4], nan_ok=True)
+@pytest.mark.parametrize(
+    ("cell", "gap"), [("1970-01-05", "99999999"), ("1970-01-05", "31/12/1899"), ("96:00", "99:59")]
+)
+def test_a_cell_among_dates_or_times_may_stand_for_a_missing_one(saved, cell, gap):
+    path = saved(with_slip([cell], gap))
+    assert numbers(path, missing=[gap])[:2] == pytest.approx([np.nan, 4], nan_ok=True)
+
+
+def test_one_large_number_does_not_rescale_the_percentages(saved):
+    assert numbers(saved(with_slip(["45%", "0.5", "0.4"], "999")))[1:3].tolist() == [0.45, 0.5]
 
 
 SURVIVAL = {"label": None, "time": "age"}

@@ -154,8 +154,8 @@ class ColumnParser:
         numbers, signed = column.numbers.copy(), np.zeros(len(column.numbers), bool)
         signed[rows] = True
         bare = ~signed & ~np.isnan(numbers) & (numbers != 0)
-        usual = np.abs(numbers[signed]).mean()
-        if not bare.any() or np.abs(numbers[bare]).mean() <= (10 * usual or 1):
+        usual = np.median(np.abs(numbers[signed]))
+        if not bare.any() or np.median(np.abs(numbers[bare])) <= (10 * usual or 1):
             return column, []
         if bare.sum() >= len(rows):
             numbers[signed], how = np.round(numbers[signed] * 100, 12), "45"

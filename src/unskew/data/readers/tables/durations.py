@@ -24,6 +24,12 @@ _WHOLE_DAYS = re.compile(r"(-?\d{1,6}) days?|1900-01-(\d\d)", re.ASCII)
 _ISO = re.compile(
     r"P(?=.)(?:(\d{1,6})D)?(?:T(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,9}(?:\.\d+)?)S)?)?"
 )
+_STOPWATCH = re.compile(r"(\d{1,4}):([0-5]\d[.,]\d+)", re.ASCII)  # minutes and seconds
+_UNITS = re.compile(  # as in 1h 30m
+    r"(?=\d)(?:(\d{1,6}) ?d ?)?(?:(\d{1,6}) ?h ?)?(?:(\d{1,6}) ?m(?:in)? ?)?(?:(\d{1,6}) ?s)?",
+    re.ASCII,
+)
+_ONE_UNIT = re.compile(r"-?\d+ ?[a-z]+")
 _RATIO = re.compile(r"\d+:\d+")
 _TITRES = frozenset(f"1:{dilution}" for dilution in (10, 16, 20, 25, 32, 40, 50))
 
@@ -34,14 +40,14 @@ def holds_durations(column: Column, is_expected: bool) -> bool:
     `is_expected` says that a model takes numbers from this column.
     """
     texts = [text for text in column.texts[:JUDGED_TEXTS] if value_key(text) not in MISSING]
-    times = [text for text in texts if _CLOCK.fullmatch(text) or _ISO.fullmatch(text)]
-    days = [text for text in texts if _WHOLE_DAYS.fullmatch(text)]
-    has_more_than_dates = any(not text.startswith("1900-") for text in times + days)
-    if column.dated or not (has_more_than_dates and (times or is_expected)):
+    times = [text for text in texts if _seconds(text) is not None]
+    # By themselves 24h and 48h may be levels, 5 m a length, and 1900-01-01 a date.
+    certain = [t for t in times if not (t.startswith("1900-") or _ONE_UNIT.fullmatch(t))]
+    is_certain = certain or (is_expected and any(t.endswith(("h", "min", "days")) for t in times))
+    if column.dated or not is_certain or 2 * len(times) <= len(texts):
         return False
-    if 2 * len(times + days) <= len(texts):
-        return False
-    has_ratios = any(_RATIO.fullmatch(text) for text in set(texts) - set(times))
+    ratios = [text for text in set(texts) - set(times) if _RATIO.fullmatch(text)]
+    has_ratios = len(ratios) > 1 or any(text.startswith("1:") for text in ratios)  # not just 99:99
     are_titres = has_ratios or _TITRES.issuperset(times)
     return is_expected or (is_mostly_text(column) and not are_titres)
 
@@ -67,7 +73,9 @@ def each_duration(column: Column) -> Column:
 def _seconds(text: str) -> float | None:
     if match := _WHOLE_DAYS.fullmatch(text):
         return _total([match[1] or match[2]])
-    if match := _ISO.fullmatch(text):
+    if match := _STOPWATCH.fullmatch(text):
+        return _total([None, None, *match.groups()])
+    if match := _ISO.fullmatch(text) or _UNITS.fullmatch(text):
         return _total(match.groups())
     if not (match := _CLOCK.fullmatch(text)):
         return None

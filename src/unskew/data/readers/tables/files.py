@@ -1,12 +1,14 @@
 """Reading a table from a file of any format, or from a data frame."""
 
 import io
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from unskew.core.errors import InputError, listed
 from unskew.core.files import existing_file
+from unskew.data.names import gaps_of
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.compression import unpacked
 from unskew.data.readers.tables.dates import has_short_years, with_dates
@@ -14,9 +16,11 @@ from unskew.data.readers.tables.delimited import read_delimited
 from unskew.data.readers.tables.durations import holds_durations, with_durations
 from unskew.data.readers.tables.grid import Sheet, named_columns
 from unskew.data.readers.tables.libsvm import is_libsvm
+from unskew.data.readers.tables.missing_values import without_gaps
 from unskew.data.readers.tables.statistics_files import read_statistics_file, statistics_format
 from unskew.data.readers.tables.typed import read_frame, read_parquet
 
+_DATE_OR_TIME = re.compile(r"\d+(:\d|[-/. ]?[^\W\d]{3}|[-/.]\d+[-/.]\d)")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"RDX": "a file of R",
@@ -49,6 +53,10 @@ def read_sheet(content: Any, name: str, reading: ReadOptions) -> Sheet:
     table = sheet.table
     spared = named_columns(table.headers, reading)
     others = {key: column for key, column in table.columns.items() if key not in spared}
+    if not reading.legacy_values:  # once it is converted, --missing could not find 01/01/1900
+        for key, column in others.items():
+            gaps = [g for g in gaps_of(key, table.headers, reading) if _DATE_OR_TIME.match(g)]
+            others[key] = without_gaps(column, gaps, reading)
     timed = {
         key: with_durations(column, f"{name}, column '{key}'")
         for key, column in others.items()

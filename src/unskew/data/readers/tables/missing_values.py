@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.data.lookup import cells_with, places_among
-from unskew.data.missing_words import MISSING, SURELY_MISSING
+from unskew.data.missing_words import ABSENCE_WORDS, LEVEL_WORDS, MISSING, SURELY_MISSING
+from unskew.data.names import value_key
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.cells import blanked, parse_cells
 from unskew.data.table import Column, Table
 
 FEW_NUMBERS = 12  # different ones, which may be levels beside words, as in None, 1, 2 and 3+
+FEWEST_ANSWERS = 5  # rows
 _CAPITALS = re.compile(r"[A-Z]{2,5}")
 
 
@@ -41,7 +43,8 @@ def input_cells(column: Column, reading: ReadOptions, is_category: bool = False)
     column = blanked(column, MISSING)
     if reading.legacy_values or column.originals is None:
         return column.without_originals()
-    if not (is_category or (reading.formats is None and _holds_words(column))):
+    is_worded = reading.formats is None and (_holds_words(column) or _has_third_answer(column))
+    if not (is_category or is_worded):
         return column
     # A file that leaves missing values empty does not also write NA, so beside EU it is a place.
     is_place = has_blanks and not reading.formats and _holds_capitals(column)
@@ -59,14 +62,14 @@ def with_level_words(table: Table) -> Table:
     return replace(table, columns=table.columns | restored)
 
 
-def label_cells(column: Column, listed: Sequence[str] = ()) -> Column:
+def label_cells(column: Column, listed: Sequence[str] = (), is_category: bool = False) -> Column:
     """Blank a label's missing values. "None" and its like are classes, except among numbers.
 
     So is any word among the `listed` classes of a codebook or a model.
     """
     strict = blanked(column, MISSING)
     is_numeric = not strict.texts and not strict.is_blank.all()
-    column = strict if is_numeric else blanked(column, SURELY_MISSING)
+    column = strict if is_numeric and not is_category else blanked(column, SURELY_MISSING)
     return with_listed_words(column, listed)
 
 
@@ -91,6 +94,19 @@ def _holds_words(column: Column) -> bool:
         return False
     words, numbers = column.as_numbers().is_text.sum(), column.numbers[~np.isnan(column.numbers)]
     return words > (0.02 if len(np.unique(numbers)) <= FEW_NUMBERS else 4) * len(numbers)
+
+
+def _has_third_answer(column: Column) -> bool:
+    """Tell whether a column of yes and no has a level word that does not just mean "missing".
+
+    So it is with "None", and with any such word beside empty cells. Python writes True, False and None.
+    """
+    keys = set(map(value_key, column.texts))
+    if column.originals is None or not keys or keys & {"true", "false"}:
+        return False
+    words = LEVEL_WORDS if _has_empty_cells(column) else ABSENCE_WORDS
+    rows = column.originals.where(lambda cell: value_key(cell.name) in words) & column.is_blank
+    return bool(rows.sum() >= FEWEST_ANSWERS and np.isnan(column.numbers).all())
 
 
 def _has_empty_cells(column: Column) -> bool:

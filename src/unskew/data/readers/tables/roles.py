@@ -259,7 +259,10 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
             return by_cell.fitted(column, name, kind, table, reading, notes)
         column = without_gaps(column, gaps_of(name, table.headers, reading), reading)
         if is_label:
-            return label_cells(column, reading.listed_classes)
+            is_category = (
+                name in categorical and reading.has_class_label and not reading.legacy_values
+            )
+            return label_cells(column, reading.listed_classes, is_category)
         column = input_cells(column, reading, name in categorical)
         if name not in categorical:
             check_amounts(name, column, source)
