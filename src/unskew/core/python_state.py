@@ -106,7 +106,7 @@ class _Array:
         self._array, self._is_sampled = array, _is_sampled(array)
         self._version = array._version if self._is_sampled else None
         values = self._read()
-        self._saved = values.clone() if isinstance(values, Tensor) else values.copy()
+        self._saved: Any = values.clone() if isinstance(values, Tensor) else values.copy()
 
     def has_changed(self) -> bool:
         now, saved = self._read(), self._saved

@@ -78,6 +78,7 @@ class LazyRows:
     dtype: np.dtype
     parts: tuple[InputPart, ...] = ()
     degrees: np.ndarray | None = None  # by which each image is turned
+    rounded: np.ndarray | None = None  # a row with whole numbers that float32 cannot hold
 
     @staticmethod
     def concatenate(pieces: Sequence["LazyRows"]) -> "LazyRows":
@@ -90,6 +91,7 @@ class LazyRows:
             ),
             keys=np.concatenate([piece.keys for piece in pieces]),
             dtype=np.result_type(*(piece.dtype for piece in pieces)),
+            rounded=next((piece.rounded for piece in pieces if piece.rounded is not None), None),
         )
 
     def __len__(self) -> int:

@@ -9,8 +9,25 @@ from torch import Tensor
 from unskew.core.streams import seed_for, torch_stream
 from unskew.data.federated import FederatedDataset, Scaling, Split
 from unskew.data.images import augment
+from unskew.data.large_numbers import are_rounded, may_be_rounded, rounded_rows
 from unskew.data.lazy import LazyTensor
-from unskew.data.sparse import Stored
+from unskew.data.sparse import SparseRows, Stored
+
+# A mean that is more deviations than this from 0 would cost float32 three of its seven digits.
+FAR_FROM_ZERO = 1000
+
+
+def rows_beyond_floats(x: Stored) -> Tensor | None:
+    """Return a few rows with whole numbers that float32 would round, if there are any."""
+    if not may_be_rounded(x.dtype):
+        return None
+    if isinstance(x, SparseRows):
+        entries = torch.from_numpy(np.flatnonzero(are_rounded(x.values.cpu().numpy()))[:1])
+        return (
+            x[torch.searchsorted(x.starts.cpu(), entries, right=True) - 1] if len(entries) else None
+        )
+    found = x.rows.rounded if isinstance(x, LazyTensor) else rounded_rows(x.cpu().numpy())
+    return None if found is None else torch.from_numpy(found).to(x.dtype)
 
 
 class Scaler:
@@ -20,8 +37,11 @@ class Scaler:
         self, scaling: Scaling, axes: int, dtype: torch.dtype, device: torch.device
     ) -> None:
         self._divisor, self._dtype = scaling.divisor, dtype
+        pairs = zip(scaling.mean, scaling.deviation, strict=True)
+        is_far = any(abs(mean) > FAR_FROM_ZERO * deviation for mean, deviation in pairs)
+        self._wide = torch.float64 if is_far and device.type != "mps" else dtype
         self._mean, self._deviation = (
-            torch.tensor(values, dtype=dtype, device=device).view(-1, *[1] * (axes - 1))
+            torch.tensor(values, dtype=self._wide, device=device).view(-1, *[1] * (axes - 1))
             for values in (scaling.mean, scaling.deviation)
         )
 
@@ -29,11 +49,13 @@ class Scaler:
         return self.scaled(x.index_select(0, index))
 
     def scaled(self, rows: Tensor) -> Tensor:
-        rows = rows.to(self._dtype)
+        rows = rows.to(self._wide if may_be_rounded(rows.dtype) else self._dtype)
         return rows if self._divisor == 1 else rows.div_(self._divisor)
 
     def standardised(self, x: Tensor) -> Tensor:
-        return x.sub_(self._mean).div_(self._deviation) if len(self._mean) else x
+        if not len(self._mean):
+            return x
+        return x.sub_(self._mean.to(x.dtype)).div_(self._deviation.to(x.dtype)).to(self._dtype)
 
 
 class BatchLoader:
@@ -42,7 +64,7 @@ class BatchLoader:
     def __init__(
         self, data: FederatedDataset, dtype: torch.dtype, augmentation: Sequence[str] = ()
     ) -> None:
-        self._data = data
+        self._data, self.dtype = data, dtype
         self._augmentation = augmentation
         self._disturbs = bool(augmentation) or data.noise is not None
         self.is_random = self._disturbs or isinstance(data.train.x, LazyTensor)

@@ -14,8 +14,8 @@ from unskew.core.runtime import Runtime
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
 from unskew.core.weights import Update, Weights
-from unskew.data.federated import FederatedDataset, Split
-from unskew.data.loader import BatchLoader
+from unskew.data.federated import FederatedDataset, Scaling, Split
+from unskew.data.loader import BatchLoader, rows_beyond_floats
 from unskew.executors.jobs import FitCounters, FitResult, FitSpec, JointPart, SingleJob
 from unskew.executors.journal import Journal, JournalEntry
 from unskew.executors.private import PrivateFit, PrivateJob
@@ -48,6 +48,17 @@ class ExecutorSetup:
         return self.net
 
 
+def _rows_beyond_floats(setup: ExecutorSetup) -> Tensor | None:
+    """Inputs that are scaled or disturbed are no longer whole numbers when the net gets them."""
+    data = setup.data
+    if not setup.net or setup.augmentation or data.noise is not None or data.scaling != Scaling():
+        return None
+    stored = {id(split.x): split.x for split in (data.train, data.validation, data.test)}
+    return next(
+        (rows for rows in map(rows_beyond_floats, stored.values()) if rows is not None), None
+    )
+
+
 class Executor(ABC):
     sites_at_once = 1  # whose tasks are in memory together
     shares_python_state = False  # whether all its steps see this process's objects as they are now
@@ -56,7 +67,9 @@ class Executor(ABC):
         self.setup, self.runtime = setup, runtime
         self.context, self.device = setup.context, setup.device
         self.data = setup.data.to(self.device)
-        dtype = setup.net.input_dtype if setup.net else torch.float32
+        large = _rows_beyond_floats(setup)
+        self.has_large_numbers = large is not None
+        dtype = setup.net.dtype_for(large) if setup.net else torch.float32
         self.loader = BatchLoader(self.data, dtype, setup.augmentation)
         self.journal = Journal(runtime.folder, self.device, runtime.stop)
         self.on_replica: Callable[[FunctionalModule], None] = lambda net: None

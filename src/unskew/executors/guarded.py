@@ -56,6 +56,7 @@ class GuardedExecutor(Executor):
         self._fast, self.setup, self.runtime = fast, fast.setup, fast.runtime
         self.context, self.device = fast.context, fast.device
         self.data, self.loader, self.journal = fast.data, fast.loader, fast.journal
+        self.has_large_numbers = fast.has_large_numbers
         self._nets = [self.setup.model.net]  # and then its replicas
         self._of_nets: list[PythonState] = []
         self._of_rules: dict[Hashable, PythonState] = {}

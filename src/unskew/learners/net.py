@@ -19,6 +19,7 @@ from unskew.core.weights import Weights
 from unskew.models.architecture import Architecture
 from unskew.models.calling import callings
 from unskew.models.catalogue import Factory
+from unskew.models.exact_inputs import exact_dtype
 from unskew.models.functional import FunctionalModule
 from unskew.models.inspection import CannotRun, inspect_module
 from unskew.models.layers import is_a, tidied
@@ -91,6 +92,12 @@ class TorchLearner:
         tensors = list(model.params.named().values())
         with torch.no_grad():
             return self.net(tensors, model.buffers, x, "eval", nullcontext())[0]
+
+    def dtype_for(self, large: Tensor | None) -> torch.dtype:
+        """Return the type in which to give inputs, of which float32 would round the `large` rows."""
+        if large is None or self.input_dtype in (torch.int64, large.dtype):
+            return self.input_dtype
+        return exact_dtype(self.net, large.to(self.device), self.input_dtype)
 
     @property
     def notes(self) -> list[str]:

@@ -14,7 +14,7 @@ from unskew.core.fingerprint import code_digest, differ
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
 from unskew.data.federated import Scaling
-from unskew.data.loader import Scaler
+from unskew.data.loader import Scaler, rows_beyond_floats
 from unskew.data.names import value_key
 from unskew.data.schema.schema import Schema
 from unskew.data.sparse import resident
@@ -55,13 +55,11 @@ class Trained:
     def outputs(self, inputs: Any) -> torch.Tensor:
         """For rows to which the schema has been applied."""
         x, net, shape = resident(inputs), self.net, self.schema.shape
-        dtype = net.input_dtype if net else torch.float32
-        if dtype == torch.int64 and x.dtype != dtype:
+        if net and net.input_dtype == torch.int64 and x.dtype != torch.int64:
             raise InputError(f"The model takes whole numbers, not {inputs.dtype}. Convert them.")
-        scaler = Scaler(Scaling.of(self.schema), len(shape), dtype, CPU)
         per_row = math.prod(shape) + (net.architecture.activations_per_row if net else 0)
         batches = torch.arange(len(x)).split(max(BATCH_VALUES // per_row, 1))
-        scaled = (scaler.standardised(scaler.gathered(x, rows)) for rows in batches)
+        scaled = (self._scaled(x.index_select(0, rows)) for rows in batches)
         with globals_restored(CPU):
             outputs = torch.cat([self.learner.predict(self.model, batch) for batch in scaled])
         if (broken := np.flatnonzero(~outputs.amax(1).isfinite())).size:
@@ -69,6 +67,13 @@ class Trained:
                 f"The model gives no number for example {broken[0] + 1}. Check it for extreme values."
             )
         return outputs
+
+    def _scaled(self, batch: torch.Tensor) -> torch.Tensor:
+        scaling, dtype = Scaling.of(self.schema), torch.float32
+        if self.net:
+            dtype = self.net.dtype_for(rows_beyond_floats(batch) if scaling == Scaling() else None)
+        scaler = Scaler(scaling, len(self.schema.shape), dtype, CPU)
+        return scaler.standardised(scaler.scaled(batch))
 
 
 def load_run_model(path: Path, site: str | None, model: Any, notes: list[str]) -> Trained:

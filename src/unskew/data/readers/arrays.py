@@ -11,6 +11,7 @@ import numpy as np
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import existing_file
 from unskew.data.dataset import Dataset, Rows, with_absent_numbers
+from unskew.data.large_numbers import are_rounded
 from unskew.data.lazy import LazyRows, parts_of
 from unskew.data.readers.items import as_inputs, check_same_parts
 from unskew.data.readers.numeric_labels import labels_of_array
@@ -103,7 +104,8 @@ def checked_inputs(x: Any, key: str, name: str) -> Any:
     if x.dtype.kind not in "biuf":
         raise InputError(f"In {name}, '{key}' holds {x.dtype} values. Convert them to numbers.")
     if is_sparse(x):
-        x = x.tocsr().astype(np.float32)
+        x = x.tocsr()
+        x = x.astype(as_inputs(x.data).dtype if are_rounded(x.data).any() else np.float32)
         x.sum_duplicates()
         if (bad := np.flatnonzero(~np.isfinite(x.data))).size:
             row = x.indptr.searchsorted(bad[0], "right") - 1
@@ -142,6 +144,8 @@ def _number(
     if train is None:
         return [], None, None
     parts = [_comparable(part) for part in (train, test) if part is not None]
+    if {part.dtype.kind for part in parts} == {"i", "u"}:  # NumPy would join them as floats
+        parts = [part.astype(object) for part in parts]
     values, codes = np.unique(np.concatenate(parts), return_inverse=True)
     return (
         list(map(str, values)),
@@ -151,6 +155,6 @@ def _number(
 
 
 def _comparable(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "f" and (values % 1 == 0).all():
+    if values.dtype.kind == "f" and (values % 1 == 0).all() and abs(values).max() < 2.0**63:
         return values.astype(np.int64)
     return values.astype(str) if values.dtype.kind in "OS" else values

@@ -9,10 +9,10 @@ import torch
 
 from unskew.core.errors import InputError, listed
 from unskew.core.input_parts import InputPart
+from unskew.data.large_numbers import EXACT_IN_FLOATS
 
 LABEL_KEYS = ("label", "labels", "target", "y")
 FACT_KEYS = ("client", "domain", "group")
-EXACT_IN_FLOATS = 2**24
 FORMS = (
     "Give (input, label), (inputs, label) with a tuple or dict of inputs, or a dict with the key "
     "'label'."
@@ -57,6 +57,8 @@ def as_inputs(x: np.ndarray) -> np.ndarray:
     if x.dtype == np.uint8 and x.ndim == 4:
         channels_last = x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3, 4)
         return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if channels_last else x
+    if x.dtype == np.uint64 and x.size and x.max() > np.iinfo(np.int64).max:
+        raise InputError("The inputs hold whole numbers beyond int64. Number those from 0.")
     x = x.astype(x.dtype.newbyteorder("=") if x.dtype.kind == "f" else np.int64, copy=False)
     return x[:, None] if x.ndim == 1 else x
 

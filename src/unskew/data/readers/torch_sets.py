@@ -14,6 +14,7 @@ from unskew.core.input_parts import InputPart
 from unskew.core.notes import Note, NoteKind
 from unskew.core.streams import globals_state, seed_for, seed_globals
 from unskew.data.dataset import Dataset, Rows
+from unskew.data.large_numbers import rounded_rows
 from unskew.data.lazy import CPU, ItemSource, LazyRows, reading, row_key
 from unskew.data.readers.arrays import Arrays
 from unskew.data.readers.items import Item, as_numpy
@@ -53,6 +54,8 @@ def item_arrays(dataset: Any, name: str, notes: list[str], is_test: bool = False
         for index in range(len(rows)):
             item, row = source.read(index)
             rows.keys[index] = row_key(row)
+            if rows.rounded is None and (rounded := rounded_rows(row[None])) is not None:
+                rows = replace(rows, rounded=rounded)
             for key, value in item.facts.items():
                 facts[key].append(value.tolist())
         drawn, unseeded = _probe(source, rows, facts["y"])

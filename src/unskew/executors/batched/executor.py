@@ -194,7 +194,8 @@ class BatchedExecutor(Executor):
         return self.runtime.plans[name]
 
     def _replays(self, spec: FitSpec, otherwise: str) -> bool:
-        if otherwise == PLAIN or not self.setup.may_replay or not self._replayer.suits(spec):
+        may_replay = self.setup.may_replay and not self.has_large_numbers  # it has only float32
+        if otherwise == PLAIN or not may_replay or not self._replayer.suits(spec):
             return False
         if fault := self._replayer.fault(spec):
             self._not_replayed(spec, fault)

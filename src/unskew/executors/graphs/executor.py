@@ -171,7 +171,7 @@ class GraphExecutor(BatchedExecutor):
         if self.loader.is_random or not isinstance(self.data.train.x, Tensor):
             self.runtime.plans["batches"] = "made outside the graphs"
             return self.loader
-        return ResidentLoader(self.data, self.setup.model.input_dtype)
+        return ResidentLoader(self.data, self.loader.dtype)
 
 
 def _groups(specs: list[FitSpec]) -> list[list[FitSpec]]:

@@ -43,7 +43,7 @@ class Replayer:
         self, context: RunContext, loader: BatchLoader, runner: ModelRunner, kernels: Libraries
     ) -> None:
         self._context, self._loader, self._runner, self._kernels = context, loader, runner, kernels
-        self._kept = lru_cache(KEPT_RULES)(lambda _: {})
+        self._kept = lru_cache(KEPT_RULES)(_no_programs)
         self.fits_in_place = True
         self.library = lru_cache(lambda: compiled("replay"))
 
@@ -172,6 +172,10 @@ class Replayer:
             MOST_STEPS_AT_ONCE,
         )
         return Replay(programs, library, self._loader, max(at_once, 1))
+
+
+def _no_programs(key: Hashable) -> dict[int, Program | str]:
+    return {}
 
 
 def lasting_key(rule: object) -> Hashable:
