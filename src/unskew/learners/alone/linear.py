@@ -11,7 +11,7 @@ from unskew.learners.glm.model import LinearModel
 from unskew.learners.samples import Sample
 from unskew.outcomes.cox import EVENT, RiskSets
 
-# On the summed loss: the inverse of scikit-learn's C.
+# On the summed loss, times half the squared weights.
 PENALTIES = (300, 60, 12, 2.5, 0.5, 0.1, 0.01)
 MOST_ITERATIONS = 200
 LEAST_DEVIATION = 0.3  # that of an indicator set in a tenth of the rows
@@ -46,14 +46,16 @@ def _logistic(
 ) -> Iterator[Coefficients]:
     from sklearn.linear_model import LogisticRegression  # slow to import
 
-    present, model = np.unique(y), LogisticRegression(max_iter=MOST_ITERATIONS, warm_start=True)
+    present = np.unique(y)
+    model = LogisticRegression(solver="lbfgs", max_iter=MOST_ITERATIONS, warm_start=True)
     for penalty in penalties:
         weight = np.zeros((len(schema.classes), x.shape[1]))
         bias = np.full(len(weight), absent_logit(len(y)))
         bias[present] = 0
         if len(present) > 1:
-            model.C = 1 / penalty
-            model.fit(x, y)
+            # The penalty's parameter is `C` up to scikit-learn 1.9 and `alpha` from 1.10. Both are 1
+            # by default, so the rows' weight sets it in every version.
+            model.fit(x, y, sample_weight=np.full(len(y), 1 / penalty))
             sides = np.array([-0.5, 0.5] if len(present) == 2 else [1])
             weight[present], bias[present] = sides[:, None] * model.coef_, sides * model.intercept_
         yield weight, bias
