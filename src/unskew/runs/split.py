@@ -27,6 +27,7 @@ from unskew.data.splits.partitions.spec import PartitionSpec
 from unskew.privacy.cells import Tally
 from unskew.privacy.protections import Protections
 from unskew.queries.schema.agree import agree_on_schema
+from unskew.queries.schema.pooled import Pool
 from unskew.transport.local import LocalSites
 
 
@@ -73,8 +74,11 @@ def split_dataset(
                 "patient, and --site the hospital."
             )
         raise InputError("Every site has one row, which leaves none to test on. Lower --clients.")
-    holders = LocalSites(_holders(sites, how), Protections(min_cell=how.min_cell))
-    agreement = agree_on_schema(holders, dataset.reading, how.normalize, saved)
+    holders, rules = _holders(sites, how), Protections(min_cell=how.min_cell)
+    pool = _pool([*holders.values()], assigned.owner, rules)
+    agreement = agree_on_schema(
+        LocalSites(holders, rules), dataset.reading, how.normalize, saved, pool
+    )
     if not (saved and saved.public):
         _check_rare_classes(dataset, how.min_cell)
     data = federate(sites, agreement)
@@ -96,8 +100,7 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
     )
     holders = apart.get(True, [])
     if together := apart.get(False):
-        name, rows = listed((s.name for s in together), 3), [site.train for site in together]
-        holders.append(replace(together[0], name=name, train=np.sort(np.concatenate(rows))))
+        holders.append(_as_one(together))
     return {
         site.name: replace(
             site,
@@ -107,6 +110,23 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
         )
         for site in holders
     }
+
+
+def _as_one(sites: Sequence[SiteSplit]) -> SiteSplit:
+    name, rows = listed((site.name for site in sites), 3), [site.train for site in sites]
+    return replace(sites[0], name=name, train=np.sort(np.concatenate(rows)))
+
+
+def _pool(holders: Sequence[SiteSplit], owner: np.ndarray, rules: Protections) -> Pool | None:
+    """Return all the `holders` as one, if the small-cell rule may hide something common at each."""
+    if len(holders) < 2 or rules.min_cell < 2:
+        return None
+    everyone = _as_one(holders)
+    by_site = replace(everyone.dataset, train=replace(everyone.dataset.train, group=owner))
+    return Pool(
+        by_person=LocalSites({"all": everyone}, rules),
+        by_site=LocalSites({"all": replace(everyone, dataset=by_site)}, rules),
+    )
 
 
 def _check_rare_classes(dataset: Dataset, min_cell: int) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.core.errors import InputError, listed
-from unskew.core.moments import ColumnStats
 from unskew.core.tree import payload_bytes
 from unskew.data import limits
 from unskew.data.checks.column_sets import lacking_columns
@@ -24,13 +23,15 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.readers.items import check_same_parts
 from unskew.data.schema.public import public_arrays, public_table
 from unskew.data.schema.saved import with_saved_schema
-from unskew.data.schema.schema import Agreement, Feature, Schema
+from unskew.data.schema.schema import Agreement, Schema
 from unskew.queries.base import Answers, Query, Sites
 from unskew.queries.schema.census import LABEL_MOMENTS, Census, ColumnCensus
 from unskew.queries.schema.description import TableSurvey
+from unskew.queries.schema.features import features_of, scales_of
 from unskew.queries.schema.label import with_label
 from unskew.queries.schema.outline import CLASS_NAMES, LAYOUT, Layout, Outline
-from unskew.queries.schema.summary import CATEGORY_NAMES, IDENTIFIERS, MOMENTS, Summary
+from unskew.queries.schema.pooled import Pool, with_pooled
+from unskew.queries.schema.summary import Summary
 
 MOST_WHOLE_NUMBER_CLASSES = 20
 
@@ -56,9 +57,16 @@ class _Counted:
 
 
 def agree_on_schema(
-    sites: Sites, reading: ReadOptions, normalize: bool = False, saved: Schema | None = None
+    sites: Sites,
+    reading: ReadOptions,
+    normalize: bool = False,
+    saved: Schema | None = None,
+    pool: Pool | None = None,
 ) -> Agreement:
-    """Agree on the classes, columns and scales. `saved` is the schema of `--schema` or `--init`."""
+    """Agree on the classes, columns and scales.
+
+    `saved` is the schema of `--schema` or `--init`. Only a simulation can have a `pool`.
+    """
     counted, public = _Counted(sites), saved if saved and saved.public else None
     outlines = counted.ask(Outline(tuple(f.name for f in public.features) if public else None))
     layouts: Layouts = outlines.by_site(LAYOUT)
@@ -71,7 +79,7 @@ def agree_on_schema(
     elif public:
         agreement = public_arrays(public, _arrays(layouts), first.outcome, normalize)
     elif first.form == "table":
-        agreement = _table(counted, outlines, reading)
+        agreement = _table(counted, outlines, reading, pool)
     else:
         classes = _classes(first, outlines)
         schema = replace(_arrays(layouts), classes=classes)
@@ -155,19 +163,15 @@ def _arrays(layouts: Layouts) -> Schema:
 
 def _normalized(schema: Schema, sites: _Counted) -> Schema:
     skipped, (width, *rest) = schema.first_index, schema.shape
-    moments = sites.ask(Summary(shape=(width + skipped, *rest))).total(MOMENTS)
-    mean, deviation = moments.mean / schema.divisor, _deviation(moments, schema.divisor)
+    mean, deviation = scales_of(sites.ask(Summary(shape=(width + skipped, *rest))), schema.divisor)
     return replace(
         schema, mean=tuple(mean[skipped:].tolist()), deviation=tuple(deviation[skipped:].tolist())
     )
 
 
-def _deviation(moments: ColumnStats, divisor: float = 1) -> np.ndarray:
-    deviation = np.sqrt(moments.squares / np.maximum(moments.count, 1))
-    return np.where(deviation > 1e-12 * np.abs(moments.mean), deviation / divisor, 1)
-
-
-def _table(sites: _Counted, outlines: Answers, reading: ReadOptions) -> Agreement:
+def _table(
+    sites: _Counted, outlines: Answers, reading: ReadOptions, pool: Pool | None
+) -> Agreement:
     layouts: Layouts = outlines.by_site(LAYOUT)
     places = {f"Site {site}": layouts[site] for site in sorted(layouts)}
     first, rows = next(iter(places.values())), _rows(layouts)
@@ -180,16 +184,18 @@ def _table(sites: _Counted, outlines: Answers, reading: ReadOptions) -> Agreemen
     _check_label(classes, headers, reading)
     census = Census(classes, tuple(usual_order(list(columns.values()))))
     counts = sites.ask(census)
-    censuses = census.by_column(counts)
+    censuses = census.by_column(pool.by_person.ask(census) if pool else counts)
     summary = _summary_query(censuses, layouts, reading)
     summaries = sites.ask(summary)
-    features = _features(censuses, summary, summaries, rows)
+    features = features_of(censuses, summary, summaries, rows)
+    if pool:
+        features = with_pooled(pool, features, censuses, summary, summaries, rows)
     width = sum(feature.width for feature in features)
     if not width:
         raise InputError(
             "No column is left to learn from: each is empty, looks like an identifier, or has no "
-            "values that enough people of one site share. Add rows or columns or, for data that "
-            "is not about people, lower --min-cell and --min-category."
+            "values that enough people of one site share. List the columns in a --schema file or, "
+            "for data that is not about people, lower --min-cell and --min-category."
         )
     widest = max(features, key=lambda feature: feature.width).name
     fix = f"Leave out columns with many categories, such as '{widest}', with --drop."
@@ -199,7 +205,9 @@ def _table(sites: _Counted, outlines: Answers, reading: ReadOptions) -> Agreemen
     schema = replace(schema, headers=tuple(headers), headed=first.headed)
     if not classes:
         schema = with_label(schema, first.outcome, counts.total(LABEL_MOMENTS), rows)
-    survey = TableSurvey(schema, rows, _class_lists(outlines), counts, censuses, summary, summaries)
+    survey = TableSurvey(
+        schema, rows, _class_lists(outlines), counts, censuses, summary, summaries, bool(pool)
+    )
     return Agreement(schema, survey.description(), (*gaps, *survey.warnings()))
 
 
@@ -240,33 +248,3 @@ def _summary_query(
             )
         (named if header_key(name) in forced or census.holds_names else numeric).append(name)
     return Summary(tuple(numeric), tuple(named), reading.min_category)
-
-
-def _features(
-    censuses: dict[str, ColumnCensus], asked: Summary, answers: Answers, rows: int
-) -> tuple[Feature, ...]:
-    """Return the inputs in the columns' order, less identifiers and what has nothing to give."""
-    features, moments = {}, answers.total(MOMENTS)
-    for place, name in enumerate(asked.numbers):
-        census, count = censuses[name], moments.count[place]
-        mean, deviation = float(moments.mean[place]), float(_deviation(moments)[place])
-        if not np.isfinite([mean, deviation]).all():
-            raise InputError(f"Column '{name}' has numbers too large to add up. Scale them down.")
-        # If every value that differs was withheld, nothing says how to scale those.
-        if count and (moments.squares[place] or count >= census.numbers + census.truths):
-            features[name] = Feature(name, "date" if census.dated else "number", mean, deviation)
-    for place, name in enumerate(asked.categories):
-        told = [columns[place] for columns in answers.by_site(CATEGORY_NAMES).values()]
-        shared = merge_spellings(dict.fromkeys(names, 1) for names, _ in told)
-        what, fix = f"Column '{name}' has {{}} categories", f"Leave it out with --drop '{name}'."
-        limits.check(len(shared), limits.CATEGORIES, what, fix)
-        if shared:
-            has_rare = any(rare for _, rare in told)
-            features[name] = Feature(name, "category", categories=(*shared,), marks_other=has_rare)
-    flagged = zip((*asked.numbers, *asked.categories), answers.total(IDENTIFIERS)[0], strict=True)
-    identifiers = {name for name, at_rows in flagged if 2 * at_rows > rows}
-    return tuple(
-        replace(features[name], marks_missing=census.blanks >= asked.min_category)
-        for name, census in censuses.items()
-        if name in features and name not in identifiers
-    )

@@ -13,12 +13,15 @@ from unskew.data.schema.scales import odd_scale
 from unskew.data.schema.schema import Schema
 from unskew.queries.base import Answers
 from unskew.queries.schema.census import CELL_COUNTS, CLASS_COUNTS, LABEL_MOMENTS, ColumnCensus
+from unskew.queries.schema.centres import DENSEST, Densest
+from unskew.queries.schema.features import scales_of
 from unskew.queries.schema.label import label_doubts, label_line
 from unskew.queries.schema.summary import CATEGORY_NAMES, GIVEAWAYS, IDENTIFIERS, MOMENTS, Summary
 
 MOST_SHOWN = 12
 FEWEST_CHANCE_CHANGES = 10
 GIVEAWAY_SHARE = 0.05
+LONG_TAIL = 2**18  # a standard deviation, in widths of the range where the values are densest
 SORTED_INTO = {
     "classes": ["their classes"],
     "regression": ["low and high labels"],
@@ -36,6 +39,7 @@ class TableSurvey:
         named: The classes that each site named.
         counts: The answers to the `Census`, which `censuses` has by column.
         summaries: The answers to the query `asked`.
+        is_pooled: Whether people were counted over all the sites, as a simulation can.
     """
 
     schema: Schema
@@ -45,6 +49,7 @@ class TableSurvey:
     censuses: Mapping[str, ColumnCensus]
     asked: Summary
     summaries: Answers
+    is_pooled: bool
 
     def description(self) -> str:
         features, blanks = self.schema.features, {k: v.blanks for k, v in self.censuses.items()}
@@ -71,6 +76,8 @@ class TableSurvey:
         used, sorts = {feature.name for feature in self.schema.features}, self._giveaways()
         for place, name in enumerate(columns):
             drop = f"leave it out with --drop '{name}'."
+            if is_id[place] and name in used:  # only to a simulation's small sites, one by one
+                continue
             if is_id[place] or (may_be[place] and name not in used):
                 fix = f"give --categorical '{name}' where the file is read"
                 if name in self.asked.numbers:
@@ -81,7 +88,7 @@ class TableSurvey:
             elif name not in used:
                 text = (
                     "is left out: at no site do enough people share its values. --min-cell and "
-                    "--min-category set that threshold."
+                    "--min-category set that threshold. To use it, list it in a --schema file."
                 )
             elif may_be[place]:
                 text = f"looks like an identifier. If it is one, {drop}"
@@ -95,6 +102,8 @@ class TableSurvey:
             kind = NoteKind.DOUBT if name in used else NoteKind.LEFT_OUT
             yield Note(f"Column '{name}' {text}", kind, f"column {name}")
         yield from self._unit_warnings(may_be)
+        yield from self._tail_warnings()
+        yield from self._small_site_warnings()
         yield from self._coding_warnings()
         if self.schema.classes:
             yield from self._class_warnings()
@@ -140,6 +149,39 @@ class TableSurvey:
                     f"stands for a missing value, say so as in --missing '{name}=0'."
                 )
                 yield Note(text, NoteKind.DOUBT, f"unit of {name}")
+
+    def _tail_warnings(self) -> Iterator[str]:
+        """Find the columns whose standard deviation comes from a few of their values alone."""
+        if not self.asked.numbers:
+            return
+        middle, width = Densest.of(self.summaries.total(DENSEST))
+        means = self.summaries.total(MOMENTS).mean
+        deviations = scales_of(self.summaries)[1]
+        ordinary = np.maximum.reduce(
+            [LONG_TAIL * width, 100 * abs(middle), 4 * abs(means - middle)]
+        )
+        for place in np.flatnonzero(deviations > ordinary):
+            name = self.asked.numbers[place]
+            text = (
+                f"Column '{name}' has a few values that are far larger than the rest. Trees do not "
+                "mind, but a net or glm may learn nothing from the other values. If they are codes, "
+                f"give --missing '{name}=CODE'. Otherwise use the column's logarithm."
+            )
+            yield Note(text, NoteKind.DOUBT, f"tail of {name}")
+
+    def _small_site_warnings(self) -> Iterator[str]:
+        """Find the categories of which most sites could name no value, however common."""
+        told = self.summaries.by_site(CATEGORY_NAMES).values()
+        used = {feature.name for feature in self.schema.features}
+        for place, name in enumerate(() if self.is_pooled else self.asked.categories):
+            silent = sum(has_rare and not names for names, has_rare in (own[place] for own in told))
+            if name in used and 2 * silent > len(told):
+                text = (
+                    f"At {silent} of {len(told)} sites, too few people share any value of column "
+                    f"'{name}' for its name to leave, so common values may be analysed as \"other\". "
+                    "List the categories in a codebook, and give it as --schema."
+                )
+                yield Note(text, NoteKind.DOUBT, f"categories of {name}")
 
     def _coding_warnings(self) -> Iterator[str]:
         """Compare the sites' categories, and the codes that their moments show."""

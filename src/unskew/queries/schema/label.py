@@ -1,5 +1,6 @@
 """A label without classes: its scale in the schema, and what looks wrong with it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from unskew.core.notes import Note, NoteKind
 from unskew.data.schema.scales import odd_scale
 from unskew.data.schema.schema import Schema
 from unskew.outcomes.base import OutcomeKind
+
+SCALE_BITS = 24  # that are kept of the standard deviation
 
 
 def with_label(schema: Schema, kind: OutcomeKind, total: ColumnStats, rows: int) -> Schema:
@@ -29,6 +32,9 @@ def with_label(schema: Schema, kind: OutcomeKind, total: ColumnStats, rows: int)
     if not np.isfinite([mean, deviation]).all():
         raise InputError(f"{label} has numbers too large to add up. Scale them down.")
     if deviation > 1e-12 * abs(mean):
+        # The last digits depend on who holds which row, and boost's trees must not.
+        step = math.ldexp(1, math.frexp(deviation)[1] - SCALE_BITS)
+        mean, deviation = (round(value / step) * step for value in (mean, deviation))
         return replace(schema, outcome_kind=kind, label_mean=mean, label_deviation=deviation)
     if count < rows:
         raise InputError(

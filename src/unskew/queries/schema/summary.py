@@ -1,6 +1,7 @@
 """The third query for a schema: each input's scale or categories, and what looks wrong with it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from unskew.outcomes.cox import EVENT, TIME
 from unskew.privacy.cells import Figures, Moments, Names, Tally
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
+from unskew.queries.schema.centres import DENSEST, densest_ranges
 
 JUDGED_ROWS = 2000
 CHUNK_VALUES = 2**22
@@ -61,7 +63,7 @@ class Summary(RowsQuery[Answers]):
     min_category: int = 1
     shape: tuple[int, ...] = ()
 
-    releases = MOMENTS, CATEGORY_NAMES, IDENTIFIERS, GIVEAWAYS
+    releases = MOMENTS, DENSEST, CATEGORY_NAMES, IDENTIFIERS, GIVEAWAYS
 
     def compute(self, site: SiteSplit) -> Computed:
         x = site.dataset.at_shape(self.shape).train.x
@@ -70,12 +72,12 @@ class Summary(RowsQuery[Answers]):
         if is_sparse(x):
             return {MOMENTS: _sparse_moments(x[site.train], self.shape[0], site.people)}
         if x.ndim == 2:
-            return {MOMENTS: Moments.of(x[site.train].T, site.people)}
+            return _of_numbers(x[site.train].T, site)
         return {MOMENTS: _channel_moments(x, site)}
 
     def _of_table(self, table: Table, site: SiteSplit) -> Computed:
         rows, people = site.train, site.people
-        sample = stream("judged rows").choice(len(rows), min(len(rows), JUDGED_ROWS), replace=False)
+        sample = _judged_rows(site)
         vouched = {
             header_key(h) for name in site.categorical for h in matching(name, table.headers)
         }
@@ -108,11 +110,26 @@ class Summary(RowsQuery[Answers]):
             GIVEAWAYS: _giveaways(site, sample, sampled),
         }
         if self.numbers:
-            computed[MOMENTS] = Moments.of(numbers, people)
+            computed |= _of_numbers(numbers, site)
         if self.categories:
             fewest = max(self.min_category, site.dataset.reading.min_category)
             computed[CATEGORY_NAMES] = Names(tallies, fewest)
         return computed
+
+
+def _judged_rows(site: SiteSplit) -> np.ndarray:
+    """Return the places of a sample of the training rows."""
+    rows = len(site.train)
+    return stream("judged rows").choice(rows, min(rows, JUDGED_ROWS), replace=False)
+
+
+def _of_numbers(columns: Sequence[np.ndarray], site: SiteSplit) -> Computed:
+    sample, people = _judged_rows(site), site.people
+    sampled = [values[sample] for values in columns]
+    return {
+        MOMENTS: Moments.of(columns, people),
+        DENSEST: densest_ranges(sampled, None if people is None else people[sample]),
+    }
 
 
 def _giveaways(site: SiteSplit, sample: np.ndarray, columns: list[np.ndarray]) -> Figures:
