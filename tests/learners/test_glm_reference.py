@@ -101,7 +101,7 @@ def test_linear(exam, fit):
 def test_errors_clustered_by_school(exam, fit):
     rows = exam[["school", "normexam", "standLRT", "sex"]].assign(borough=exam.school % 3)
     table = fit(rows, site="borough", group="school", **EXAM)
-    assert tuple(table.se[["standLRT", "sex=M"]]) == exactly(0.023038, 0.052878)
+    assert tuple(table.se[["standLRT", "sex=M"]]) == exactly(0.023044, 0.052891)
 
 
 def test_linear_with_site_intercepts(exam, fit):

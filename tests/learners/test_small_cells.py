@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from sklearn.linear_model import LogisticRegression
+from statsmodels.api import Logit, add_constant
 
 import unskew
 from unskew.core.errors import Refusal
 from unskew.data.schema.schema import Schema
 from unskew.federation.context import RunContext
 from unskew.learners.boost.coarse import CoarseBins
-from unskew.learners.boost.cuts import PERSON, CellRequest, GridRequest
+from unskew.learners.boost.cuts import PERSON, CellRequest
 from unskew.learners.boost.histograms import BoostSite, LevelRequest, RootRequest
 from unskew.learners.boost.model import BINS, BoostLearner, Trees
 from unskew.learners.census import CensusRequest, SiteRows, find_rarities
@@ -48,6 +48,10 @@ def people(count=240):
 
 def estimates(result):
     return pd.DataFrame(result.summary.tables["coefficients"]).set_index("term")
+
+
+def log_odds_ratios(x, y):
+    return np.asarray(Logit(y, add_constant(x)).fit(disp=0).params)[1:]
 
 
 @pytest.fixture
@@ -138,8 +142,8 @@ def test_glm_is_the_fit_to_the_merged_rows_and_says_what_it_merged(run):
     assert any("'implant'" in note and "fewer than 5" in note for note in result.summary.notes)
     lab = rows.lab.fillna(result.summary.inputs["features"][-1]["mean"])
     x = np.column_stack([rows.dose, rows.ward == "Lung", lab])
-    theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cg").fit(x, rows.ill)
-    assert list(table.estimate[["dose", "ward=Lung", "lab"]]) == approx(theirs.coef_[0], abs=1e-5)
+    theirs = log_odds_ratios(x, rows.ill)
+    assert list(table.estimate[["dose", "ward=Lung", "lab"]]) == approx(theirs, abs=1e-5)
 
 
 @pytest.mark.parametrize("rare_class", [0, 2])
@@ -152,10 +156,9 @@ def test_a_rare_class_has_no_coefficients_of_its_own(rare_class):
     site = GlmSite(SiteRows(NUMBERS, replace(rows, y=y), rows[:0], 5))
     state = fit.start(site.answer, NUMBERS, find_rarities(site.answer, NUMBERS, 5, False, True), 0)
     state = fit.conclude(site.answer, NUMBERS, fit.advance(site.answer, NUMBERS, state), [])
-    theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cg")
-    theirs.fit(rows.x[:, :2].astype(float), merged)
+    theirs = log_odds_ratios(rows.x[:, :2].astype(float), merged == common[1])
     weight = np.pad(state.model.weight, ((1, 0), (0, 0)))
-    assert weight[common[1]] - weight[common[0]] == approx([*theirs.coef_[0], 0], abs=1e-6)
+    assert weight[common[1]] - weight[common[0]] == approx([*theirs, 0], abs=1e-6)
     assert weight[rare_class] == approx(weight[common[1]])
     assert {(row["class"], row["against"]) for row in state.coefficients} == {
         (str(common[1]), str(common[0]))
@@ -169,8 +172,8 @@ def test_a_level_that_is_rare_at_one_exposed_site_is_merged_only_there(run, expo
     table = estimates(run(data=rows, method="glm", param={"l2": 0}, **ALL_ROWS))
     assert table.note["ward=Lung"] == "merged at some sites"
     x = np.column_stack([rows.dose, (rows.ward == "Lung") & (rows.site != "a")])
-    theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cg").fit(x, rows.ill)
-    assert list(table.estimate[["dose", "ward=Lung"]]) == approx(theirs.coef_[0], abs=1e-5)
+    theirs = log_odds_ratios(x, rows.ill)
+    assert list(table.estimate[["dose", "ward=Lung"]]) == approx(theirs, abs=1e-5)
 
 
 @rule_on_and_off
@@ -201,6 +204,12 @@ def test_a_tiny_sites_intercept_is_not_its_outcome(min_cell, leaks, run):
     assert (predicted[0] == approx(50, abs=1e-3)) == leaks
 
 
+def cut_halfway(monkeypatch):
+    """Have `boost` cut halfway between neighbouring values, as other libraries do."""
+    monkeypatch.setattr("unskew.learners.boost.cuts.FEWEST_ROWS", 1)
+    monkeypatch.setattr("unskew.learners.boost.cuts._round_between", lambda a, b: (a + b) / 2)
+
+
 def born(count=38):
     days = np.random.default_rng(0).choice(np.arange(-12000, 12000), count, replace=False)
     rows = pd.DataFrame({"born": pd.to_datetime(days, unit="D"), "site": np.resize([*"ab"], count)})
@@ -213,8 +222,10 @@ def saved_cuts(result, site=None):
     return forest.binning.cuts_of(0).astype(float) * feature["deviation"] + feature["mean"]
 
 
-@rule_on_and_off
-def test_the_cuts_are_round_numbers_that_one_date_does_not_move(min_cell, leaks, run):
+@pytest.mark.parametrize(("min_cell", "leaks"), [(5, False), (0, False), (0, True)])
+def test_the_cuts_are_round_numbers_that_one_date_does_not_move(min_cell, leaks, run, monkeypatch):
+    if leaks:
+        cut_halfway(monkeypatch)
     rows, days = born()
     options = ALL_ROWS | {"method": "boost", "param": {"min_leaf": 1, "trees": 9}}
     result = run(data=rows, min_cell=min_cell, **options)
@@ -265,7 +276,7 @@ def test_an_exposed_sites_counts_and_histograms_have_no_small_cell(
     ranges, cells = [], []
     for request, reply in exchanges:
         if isinstance(request, CellRequest):
-            ranges.append(reply.ravel() / (PERSON if isinstance(request, GridRequest) else visits))
+            ranges.append(reply.ravel() / PERSON / (1 if min_cell else visits))
         elif isinstance(request, RootRequest | LevelRequest):
             histograms = reply[1] if isinstance(request, RootRequest) else reply
             cells.append(histograms[..., 2].ravel() / visits)

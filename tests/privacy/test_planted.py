@@ -7,6 +7,7 @@ that the search finds what that protection hides.
 import json
 import re
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from unskew.data.splits.holdout import SiteSplit
 from unskew.deployment.coordinator import link
 from unskew.deployment.site_process import own_file
 from unskew.federation.aggregators.fixed_point import Encoded, from_words
+from unskew.learners.boost import cuts
 from unskew.outcomes.risks import RiskCounts
 from unskew.privacy import cells, scores
 from unskew.queries.catalogue import QUERIES
@@ -217,6 +219,13 @@ def learners_without_the_rule():
     return patch.object(prepare, "_context", lambda *parts: replace(context(*parts), min_cell=0))
 
 
+@contextmanager
+def cuts_between_neighbours():
+    halfway = {"FEWEST_ROWS": 1, "_round_between": lambda below, above: (below + above) / 2}
+    with learners_without_the_rule(), patch.multiple(cuts, **halfway):
+        yield
+
+
 def coordinators_layout():
     read = own_file.OwnFile.read
 
@@ -286,7 +295,7 @@ PROTECTIONS = {
     ),
     "glm's rare terms": Protection("row", learners_without_the_rule, GLM),
     "boost's cut points": Protection(
-        "dates of birth", learners_without_the_rule, BOOST | GROUPED, SIX
+        "dates of birth", cuts_between_neighbours, BOOST | GROUPED, SIX
     ),
     "bins of risk": Protection(
         "risk",

@@ -14,7 +14,7 @@ from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import Tree, record
 from unskew.data.schema.schema import Schema
 from unskew.learners import rare
-from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, count_rows
+from unskew.learners.samples import Ask, CountRequest, RowCounts, Sample, count_rows, missing_cells
 from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import people_by_code
 
@@ -105,7 +105,7 @@ class SiteRows:
         self._merged_inputs = np.zeros(train.flat.shape[1], bool)
         self._merged_labels = np.zeros(max(len(schema.classes), 1), bool)
         if self.is_guarded:
-            if train.people < min_cell:
+            if 0 < train.people < min_cell:
                 raise Refusal(f"The site has fewer people to train on than --min-cell {min_cell}.")
             merged = rare.merge_rare(schema, train, min_cell)
             self.train, self._merged_inputs, self._merged_labels = merged
@@ -115,20 +115,24 @@ class SiteRows:
     @property
     def is_crowded(self) -> bool:
         """Whether a linear model's unmasked sums would have too many terms for its people."""
-        if not self.is_guarded:
+        if not (self.is_guarded and len(self.train)):
             return False
         references = sum(feature.kind == "category" for feature in self.schema.features)
         terms = self.train.flat.any(0).sum() - references + 1
         coefficients = terms * max(len(self.schema.classes) - 1, 1)
         return bool(self.PEOPLE_PER_COEFFICIENT * coefficients > self.train.people)
 
-    def answer(self, request: CountRequest | CensusRequest | SidesRequest) -> Tree:
+    def answer(
+        self, request: CountRequest | CensusRequest | SidesRequest, with_missing: bool = False
+    ) -> Tree:
         if isinstance(request, SidesRequest):
             if self.is_guarded:
                 raise Refusal("The site's counts on each side of a value leave only under masks.")
             sides = list(map(self._sides, request.places, request.centres))
             return np.minimum(sides, request.min_cell)
         counts = count_rows(self.schema, self.train, self.validation)
+        if with_missing:
+            counts = replace(counts, missing=missing_cells(self.schema, self.train).sum(0))
         if self.is_guarded:  # a number's count would tell how few people are at its mean
             numbers = [start for start, f in rare.columns_of(self.schema) if f.kind != "category"]
             counts.nonzero[numbers] = counts.train * (counts.nonzero[numbers] > 0)

@@ -70,12 +70,28 @@ class CountRequest:
 
 @record(tag="unskew:RowCounts")
 class RowCounts:
-    """`classes` and `nonzero`, which is by input, count training rows."""
+    """`classes` and `nonzero`, which is by input, count training rows.
+
+    So does `missing`, by column of a table. Only `glm` asks for it, and earlier releases did not.
+    """
 
     train: int
     validation: int
     classes: np.ndarray
     nonzero: np.ndarray
+    missing: np.ndarray | None = None
+
+
+def missing_cells(schema: Schema, rows: Sample) -> np.ndarray:
+    """Mark, by row and column of a table, a number that is missing or a category without a level."""
+    x, start = rows.flat, 0
+    missing = np.empty((len(x), len(schema.features)), bool)
+    for column, feature in enumerate(schema.features):
+        missing[:, column] = ~x[:, start : start + feature.width - feature.marks_missing].any(1)
+        if feature.kind != "category":
+            missing[:, column] &= np.signbit(x[:, start])
+        start += feature.width
+    return missing
 
 
 def count_rows(schema: Schema, train: Sample, validation: Sample) -> RowCounts:

@@ -12,7 +12,7 @@ from unskew.learners.boost.fit import BoostOptions, BoostState
 from unskew.learners.boost.histograms import BoostSite
 from unskew.learners.boost.model import BoostLearner
 from unskew.learners.census import find_rarities
-from unskew.methods.from_sums import FromSums, rows_of
+from unskew.methods.from_sums import FromSums, note_unnamed_levels, rows_of
 
 KEY = "boost"
 
@@ -54,6 +54,7 @@ class Boost(FromSums):
         rarities = find_rarities(ask, fed.schema, fed.min_cell, fed.exposes_sites, numbers=False)
         for note in rarities.notes:
             fed.note(note)
+        note_unnamed_levels(fed, rarities.counts)
         return fit.start(ask, fed.schema, rarities, self._options())
 
     def advance(self, state: BoostState, fed: Federation, sites: Sequence[int]) -> BoostState:

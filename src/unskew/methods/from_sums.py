@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from unskew.core.notes import Note, NoteKind
 from unskew.federation.method import Method, SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, task
 from unskew.learners.census import SiteRows
-from unskew.learners.samples import Sample
+from unskew.learners.rare import columns_of
+from unskew.learners.samples import RowCounts, Sample
+
+MANY_ROWS, MANY_SHARE = 10, 0.01  # without a category, of which a note tells
 
 
 class FromSums(Method):
@@ -38,6 +42,22 @@ class FromSums(Method):
         while (state := self.advance(state, fed, fed.sites)).done < 1:
             yield SavePoint(state, state.done)
         return state
+
+
+def note_unnamed_levels(fed: Federation, counts: RowCounts) -> None:
+    """Tell of columns with many rows in "other", where each site named its categories by itself."""
+    is_pooled = fed.min_cell > 1 and not (fed.exposes_sites or fed.secure)
+    if is_pooled or fed.schema.public:
+        return
+    for start, feature in columns_of(fed.schema):
+        rows = counts.nonzero[start + len(feature.categories)] if feature.marks_other else 0
+        if rows >= max(MANY_ROWS, MANY_SHARE * counts.train):
+            text = (
+                f"In column '{feature.name}', {rows / counts.train:.0%} of the training rows are "
+                'analysed as "other", since no one site has enough people with their value. To keep '
+                "those values apart, list the categories in a codebook, and give it as --schema."
+            )
+            fed.note(Note(text, NoteKind.DOUBT, f"categories of {feature.name}"))
 
 
 @task

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from unskew.data.schema.schema import Schema
 from unskew.learners.alone.linear import absent_logit
 from unskew.learners.boost.columns import Binning, Columns
 from unskew.learners.boost.cover import cover_of
-from unskew.learners.boost.cuts import as_inputs
+from unskew.learners.boost.cuts import find_cuts, person_weights, spread_of, weigh_cells
 from unskew.learners.boost.model import BINS, Forest, Trees, margin_count
 from unskew.learners.samples import Sample, input_scales
 from unskew.outcomes.cox import EVENT, TIME
@@ -19,7 +20,6 @@ from unskew.privacy.small_cells import fewest_rows
 
 ROUNDS = (15, 40, 100)
 LEAF_ROWS = 20
-GRID_STEPS = 32  # in a standard deviation, which is first rounded down to a power of two
 
 
 def boosting_path(
@@ -31,11 +31,13 @@ def boosting_path(
     if min_cell > 1:
         known = None if rows.groups is None else rows.groups[rows.groups >= 0]
         estimator.set_params(min_samples_leaf=max(LEAF_ROWS, fewest_rows(known, min_cell)))
-        x, steps = _on_grid(x, input_scales(schema))
+        cuts = _round_cuts(x, rows.groups, input_scales(schema), min_cell)
+        bins = [own.searchsorted(values, "right") for own, values in zip(cuts, x.T, strict=True)]
+        x = np.column_stack(bins).astype(np.float32)
     for count in rounds:
         estimator.set_params(max_iter=count).fit(x, target, weight)
         forest = forest_of(estimator, schema, len(rows), min_cell)
-        yield _with_grid_cuts(forest, steps, input_scales(schema)) if min_cell > 1 else forest
+        yield _with_cuts(forest, cuts) if min_cell > 1 else forest
 
 
 def can_boost(schema: Schema, rows: Sample) -> bool:
@@ -104,25 +106,27 @@ def forest_of(estimator: Any, schema: Schema, rows: int, min_cell: int = 0) -> F
     return Forest(binning, start, replace(joined, cover=cover_of(joined, counts, counts, min_cell)))
 
 
-def _on_grid(x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each value as a whole number of its input's steps in the file's units, and those steps.
+def _round_cuts(
+    x: np.ndarray, groups: np.ndarray | None, scales: np.ndarray, min_cell: int
+) -> list[np.ndarray]:
+    """Each input's cuts, as `boost` would find them on these rows.
 
     scikit-learn cuts halfway between two people's values, which would give them away.
     """
-    raw = x * scales[:, 1] + scales[:, 0]
-    # The spread of the middle nine tenths, where that is smaller, resists outliers.
-    spread = np.diff(np.quantile(raw, [0.05, 0.95], axis=0), axis=0)[0]
-    spread = np.where(spread > 0, np.minimum(spread, raw.std(0)), raw.std(0))
-    steps = 2.0 ** np.floor(np.log2(np.where(spread > 0, spread, 1))) / GRID_STEPS
-    return np.rint(raw / steps), steps
+    is_mark = ((x == 0) | (x == 1)).all(0)
+    numbers, weights = np.flatnonzero(~is_mark), person_weights(groups, len(x))
+    spreads = [spread_of(values, weights) for values in x.T]
+    found = iter(find_cuts(partial(weigh_cells, spreads, scales), numbers, scales, min_cell))
+    return [np.array([0.5], np.float32) if mark else next(found) for mark in is_mark]
 
 
-def _with_grid_cuts(forest: Forest, steps: np.ndarray, scales: np.ndarray) -> Forest:
-    """A forest that was fitted to the whole numbers of `_on_grid`, for prepared inputs."""
-    inputs = forest.binning.columns.first
-    raw = (np.ceil(forest.binning.cuts.astype(np.float64)) - 0.5) * steps[inputs, None]
-    cuts = as_inputs(raw, scales[inputs].T[:, :, None])
-    return replace(forest, binning=replace(forest.binning, cuts=cuts))
+def _with_cuts(forest: Forest, cuts: Sequence[np.ndarray]) -> Forest:
+    """A forest that was fitted to the numbers of the bins between `cuts`, for prepared inputs."""
+    binning, prepared = forest.binning, np.zeros_like(forest.binning.cuts)
+    for column, number in enumerate(binning.columns.first):
+        last_left = np.ceil(binning.cuts_of(column)).astype(np.int64) - 1
+        prepared[column, : len(last_left)] = cuts[number][last_left]
+    return replace(forest, binning=replace(binning, cuts=prepared))
 
 
 def _binning(inputs: np.ndarray, thresholds: np.ndarray) -> tuple[Binning, np.ndarray, np.ndarray]:

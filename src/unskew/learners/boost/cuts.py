@@ -1,14 +1,13 @@
 """Agreeing on bins from summed counts alone, so that they do not depend on who holds which row.
 
-Each number has a 32-bit key, in the same order. A column starts as one cell of all keys, and its
-fullest cells are cut up again and again. Neighbouring cells are then joined into bins.
-
-Under the small-cell rule the keys are those of the file's own units, so every edge is a round binary
-number that no value moves. A cell is then cut up only while it holds enough people for two bins.
+Each number in the file's own units has a key, in the same order. A column starts as one cell of all
+keys, and its fullest cells are cut up again and again, while they hold enough people for two bins.
+Neighbouring cells are then joined into bins. So every edge is a round binary number that no value
+moves.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,28 +16,27 @@ from unskew.core.tree import record
 from unskew.learners.boost.columns import MOST_BINS, Binning, Columns
 from unskew.learners.samples import Ask, RowCounts
 
-PARTS, PASSES = 16, 8  # which reach single keys
-FEWEST_ROWS = 5
-GRID_PARTS, GRID_PASSES = 4, 14  # which reach values that differ by two millionths
+FEWEST_ROWS = 5  # in a bin, without the small-cell rule
+PARTS = 4  # into which a pass cuts a cell
+USUAL_PASSES = 14  # which reach values that differ by two millionths
+FRACTION_BITS = 28  # that a key has after the 32 bits of a single-precision number
+RESOLVED = 2.0**-8  # the width of a cell, as a share of its distance from the column's centre
+COARSE_SHARE = 0.2  # of a column's weight that may lie in wider cells
+FARTHEST_EXPONENT = 100  # of a standard deviation whose column has its keys in the file's own units
 PERSON = 2**20  # the weight of one person, which their rows share
 SIGN = np.uint32(2**31)
 LOWEST_KEY, HIGHEST_KEY = 2**23, 2**32 - 2**23 - 1  # of finite numbers
 NUDGE = 2.0**-20
-LOW, WIDTH, COUNT = range(3)
+COLUMN, LOW, WIDTH, WEIGHT = range(4)
 
 
 @record(tag="unskew:CellRequest")
 class CellRequest:
-    """For the counts in each part of some cells, which come in the order of their `column`."""
+    """For the weight in each part of some cells, which come in the order of their `column`."""
 
     column: np.ndarray
     low: np.ndarray
     width: np.ndarray
-
-
-@record(tag="unskew:GridRequest")
-class GridRequest(CellRequest):
-    """As `CellRequest`, for the weight of the people in cells of the file's own units."""
 
 
 class Spread(NamedTuple):
@@ -93,10 +91,6 @@ def as_inputs(raw: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return (prepared - NUDGE * np.abs(prepared)).astype(np.float32)
 
 
-def sorted_keys(values: np.ndarray) -> np.ndarray:
-    return np.sort(keys_of(values[~np.isnan(values)]))
-
-
 def keys_of(values: np.ndarray) -> np.ndarray:
     bits = (values + np.float32(0)).view(np.uint32)  # −0 + 0 is 0
     return np.where(bits & SIGN, ~bits, bits | SIGN)
@@ -108,23 +102,11 @@ def values_of(keys: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values)  # the outermost cells reach past the finite numbers
 
 
-def count_cells(keys: Sequence[np.ndarray], request: CellRequest) -> np.ndarray:
-    """A site's reply, from each column's `sorted_keys`."""
-    edges = request.low[:, None] + request.width[:, None] // PARTS * np.arange(PARTS + 1)
-    below = np.zeros(edges.shape, np.int64)
-    columns, starts = np.unique(request.column, return_index=True)
-    for column, start, end in zip(columns, starts, [*starts[1:], len(edges)], strict=True):
-        own = edges[start:end]
-        found = keys[column].searchsorted((own - 1).astype(np.uint32), "right")
-        below[start:end] = np.where(own, found, 0)
-    return np.diff(below)
-
-
-def weigh_cells(spreads: Sequence[Spread], scales: np.ndarray, request: GridRequest) -> np.ndarray:
+def weigh_cells(spreads: Sequence[Spread], scales: np.ndarray, request: CellRequest) -> np.ndarray:
     """A site's reply, from each column's `spread_of` and its mean and standard deviation."""
-    parts = request.width[:, None] // GRID_PARTS * np.arange(GRID_PARTS + 1)
-    raw = _edge_values(request.low[:, None] + parts)
-    edges = as_inputs(raw, scales[request.column].T[:, :, None])
+    keys = request.low[:, None] + request.width[:, None] // PARTS * np.arange(PARTS + 1)
+    scale = scales[request.column].T[:, :, None]
+    edges = as_inputs(_edge_values(keys, scale), scale)
     below = np.zeros(edges.shape, np.int64)
     columns, starts = np.unique(request.column, return_index=True)
     for column, start, end in zip(columns, starts, [*starts[1:], len(edges)], strict=True):
@@ -136,75 +118,106 @@ def agree_on_bins(
     ask: Ask, columns: Columns, counts: RowCounts, min_cell: int, scales: np.ndarray
 ) -> Binning:
     """`scales` are by input. Under the small-cell rule, `counts` has 0 for a rare category."""
-    widths = np.zeros(len(columns), np.int64)
-    cuts = np.zeros((len(columns), MOST_BINS - 1), np.float32)
-    level_bins = np.zeros(len(counts.nonzero), np.min_scalar_type(columns.levels.max()))
-    numbers = np.flatnonzero(columns.levels == 0).tolist()
-    for column, cells in _cells(ask, numbers, min_cell).items():
-        scale = scales[columns.first[column]]
-        chosen = _grid_cuts(cells, min_cell, scale) if min_cell > 1 else _cuts(cells)
+    is_number = columns.levels == 0
+    varying = np.flatnonzero(is_number & (counts.nonzero[columns.first] > 0))
+    found = find_cuts(ask, varying, scales[columns.first], min_cell)
+    widths = np.where(is_number, 2, columns.levels + 1)
+    cuts = np.zeros((len(columns), max([1, *map(len, found)])), np.float32)
+    for column, chosen in zip(varying, found, strict=True):
         cuts[column, : len(chosen)], widths[column] = chosen, len(chosen) + 2
-    for column in np.flatnonzero(columns.levels).tolist():
+    level_bins = np.zeros(len(counts.nonzero), np.min_scalar_type(columns.levels.max()))
+    for column in np.flatnonzero(columns.levels):
         inputs = columns.first[column] + np.arange(columns.levels[column])
-        level_bins[inputs], widths[column] = np.arange(len(inputs)), len(inputs) + 1
+        level_bins[inputs] = np.arange(len(inputs))
         if min_cell > 1:
             level_bins[inputs[counts.nonzero[inputs] == 0]] = counts.nonzero[inputs].argmax()
-    most_cuts = max(widths[numbers].max(initial=0) - 2, 1)
-    return Binning(columns, widths, cuts[:, :most_cuts].copy(), level_bins)
+    return Binning(columns, widths, cuts, level_bins)
 
 
-def _cells(ask: Ask, columns: list[int], min_cell: int) -> dict[int, np.ndarray]:
-    """Each column's cells that have rows, in order: their lowest key, their width and their count."""
-    request, parts, passes, small = CellRequest, PARTS, PASSES, FEWEST_ROWS
-    if min_cell > 1:
-        request, parts, passes = GridRequest, GRID_PARTS, GRID_PASSES
-        small = (2 * min_cell - 1) * PERSON
-    cells = {column: np.array([[0, 2**32, small + 1]]) for column in columns}
-    for _ in range(passes):
-        chosen = {column: _fullest(own, small) for column, own in cells.items()}
-        sizes = list(map(len, chosen.values()))
-        if not sum(sizes):
-            break
-        low, width, _ = np.concatenate([cells[column][own] for column, own in chosen.items()]).T
-        counts = ask(request(np.repeat(columns, sizes), low, width))
-        step = width[:, None] // parts
-        finer = np.stack(
-            np.broadcast_arrays(low[:, None] + step * np.arange(parts), step, counts), 2
-        )
-        for column, new in zip(columns, np.split(finer, np.cumsum(sizes)[:-1]), strict=True):
-            kept = np.delete(cells[column], chosen[column], axis=0)
-            joined = np.concatenate([kept, new[new[..., COUNT] > 0]])
-            cells[column] = joined[joined[:, LOW].argsort()]
-    return cells
+def find_cuts(
+    weigh: Callable[[CellRequest], np.ndarray],
+    columns: np.ndarray,
+    scales: np.ndarray,
+    min_cell: int,
+) -> list[np.ndarray]:
+    """The cuts of each of `columns`, as prepared inputs. `scales` are by column."""
+    fewest = min_cell if min_cell > 1 else FEWEST_ROWS
+    cells = _cells(weigh, columns, scales, (2 * fewest - 1) * PERSON)
+    bounds = zip(*(cells[:, COLUMN].searchsorted(columns + end) for end in (0, 1)), strict=True)
+    return [
+        _cuts(cells[start:end], least_weight(fewest), scales[column])
+        for column, (start, end) in zip(columns, bounds, strict=True)
+    ]
 
 
-def _fullest(cells: np.ndarray, small: int) -> np.ndarray:
-    divisible = np.flatnonzero((cells[:, COUNT] > small) & (cells[:, WIDTH] > 1))
-    return divisible[np.argsort(-cells[divisible, COUNT], kind="stable")[:MOST_BINS]]
+def _cells(
+    weigh: Callable[[CellRequest], np.ndarray],
+    columns: np.ndarray,
+    scales: np.ndarray,
+    small: int,
+) -> np.ndarray:
+    """The cells that have rows, by column and then by key. A `small` one is not cut up."""
+    cells = np.tile([0, 0, 2 ** (32 + FRACTION_BITS), small + 1], (len(columns), 1))
+    cells[:, COLUMN], passes = columns, 0
+    while True:
+        divisible = (cells[:, WEIGHT] > small) & (cells[:, WIDTH] > 1)
+        if passes >= USUAL_PASSES:
+            divisible &= _are_coarse(cells, scales)
+        if not len(chosen := _fullest(cells, np.flatnonzero(divisible))):
+            return cells
+        column, low, width, _ = cells[chosen].T
+        weights, step = weigh(CellRequest(column, low, width)), width[:, None] // PARTS
+        parts = column[:, None], low[:, None] + step * np.arange(PARTS), step, weights
+        finer = np.stack(np.broadcast_arrays(*parts), 2)[weights > 0]
+        cells = np.concatenate([np.delete(cells, chosen, axis=0), finer])
+        cells, passes = cells[np.lexsort((cells[:, LOW], cells[:, COLUMN]))], passes + 1
 
 
-def _edge_values(keys: np.ndarray) -> np.ndarray:
-    """The round number at which each cell starts. Below 0 that is one key before its lowest."""
-    return values_of((keys - (keys < SIGN)).clip(LOWEST_KEY, HIGHEST_KEY))
+def _fullest(cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Of the cells at `places`, the fullest `MOST_BINS` of each column."""
+    places = places[np.lexsort((-cells[places, WEIGHT], cells[places, COLUMN]))]
+    column = cells[places, COLUMN]
+    return places[np.arange(len(places)) - column.searchsorted(column) < MOST_BINS]
 
 
-def _grid_cuts(cells: np.ndarray, min_cell: int, scale: np.ndarray) -> np.ndarray:
+def _are_coarse(cells: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Mark the cells that the usual passes leave too wide, as those of timestamps within an hour.
+
+    Any column may have one, by chance, at its centre. So they must hold a fair share of its weight.
+    """
+    scale = scales[cells[:, COLUMN]].T
+    keys = np.array([cells[:, LOW], cells[:, LOW] + cells[:, WIDTH]])
+    low, high = edges = np.nan_to_num(as_inputs(_edge_values(keys, scale), scale)).astype(float)
+    is_wide = high - low > np.maximum(RESOLVED * abs(edges).max(0), np.finfo(np.float32).tiny)
+    is_wide &= cells[:, WIDTH] <= 2 ** (32 + FRACTION_BITS) // PARTS**USUAL_PASSES
+    column, weight = cells[:, COLUMN], cells[:, WEIGHT]
+    is_much = np.bincount(column, weight * is_wide) > COARSE_SHARE * np.bincount(column, weight)
+    return is_wide & is_much[column]
+
+
+def _edge_values(keys: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The round number, in the file's units, at which the cell with each lowest key starts."""
+    single, fraction = np.divmod(keys, 2**FRACTION_BITS)
+    # Below 0 a cell starts one key before its lowest.
+    start, end = (
+        values_of((key - (key < SIGN)).clip(LOWEST_KEY, HIGHEST_KEY)).astype(np.float64)
+        for key in (single, single + 1)
+    )
+    exponent = np.frexp(scale[1])[1]
+    unit = np.ldexp(1.0, np.where(abs(exponent) > FARTHEST_EXPONENT, exponent, 0))
+    return (start + (end - start) * fraction / 2**FRACTION_BITS) * unit
+
+
+def _cuts(cells: np.ndarray, least: int, scale: np.ndarray) -> np.ndarray:
+    ends = _bin_ends(cells[:, WEIGHT], least, PERSON)
+    keys = np.array([cells[ends, LOW] + cells[ends, WIDTH], cells[ends + 1, LOW]])
+    return as_inputs(_round_between(*_edge_values(keys, scale)), scale)
+
+
+def _round_between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     """The edge between two bins, or a round number near the middle of the space between them."""
-    ends = _bin_ends(cells[:, COUNT], least_weight(min_cell), PERSON)
-    edges = np.array([cells[ends, LOW] + cells[ends, WIDTH], cells[ends + 1, LOW]])
-    below, above = _edge_values(edges).astype(np.float64)
     step = np.ldexp(0.25, np.frexp(above - below)[1])
-    middle = np.rint((below + above) / 2 / step) * step
-    return as_inputs(np.where(above > below, middle, above), scale)
-
-
-def _cuts(cells: np.ndarray) -> np.ndarray:
-    """Halfway between bins, so that rounding a training value never changes its side."""
-    ends = _bin_ends(cells[:, COUNT], FEWEST_ROWS, 1)
-    below = values_of(cells[ends, LOW] + cells[ends, WIDTH] - 1)
-    above = values_of(cells[ends + 1, LOW])
-    halfway = below / 2 + above / 2
-    return np.where(halfway > below, halfway, above)
+    return np.where(above > below, np.rint((below + above) / 2 / step) * step, above)
 
 
 def _bin_ends(counts: np.ndarray, least: int, step: int) -> np.ndarray:

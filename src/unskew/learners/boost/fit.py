@@ -15,7 +15,13 @@ from unskew.learners.base import CannotFit
 from unskew.learners.boost.columns import Binning, Columns
 from unskew.learners.boost.cover import cover_of
 from unskew.learners.boost.cuts import PERSON, agree_on_bins, least_weight
-from unskew.learners.boost.histograms import SCALE, LevelRequest, Margins, RootRequest
+from unskew.learners.boost.histograms import (
+    SCALE,
+    LevelRequest,
+    Margins,
+    RootRequest,
+    gradient_scale_for,
+)
 from unskew.learners.boost.model import Forest, Trees, margin_count
 from unskew.learners.boost.splits import COUNT, CURVATURE, PEOPLE, Splits, Splitter
 from unskew.learners.census import Rarities
@@ -61,6 +67,7 @@ class BoostState:
     lowest: float = math.inf
     stopped: bool = False
     least_people: int = 0  # in a leaf, in the units of the histograms; 0 without a small-cell rule
+    gradient_scale: int = SCALE
 
     @property
     def done(self) -> float:
@@ -104,11 +111,14 @@ def start(ask: Ask, schema: Schema, rarities: Rarities, options: BoostOptions) -
             f"One level of boost's trees would take {size / 2**30:,.1f} GiB of histograms. Lower "
             "--param depth, use fewer columns, or train a net."
         )
-    ask(Margins(binning, margins[None], merges))
+    scale = gradient_scale_for(schema, counts.train)
+    ask(Margins(binning, margins[None], merges, scale))
     rounds = options.trees or (TREES if counts.validation else TREES_WITHOUT_VALIDATION)
     names = [f.name for f in schema.features] or array_names(schema)
     least_people = least_weight(min_cell) if merges and merges.grouped else min_cell
-    return BoostState(counts, names, binning, margins, rounds, least_people=least_people)
+    return BoostState(
+        counts, names, binning, margins, rounds, least_people=least_people, gradient_scale=scale
+    )
 
 
 def advance(ask: Ask, state: BoostState, options: BoostOptions, coarse: bool) -> BoostState:
@@ -125,17 +135,20 @@ def advance(ask: Ask, state: BoostState, options: BoostOptions, coarse: bool) ->
         state = replace(state, kept=grown, lowest=loss)
     if not grow or grown - state.kept >= options.patience:
         return replace(state, stopped=True)
-    splitter = Splitter(state.binning, options.l2, options.min_leaf, state.least_people)
+    splitter = Splitter(
+        state.binning, options.l2, options.min_leaf, state.least_people, state.gradient_scale
+    )
     latest = _grow(ask, splitter, histograms, options, len(state.binning.widths), coarse)
     return replace(state, rounds=(*state.rounds, latest))
 
 
 def notes_on(state: BoostState, options: BoostOptions) -> list[Note]:
     if not any(own.gains.any() for own in state.rounds):
-        text = (
-            f"boost found no split with {options.min_leaf} training rows on each side, so it "
-            "predicts the same for all. Lower --param min_leaf."
-        )
+        side, fix = f"{options.min_leaf} training rows", "Lower --param min_leaf"
+        if state.least_people > PERSON:
+            side += f" of {math.ceil(state.least_people / PERSON)} groups"
+            fix += " or, if a group is no single person, --min-cell"
+        text = f"boost found no split with {side} on each side, so it predicts the same for all. {fix}."
     elif state.kept == 0:
         text = "No tree of boost lowered the validation loss, so it predicts the same for all."
     elif state.counts.validation:

@@ -1,6 +1,5 @@
 """A site's half of boosting. Every reply is whole numbers, whose sum over the sites is exact."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -8,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import Refusal
 from unskew.core.tree import Tree, record
 from unskew.data.schema.schema import Schema
 from unskew.learners.boost import cuts
 from unskew.learners.boost.coarse import CoarseBins
 from unskew.learners.boost.columns import Binning, Columns
-from unskew.learners.boost.cuts import CellRequest, GridRequest
+from unskew.learners.boost.cuts import CellRequest
 from unskew.learners.boost.model import Trees
 from unskew.learners.census import Merges, SiteRows
-from unskew.learners.objectives import objective_for
+from unskew.learners.objectives import Squared, objective_for
 from unskew.learners.samples import input_scales
 
 SCALE = 2**20  # what 1 becomes as a whole number
 LARGEST = 64  # of a row's gradient or curvature
-SCALE_BITS = 24  # that are kept of a label's deviation
+MOST_GRADIENT_BITS = 40
+SUM_BITS = 50  # for a sum of gradients of 1, which leaves room for larger ones and for masks
+LIMB = 2**36
 CELLS_AT_ONCE = 2**18
 
 
@@ -30,12 +30,14 @@ CELLS_AT_ONCE = 2**18
 class Margins:
     """What a site keeps between rounds: the margins of its training and validation rows.
 
-    As a request it has one row, the margins from which all rows start.
+    As a request it has one row, the margins from which all rows start. A gradient of 1 becomes the
+    whole number `gradient_scale`.
     """
 
     binning: Binning
     values: np.ndarray
     merges: Merges | None = None
+    gradient_scale: int = SCALE
 
 
 @record(tag="unskew:RootRequest")
@@ -62,18 +64,16 @@ class BoostSite:
     ) -> None:
         self.kept = kept
         self._schema, self._load = schema, load
-        self._sorted: list[Any] = []  # each column's keys or its spread
+        self._spreads: list[Any] = []  # by column, and None for a category
         self._grower = None if kept is None else _Grower(load(), kept)
 
     def answer(self, request: Tree) -> Tree:
         if isinstance(request, CellRequest):
-            self._sorted = self._sorted or self._sort(isinstance(request, GridRequest))
-            if not isinstance(request, GridRequest):
-                return cuts.count_cells(self._sorted, request)
+            self._spreads = self._spreads or self._sort()
             scales = input_scales(self._schema)[Columns.of(self._schema).first]
-            return cuts.weigh_cells(self._sorted, scales, request)
+            return cuts.weigh_cells(self._spreads, scales, request)
         if not isinstance(request, RootRequest | LevelRequest):
-            self._sorted, rows = [], self._load()
+            self._spreads, rows = [], self._load()
             if not isinstance(request, Margins):
                 return rows.answer(request)
             values = request.values.repeat(len(rows.train) + len(rows.validation), axis=0)
@@ -88,27 +88,21 @@ class BoostSite:
         wanted = roots.roots if request.grow else roots.roots[:0]
         return self._grower.validation_loss(), self._grower.histograms(roots, wanted)
 
-    def _sort(self, on_grid: bool) -> list[Any]:
+    def _sort(self) -> list[Any]:
         columns, rows = Columns.of(self._schema), self._load()
-        if rows.is_guarded and not on_grid:
-            raise Refusal("Under --min-cell, the site counts its values only on a rounded grid.")
         train, pool = rows.train, rows.min_cell if rows.is_guarded else 0
-        weights = cuts.person_weights(train.groups, len(train))
-
-        def sort(values: np.ndarray) -> Any:
-            return cuts.spread_of(values, weights, pool) if on_grid else cuts.sorted_keys(values)
-
+        weights = cuts.person_weights(train.groups if rows.min_cell > 1 else None, len(train))
         return [
-            None if levels else sort(columns.numbers(train.flat, column))
+            None if levels else cuts.spread_of(columns.numbers(train.flat, column), weights, pool)
             for column, levels in enumerate(columns.levels)
         ]
 
 
-def _with_rounded_scale(schema: Schema) -> Schema:
-    """The last digits of a label's mean and deviation depend on who holds which row."""
-    step = math.ldexp(1, math.frexp(schema.label_deviation)[1] - SCALE_BITS)
-    mean, deviation = (round(v / step) * step for v in (schema.label_mean, schema.label_deviation))
-    return replace(schema, label_mean=mean, label_deviation=deviation)
+def gradient_scale_for(schema: Schema, rows: int) -> int:
+    """As fine as the sums allow for a numeric label, whose few huge values may set its unit."""
+    if schema.outcome_kind != "regression":
+        return SCALE
+    return max(2 ** min(SUM_BITS - rows.bit_length(), MOST_GRADIENT_BITS), SCALE)
 
 
 class _Grower:
@@ -122,9 +116,8 @@ class _Grower:
         self._bins = np.concatenate([kept.binning.bins(rows.flat) for rows in (train, validation)])
         self._offsets = kept.binning.offsets.astype(np.int32)
         self._width = int(kept.binning.widths.sum())
-        outcome = _with_rounded_scale(schema).outcome
-        self._train = objective_for(outcome, train.y)
-        self._validation = objective_for(outcome, validation.y)
+        self._train = objective_for(schema.outcome, train.y)
+        self._validation = objective_for(schema.outcome, validation.y)
         self._nodes: np.ndarray | None = None
         self._depth = 0
         weights = cuts.person_weights(train.groups, len(train))
@@ -145,8 +138,13 @@ class _Grower:
         return self._kept
 
     def validation_loss(self) -> int:
+        """In steps that are as fine as the squares of the gradients' own."""
         losses = self._validation.losses(self._kept.values[self._size :])
-        return int(np.rint(losses * SCALE).astype(np.int64).sum())
+        if isinstance(self._validation, Squared):  # or one far label would decide when to stop
+            losses = np.minimum(losses, LARGEST**2 / 2)
+        whole = np.rint(losses * (self._kept.gradient_scale**2 / SCALE))
+        high, low = (int(part.astype(np.int64).sum()) for part in np.divmod(whole, LIMB))
+        return high * LIMB + low
 
     def histograms(self, trees: Trees, wanted: np.ndarray) -> np.ndarray:
         """By node and bin: the training rows' summed gradient, their curvature and their count.
@@ -180,8 +178,8 @@ class _Grower:
         """What each row adds to its bins, for one tree after another."""
         derivatives = self._train.derivatives(self._kept.values[: self._size])
         terms = np.ones((derivatives[0].size, 3), np.int64)
-        for place, values in enumerate(derivatives):
-            terms[:, place] = np.rint(values.T.clip(-LARGEST, LARGEST) * SCALE).ravel()
+        for place, scale in enumerate((self._kept.gradient_scale, SCALE)):
+            terms[:, place] = np.rint(derivatives[place].T.clip(-LARGEST, LARGEST) * scale).ravel()
         if self._weights is not None:
             return np.column_stack([terms, np.resize(self._weights, len(terms))])
         return terms

@@ -10,7 +10,8 @@ from unskew.learners.boost.model import BINS
 
 GRADIENT, CURVATURE, COUNT = range(3)
 PEOPLE = -1  # the last sum: the count of rows or, where a person may have several, their weight
-LEAST_GAIN = 1e-9
+LEAST_GAIN = 1e-9  # if gradients are in steps of 1 / SCALE, and less if they are finer
+ROUNDING = 1e-14  # the share of a node's own score that is no gain
 LEAST_L2 = 1e-3  # so that a leaf without curvature stays finite
 CATEGORY_PRIOR = 10  # added to a category's curvature, so that rare ones sort to the middle
 
@@ -28,7 +29,10 @@ class Splits(NamedTuple):
 class Splitter:
     """A leaf has `min_leaf` rows, and at least `least_people` in its sum `PEOPLE`."""
 
-    def __init__(self, binning: Binning, l2: float, min_leaf: int, least_people: int = 0) -> None:
+    def __init__(
+        self, binning: Binning, l2: float, min_leaf: int, least_people: int, gradient_scale: int
+    ) -> None:
+        self._gradient_step = SCALE / gradient_scale  # in steps of the curvature
         self.min_leaf, self._l2, self.least_people = min_leaf, l2, least_people
         self._offsets, self._widths = binning.offsets, binning.widths
         self._gaps = self._offsets + self._widths - 1
@@ -44,7 +48,7 @@ class Splitter:
 
     def steps(self, totals: np.ndarray) -> np.ndarray:
         """The Newton step of the leaves that have these sums."""
-        return -totals[:, GRADIENT] / self._damped(totals[:, CURVATURE])
+        return -totals[:, GRADIENT] * self._gradient_step / self._damped(totals[:, CURVATURE])
 
     def best(self, histograms: np.ndarray) -> Splits:
         """Ties go to the first column, then the first cut, then gaps on the right."""
@@ -63,9 +67,11 @@ class Splitter:
         gaps_left[:, gappy] = other > gains[:, gappy]
         gains[:, gappy] = np.maximum(other, gains[:, gappy])
         cut = gains.argmax(1)
-        gain = (gains[nodes, cut] - self._score(total)[:, 0]) / SCALE
+        unsplit = self._score(total)[:, 0] / SCALE
+        gain = gains[nodes, cut] / SCALE - unsplit
 
-        places = np.flatnonzero(gain > LEAST_GAIN)
+        places = np.flatnonzero(gain > np.maximum(LEAST_GAIN, ROUNDING * unsplit))
+        gain *= self._gradient_step**2
         cut, column = cut[places], self._column[cut[places]]
         own_gaps, goes_left = gaps[:, places, column], gaps_left[places, cut]
         own_left = left[:, places, cut] + own_gaps * goes_left

@@ -1,5 +1,6 @@
 """A linear model's estimates with their intervals, in the file's units."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,26 @@ UPPER = 0.975
 
 
 def covariance_of(
-    sums: GlmSums, penalty: np.ndarray, groups: GroupSums, scale: float
-) -> np.ndarray:
-    """The inverse Hessian times `scale` or, where the rows have groups, the sandwich estimate."""
+    sums: GlmSums, penalty: np.ndarray, groups: GroupSums, linear_rows: int | None
+) -> tuple[np.ndarray, float]:
+    """The estimates' covariance, and the degrees of freedom of Student's t for their intervals.
+
+    Where the rows have groups it is the sandwich estimate, with Stata's small-sample factors.
+    `linear_rows` counts the training rows of a linear model, and is None for any other.
+    """
     inverse = np.linalg.inv(sums.hessian + penalty)
+    freedom, scale, factor = math.inf, 1.0, 1.0
+    if linear_rows is not None:
+        freedom = _positive(linear_rows - len(inverse))
+        scale, factor = 2 * sums.loss / freedom, (linear_rows - 1) / freedom
     if groups.count == 0:
-        return scale * inverse
-    correction = groups.count / (groups.count - 1) if groups.count > 1 else np.nan
-    return correction * inverse @ groups.products @ inverse
+        return scale * inverse, freedom
+    freedom = _positive(groups.count - 1)
+    return factor * groups.count / freedom * inverse @ groups.products @ inverse, freedom
+
+
+def _positive(count: int) -> float:
+    return count if count > 0 else math.nan
 
 
 def coefficient_rows(

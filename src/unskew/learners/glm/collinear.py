@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+LEAST_PIVOT = 1e-9  # as a share of the term's own curvature
 SHARE = 1e-6  # of a term's length, below which an earlier term has no part in it
 
 

@@ -15,7 +15,8 @@ from unskew.data.schema.schema import Schema
 from unskew.learners.base import CannotFit
 from unskew.learners.census import Rarities
 from unskew.learners.glm.coefficients import coefficient_rows, covariance_of
-from unskew.learners.glm.collinear import dependent_terms
+from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
+from unskew.learners.glm.missing import missing_notes, with_missing_marked
 from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
 from unskew.learners.glm.sums import (
@@ -32,7 +33,6 @@ from unskew.learners.samples import Ask, RowCounts
 PATH = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1, 0.01)
 UNTUNED = 1.0
 MOST_COEFFICIENTS = 2000
-LEAST_PIVOT = 1e-9  # as a share of the term's own curvature
 ABSENT_CLASS = 1e-6  # the intercepts' penalty, where a class without rows would send one to −∞
 
 
@@ -107,7 +107,7 @@ def start(
     if design.classes is not None:
         schema = design.fitted(schema)
         counts = replace(counts, classes=counts.classes[design.classes])
-    notes = (*rarities.notes, *merge_notes(terms, rarities.min_cell))
+    notes = (*rarities.notes, *merge_notes(terms, rarities))
     beta = np.zeros((_margins(schema), design.size))
     fit = GlmFit(0.0, beta, ask(GlmRequest("derivatives", design, beta)))
     if fit.sums.overflows:
@@ -133,9 +133,11 @@ def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]
 
     penalty, latest = _penalty(design.fitted(schema), state, l2), state.latest
     try:
-        beta, sums = minimise(sums_at, latest.beta.ravel(), latest.sums, penalty, l2 == 0)
+        # Cox's Hessian is a difference, whose rounding error would pass for curvature.
+        may_leap = schema.outcome_kind != "survival"
+        beta, sums = minimise(sums_at, latest.beta.ravel(), latest.sums, penalty, l2 == 0, may_leap)
     except NoMinimum as failure:
-        raise _no_estimate(state, failure.step.reshape(shape), l2, site_names) from None
+        raise _no_estimate(state, failure, l2, site_names) from None
     fit = GlmFit(l2, beta.reshape(shape), sums)
     if len(state.penalties) > 1:
         fit = replace(fit, validation_loss=ask(GlmRequest("validation", design, fit.beta)))
@@ -147,12 +149,12 @@ def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str
     """Add the table of coefficients, and say what it rests on."""
     best, design, notes = state.best, state.design, state.notes
     schema, groups = design.fitted(schema), ask(GlmRequest("groups", design, best.beta))
-    scale, freedom = 1.0, math.inf
-    if schema.outcome_kind == "regression":
-        freedom = state.counts.train - design.size
-        scale = 2 * best.sums.loss / freedom if freedom > 0 else math.nan
-    covariance = covariance_of(best.sums, _penalty(schema, state, best.l2), groups, scale)
-    rows = coefficient_rows(schema, state.terms, design, site_names, best.beta, covariance, freedom)
+    linear_rows = state.counts.train if schema.outcome_kind == "regression" else None
+    penalty = _penalty(schema, state, best.l2)
+    covariance, freedom = covariance_of(best.sums, penalty, groups, linear_rows)
+    terms = with_missing_marked(schema, state.counts, state.terms)
+    rows = coefficient_rows(schema, terms, design, site_names, best.beta, covariance, freedom)
+    notes += tuple(missing_notes(schema, state.counts, terms))
     if best.l2:
         chosen = ", chosen on validation rows" * (len(state.penalties) > 1)
         notes += (
@@ -208,8 +210,13 @@ def _without_collinear(state: GlmState) -> GlmState:
     return replace(state, design=design, latest=fit, best=fit, notes=tuple(notes))
 
 
-def _no_estimate(state: GlmState, step: np.ndarray, l2: float, names: Sequence[str]) -> InputError:
-    lengths, first = np.abs(step).max(0), state.design.intercepts
+def _no_estimate(
+    state: GlmState, failure: NoMinimum, l2: float, names: Sequence[str]
+) -> InputError:
+    lengths, first = (
+        np.abs(failure.step).reshape(state.latest.beta.shape).max(0),
+        state.design.intercepts,
+    )
     at_fault = lengths >= min(RUNAWAY, lengths.max())
     terms = [
         term for term, runs in zip(_fitted_terms(state), at_fault[first:], strict=True) if runs
@@ -228,8 +235,18 @@ def _no_estimate(state: GlmState, step: np.ndarray, l2: float, names: Sequence[s
         )
     named = listed(f"'{term.name}'" for term in terms)
     columns = ",".join(dict.fromkeys(re.sub("[,']", "*", term.column) for term in terms))
+    if failure.has_huge_values:
+        return InputError(
+            f"A few values of {named} are so large that they alone decide the estimate. Correct "
+            "them, name them in --missing if they are codes, or use the logarithm."
+        )
     verb, lacks = ("predicts", "it has") if len(terms) == 1 else ("predict", "they have")
-    return InputError(
+    text = (
         f"{named} {verb} the outcome perfectly for some rows, so {lacks} no finite estimate. Give "
         f"--param l2=1, or --drop '{columns}'."
     )
+    if not first and any(term.kind == "number" for term in terms):
+        text += (
+            " In a Cox model a few huge values can look the same: correct any, or use --missing."
+        )
+    return InputError(text)

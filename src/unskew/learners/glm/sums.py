@@ -109,7 +109,7 @@ class GlmSite:
 
     def answer(self, request: Tree) -> Tree:
         if not isinstance(request, GlmRequest):
-            return self._rows.answer(request)
+            return self._rows.answer(request, with_missing=True)
         if self._is_crowded:
             raise TooFewPeople(CROWDED)
         design, terms = request.design, request.design.terms_at(self._index)

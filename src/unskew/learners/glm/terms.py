@@ -27,7 +27,7 @@ class Term:
     kind: Literal["number", "mark", "reference"] = "number"
     mean: float = 0
     deviation: float = 1
-    note: str = ""  # what the small-cell rule did to it
+    note: str = ""  # what the small-cell rule did to it, or why its estimate is in doubt
 
     @property
     def is_fitted(self) -> bool:
@@ -45,7 +45,8 @@ def terms_of(schema: Schema, rarities: Rarities) -> tuple[Term, ...]:
     return tuple(replace(term, note=str(notes[term.input])) for term in terms)
 
 
-def merge_notes(terms: tuple[Term, ...], min_cell: int) -> Iterator[Note]:
+def merge_notes(terms: tuple[Term, ...], rarities: Rarities) -> Iterator[Note]:
+    min_cell, is_grouped = rarities.min_cell, rarities.merges and rarities.merges.grouped
     effects = {
         MERGED: "people. glm counts them with the reference level or the usual value",
         MERGED_AT_SITES: "people at one site or more. Such a site counts them with its commonest "
@@ -56,6 +57,8 @@ def merge_notes(terms: tuple[Term, ...], min_cell: int) -> Iterator[Note]:
             text = (
                 f"{listed(names, 20)} would set apart fewer than {min_cell} {effect} (--min-cell)."
             )
+            if is_grouped:
+                text += " Each group counts as one person: lower --min-cell if a group is not one."
             yield Note(text, NoteKind.LEFT_OUT, f"glm's terms {note}")
 
 
