@@ -89,6 +89,14 @@ def test_a_rate_that_starts_fast_and_collapses_gives_way_to_a_lower():
     assert choice.setting.lr == 0.01 and choice.rounds > 190
 
 
+def test_a_slower_start_may_overtake_settings_that_have_levelled_off():
+    def curve(lr, n, momentum=0.9):
+        return max(3 / n**2, 0.3) + abs(lr - 0.01) if momentum > 0.5 else max(2 * 0.85**n, 0.1)
+
+    choice, _ = search(curve, [("momentum", 0.5), ("momentum", 0.97)])
+    assert dict(choice.setting.changes) == {"momentum": 0.5}
+
+
 def test_one_lucky_round_does_not_choose_the_rate():
     choice, _ = search(lambda lr, n: (1 if n == 4 else 9) if lr == 0.03 else valley(0.003)(lr, n))
     assert choice.setting.lr == 0.003

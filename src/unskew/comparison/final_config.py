@@ -70,8 +70,9 @@ def config_name(summary: ComparisonSummary, use: str) -> str:
 def _on_all_rows(
     run: PlannedRun, summary: ComparisonSummary, started: Mapping[str, RunSummary]
 ) -> dict[str, Any]:
-    # A new run gets today's privacy defaults, whichever release began the comparison.
-    dropped = {*HELD_OUT, *summary.inherited.keys() & PrivacyOptions.model_fields}
+    # A new run reads and protects its rows as today, whichever release began the comparison.
+    outdated = summary.inherited.keys() & {*PrivacyOptions.model_fields, "legacy_values"}
+    dropped = {*HELD_OUT, *outdated}
     config = {k: v for k, v in run.config.items() if k not in dropped} | {"test_fraction": 0}
     if run.role == "alone":  # each site picks its own round on them
         return config | {"validation_fraction": run.config["validation_fraction"]}

@@ -28,7 +28,7 @@ def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
 def upgraded_summary(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A summary whose configs, and whose `inherited` options, let the work go on as it began."""
     config, summary = stored["config"], dict(stored)
-    summary["inherited"] = _edition_options(config) | _privacy_as_begun(config)
+    summary["inherited"] = _edition_options(config) | _as_begun(config)
     summary["config"] = _continued(config)
     for key in {"runs", "baselines"} & stored.keys():
         summary[key] = [run | {"config": _continued(run["config"])} for run in stored[key]]
@@ -49,11 +49,12 @@ def with_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
 
 
 def _continued(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return _privacy_as_begun(stored) | upgraded_config(stored)
+    return _as_begun(stored) | upgraded_config(stored)
 
 
-def _privacy_as_begun(stored: Mapping[str, Any]) -> dict[str, Any]:
-    options: dict[str, Any] = {"min_cell": 0}
+def _as_begun(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """How earlier releases read and protected the rows, as options."""
+    options: dict[str, Any] = {"min_cell": 0, "legacy_values": True}
     if stored.get("engine") == "sites" and not stored.get("secure_aggregation"):
         options["secure_aggregation"] = False
     if stored.get("epsilon") or stored.get("epsilons"):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from unskew.runs.files.summary import SearchTrial
 from unskew.runs.length.limits import Limits
-from unskew.runs.length.plateau import best_round, has_relapsed, lowest_level
+from unskew.runs.length.plateau import best_round, extrapolated, has_relapsed, lowest_level
 
 TRIALS = 6
 TRIALS_AFTER_CLIMB = 2  # at least, however many the learning rate took
@@ -61,6 +61,9 @@ def choose(
     final = _Stage(train, longer, limits.least_gain, first.best)
     if rivals := [setting for setting in first.ranking if _are_distinct(setting, first.best)]:
         final.enter(rivals[0])
+    for setting in first.ranking:  # a slower start may overtake one that has levelled off
+        if setting not in final.losses and final.would_lead(first.outlook[setting]):
+            final.enter(setting)
     _climb(final, ladder, first.losses)
     tried = list(dict.fromkeys([*final.ranking, *first.ranking]))
     lowest_rate = min(setting.lr for setting in tried)
@@ -96,15 +99,21 @@ class _Stage:
     def __init__(self, train: Train, rounds: int, least_gain: float, first: Setting) -> None:
         self._train, self._rounds, self._least_gain = train, rounds, least_gain
         self.losses: dict[Setting, float] = {}
+        self.outlook: dict[Setting, float] = {}  # the loss, were its latest fall to repeat
         self.best = first
         self.enter(first)
 
     def enter(self, setting: Setting) -> None:
         trial = self._train(setting, self._rounds)  # after a resume it may have gone further
-        failed = trial.diverged and len(trial.losses) < self._rounds
-        self.losses[setting] = math.inf if failed else lowest_level(trial.losses[: self._rounds])
-        if self.losses[setting] < self.losses[self.best] - self._least_gain:
+        losses = trial.losses[: self._rounds]
+        failed = trial.diverged and len(losses) < self._rounds
+        self.losses[setting] = math.inf if failed else lowest_level(losses)
+        self.outlook[setting] = math.inf if failed else extrapolated(losses)
+        if self.would_lead(self.losses[setting]):
             self.best = setting
+
+    def would_lead(self, loss: float) -> bool:
+        return loss < self.losses[self.best] - self._least_gain
 
     @property
     def ranking(self) -> list[Setting]:

@@ -63,6 +63,12 @@ def lowest_level(losses: Sequence[float]) -> float:
     return min(fmean(losses[end - width : end]) for end in range(width, len(losses) + 1))
 
 
+def extrapolated(losses: Sequence[float]) -> float:
+    """The last loss, less its fall in the last third of the rounds. Noise is taken off that fall."""
+    late = losses[-(len(losses) // 3 + 1) :]
+    return late[-1] - max(late[0] - late[-1] - _highest_bump(losses), 0)
+
+
 def has_relapsed(losses: Sequence[float], rounds: int) -> bool:
     """Whether the loss has stayed far above its lowest for the last `rounds`."""
     return min(losses[-rounds:]) - min(losses) > max(RELAPSE * abs(min(losses)), LEAST_PROGRESS)
