@@ -1,5 +1,6 @@
 """Whatever a step reads from Python, the default engine trains as the serial one does."""
 
+import argparse
 import itertools
 import random
 import time
@@ -104,6 +105,7 @@ PLACES = {
     "property": lambda: of_attribute(Schedule(), "now"),
     "slot": lambda: of_attribute(Slotted()),
     "namespace": lambda: of_attribute(SimpleNamespace()),
+    "arguments": lambda: of_attribute(argparse.Namespace()),
     "function": lambda: of_attribute(lambda: None),
     "layer": lambda: of_attribute(nn.Identity()),
     "module": of_a_module,
@@ -268,6 +270,29 @@ def kept_by_the_factory():
     return {"model": build, "callback": lambda end: setattr(built["latest"], "calls", end.round)}
 
 
+def held_by_the_callers_module():
+    torch.manual_seed(0)
+    schedule = Schedule()
+    mine = Scaled(lambda net, x: net.schedule.now)
+    mine.schedule = schedule
+    return {"model": lambda *_: mine, "callback": lambda end: setattr(schedule, "value", 0.5)}
+
+
+def set_by_each_task():
+    now = {}
+
+    class BySite(unskew.FedAvg):
+        @unskew.task
+        def train(self, site, model):
+            now["site"] = site.index
+            return (yield unskew.Fit(model)).weights - model
+
+    def loss(output, y):
+        return F.cross_entropy(output, y) * now["site"]
+
+    return {"method": BySite, "loss": loss, "model": "logreg"}
+
+
 def of_model(scale, **more):
     return lambda: {"model": lambda *_: Scaled(scale), **more}
 
@@ -284,6 +309,8 @@ PLAIN = {
     "loss": counting_loss,
     "rule": counting_rule,
     "attribute": kept_by_the_factory,
+    "schedule in the caller's module": held_by_the_callers_module,
+    "set by each task": set_by_each_task,
 }
 
 

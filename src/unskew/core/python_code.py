@@ -23,23 +23,27 @@ class Names(NamedTuple):
     variables: frozenset[str]  # global or built in
     attributes: frozenset[str]
     imports: frozenset[str]
+    assigned: frozenset[str]  # the global variables and those of closures that it sets
 
 
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    variables, attributes, imports = set(), set(), set()
+    variables, attributes, imports, assigned = set(), set(), set(), set()
     for instruction in dis.get_instructions(code):
+        if instruction.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            assigned.add(instruction.argval)
         if instruction.opcode not in dis.hasname:
             continue
         if instruction.opname == "IMPORT_NAME":
-            imports.add(instruction.argval)
+            imports |= {instruction.argval, instruction.argval.partition(".")[0]}
         elif "GLOBAL" in instruction.opname or instruction.opname == "LOAD_NAME":
             variables.add(instruction.argval)
         else:
             attributes.add(instruction.argval)
-    own = Names(frozenset(variables), frozenset(attributes), frozenset(imports))
+    own = variables, attributes, imports, assigned
     inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return Names(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
+    names = Names(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
+    return names._replace(assigned=names.assigned.difference(code.co_cellvars))
 
 
 def home_of(defined: Any) -> str:

@@ -59,6 +59,7 @@ IMMUTABLE = (
         type(Names.imports),
     ),  # the last is a tuple's field
 )
+CODE = (FunctionType, BuiltinFunctionType, ModuleType, type, CellType)
 CONTAINERS = (dict, list, set, deque)
 TRANSPARENT = {object, tuple, frozenset, *CONTAINERS, OrderedDict, defaultdict, SimpleNamespace}
 BY_COMPUTED_NAME = {"getattr", "setattr", "vars", "attrgetter", "methodcaller", "__dict__"}
@@ -88,6 +89,7 @@ class Reach:
         arrays: Tensors and NumPy arrays.
         hidden: The first thing met whose changes could not be seen, or "".
         on_gradients: Whether the code has hooks in the backward pass, or asks about it.
+        sets_variables: Whether the code assigns to a global variable or to a closure's.
         has_users_code: Whether any of it is neither PyTorch's nor unskew's.
     """
 
@@ -97,7 +99,8 @@ class Reach:
         self.namespaces: list[tuple[Any, Callable[[Any], bool] | None]] = []
         self.containers: list[Any] = []
         self.arrays: list[Tensor | np.ndarray] = []
-        self.hidden, self.on_gradients, self.has_users_code = "", False, False
+        self.hidden = ""
+        self.on_gradients = self.sets_variables = self.has_users_code = False
         self._weights, self._in_a_step = set(map(id, weights)), in_a_step
         self._everything = not in_a_step  # or some code computes the names that it looks up
         self._met: dict[int, Any] = {}
@@ -120,6 +123,14 @@ class Reach:
 
     def holds_any(self, objects: Iterable[Any]) -> bool:
         return any(id(one) in self._met for one in objects)
+
+    def shares_data_with(self, other: "Reach") -> bool:
+        """Tell whether both lead to one list, dict, array or other object that may be changed."""
+        return other.holds_any(
+            value
+            for value in self._met.values()
+            if not isinstance(value, (*IMMUTABLE, *CODE, tuple, frozenset))
+        )
 
     def _follow(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -184,13 +195,14 @@ class Reach:
             self._hide(f"{home_of(function)}.{function.__name__}")
             return
         self.has_users_code = True
-        variables, attributes, imports = names_in(function.__code__)
+        variables, attributes, imports, assigned = names_in(function.__code__)
         known = function.__globals__
         if outside := (variables & OUTSIDE_BUILTINS) - known.keys():
             self._hide(f"{min(outside)}()")
         if missing := imports - sys.modules.keys():
             self._hide(f"the module {min(missing) or 'that it imports'}")
         self.on_gradients |= bool(attributes & ON_GRADIENTS)
+        self.sets_variables |= bool(assigned)
         self._used |= attributes
         self.namespaces += [(known, variables.__contains__), (vars(function), None)]
         self._follow(known[name] for name in sorted(variables) if name in known)
@@ -227,7 +239,7 @@ class Reach:
 
     def _class(self, kind: type) -> None:
         self._follow(kind.__bases__)
-        if is_stateless(kind) or kind is Namespace:
+        if is_stateless(kind) or kind in Namespace.__mro__:
             self.has_users_code |= package_of(kind) in MODEL_LIBRARIES
             self._name(vars(kind))  # the library may call what a subclass puts in their place
             if isinstance(forward := vars(kind).get("forward"), FunctionType):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from types import FunctionType
 from typing import TypeVar
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from torch.nn.modules import module as all_modules
 
 from unskew.core.notes import Note, NoteKind
 from unskew.core.python_state import PythonState
+from unskew.core.reach import Reach
 from unskew.core.streams import globals_restored, torch_generators_state
 from unskew.core.weights import Update
 from unskew.data.federated import Split
@@ -27,6 +29,7 @@ from unskew.executors.hardware import exact_floats, set_threads, threads_restore
 from unskew.executors.jobs import FitCounters, FitResult, FitSpec, JointPart, SingleJob
 from unskew.executors.private import PrivateFit
 from unskew.federation.cost import Cost
+from unskew.federation.method import Method
 from unskew.models.functional import FunctionalModule
 from unskew.models.python_ties import python_state
 from unskew.training.rules import title_of
@@ -39,6 +42,7 @@ KEPT_RULES = 64
 CHANGES_STATE = "the model, the loss or the rule changes Python state as it runs"
 DRAWS = "it draws from a global random generator"
 NOT_SENT = "Python state that a step reads has changed here, and would not on the workers"
+SET_BY_TASKS = "a task of the method may change Python state that a step reads"
 ON_GRADIENTS = "the model, the loss or the rule has hooks in the backward pass, or asks about it"
 FORWARD_HOOKS = all_modules._global_forward_pre_hooks, all_modules._global_forward_hooks
 BACKWARD_HOOKS = all_modules._global_backward_pre_hooks, all_modules._global_backward_hooks
@@ -52,10 +56,11 @@ class GuardedExecutor(Executor):
     later work. So is all work if a change could not be seen.
     """
 
-    def __init__(self, fast: Executor) -> None:
+    def __init__(self, fast: Executor, method: Method | None = None) -> None:
         self._fast, self.setup, self.runtime = fast, fast.setup, fast.runtime
         self.context, self.device = fast.context, fast.device
         self.data, self.loader, self.journal = fast.data, fast.loader, fast.journal
+        self._method = method  # in a simulation, where the sites' tasks run side by side
         self.has_large_numbers = fast.has_large_numbers
         self._nets = [self.setup.model.net]  # and then its replicas
         self._of_nets: list[PythonState] = []
@@ -65,7 +70,11 @@ class GuardedExecutor(Executor):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if self._states([]) is None:
+        direction = getattr(self._method, "direction", None)
+        states = self._states([direction] if direction else [])
+        if states and self._method and _tasks_reach(self._method, states):
+            self._go_plain(SET_BY_TASKS)
+        if self._is_plain:
             with threads_restored(), exact_floats():
                 yield
         else:
@@ -217,6 +226,18 @@ class GuardedExecutor(Executor):
             self.runtime.plans[EVERY_STEP] = PLAIN
             what = "Training runs one site at a time in this process"
             self.runtime.note(Note(f"{what}, which is slower: {reason}.", NoteKind.SLOW_PATH, what))
+
+
+def _tasks_reach(method: Method, states: list[PythonState]) -> bool:
+    """Tell whether one site's task could change what another's fit is about to read."""
+    parts = method.parts.values() if hasattr(method, "kinds") else [method]  # type: ignore[attr-defined]
+    members = [
+        member for part in parts for base in type(part).__mro__ for member in vars(base).values()
+    ]
+    tasks = Reach(m for m in members if isinstance(m, FunctionType) and hasattr(m, "is_task"))
+    if not tasks.has_users_code:
+        return False
+    return tasks.sets_variables or any(tasks.shares_data_with(state.reach) for state in states)
 
 
 def _rules_of(specs: Sequence[FitSpec | PrivateFit]) -> list[Rule]:

@@ -23,7 +23,12 @@ from unskew.models.exact_inputs import exact_dtype
 from unskew.models.functional import FunctionalModule
 from unskew.models.inspection import CannotRun, inspect_module
 from unskew.models.layers import is_a, tidied
-from unskew.models.python_ties import check_memory_is_unshared, hooked_parameters, is_reached
+from unskew.models.python_ties import (
+    check_memory_is_unshared,
+    hooked_parameters,
+    is_reached,
+    python_state,
+)
 from unskew.outcomes.base import Outcome
 
 CPU = torch.device("cpu")
@@ -107,6 +112,12 @@ class TorchLearner:
             notes.append(f"The model's forward has no argument for the inputs {listed(ignored)}.")
         return notes
 
+    def may_serve_again(self, method: Any) -> bool:
+        """Tell whether a run of `method` may share it, with no trace of another run left in it."""
+        module = self.net.module
+        is_tied = self.architecture.tied_to_python or python_state(module).hidden
+        return not (is_tied or is_reached(module, [method]))
+
     def is_finite(self, model: Weights) -> bool:
         return model.is_finite()
 
@@ -175,9 +186,12 @@ class TorchLearner:
         module = self._seeded()
         if not set(first.modules()) & set(module.modules()):
             return module, False
-        # The factory hands out what it keeps. A copy would lose its hooks, and share its closures.
-        twin = _copy(module)
-        if is_reached(module, [twin]) or (hooked_parameters(module) and not trained):
+        # The factory hands out what it keeps. A copy would lose its hooks, and its ties to any
+        # object that other code or its own closures hold.
+        twin, copied = _copy_with_originals(module)
+        if is_reached(module, [twin, *readers], copied) or (
+            hooked_parameters(module) and not trained
+        ):
             return module, True
         self._make = partial(_copy, module)
         return twin, False
@@ -188,9 +202,15 @@ class TorchLearner:
 
 
 def _copy(module: nn.Module) -> nn.Module:
+    return _copy_with_originals(module)[0]
+
+
+def _copy_with_originals(module: nn.Module) -> tuple[nn.Module, list[Any]]:
+    """Return a deep copy, and all the objects that were copied for it."""
     # Tensors that a layer derived from its weights refuse deepcopy.
     derived = [v for m in module.modules() for v in vars(m).values() if isinstance(v, Tensor)]
-    return copy.deepcopy(module, {id(v): v.detach() for v in derived if not v.is_leaf})
+    memo: dict[int, Any] = {id(v): v.detach() for v in derived if not v.is_leaf}
+    return copy.deepcopy(module, memo), memo[id(memo)]
 
 
 def _call_factory(factory: Factory, shape: Any, classes: int) -> nn.Module:

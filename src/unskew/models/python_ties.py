@@ -28,9 +28,10 @@ def aliased_parameters(module: nn.Module) -> tuple[str, ...]:
     return tuple(name for name, weight in _trainable(module).items() if _memory(weight) in others)
 
 
-def is_reached(module: nn.Module, readers: Iterable[Any]) -> bool:
-    """Tell whether any code in `readers` could get at this very module's layers or parameters."""
-    return Reach(readers, in_a_step=False).holds_any([*module.modules(), *module.parameters()])
+def is_reached(module: nn.Module, readers: Iterable[Any], parts: Iterable[Any] = ()) -> bool:
+    """Tell whether any code in `readers` could get at this very module, or at other `parts`."""
+    own = *module.modules(), *module.parameters(), *parts
+    return Reach(readers, in_a_step=False).holds_any(own)
 
 
 def check_memory_is_unshared(module: nn.Module) -> None:

@@ -15,7 +15,6 @@ from unskew.executors.batched.executor import BatchedExecutor
 from unskew.executors.graphs.executor import GraphExecutor
 from unskew.executors.guarded import GuardedExecutor
 from unskew.executors.serial import SerialExecutor
-from unskew.models.python_ties import is_reached
 from unskew.options.run import RunConfig
 from unskew.runs.dataset_info import DatasetInfo
 from unskew.runs.inputs import Inputs
@@ -38,10 +37,7 @@ class SimulatedSites:
         if self._latest is not None and self._latest[0] == (split, left_out):
             latest = self._latest[1]
             net = latest.net if latest.config.model == config.model else None
-            if net and (
-                net.architecture.tied_to_python or is_reached(net.net.module, [spec.method])
-            ):
-                net = None  # what one run leaves in the module must not reach the next
+            net = net if net and net.may_serve_again(spec.method) else None
             prepared = prepare_run(spec, latest.info, latest.new_engine, net)
             self._latest = (split, left_out), prepared
             return checked(prepared)
@@ -73,7 +69,7 @@ def _engine(data: FederatedDataset, prepared: PreparedRun, runtime: Runtime) -> 
     else:
         executor = BatchedExecutor(setup, runtime)
     if prepared.net and config.engine != "serial":
-        executor = GuardedExecutor(executor)
+        executor = GuardedExecutor(executor, prepared.method)
     return LocalEngine(executor, prepared.learner)
 
 
