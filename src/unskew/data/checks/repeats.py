@@ -58,7 +58,7 @@ def _table_columns(x: np.ndarray) -> list[np.ndarray]:
     is_marker = (is_set | (x == x.min(0))).all(0)
     groups: list[list[int]] = []
     taken = None  # the rows that the last group has marked, if it holds markers
-    for place in np.flatnonzero(~is_marker | (is_set.sum(0) > FAR)):
+    for place in np.flatnonzero(~is_marker | (is_set.sum(0) > FAR)).tolist():
         marked = is_set[:, place] if is_marker[place] else None
         if marked is None or taken is None or (taken & marked).any():
             groups.append([place])
