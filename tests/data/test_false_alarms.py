@@ -52,3 +52,12 @@ def test_a_few_rows_in_another_unit_are_noticed_among_many(spread, rows, factor)
     training, new = np.random.default_rng(0).lognormal(4, spread, (2, 1000))
     new[:rows] *= factor
     assert "Check the unit" in notes_on_new(training, new)[0]
+
+
+def test_in_a_column_of_mostly_zeros_only_a_value_far_from_the_others_is_named():
+    training, new = (
+        np.r_[np.zeros(990), np.linspace(0.3, 1.4, 10)],
+        np.r_[np.zeros(980), np.geomspace(0.5, 9, 20)],
+    )
+    assert not notes_on_new(training, new)
+    assert "such as 9999" in notes_on_new(training, np.r_[new, 9999])[0]

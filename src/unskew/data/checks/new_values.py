@@ -18,6 +18,7 @@ from unskew.data.table import Column, Table
 FAR = 6  # standard deviations
 TAIL_STEP = 3  # a row that is this many times as far as the next is no part of a tail
 TAIL_VARIANCE = 4  # nor are rows that add this many times the training rows' variance
+FEWEST_TAIL_VALUES = 5
 BY_CHANCE = 1e-3
 
 
@@ -103,9 +104,7 @@ def _extremes(feature: Feature, column: Column, table: Table) -> str | None:
     distances = np.where(rare_flag, 0, np.abs(numbers - feature.mean) / feature.deviation)
     tiny = (10 * numbers < feature.mean) & (feature.mean > 4 * feature.deviation)
     far = (distances > FAR) | (tiny & ~rare_flag)
-    if (
-        far.mean() <= FAR**-2
-    ):  # as many as a long tail can give, and it reaches further in more rows
+    if 0 < far.mean() <= FAR**-2:  # as many as a long tail can give, which is longer in more rows
         far &= distances > 1.5 * len(numbers) ** 0.25
         far &= distances > _end_of_tail(distances, far)
     if not (rows := np.flatnonzero(far)).size:
@@ -119,13 +118,16 @@ def _extremes(feature: Feature, column: Column, table: Table) -> str | None:
 def _end_of_tail(distances: np.ndarray, far: np.ndarray) -> float:
     """Return the distance from the mean up to which the rows may be the column's own long tail.
 
-    A tail thins out gradually, and the training rows' standard deviation has room for it.
+    A tail thins out gradually, and the training rows' standard deviation has room for it. Where most
+    rows have one value, such as 0, that deviation says little, and the others are judged alone.
     """
-    if np.square(distances[far]).sum() > TAIL_VARIANCE * len(distances):
+    steps, counts = np.unique(distances[~np.isnan(distances)], return_counts=True)
+    if 2 * counts.max() > counts.sum() and len(steps) > FEWEST_TAIL_VALUES:
+        steps = np.delete(steps, counts.argmax())
+    elif np.square(distances[far]).sum() > TAIL_VARIANCE * len(distances):
         return 0
-    ordered = np.unique(np.r_[1, distances[distances > 1]])
-    breaks = ordered[:-1][ordered[1:] > TAIL_STEP * ordered[:-1]]
-    return breaks.min(initial=np.inf)
+    is_break = (steps[1:] > FAR) & (steps[1:] > TAIL_STEP * steps[:-1])
+    return steps[:-1][is_break].min(initial=np.inf)
 
 
 def _other_unit(feature: Feature, column: Column) -> str | None:
