@@ -91,7 +91,7 @@ def test_the_card_and_the_command_say_whether_it_was_checked(kind, package, tree
 
 class Counting(nn.Linear):
     def forward(self, x):
-        return super().forward(x.reshape(len(x), -1))
+        return super().forward((x.reshape(len(x), -1) % 7).float())
 
 
 class OddAlone(nn.Linear):
@@ -108,19 +108,19 @@ class HalfFrozen(nn.Linear):
         return super().forward(self.base(x.to(self.base.weight.dtype)).float())
 
 
-def trained_net(kind, run):
+def trained_net(kind, run, x):
     def factory(shape, classes):
         return kind(shape[0], classes)
 
-    x = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
     data = x, np.arange(40) % 2
     result = run(data=data, model=factory, clients=2, rounds=1, engine="serial")
-    return unskew.load(result.folder, model=factory), x
+    return unskew.load(result.folder, model=factory)
 
 
-def test_a_net_that_counts_its_rows_takes_any_number(run):
+def test_a_net_that_counts_its_rows_and_reads_the_last_digits_of_large_numbers(run):
     onnxruntime = pytest.importorskip("onnxruntime")
-    predictor, x = trained_net(Counting, run)
+    x = 3 * 10**9 + np.arange(80).reshape(40, 2)
+    predictor = trained_net(Counting, run, x)
     found = onnxruntime.InferenceSession(predictor.export()[0]).run(["probabilities"], {"x": x})
     assert found[0] == pytest.approx(predictor.predict_proba(x), abs=1e-5)
 
@@ -129,4 +129,5 @@ def test_a_net_that_counts_its_rows_takes_any_number(run):
     ("kind", "message"), [(OddAlone, "1 of a batch of 1 "), (HalfFrozen, "onnxruntime cannot load")]
 )
 def test_a_net_that_onnxruntime_runs_otherwise_or_not_at_all(kind, message, run, tmp_path):
-    assert_refused(trained_net(kind, run)[0], "onnx", tmp_path, message)
+    x = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
+    assert_refused(trained_net(kind, run, x), "onnx", tmp_path, message)

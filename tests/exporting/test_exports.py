@@ -185,6 +185,17 @@ def test_pixels(options, run):
 
 
 @pytest.mark.parametrize("options", [GLM, TREES], ids=["glm", "boost"])
+def test_arrays_far_from_zero_are_scaled_before_they_are_rounded(options, run):
+    x = 3 * 10**9 + np.random.default_rng(0).integers(100, size=(80, 2))
+    data = x, (x[:, 0] > 3 * 10**9 + 50).astype(int)
+    predictor = unskew.load(run(data=data, clients=2, normalize=True, **options).folder)
+    check_onnx(predictor, x)
+    if options is TREES:
+        with pytest.raises(unskew.InputError, match=r"'x\[0\]' move in steps of 256"):
+            predictor.export(model="xgboost")
+
+
+@pytest.mark.parametrize("options", [GLM, TREES], ids=["glm", "boost"])
 def test_codes_for_gaps_and_recoded_values_are_in_the_file(options, run):
     def coded(rows):
         return rows.assign(chol=rows.chol.fillna(-9), ward=rows.ward.replace("Heart", "Cardio"))

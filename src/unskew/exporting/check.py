@@ -47,7 +47,9 @@ def check_export(
         runtime = kind(content, trained.schema, columns)
     comparison = _Comparison(runtime, trained, site)
     for rows in (
-        [table_rows(trained, columns, kind.takes_matrix)] if columns else array_rows(trained)
+        [table_rows(trained, columns, kind.takes_matrix)]
+        if columns
+        else array_rows(trained, kind.takes_matrix)
     ):
         with suppress(_NetFailed):
             largest = comparison.largest_difference(rows)

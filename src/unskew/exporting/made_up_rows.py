@@ -7,7 +7,8 @@ import numpy as np
 from torch import nn
 
 from unskew.core.tree import Tree
-from unskew.data.schema.schema import Schema
+from unskew.data.large_numbers import EXACT_IN_FLOATS
+from unskew.exporting.array_inputs import entry_scales, model_dtype
 from unskew.exporting.raw_columns import RawColumn, RawRows
 from unskew.exporting.splits import sources_of
 from unskew.learners.blend import Blend
@@ -41,7 +42,7 @@ def table_rows(trained: Trained, columns: Sequence[RawColumn], as_matrix: bool) 
     }
 
 
-def array_rows(trained: Trained) -> Iterator[np.ndarray]:
+def array_rows(trained: Trained, as_matrix: bool) -> Iterator[np.ndarray]:
     """Yield sets of rows with ever plainer values, since a user's net may reject some."""
     schema, cuts, rng = trained.schema, _cuts_by_column(trained), np.random.default_rng(0)
     width = math.prod(schema.shape)
@@ -49,7 +50,7 @@ def array_rows(trained: Trained) -> Iterator[np.ndarray]:
     if trained.net is not None:
         products = trained.net.architecture.products_per_row or NET_PRODUCTS
         count = min(count, max(NET_PRODUCTS // products, FEWEST_ROWS))
-    mean, deviation = _scales(schema)
+    mean, deviation = entry_scales(schema)
     kinds = np.repeat(
         [part.kind for part in schema.parts] or _kind(schema.dtype),
         [math.prod(part.shape) for part in schema.parts] or width,
@@ -59,12 +60,21 @@ def array_rows(trained: Trained) -> Iterator[np.ndarray]:
     x = np.select([kinds == "int64", kinds == "bool"], [whole, whole % 2], x)
     x[:, kinds == "uint8"] = rng.integers(256, size=(count, (kinds == "uint8").sum()))
     for index, own_cuts in cuts.items():
-        edges = _with_neighbours(_with_neighbours(own_cuts) * deviation[index] + mean[index])
+        edges = _with_neighbours(own_cuts) * deviation[index] + mean[index]
+        edges = np.concatenate([edges, _with_neighbours(edges)])
         if kinds[index] != "float":
             edges = np.concatenate([np.floor(edges), np.ceil(edges)])
         edges = np.unique(edges.clip(0, 255) if schema.dtype == "uint8" else edges)
         x[:, index] = rng.permutation(np.resize(edges, count))
-    for values in (x, rng.integers(2, size=x.shape), np.ones(x.shape)):
+    sets = [
+        x.astype(np.float32) if as_matrix else x,
+        rng.integers(2, size=x.shape),
+        np.ones(x.shape),
+    ]
+    if trained.net is not None and model_dtype(trained) != trained.net.input_dtype:
+        large = rng.integers(EXACT_IN_FLOATS, 2**32, (count // 2, width))
+        sets.insert(0, np.concatenate([x[len(large) :], large]))
+    for values in sets:
         yield values.astype(schema.dtype).reshape(count, *schema.shape)
 
 
@@ -119,15 +129,6 @@ def _cuts_by_column(trained: Trained) -> dict[int, list[float]]:
 def _forests(model: Tree) -> list[Forest]:
     parts = [m.model for m in model.members.values()] if isinstance(model, Blend) else [model]
     return [part for part in parts if isinstance(part, Forest)]
-
-
-def _scales(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """Give the mean and standard deviation of each entry of a flattened row, in its own units."""
-    mean, deviation = (
-        schema.divisor * np.repeat(by_channel, math.prod(schema.shape) // len(by_channel))
-        for by_channel in (schema.mean or [0.0], schema.deviation or [1.0])
-    )
-    return mean, deviation
 
 
 def _kind(dtype: str) -> str:

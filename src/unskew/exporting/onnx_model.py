@@ -11,6 +11,7 @@ import torch
 
 from unskew.core.tree import Tree
 from unskew.data.schema.schema import Schema
+from unskew.exporting.array_inputs import model_dtype, scaling_dtype
 from unskew.exporting.graph import Graph
 from unskew.exporting.onnx_categories import add_codes
 from unskew.exporting.onnx_net import net_model
@@ -38,8 +39,7 @@ class _Outputs:
 
     def __init__(self, graph: Graph, trained: Trained, columns: Sequence[RawColumn]) -> None:
         self._graph, self._net, self._width = graph, trained.net, trained.outcome.n_outputs
-        dtype = self._net.input_dtype if self._net else torch.float32
-        self._dtype = torch.empty(0, dtype=dtype).numpy().dtype
+        self._dtype = model_dtype(trained)
         names = input_names(columns)
         self._columns = [_prepared(graph, *named) for named in zip(names, columns, strict=True)]
         self._schema = trained.schema
@@ -58,7 +58,8 @@ class _Outputs:
             margins = graph.node("Add", graph.node("MatMul", x, model.weight.T), model.bias)
             return self._with_first_class(margins, len(model.bias))
         assert self._net is not None
-        outputs = graph.call(net_model(self._net, model), graph.cast(self._x, self._dtype))
+        x = graph.cast(self._x, _as_numpy(self._dtype))
+        outputs = graph.call(net_model(self._net, model, self._dtype), x)
         return graph.cast(outputs, np.float64)
 
     def _of_blend(self, blend: Blend) -> str:
@@ -115,7 +116,12 @@ def _number(graph: Graph, name: str, column: RawColumn) -> str:
     return number
 
 
-def _array(graph: Graph, schema: Schema, dtype: np.dtype) -> str:
+def _as_numpy(dtype: torch.dtype) -> np.dtype:
+    return torch.empty(0, dtype=dtype).numpy().dtype
+
+
+def _array(graph: Graph, schema: Schema, for_model: torch.dtype) -> str:
+    dtype = scaling_dtype(schema, for_model)
     x = graph.cast(graph.input("x", schema.dtype, *schema.shape), dtype)
     if schema.divisor != 1:
         x = graph.node("Div", x, np.array(schema.divisor, dtype))
@@ -123,7 +129,7 @@ def _array(graph: Graph, schema: Schema, dtype: np.dtype) -> str:
         by_channel = -1, *[1] * (len(schema.shape) - 1)
         x = graph.node("Sub", x, np.array(schema.mean, dtype).reshape(by_channel))
         x = graph.node("Div", x, np.array(schema.deviation, dtype).reshape(by_channel))
-    return x
+    return graph.cast(x, _as_numpy(for_model))
 
 
 def _predict(graph: Graph, trained: Trained, outputs: str) -> None:

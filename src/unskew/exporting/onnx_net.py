@@ -17,11 +17,11 @@ from unskew.learners.net import CPU, TorchLearner
 from unskew.models.calling import Called
 
 
-def net_model(net: TorchLearner, weights: Weights) -> onnx.ModelProto:
+def net_model(net: TorchLearner, weights: Weights, dtype: torch.dtype) -> onnx.ModelProto:
     """Convert a net, from prepared inputs to outputs, for any number of rows."""
     net.from_state_dict(net.state_dict(weights))  # a blend's nets share one module
     module = Called(net.net.module, net.architecture.calling).eval()
-    example = (torch.zeros(3, *net.input_shape, dtype=net.input_dtype),)
+    example = (torch.zeros(3, *net.input_shape, dtype=dtype),)
     try:
         with _quietly(), globals_restored(CPU):
             model = _converted(module, example, ({0: torch.export.Dim(ROWS)},))

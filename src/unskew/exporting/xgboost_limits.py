@@ -3,7 +3,8 @@
 import numpy as np
 
 from unskew.core.errors import InputError
-from unskew.data.schema.schema import Schema
+from unskew.data.schema.schema import Feature, Schema
+from unskew.exporting.array_inputs import entry_scales, scaling_dtype
 from unskew.exporting.splits import sources_of
 from unskew.learners.boost.model import Forest
 
@@ -22,7 +23,7 @@ def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
     is_split = trees.child > np.arange(len(trees.child))
     caveats = [NO_COVERS] if trees.cover is None and is_split.any() else []
     used = {sources[column][0] for column in trees.column[is_split].tolist()}
-    for place, feature in enumerate(schema.features):
+    for place, feature in enumerate(schema.features or _finer_entries(schema)):
         if feature.kind == "category" or place not in used:
             continue
         step = _step(feature.mean, feature.deviation)
@@ -44,6 +45,14 @@ def xgboost_caveats(schema: Schema, forest: Forest) -> list[str]:
     return caveats
 
 
+def _finer_entries(schema: Schema) -> list[Feature]:
+    """Describe an array's entries as columns, unless `predict` rounds them just as XGBoost does."""
+    if scaling_dtype(schema) == np.float32:
+        return []
+    scales = enumerate(zip(*entry_scales(schema), strict=True))
+    return [Feature(f"x[{index}]", "number", *scale) for index, scale in scales]
+
+
 def _check_label(schema: Schema, trees: int) -> None:
     """Refuse a label that lies so far from 0 that adding up the trees would lose their leaves."""
     mean, deviation = schema.label_mean, schema.label_deviation
@@ -57,4 +66,6 @@ def _check_label(schema: Schema, trees: int) -> None:
 
 def _step(mean: float, deviation: float) -> float:
     """Give the distance between single-precision numbers at the size of a column's values."""
-    return float(np.ldexp(1, np.frexp(abs(mean) + deviation)[1] - 24))
+    with np.errstate(over="ignore", invalid="ignore"):
+        step = float(np.spacing(np.float32(abs(mean) + deviation)))
+    return step if np.isfinite(step) else np.inf  # beyond the largest of them

@@ -7,6 +7,7 @@ import numpy as np
 
 from unskew.core.groups import grouped
 from unskew.data.schema.schema import Schema
+from unskew.exporting.array_inputs import scaling_dtype
 from unskew.exporting.made_up_rows import as_written
 from unskew.exporting.splits import Node, trees_of
 from unskew.learners.boost.cuts import keys_of, values_of
@@ -103,6 +104,7 @@ def _raw_cuts(schema: Schema, nodes: list[Node]) -> RawCuts:
     """
     numeric = (node for node in nodes if node.left is not None and node.right_codes is None)
     raw: RawCuts = {}
+    as_scaled = scaling_dtype(schema).type
     for column, own in grouped(numeric, lambda node: node.column).items():
         cuts = np.unique([node.cut for node in own])
         low, high = (
@@ -111,7 +113,7 @@ def _raw_cuts(schema: Schema, nodes: list[Node]) -> RawCuts:
         while (low < high).any():
             middle = (low + high) // 2
             with np.errstate(over="ignore"):
-                reaches = _prepared(schema, column, values_of(middle)) >= cuts
+                reaches = _prepared(schema, column, values_of(middle), as_scaled) >= cuts
             low, high = np.where(reaches, low, middle + 1), np.where(reaches, middle, high)
             low = np.minimum(low, high)
         pairs = zip(cuts.tolist(), values_of(high).tolist(), strict=True)
@@ -119,12 +121,12 @@ def _raw_cuts(schema: Schema, nodes: list[Node]) -> RawCuts:
     return raw
 
 
-def _prepared(schema: Schema, column: int, values: np.ndarray) -> np.ndarray:
+def _prepared(schema: Schema, column: int, values: np.ndarray, as_scaled: type) -> np.ndarray:
     if schema.features:
         feature = schema.features[column]
         return ((as_written(values) - feature.mean) / feature.deviation).astype(np.float32)
-    values = values / np.float32(schema.divisor)
-    if not schema.mean:
-        return values
-    channel = column * len(schema.mean) // int(np.prod(schema.shape))
-    return (values - np.float32(schema.mean[channel])) / np.float32(schema.deviation[channel])
+    values = values.astype(as_scaled) / as_scaled(schema.divisor)
+    if schema.mean:
+        channel = column * len(schema.mean) // int(np.prod(schema.shape))
+        values = (values - as_scaled(schema.mean[channel])) / as_scaled(schema.deviation[channel])
+    return values.astype(np.float32)
