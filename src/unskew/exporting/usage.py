@@ -65,7 +65,7 @@ def onnx_usage(trained: Trained, columns: Sequence[RawColumn]) -> list[Block]:
     notes = [
         "Each input is a vector with an entry for each row. A missing value is NaN in a number, and "
         "the empty string in a category. Yes and no are 1 and 0, unless the column lists other "
-        "codes. A category is matched whatever its case and spacing.",
+        "codes. Durations are in days. A category is matched whatever its case and spacing.",
         *hidden_recodes(schema),
     ]
     return [TextTable("Inputs", ["name", "type", "values"], rows, notes, words=3), gives]
@@ -89,7 +89,7 @@ def xgboost_usage(trained: Trained, forest: Forest, columns: Sequence[RawColumn]
     ]
     notes = [
         "It takes a matrix with these columns in this order, and NaN for a missing value. XGBoost "
-        "rounds each number to single precision, which is about seven digits.",
+        "rounds each number to single precision, which is about seven digits. Durations are in days.",
         *hidden_recodes(schema),
     ]
     return [*words, TextTable("Inputs", ["column", "values"], rows, notes, words=2)]
