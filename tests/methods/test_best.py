@@ -40,7 +40,7 @@ def test_the_stored_models_give_scikit_learns_probabilities(classes, present):
     y = np.array(present)[np.digitize(LINE + CORNERS, [0, 1][: len(present) - 1])]
     trees = estimator_for(of, y)[0].set_params(max_iter=6).fit(X, y)
     scaled = np.column_stack([X[:, :3] / X[:, :3].std(0), X[:, 3]])
-    line = LogisticRegression(C=0.5, tol=1e-8).fit(scaled, y)
+    line = LogisticRegression(tol=1e-8).fit(scaled, y, sample_weight=np.full(len(y), 0.5))
     for model, theirs, tolerance in (
         (forest_of(trees, of, len(y)), trees.predict_proba(X), 1e-5),
         (next(linear_path(of, Sample(X, y), [2])), line.predict_proba(scaled), 5e-3),

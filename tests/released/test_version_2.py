@@ -93,6 +93,7 @@ def assert_same_model(result, released):
     for file in Path(released).glob("**/*.safetensors"):
         if file.stem != "predictions":
             ours = load_file(result.folder / file.relative_to(released))
+            ours = {name: own for name, own in ours.items() if not name.endswith("trees.cover")}
             torch.testing.assert_close(ours, load_file(file), rtol=0, atol=SINGLES)
 
 

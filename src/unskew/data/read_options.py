@@ -1,5 +1,6 @@
 """What the user says about how the data is to be read."""
 
+import re
 from dataclasses import fields
 from typing import Any
 
@@ -7,6 +8,12 @@ from unskew.core.errors import InputError
 from unskew.core.tree import record
 from unskew.data.edit import Edit
 from unskew.outcomes.base import OutcomeKind
+
+# A "hospital number" or a "clinic id" is often a patient's, so these take no such suffix.
+_CLUSTER_HEADER = re.compile(
+    r"(gp)?practice|clinic|hospital|cent(er|re)|facility|ward"
+    r"|(cluster|school|classroom|village|community|district|county|region)(id|name|code)?"
+)
 
 
 @record
@@ -62,6 +69,11 @@ class ReadOptions:
     def formats(self) -> CellFormats | None:
         """Those by which each cell is read, or None if they are inferred from the columns."""
         return None
+
+    @property
+    def groups_are_clusters(self) -> bool:
+        """Whether the header of `--group` says that each group holds many people."""
+        return bool(_CLUSTER_HEADER.fullmatch(re.sub(r"[\W_]", "", self.group or "").lower()))
 
     @property
     def outcome_kind(self) -> OutcomeKind:

@@ -134,9 +134,18 @@ class Site:
         return self._site_context.data.train.groups_of(self.rows)
 
     @property
+    def rows_are_people(self) -> bool:
+        """Whether each row counts as one person: without `--group`, or where it names clusters.
+
+        A real site always counts groups, since the coordinator can rename a column.
+        """
+        is_simulated = not self._site_context.context.real_sites
+        return self.groups is None or (is_simulated and self.schema.reading.groups_are_clusters)
+
+    @property
     def people(self) -> np.ndarray:
-        """For each of `rows`, a number for its person: its group or, without `--group`, the row."""
-        return self.rows if self.groups is None else self.groups
+        """For each of `rows`, a number for its person: its group, or the row itself."""
+        return self.rows if self.groups is None or self.rows_are_people else self.groups
 
     @property
     def min_cell(self) -> int:

@@ -97,7 +97,9 @@ class SiteRows:
         validation: Sample,
         min_cell: int = 0,
         is_exposed: bool = False,
+        rows_are_people: bool = False,
     ) -> None:
+        self.people = None if rows_are_people else train.groups  # a number for each row's person
         self.schema, self.min_cell = schema, min_cell
         self.train, self.validation = train, validation
         self.is_guarded = is_exposed and min_cell > 1
@@ -140,7 +142,7 @@ class SiteRows:
 
     def _census(self, counts: RowCounts, request: CensusRequest) -> Census:
         min_cell = max(request.min_cell, self.min_cell)
-        schema, train, x, groups = self.schema, self.train, self.train.flat, self.train.groups
+        schema, train, x, groups = self.schema, self.train, self.train.flat, self.people
         label_people, people = np.zeros(1, np.int64), np.zeros(x.shape[1], np.int64)
         if schema.classes:
             label_people = people_by_code(train.y, groups, len(schema.classes))
@@ -161,7 +163,7 @@ class SiteRows:
         is_usual = ~np.isnan(usual) & (differing < min_cell)
         return Census(
             counts=counts,
-            grouped=int(train.people < len(train)),
+            grouped=int(groups is not None and train.people < len(train)),
             crowded=int(self.is_crowded),
             label_people=np.minimum(label_people, min_cell),
             input_people=np.minimum(people, min_cell),
@@ -178,12 +180,12 @@ class SiteRows:
         return x[:, place + 1] == 0 if place in self._marked else np.ones(len(x), bool)
 
     def _values(self, place: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The observed values of an input or, past the last, of the label; and their groups."""
+        """The observed values of an input or, past the last, of the label; and their people."""
         train = self.train
         if place == train.flat.shape[1]:
-            return train.y.astype(np.float32), train.groups
+            return train.y.astype(np.float32), self.people
         rows = self._observed(place)
-        return train.flat[rows, place], None if train.groups is None else train.groups[rows]
+        return train.flat[rows, place], None if self.people is None else self.people[rows]
 
     def _sides(self, place: int, centre: float) -> list[int]:
         values, groups = self._values(place)

@@ -66,9 +66,12 @@ def has_enough_people(site: Site) -> bool:
     return site.min_cell < 2 or len(np.unique(site.people)) >= site.min_cell
 
 
-def rows_of(site: Site) -> SiteRows:
-    """A site's rows, under the small-cell rule."""
-    return SiteRows(site.schema, *samples_of(site), site.min_cell, site.is_exposed)
+def rows_of(site: Site, samples: Sequence[Sample] = ()) -> SiteRows:
+    """A site's training and validation rows, or these `samples` of them, under the small-cell rule."""
+    train, validation = samples or samples_of(site)
+    return SiteRows(
+        site.schema, train, validation, site.min_cell, site.is_exposed, site.rows_are_people
+    )
 
 
 def samples_of(site: Site) -> tuple[Sample, Sample]:

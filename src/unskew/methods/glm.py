@@ -9,7 +9,7 @@ from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import Tree
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Task, task
-from unskew.learners.census import SiteRows, find_rarities
+from unskew.learners.census import find_rarities
 from unskew.learners.glm import fit
 from unskew.learners.glm.fit import MOST_COEFFICIENTS, GlmState
 from unskew.learners.glm.missing import complete_rows
@@ -128,9 +128,7 @@ def glm_sums(site: Site, request: Tree) -> Tree:
 @task
 def complete_case_sums(site: Site, request: Tree) -> Tree:
     def load() -> GlmSite:
-        train, validation = _complete_cases(site)
-        rows = SiteRows(site.schema, train, validation, site.min_cell, site.is_exposed)
-        return GlmSite(rows, site.index)
+        return GlmSite(rows_of(site, _complete_cases(site)), site.index)
 
     return site.memo("glm on complete cases", load).answer(request)
 

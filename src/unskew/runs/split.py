@@ -95,6 +95,9 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
     sites too small to be real ones, answer as one: only the model file leaves a simulation.
     """
     dataset, protects, is_natural = sites[0].dataset, how.min_cell > 1, how.spec.kind == "natural"
+    if dataset.reading.groups_are_clusters:  # so each row is one person
+        dataset = replace(dataset, train=replace(dataset.train, group=None))
+        sites = [replace(site, dataset=dataset) for site in sites]
     apart = grouped(
         sites, lambda s: not protects or (is_natural and s.count_people() >= how.min_cell)
     )
@@ -136,7 +139,8 @@ def _check_rare_classes(dataset: Dataset, min_cell: int) -> None:
     if min_cell < 2 or is_public or not dataset.classes:
         return
     parts = filter(None, (dataset.train, dataset.test))
-    people = sum(Tally.of(dataset.classes, rows.y, rows.group).people for rows in parts)
+    by_row = dataset.reading.groups_are_clusters
+    people = sum(Tally.of(dataset.classes, r.y, None if by_row else r.group).people for r in parts)
     if rare := [
         f"'{dataset.classes[n]}'" for n in np.flatnonzero((people > 0) & (people < min_cell))
     ]:

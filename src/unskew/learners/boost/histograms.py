@@ -91,7 +91,7 @@ class BoostSite:
     def _sort(self) -> list[Any]:
         columns, rows = Columns.of(self._schema), self._load()
         train, pool = rows.train, rows.min_cell if rows.is_guarded else 0
-        weights = cuts.person_weights(train.groups if rows.min_cell > 1 else None, len(train))
+        weights = cuts.person_weights(rows.people if rows.min_cell > 1 else None, len(train))
         return [
             None if levels else cuts.spread_of(columns.numbers(train.flat, column), weights, pool)
             for column, levels in enumerate(columns.levels)
@@ -120,7 +120,7 @@ class _Grower:
         self._validation = objective_for(schema.outcome, validation.y)
         self._nodes: np.ndarray | None = None
         self._depth = 0
-        weights = cuts.person_weights(train.groups, len(train))
+        weights = cuts.person_weights(site.people, len(train))
         self._weights = weights if kept.merges and kept.merges.grouped else None
         self._coarse = None
         if site.is_guarded:
