@@ -125,3 +125,10 @@ def test_a_message_keeps_its_cause_and_its_fix(message, cell):
     assert "'" in cell or "Add --missing" in shown
     assert len(listed([cell, "b"])) < 600
     assert message("It has '\x1b[2Ja'.\nMend it.") == "It has ' [2Ja'.\nMend it."
+
+
+@pytest.mark.parametrize("text", ["{}", '{"columns": {"age": {"mean": null, "deviation": 9}}}'])
+def test_a_codebook_gets_no_scale_that_it_does_not_state(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match="a.json is wrong"):
+        read_codebook(tmp_path / "a.json")

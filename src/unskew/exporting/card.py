@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unskew.core.errors import listed
+from unskew.core.markdown import markdown_text
 from unskew.core.notes import NoteKind, as_note, distinct
 from unskew.core.version import VERSION
 from unskew.data.names import matching, number_text
@@ -16,7 +17,6 @@ from unskew.report.clinical import clinical_site_tables
 from unskew.report.contents import Block, sentences_of, tables_of
 from unskew.report.findings import read_findings
 from unskew.report.site_tables import scores_table
-from unskew.report.tables import markdown_text
 from unskew.runs.files.summary import RunSummary, ScoreFields, ScoreSummary, read_summary
 from unskew.runs.inputs import label_of
 from unskew.saved_models.trained import Trained

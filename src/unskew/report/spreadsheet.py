@@ -19,6 +19,7 @@ from unskew.runs.files.summary import (
 from unskew.runs.inputs import label_of
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
+SETTINGS = ("epochs", "steps", "batch_size", "optimizer", "momentum", "lr")
 BESIDE_MAIN = {"classes": ("balanced_accuracy", "auc"), "regression": ("mae", "r2"), "survival": ()}
 
 
@@ -75,6 +76,8 @@ def _result_row(planned: PlannedRun, run: RunSummary) -> dict[str, Any]:
             for name in map(label_of, run.config.get("own_metric", []))
         },
         "folder": planned.folder,
+        **{key: run.config[key] for key in SETTINGS},
+        "param": setting_text(run.config["param"] | run.chosen_params),
         # `model` says already whether the global or the personal ones were scored.
         **{"model_name" if key == "model" else key: v for key, v in planned.condition.items()},
     }

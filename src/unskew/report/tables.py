@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from unskew.core.markdown import markdown_text
 from unskew.outcomes.base import MISSING
 
 LATEX = str.maketrans(
@@ -110,10 +111,6 @@ def interval(low: float | None, high: float | None) -> str:
 
 def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", _one_line(text))
 
 
 def _latex(text: str) -> str:

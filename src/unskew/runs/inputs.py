@@ -85,11 +85,13 @@ class Inputs:
 
     @cached_property
     def dataset(self) -> Dataset:
-        options = self._options
+        options, classes = self._options, self.init_schema.classes if self.init_schema else ()
         dataset = load_dataset(
             [source for name in options.data for source in self._sites(name)],
             self._source(options.test, "test") if options.test else None,
-            ReadOptions.of(options.model_dump() | {"site_name": self._site}),
+            ReadOptions.of(
+                options.model_dump() | {"site_name": self._site, "listed_classes": classes}
+            ),
             Path(options.data_dir) if options.data_dir else None,
         )
         return in_memory(dataset) if options.preload else dataset

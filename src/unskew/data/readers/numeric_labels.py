@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.data.names import missing_option, number_text
 from unskew.data.table import Column, Table
 from unskew.outcomes.base import OutcomeKind
@@ -65,7 +65,7 @@ def labels_of_array(y: np.ndarray, key: str, source: str, kind: OutcomeKind) -> 
 
 
 def _recode(name: str) -> str:
-    return f" Or translate each code with --recode '{name}:OLD=NEW'."
+    return f" Or translate each code with --recode {quoted(name + ':OLD=NEW')}."
 
 
 def _numbers(column: Column, name: str, role: str, table: Table) -> np.ndarray:

@@ -56,7 +56,8 @@ class ColumnEntry(Entry):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        given = self.model_fields_set - {"blanks", "other", "date"}
+        stated = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        given = stated - {"blanks", "other", "date"}
         if given not in ({"mean", "deviation"}, {"low", "high"}, {"categories"}):
             raise ValueError("give either mean and deviation, or low and high, or categories")
         if given == {"categories"} and not self.categories:
@@ -90,6 +91,8 @@ class Codebook(Entry):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("it is empty")
         if len(self.mean) != len(self.deviation):
             raise ValueError("give as many means as deviations")
         if len(set(map(header_key, self.columns))) < len(self.columns):

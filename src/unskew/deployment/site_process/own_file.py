@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.core import plugins
-from unskew.core.errors import InputError, Refusal, listed, printable
+from unskew.core.errors import InputError, Refusal, listed, printable, quoted
 from unskew.data.checks.identifiers import determines, repeating_identifiers
 from unskew.data.dataset import Dataset
 from unskew.data.edit import Edit
@@ -145,7 +145,8 @@ class OwnFile:
             raise InputError(
                 f"In {self._source.name}, {listed(map(repr, suspects))} looks like an identifier that "
                 "repeats, so one person's rows would count as several people and could be given "
-                f"away. Join with --group '{name}' or, if it names no person, --categorical '{name}'."
+                f"away. Join with --group {quoted(name)} or, if it names no person, "
+                f"--categorical {quoted(name)}."
             )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import record
 from unskew.data.schema.schema import Schema
@@ -243,7 +243,7 @@ def _no_estimate(
     verb, lacks = ("predicts", "it has") if len(terms) == 1 else ("predict", "they have")
     text = (
         f"{named} {verb} the outcome perfectly for some rows, so {lacks} no finite estimate. Give "
-        f"--param l2=1, or --drop '{columns}'."
+        f"--param l2=1, or --drop {quoted(columns)}."
     )
     if not first and any(term.kind == "number" for term in terms):
         text += (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
+from unskew.core.errors import InputError, listed, quoted
 from unskew.core.tree import payload_bytes
 from unskew.data import limits
 from unskew.data.checks.column_sets import lacking_columns
@@ -223,7 +223,7 @@ def _check_label(classes: Sequence[str], headers: Sequence[str], reading: ReadOp
             raise InputError(
                 f"The label '{listed(label)}' is continuous: it has {len(keys):,} different numbers "
                 f"from {keys[0]} to {keys[-1]}. To predict the number, add --outcome regression. "
-                f"Or cut it in two with --label-above, or add --categorical '{listed(label)}' if "
+                f"Or cut it in two with --label-above, or add --categorical {quoted(listed(label))} if "
                 "each number is a class."
             )
 
@@ -244,7 +244,7 @@ def _summary_query(
         if census.dated and census.undated:
             raise InputError(
                 f"Column '{name}' holds dates at some sites and numbers at others. Write dates at "
-                f"all, or leave it out with --drop '{name}'."
+                f"all, or leave it out with --drop {quoted(name)}."
             )
         (named if header_key(name) in forced or census.holds_names else numeric).append(name)
     return Summary(tuple(numeric), tuple(named), reading.min_category)

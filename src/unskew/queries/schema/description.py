@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unskew.core.errors import listed
+from unskew.core.errors import listed, quoted
 from unskew.core.notes import Note, NoteKind
 from unskew.data.names import matching
 from unskew.data.schema.codings import FEWEST_ROWS, coding_notes, label_notes, two_codes
@@ -75,11 +75,11 @@ class TableSurvey:
         is_id, may_be = 2 * self.summaries.total(IDENTIFIERS) > self.rows
         used, sorts = {feature.name for feature in self.schema.features}, self._giveaways()
         for place, name in enumerate(columns):
-            drop = f"leave it out with --drop '{name}'."
+            drop = f"leave it out with --drop {quoted(name)}."
             if is_id[place] and name in used:  # only to a simulation's small sites, one by one
                 continue
             if is_id[place] or (may_be[place] and name not in used):
-                fix = f"give --categorical '{name}' where the file is read"
+                fix = f"give --categorical {quoted(name)} where the file is read"
                 if name in self.asked.numbers:
                     fix = "list it in a --schema file"
                 text = f"looks like an identifier or free text: left out. If it is neither, {fix}."
@@ -146,7 +146,7 @@ class TableSurvey:
             if is_measure and (odd := odd_scale(stats, place)):
                 text = (
                     f"Column '{name}' averages {odd}. Check that the unit is the same. If a number "
-                    f"stands for a missing value, say so as in --missing '{name}=0'."
+                    f"stands for a missing value, say so as in --missing {quoted(name + '=0')}."
                 )
                 yield Note(text, NoteKind.DOUBT, f"unit of {name}")
 
@@ -165,7 +165,7 @@ class TableSurvey:
             text = (
                 f"Column '{name}' has a few values that are far larger than the rest. Trees do not "
                 "mind, but a net or glm may learn nothing from the other values. If they are codes, "
-                f"give --missing '{name}=CODE'. Otherwise use the column's logarithm."
+                f"give --missing {quoted(name + '=CODE')}. Otherwise use the column's logarithm."
             )
             yield Note(text, NoteKind.DOUBT, f"tail of {name}")
 

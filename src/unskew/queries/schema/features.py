@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, quoted
 from unskew.core.moments import ColumnStats
 from unskew.data import limits
 from unskew.data.names import merge_spellings
@@ -42,7 +42,10 @@ def features_of(
     for place, name in enumerate(asked.categories):
         told = [columns[place] for columns in answers.by_site(CATEGORY_NAMES).values()]
         shared = merge_spellings(dict.fromkeys(names, 1) for names, _ in told)
-        what, fix = f"Column '{name}' has {{}} categories", f"Leave it out with --drop '{name}'."
+        what, fix = (
+            f"Column '{name}' has {{}} categories",
+            f"Leave it out with --drop {quoted(name)}.",
+        )
         limits.check(len(shared), limits.CATEGORIES, what, fix)
         if shared:
             has_rare = any(rare for _, rare in told)

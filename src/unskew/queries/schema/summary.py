@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unskew.core.errors import quoted
 from unskew.core.moments import ColumnStats, pooled
 from unskew.core.streams import stream
 from unskew.core.tree import record
@@ -103,7 +104,9 @@ class Summary(RowsQuery[Answers]):
             sampled.append(codes[sample])
             common = int((tallies[-1].people >= self.min_category).sum())
             what = f"Column '{name}' has {{}} categories"
-            limits.check(common, limits.CATEGORIES, what, f"Leave it out with --drop '{name}'.")
+            limits.check(
+                common, limits.CATEGORIES, what, f"Leave it out with --drop {quoted(name)}."
+            )
         identifiers = len(rows) * np.array(signs, np.int64).T
         computed: Computed = {
             IDENTIFIERS: Figures(identifiers, site.count_people(), 0 * identifiers),
