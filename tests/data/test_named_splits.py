@@ -83,6 +83,7 @@ def test_splits_of_sites_and_sites_of_splits():
     [
         ({"train": TRAIN, "test": TEST, "unsupervised": VALID}, None, "seem to be splits"),
         ({"train": TRAIN, "test_matched": TEST, "test_other": VALID}, None, "seem to be splits"),
+        ({"train": TRAIN, "dev": VALID, "test": (X, Y * 0 - 1)}, None, "is -1, which stands"),
         ({"oslo": TRAIN, "test": TEST}, None, "seem to be splits"),
         ({"train": TRAIN, "test": TEST}, VALID, "Drop it or --test"),
         ({"oslo": {"train": TRAIN, "test": TEST}, "bergen": VALID}, None, "differ in their splits"),

@@ -161,6 +161,16 @@ def test_a_callback_may_freeze_a_layer_but_not_thaw_one(run):
         run(**options, callback=lambda end: mine.requires_grad_())
 
 
+def test_a_callback_may_load_the_weights_but_not_set_a_buffer(run):
+    mine = Net(lambda n, x: through(n, x) * n.level, a=nn.BatchNorm1d(WIDTH), level=torch.ones(()))
+    options = {"data": TWICE, "model": lambda *_: mine, "rounds": 2}
+    alone = run(**options)
+    watched = run(**options, callback=lambda end: mine.eval().load_state_dict(end.state_dict()))
+    torch.testing.assert_close(watched.state_dict(), alone.state_dict())
+    with pytest.raises(InputError, match="buffer level was set"):
+        run(**options, callback=lambda end: mine.level.fill_(0.5))
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [

@@ -47,17 +47,12 @@ from unskew.core.python_code import (
 )
 
 MOST_OBJECTS = 50_000
+NUMPY_FUNCTION, TUPLE_FIELD = type(np.sum), type(Names.imports)
 IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice, Enum, np.generic),
     *(np.dtype, np.ufunc, np.finfo, torch.dtype, torch.device, torch.memory_format, torch.finfo),
     *(GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType),
-    *(
-        torch.Size,
-        torch.layout,
-        itemgetter,
-        type(np.sum),
-        type(Names.imports),
-    ),  # the last is a tuple's field
+    *(torch.Size, torch.layout, itemgetter, NUMPY_FUNCTION, TUPLE_FIELD),
 )
 CODE = (FunctionType, BuiltinFunctionType, ModuleType, type, CellType)
 CONTAINERS = (dict, list, set, deque)

@@ -1,5 +1,6 @@
 """What a method or an engine may know about a model without seeing data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from unskew.core.errors import InputError, listed
@@ -28,6 +29,7 @@ class Architecture:
     sparse_gradients: bool = False
     recomputes: bool = False
     scripted_batch_norms: bool = False
+    steady_buffers: tuple[str, ...] = ()  # that a training pass left as they were
     keeps_state: bool = False  # whether a pass changes Python's objects, such as a counter
     hooked: tuple[str, ...] = ()  # trainable tensors with a hook on their gradient
     aliased: tuple[str, ...] = ()  # trainable tensors that it also holds in a list or a closure
@@ -56,7 +58,7 @@ class Architecture:
             "the model also holds a parameter in a list, a closure or a view": self.aliased,
             "other code than the model function holds the model": self.is_shared,
         }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        return _first_that_holds(reasons)
 
     @property
     def plain_only(self) -> str:
@@ -67,7 +69,7 @@ class Architecture:
             "the model runs layers again in its backward pass": self.recomputes,
             "the model has hooks in its backward pass": self.hooks_backward,
         }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        return _first_that_holds(reasons)
 
     def check_shared_batches(self) -> None:
         if self.hooked:
@@ -80,3 +82,7 @@ class Architecture:
                 "This method shares BatchNorm's statistics among sites, which it cannot do inside "
                 "TorchScript or torch.utils.checkpoint. Build the model without those."
             )
+
+
+def _first_that_holds(reasons: Mapping[str, object]) -> str:
+    return next((reason for reason, holds in reasons.items() if holds), "")

@@ -42,6 +42,8 @@ class FunctionalModule:
         self._edited: Sequence[Tensor] = ()
         self._frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad}
         self._unreached = architecture.unreached
+        steady = architecture.steady_buffers if architecture.is_shared else ()
+        self._steady = {name: b.clone() for name, b in buffers.items() if name in steady}
 
     def own_weights(self) -> Weights:
         parameters, buffers = self._own
@@ -69,6 +71,7 @@ class FunctionalModule:
         if model.runs_in_place and not self.are_own(parameters):
             with self.holding(parameters) as own:
                 return self(own, buffers, x, phase, context)
+        self._check_buffers(buffers)
         self._set_phase(phase)
         if phase != "eval":
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
@@ -168,6 +171,18 @@ class FunctionalModule:
         tensors = {k: v for k, v in state.items() if isinstance(v, Tensor) and k not in skipped}
         return {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
 
+    def _check_buffers(self, given: Buffers) -> None:
+        """Refuse a buffer that other code has set, since the given weights would replace it."""
+        for name, first in self._steady.items():
+            if _is_near(given[name], first) and not _is_near(
+                _read(self._buffer_slots[name][0]), first
+            ):
+                raise InputError(
+                    f"The model's buffer {name} was set during the run, but buffers are part of the "
+                    "weights that sites are sent. Register it with persistent=False, or make it a "
+                    "plain attribute."
+                )
+
     def _bind(self, parameters: Sequence[Tensor], buffers: Buffers) -> None:
         for slots, parameter in zip(self._parameter_slots, parameters, strict=True):
             for table, key in slots:
@@ -215,6 +230,11 @@ def _slots(module: nn.Module, table: str, tensors: Mapping[str, Tensor]) -> list
         for key, tensor in entries.items():
             found.get(id(tensor), []).append((entries, key))
     return list(found.values())
+
+
+def _is_near(tensor: Tensor, other: Tensor) -> bool:
+    """Averaging equal values may round them."""
+    return tensor.shape == other.shape and tensor.to(other).allclose(other, 1e-3)
 
 
 def _read(slot: Slot) -> Tensor:

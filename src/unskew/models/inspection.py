@@ -99,11 +99,13 @@ def _architecture(
     fixed = fixed_statistics(module)
     hidden = [(0, True) for m in _scripted(module) if is_a(m, *BATCH_NORMS) and m.training]
     before = python_state(module)
+    buffers = _buffer_values(module)
     with state_restored(module) as edits:
         with torch.enable_grad():
             with _BatchNormCalls() as batch_norms:
                 found = calling.found_in(_output(module, calling, x), len(x))
             gradients = dict(zip(trainable, _gradients(found, trainable), strict=True))
+        after = _buffer_values(module)
         keeps_state = before.restore()
         with torch.no_grad(), ConvolutionCalls() as convolutions:
             _output(module, calling, x)
@@ -136,11 +138,17 @@ def _architecture(
         sparse_gradients=any(g is not None and g.is_sparse for g in gradients.values()),
         recomputes=recomputes,
         scripted_batch_norms=bool(hidden),
+        steady_buffers=tuple(k for k, v in buffers.items() if k in after and v.equal(after[k])),
         keeps_state=keeps_state,
         hooked=hooked_parameters(module),
         aliased=aliased_parameters(module),
         hooks_backward=before.reach.on_gradients,
     )
+
+
+def _buffer_values(module: nn.Module) -> dict[str, Tensor]:
+    buffers = ((k, v) for k, v in module.named_buffers() if not nn.parameter.is_lazy(v))
+    return {name: b.detach().clone() for name, b in buffers if b.layout == torch.strided}
 
 
 def _scripted(module: nn.Module) -> list[Any]:

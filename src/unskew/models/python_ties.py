@@ -30,7 +30,7 @@ def aliased_parameters(module: nn.Module) -> tuple[str, ...]:
 
 def is_reached(module: nn.Module, readers: Iterable[Any], parts: Iterable[Any] = ()) -> bool:
     """Tell whether any code in `readers` could get at this very module, or at other `parts`."""
-    own = *module.modules(), *module.parameters(), *parts
+    own = *module.modules(), *module.parameters(), *module.buffers(), *parts
     return Reach(readers, in_a_step=False).holds_any(own)
 
 

@@ -135,11 +135,25 @@ def load_dataset(
     sources: Sequence[Source], test: Source | None, reading: ReadOptions, data_dir: Path | None
 ) -> Dataset:
     reading.check_outcome()
+    has_own_test = test is not None
     sources, test, notes = train_and_test(sources, test)
     dataset = _load(sources, test, reading, data_dir)
+    if test is not None and not has_own_test and _hides_test_labels(dataset):
+        raise InputError(
+            f"Every label of the split '{test.name}' is -1, which stands for none. Leave that split "
+            "out, and the validation split will be the test set."
+        )
     if test is not None:
         notes += doubts_on_test_set(dataset, test.name)
     return replace(dataset, notes=(*dataset.notes, *notes)) if notes else dataset
+
+
+def _hides_test_labels(dataset: Dataset) -> bool:
+    """Benchmarks such as GLUE publish their test rows with the label -1."""
+    if dataset.test is None or "-1" not in dataset.classes:
+        return False
+    hidden = dataset.classes.index("-1")
+    return bool((dataset.test.y == hidden).all()) and hidden not in dataset.train.y
 
 
 def _load(
