@@ -62,7 +62,7 @@ class TableSurvey:
                 f"{f.name} ({listed(f.categories, 3)})" for f in features if f.kind == "category"
             ],
             "Missing": [f"{f.name} ({blanks[f.name]:,})" for f in features if blanks[f.name]],
-            'Rare values are analysed as "other", and no row is excluded, in': [
+            'Any rare value that no site names counts as "other", and its row stays, in': [
                 f.name for f in features if f.marks_other
             ],
         }
