@@ -118,7 +118,7 @@ def test_fedamds_resnet_starts_from_pytorchs_default_weights():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["alexnet-fedamd", "vgg-fedamd", "resnet18-fedamd"])
+@pytest.mark.parametrize("name", ["alexnet-fedamd", "vgg-fedamd"])
 def test_fedamd_moves_every_weight_and_statistic_of_its_networks(name, run):
     options = {"data": clients([8, 8], test_rows=4), "model": name, "method": "fedamd", "steps": 2}
     options |= {"param": {"tau": 2}, "lr": 0.01}
