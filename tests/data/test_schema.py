@@ -166,7 +166,7 @@ def test_rare_values_never_leave_their_site():
     assert b"Tiny" not in encode(replies) and b"Secret" not in encode(replies)
     for data in (apart[0], prepared(*frames, test=frames[0])):
         assert features(data)["city"].marks_other and "name" not in data.columns
-        assert 'analysed as "other", and no row is excluded, in: city' in data.description
+        assert 'counts as "other", and its row stays, in: city' in data.description
     shared = prepared(*frames, test=frames[0], min_category=4)
     assert "Tiny Village" in features(shared)["city"].categories
 

@@ -106,6 +106,16 @@ def test_the_counts_do_not_tell_whether_the_one_person_at_high_risk_is_ill():
     assert scores["auc"] is None and not scores.values.keys() & set(CLINICAL)
 
 
+def test_an_accuracy_that_merging_would_halve_is_left_out():
+    """Eight people, all called rightly, make one bin, in which half of them would be wrong."""
+    y = np.arange(8) % 2
+    tiny, large = report(2.0 * y - 0.9, y), patients(0, 60, 0)
+    assert tiny[0]["accuracy"] is None and tiny[0]["loss"] is not None
+    assert overall(BINARY, "accuracy", [tiny]) is None
+    expected = np.mean((large[0] > 0) == large[1])
+    assert overall(BINARY, "accuracy", [tiny, report(*large)]) == pytest.approx(expected)
+
+
 def test_a_sites_own_auc_does_not_give_the_order_within_one_bin():
     z, aucs = np.arange(15) - 9.5, set()
     for ill in range(5, 10):

@@ -26,6 +26,9 @@ from unskew.outcomes.risks import (
 from unskew.outcomes.scores import Evaluation, Scores, at_threshold
 
 Summaries = dict[str, np.ndarray]
+MOST_CHANGED = (
+    1 / 3
+)  # the share of a site's calls that merging may change, for its accuracy to stand
 BY_CLASS = ("balanced_accuracy", "auc", *CLINICAL)  # these rest on each class by itself
 
 
@@ -51,11 +54,19 @@ def reportable_scores(
     if evaluation.outputs is None or (protects and _count(people) < min_cell):
         return Scores(0, {}), {}, None
     is_binary = outcome.kind == "classes" and outcome.n_outputs == 2
+    is_blurred = False
     if protects and is_binary and evaluation.overall["loss"] is not None:
+        exact_calls = log_odds(evaluation.outputs) > 0
         evaluation = _with_merged_risks(outcome, evaluation, y, people, min_cell)
+        assert evaluation.outputs is not None
+        is_blurred = np.mean(exact_calls != (log_odds(evaluation.outputs) > 0)) > MOST_CHANGED
     scores, summaries = evaluation.overall, _summaries(outcome, evaluation, y, hides_labels)
     hidden: tuple[str, ...] = CLINICAL if hides_labels else ()
-    if protects and outcome.kind != "classes":
+    if is_blurred:  # the overall accuracy is then that of the other sites
+        hidden = ("accuracy", *BY_CLASS)
+        accuracies = summaries.keys() & {"accuracy", "balanced_accuracy"}
+        summaries |= {name: np.zeros_like(summaries[name]) for name in accuracies}
+    elif protects and outcome.kind != "classes":
         # Zeros in place of a summary let the other sites' rows still give the overall score.
         hidden = _resting_on_few(outcome, y, people, min_cell)
         summaries |= {name: np.zeros_like(summaries[name]) for name in summaries.keys() & hidden}

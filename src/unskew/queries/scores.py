@@ -83,7 +83,9 @@ class ScoreRequest(RunQuery[Evaluation]):
             else None
             for name, sums in total.summaries.items()
         }
-        risks = total.risks if total.told_risks == total.sites else None
+        # Where merging has spoilt every site's accuracy, it has spoilt their ranking of risks too.
+        has_risks = total.told_risks == total.sites and values.get("accuracy") is not None
+        risks = total.risks if has_risks else None
         overall = Scores(total.rows, values | (risks.scores() if risks else {}))
         return Evaluation(overall, sites, risks=risks)
 

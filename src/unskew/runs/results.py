@@ -41,6 +41,7 @@ from unskew.runs.scoring.last_rounds import last_rounds_of
 from unskew.runs.scoring.own_metrics import own_scores
 from unskew.runs.scoring.threshold import is_binary, settle_threshold
 
+FEW_BINS = 4  # at a site of the mean size
 RARE = 0.2  # of the training rows
 
 
@@ -122,6 +123,19 @@ def conclude(
         engine.runtime.announce(note)
 
 
+def _merged_risk_notes(prepared: PreparedRun, test: Evaluation) -> list[str]:
+    """Warn where real sites have so few test rows that merging their risks spoils the scores."""
+    context, rows = prepared.context, test.overall.rows
+    merges = context.real_sites and context.min_cell > 1 and is_binary(context.outcome)
+    if not (merges and 0 < rows < FEW_BINS * context.min_cell * len(context.names)):
+        return []
+    return [
+        f"The sites have few test rows, and report their risks only in bins of {context.min_cell} "
+        "people. So AUC, accuracy and the rates at the threshold may be far too low, or are "
+        "withheld, while the loss is exact. Raise --test-fraction for more rows."
+    ]
+
+
 def _score(
     summary: RunSummary,
     prepared: PreparedRun,
@@ -167,6 +181,7 @@ def _score(
         entry.threshold = summary.threshold
     if accuracies := [site.accuracy for site in summary.sites if site.accuracy is not None]:
         summary.mean_site_accuracy, summary.worst_site_accuracy = fmean(accuracies), min(accuracies)
+    summary.notes += _merged_risk_notes(prepared, test)
     one_class = [s.name for s in summary.sites if s.auc is None and s.balanced_accuracy is not None]
     if one_class:
         summary.notes.append(
