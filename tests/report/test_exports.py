@@ -17,7 +17,7 @@ def test_markdown_keeps_names_as_text():
     assert TABLE.markdown().splitlines()[2:] == [
         "| site | gain |",
         "| :-- | --: |",
-        r"| \[a\]\_b \& c\|d | **−1.5% ± 2** |",
+        r"| \[a\]\_b &amp; c\|d | **−1.5% ± 2** |",
         r"| x y\\ | – |",
     ]
 

@@ -60,7 +60,7 @@ def fill_scores(method_rank: MethodRank, seeds: Seeds, alone: Seeds | None) -> N
 def paired_difference(seeds: Seeds, reference: Seeds, name: str, lead: Metric) -> Difference | None:
     """The mean difference, seed by seed. It is positive where the reference is worse.
 
-    One seed gives no interval. Nor do seeds whose differences happen to be equal, as they can be
+    One seed gives no interval. Nor do seeds that happen to differ by the same amount, as they can
     when a few test rows are counted: an interval of no width would claim certainty.
     """
     gaps = _defined(
@@ -68,7 +68,7 @@ def paired_difference(seeds: Seeds, reference: Seeds, name: str, lead: Metric) -
         for seed, folds in seeds.items()
         if seed in reference
     )
-    if len({round(gap, 12) for gap in gaps}) < 2:
+    if len(gaps) < 2 or (any(gaps) and len({round(gap, 12) for gap in gaps}) == 1):
         return Difference(to=name, mean=gaps[0]) if gaps else None
     margin = scipy.special.stdtrit(len(gaps) - 1, (1 + LEVEL) / 2) * stdev(gaps) / len(gaps) ** 0.5
     mean, widest = fmean(gaps), lead.bounds[1] - lead.bounds[0]
