@@ -18,8 +18,6 @@ def odd_scale(stats: Mapping[str, ColumnStats], column: int) -> str | None:
     if len(sites) < 2:
         return None
     mean = np.array([own.mean[column] for own in sites.values()])
-    if not np.isfinite(mean).all():  # refused later, by the column's name
-        return None
     spread = np.sqrt([own.squares[column] / own.count[column] for own in sites.values()])
     middle = int(np.argsort(mean)[len(sites) // 2])
     gap = np.abs(mean - mean[middle])

@@ -34,7 +34,7 @@ def features_of(
     for place, name in enumerate(asked.numbers):
         census, count = censuses[name], moments.count[place]
         mean, deviation = scales[place]
-        if not np.isfinite([mean, deviation]).all():
+        if not np.isfinite([moments.mean[place], moments.squares[place]]).all():
             raise InputError(f"Column '{name}' has numbers too large to add up. Scale them down.")
         # If every value that differs was withheld, nothing says how to scale those.
         if count and (moments.squares[place] or count >= census.numbers + census.truths):
