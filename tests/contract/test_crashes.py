@@ -68,7 +68,7 @@ def test_killed_while_writing_a_checkpoint(call, options, kill, run, tmp_path):
     options |= {"method": "scaffold", "checkpoint_every": 1, **ENGINES["auto"]}
     kill(options, tmp_path / "broken", "while writing", call)
     resumed = unskew.resume(tmp_path / "broken", quiet=True)
-    assert resumed.summary.resumed_from == (call - 1) // 5  # four sites and the server a round
+    assert resumed.summary.resumed_from == (call - 1) // 6  # four sites, the server, its curve
     assert_unbroken(resumed, run(**options))
 
 

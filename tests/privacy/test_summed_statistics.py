@@ -67,7 +67,8 @@ def test_learners_from_sums_give_the_open_model(options, tmp_path):
     study = hospitals(tmp_path, lambda site, frame: frame.drop(columns=["city", "seen"]))
     masked, plain = both(study, **options)
     assert masked.test.loss == pytest.approx(plain.test.loss, abs=1e-6)
-    assert set(masked.summary.notes) <= set(plain.summary.notes)
+    notes = {note for note in masked.summary.notes if "few test rows" not in note}
+    assert notes <= set(plain.summary.notes)
     predicted = (unskew.load(r.folder).predict(study.files[0]) for r in (masked, plain))
     pd.testing.assert_series_equal(*map(pd.Series, predicted), rtol=1e-6)
 

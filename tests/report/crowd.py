@@ -8,6 +8,7 @@ import numpy as np
 from unskew.comparison.conclusions import rank
 from unskew.comparison.judgement import judge
 from unskew.core.files import write_json
+from unskew.options.run import RunConfig
 from unskew.outcomes.gains import Gain
 from unskew.runs.files.summary import ComparisonSummary, PlannedRun, RunSummary
 
@@ -24,7 +25,7 @@ def write_crowd(folder, methods, names, rounds=20):
     for number, method in enumerate(methods):
         level, role = rng.uniform(0.6, 0.9), ROLES.get(method, "federated")
         about = {"method": method, "partition": "natural", "seed": 0}
-        about["config"] = config | {"method": method}
+        about["config"] = RunConfig(epochs=1, lr=0.01).model_dump() | config | {"method": method}
         planned.append(PlannedRun(**about, folder=str(number), role=role))
         traffic = int(10 ** rng.uniform(5, 8)) * (role == "federated")
         costs = [

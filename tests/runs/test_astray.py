@@ -30,7 +30,7 @@ class ReversesAtSites(unskew.FedAvg):
     personal = True
 
     def finish(self, model, fed):
-        fed.ask(self.keep, fed.sites, model.with_params(model.params * -1))
+        fed.ask(self.keep, fed.sites, model.with_params(model.params * -3))
         return model
 
     @unskew.task
@@ -81,6 +81,13 @@ def test_a_ruined_model_is_neither_finished_nor_kept(eval_every, run):
     )
     assert result.summary.rounds_done == 5 and result.test.accuracy > 0.9
     assert_same_weights(result, run(**SMALL | {"steps": 30, "rounds": 5}))
+
+
+def test_a_short_run_keeps_the_model_that_it_trained_and_says_that_it_went_astray(run):
+    result = run(**SMALL | RUINED | {"rounds": 3}, param={"turn": 2})
+    assert (result.status, result.summary.rounds_done) == ("finished", 3)
+    assert result.test.accuracy < 0.1 and "Training went astray with" in str(result)
+    assert any("far worse than in round 2" in note for note in result.summary.notes)
 
 
 def test_one_bad_round_of_sampled_sites_is_a_warning_and_no_divergence(run):
@@ -134,5 +141,4 @@ def test_real_sites_runs_are_judged_without_their_test_rows(options, figures, tm
     method = f"{__file__}:Reverses"
     study = Study(tmp_path, (100, 100), "ab", method=[method])
     result = study.serve(**{"model": "logreg", "rounds": 7, "lr": 0.05} | options, method=method)
-    assert result.status == "diverged" and figures in result.summary.divergence.reason
-    assert result.test.accuracy > 0.9
+    assert any("went astray" in note and figures in note for note in result.summary.notes)

@@ -13,6 +13,7 @@ class NoteKind(StrEnum):
     INFO = "info"
     LEFT_OUT = "left_out"  # part of the data is not used
     DOUBT = "doubt"  # data that is used as it stands, and may be wrong
+    SETBACK = "setback"  # a run ended far worse than it was, or than guessing
     SLOW_PATH = "slow_path"  # a faster way could not be used
     LOST_WORK = "lost_work"  # what was saved could not be used, and is done again
 

@@ -11,6 +11,7 @@ from unskew.comparison.privacy_price import AT
 from unskew.core.amounts import amount
 from unskew.core.errors import listed
 from unskew.core.groups import grouped
+from unskew.core.notes import NoteKind, as_note
 from unskew.methods.catalogue import METHODS
 from unskew.options.run import PER_METHOD
 from unskew.outcomes.base import Metric
@@ -287,6 +288,25 @@ def _scored_rows(found: Findings) -> list[str]:
     return notes
 
 
+def _setbacks(found: Findings) -> list[str]:
+    """A sentence on the ranked methods that, in some run, went astray without diverging."""
+    methods = [
+        method
+        for method, runs in found.reported.items()
+        if any(
+            as_note(note).kind == NoteKind.SETBACK
+            for run in runs
+            for note in found.started[run.folder].notes
+        )
+    ]
+    if not methods:
+        return []
+    return [
+        f"Training went astray with {listed(methods, 9)}: a run ended far worse than it had been, or "
+        "than guessing. Try a lower --lr."
+    ]
+
+
 def _ranking_notes(found: Findings) -> list[str]:
     notes = _scored_rows(found) + _averaged(found) + _variants(found)
     if keeping := _keeping_best(found):
@@ -300,6 +320,7 @@ def _ranking_notes(found: Findings) -> list[str]:
         notes.append(f"A lower {lead.title} is better, and counts as a positive difference.")
     if metric.name != lead.name and any(entry.validation for entry in found.ranking):
         notes.append(f"The validation score is {metric.title}.")
+    notes += _setbacks(found)
     failed = [run for run in found.runs if run.chosen and run.status != "finished"]
     for run in failed[:MOST_FAILURES]:
         divergence = found.started[run.folder].divergence if run.status == "diverged" else None

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import Tree
 from unskew.data.federated import Part
 from unskew.engines.base import BaseEngine
@@ -54,15 +55,25 @@ def reject_blown_up(
 def reject_astray(
     position: Position, watch: Watch | None, prepared: PreparedRun, engine: BaseEngine
 ) -> None:
-    """Count a run that ends with a finite but ruined model as diverged, and go back to its best."""
+    """Count a run whose model is finite but ruined as diverged, and go back to its best model.
+
+    A lesser setback is the result of the training that was asked for, so it stands, with a warning.
+    """
     if watch is None or not position.rounds:
         return
     last_round = position.rounds
-    reason = watch.fault(position.state, last_round, has_diverged=position.divergence is not None)
-    if reason is None:
+    fault = watch.fault(position.state, last_round, has_diverged=position.divergence is not None)
+    if fault is None:
+        return
+    if position.divergence is None and not fault.is_ruinous:
+        text = (
+            f"Training went astray: {fault.reason}. Do not use this model. Lower --lr, or give no "
+            "length so that the rounds and the learning rate are chosen on validation rows."
+        )
+        engine.note(Note(text, NoteKind.SETBACK))
         return
     position.divergence = position.divergence or Divergence(
-        round=last_round, site=None, reason=reason
+        round=last_round, site=None, reason=fault.reason
     )
     position.rounds, position.state = watch.best()
     kept = f"that of round {position.rounds}" if position.rounds else "the initial one"

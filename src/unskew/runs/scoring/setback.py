@@ -1,6 +1,6 @@
 """Telling from a run's learning curve that it ended far worse than it was, or than guessing.
 
-A model counts as ruined only if its loss and its score both say so. The loss alone rises when a
+A model counts as astray only if its loss and its score both say so. The loss alone rises when a
 model over-fits, and the score alone jumps about while a model has learnt little.
 """
 
@@ -11,6 +11,7 @@ from unskew.core.tree import record
 
 FAR_DROP = 0.15  # in accuracy, the C-index or R²
 FAR_RISE = 0.5  # as a share of a loss
+RUINOUS = 5  # times the loss of guessing
 SLIGHT_SKILL = 0.05  # above the score of guessing
 # Where the sites change from round to round, single rounds are far better or worse by luck.
 LASTING, LUCKY = 5, 2  # the last points that must all be bad, and the best that are passed over
@@ -35,12 +36,18 @@ class Guessing:
 
 
 def setback(curve: Sequence[CurvePoint], guessing: Guessing, noisy: bool) -> str | None:
-    """Say how the model at the end of `curve` is ruined, or return None if it is not."""
+    """Say how the model at the end of `curve` has gone astray, or return None if it has not."""
     if not noisy:
         return _fault(curve[:-1], curve[-1:], guessing, 0, FAR_DROP)
     if len(curve) < LASTING:
         return None
     return _fault(curve[:-LASTING], curve[-LASTING:], guessing, LUCKY, FAR_DROP)
+
+
+def is_ruinous(last: CurvePoint, guessing: Guessing) -> bool:
+    """Tell whether a model is beyond use, and its run long enough for that to be no early swing."""
+    is_useless = _is_worse_than_guessing(last, guessing) and last.loss > RUINOUS * guessing.loss
+    return is_useless and last.round >= LASTING
 
 
 def deep_dip(curve: Sequence[CurvePoint], guessing: Guessing) -> str | None:

@@ -1,4 +1,4 @@
-"""Following a run's model through its rounds, so that one that goes astray is not called finished.
+"""Following a run's model through its rounds, so that one that goes astray is noticed.
 
 No test row is used. The sites' training loss is the last resort, since a site soon repairs a ruined
 global model on its own rows.
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import Tree
 from unskew.data.federated import Part
 from unskew.engines.base import BaseEngine
@@ -16,7 +17,7 @@ from unskew.engines.local import LocalEngine
 from unskew.outcomes.own_loss import OwnLoss
 from unskew.outcomes.scores import Scores
 from unskew.runs.prepare import PreparedRun
-from unskew.runs.scoring.setback import LASTING, CurvePoint, Guessing, deep_dip, setback
+from unskew.runs.scoring.setback import LASTING, CurvePoint, Guessing, deep_dip, is_ruinous, setback
 
 SAMPLE_ROWS = 512
 CURVE, BEST = "watched curve", "watched best"  # keys in the checkpoint's store
@@ -31,6 +32,14 @@ class EndedRound:
     state: Tree
     scores: Mapping[Part, Scores]
     is_last: bool
+
+
+@dataclass(frozen=True)
+class Fault:
+    """How a run's last model has gone astray. A ruinous fault makes the run count as diverged."""
+
+    reason: str
+    is_ruinous: bool
 
 
 def watch_of(prepared: PreparedRun, engine: BaseEngine) -> "Watch | None":
@@ -85,14 +94,17 @@ class Watch:
         """Return the round with the lowest loss, and its state. None stands for the initial one."""
         return (self._best[0].round, self._best[1]) if self._best else (0, None)
 
-    def fault(self, state: Tree, rounds: int, has_diverged: bool) -> str | None:
-        """Say why the model in `state`, that of round `rounds`, is ruined, if it is."""
+    def fault(self, state: Tree, rounds: int, has_diverged: bool) -> Fault | None:
+        """Say why the model in `state`, that of round `rounds`, has gone astray, if it has."""
         curve = [point for point in self._curve if point.round <= rounds]
         if not curve:
             return None
         # A round's training loss rests on its own batches, so it is always noisy.
-        fault = setback(curve, self._guessing(curve[0]), noisy=not has_diverged)
-        return fault and f"by the sites' training loss, the model ended {fault}"
+        guessing = self._guessing(curve[0])
+        if (fault := setback(curve, guessing, noisy=not has_diverged)) is None:
+            return None
+        reason = f"by the sites' training loss, the model ended {fault}"
+        return Fault(reason, is_ruinous(curve[-1], guessing))
 
     def _point(self, ended: EndedRound) -> CurvePoint | None:
         """A round's training loss tells of the model that the sites began it with."""
@@ -114,7 +126,7 @@ class _OnValidationRows(Watch):
     part: Part = "validation"
     rows_title = "validation rows"
 
-    def fault(self, state: Tree, rounds: int, has_diverged: bool) -> str | None:
+    def fault(self, state: Tree, rounds: int, has_diverged: bool) -> Fault | None:
         context = self._prepared.context
         curve = [point for point in self._curve if point.round <= rounds]
         if has_diverged and (kept := self._measure(rounds, state)):
@@ -129,16 +141,18 @@ class _OnValidationRows(Watch):
         fault = setback(curve, guessing, noisy)
         if fault is None:
             if noisy and (dip := deep_dip(curve, guessing)):
-                self._engine.note(
+                text = (
                     f"The model swings with the sites drawn, and on the {self.rows_title} the last "
                     f"one is {dip}. Raise --per-round or lower --lr before you use it."
                 )
+                self._engine.note(Note(text, NoteKind.SETBACK))
             return None
         if start and self._best and start.loss <= self._best[0].loss:
             self._best = None
         if self._suits_most_sites(state):
             return None
-        return f"on the {self.rows_title}, the model ended {fault}"
+        reason = f"on the {self.rows_title}, the model ended {fault}"
+        return Fault(reason, is_ruinous(curve[-1], guessing))
 
     def _is_suspect(self, curve: list[CurvePoint]) -> bool:
         """Tell whether the curve is bad enough to ask the sites about the initial model too."""
