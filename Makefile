@@ -1,18 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all lint docs
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/installed
 	$(BIN)/unskew compare examples/demo.toml
 
 # The tests fill the cores themselves, so each has one unless it asks for more.
-test test-slow test-all: export OMP_NUM_THREADS = 1
-test test-slow test-all: export LOKY_MAX_CPU_COUNT = 1
+test test-slow: export OMP_NUM_THREADS = 1
+test test-slow: export LOKY_MAX_CPU_COUNT = 1
 test: TIER = not slow
 test-slow: TIER = slow
-test-all: TIER = slow or not slow
-test test-slow test-all: .venv/installed-dev
+test test-slow: .venv/installed-dev
 	$(BIN)/python -m compileall -q src
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m "$(TIER)"
 

@@ -328,3 +328,13 @@ def test_a_method_of_a_comparison_does_not_inherit_anothers_counter(compare, run
         for name in ("fedavg", "fedprox")
     )
     torch.testing.assert_close(first, second)
+
+
+def test_what_a_method_does_with_its_results_does_not_slow_its_steps(run):
+    class Reports(unskew.FedAvg):
+        def tables(self, state):
+            print("finished at", time.time())
+            return {}
+
+    result = run(data=clients([20, 20]), model="logreg", method=Reports, rounds=1)
+    assert "every step" not in result.summary.plans

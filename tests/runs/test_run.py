@@ -120,7 +120,7 @@ def test_ctrl_c_after_the_last_round_keeps_the_run_and_stops_the_caller(run, tmp
 
     pressed = []
     with pytest.raises(KeyboardInterrupt):
-        run(method=Interrupting, out=tmp_path / "a")
+        run(method=Interrupting, rounds=2, out=tmp_path / "a")
     assert pressed and unskew.read(tmp_path / "a").status == "finished"
 
 

@@ -63,6 +63,7 @@ OUTSIDE_BUILTINS = {"eval", "exec", "globals", "id", "input", "open", "print", "
 OUTSIDE_ATTRIBUTES = {"random", "seed", "initial_seed", "load", "loadtxt", "fromfile", "memmap"}
 ON_GRADIENTS = {"register_hook", "retain_grad", "requires_grad", "grad_fn"}
 NOT_IN_A_STEP = {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__init_subclass__"}
+RESULT_HOOKS = {"chosen", "chosen_params", "collaboration", "global_model", "tables"}  # of a method
 OF_PYTHON = ("__", "_abc_")  # how the names of its own entries in a class begin
 LAYER_TABLES = frozenset(vars(nn.Module()))
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -343,6 +344,8 @@ def _is_for_rounds(kind: type, member: Any) -> bool:
     """Tell whether it is a federated method's server code or task, which no step calls."""
     if not (issubclass(kind, BaseModel) and isinstance(member, FunctionType)):
         return False
+    if member.__name__ in RESULT_HOOKS:
+        return True
     return bool({"fed", "site"} & set(member.__code__.co_varnames[: member.__code__.co_argcount]))
 
 
