@@ -28,7 +28,7 @@ MOST_COLOURED = 8
 WIDTHS = np.linspace(1.9, 0.9, MOST_COLOURED)  # so that a line on top of another does not hide it
 LEGEND_LETTERS = 115
 MOST_POINTS = 150
-WIDE_RANGE = 10  # costs that differ by more than this factor get a logarithmic axis
+WIDE_RANGE = 20  # costs that differ by more than this factor get a logarithmic axis
 
 
 @dataclass(frozen=True)
