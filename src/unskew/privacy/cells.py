@@ -190,6 +190,22 @@ class Coarsened(Cells):
 
 
 @dataclass(frozen=True)
+class Pooled(Cells):
+    """Sums whose people are counted over all the sites, where masks hide each site's part.
+
+    In a masked sum `value` leaves exactly, and the analysis has checked beforehand that enough
+    people are behind the total. Where the site's own figure could be read, `alone` applies the
+    small-cell rule for a given threshold to this site by itself, or refuses.
+    """
+
+    value: Tree
+    alone: Callable[[int], Tree]
+
+    def withheld(self, min_cell: int) -> Tree:
+        return self.alone(min_cell)
+
+
+@dataclass(frozen=True)
 class Noised(Cells):
     """Sums that leave with the Gaussian noise of differential privacy."""
 

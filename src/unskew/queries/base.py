@@ -134,7 +134,12 @@ class Answers:
 class Sites(Protocol):
     """The sites of a study, wherever they are: in this process, or at the end of a connection."""
 
-    def ask(self, query: Query[T]) -> T: ...
+    def answers(self, query: Query) -> Answers:
+        """Put a query to all of them."""
+
+    def ask(self, query: Query[T]) -> T:
+        """Put a query to all of them, and combine their answers."""
+        return query.combine(self.answers(query))
 
 
 def _add(total: Tree, part: Tree) -> Tree:

@@ -2,6 +2,7 @@
 
 from unskew.queries.base import Query
 from unskew.queries.gains import Pairing
+from unskew.queries.lists import describe, formula, impute, random, solver
 from unskew.queries.noisy_statistics import NoisyStatistics
 from unskew.queries.schema.census import Census
 from unskew.queries.schema.outline import Outline
@@ -21,5 +22,10 @@ QUERIES: tuple[type[Query], ...] = (
     ScoreRequest,
     Pairing,
     NoisyStatistics,
+    *describe.QUERIES,
+    *formula.QUERIES,
+    *solver.QUERIES,
+    *random.QUERIES,
+    *impute.QUERIES,
 )
 RELEASES = {release.name: release for query in QUERIES for release in query.releases}

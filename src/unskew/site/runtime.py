@@ -1,18 +1,15 @@
 """The one gate for all that leaves a site, whether the site is simulated or real."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree
-from unskew.privacy.cells import Cells, Noised, Reply, check_update_size
+from unskew.privacy.cells import Cells, Noised, Pooled, Reply, check_update_size
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.queries.base import Answer, Ask, Query
-
-if TYPE_CHECKING:  # it needs the `sites` extra
-    from unskew.site.masker import Masker
 
 EVERYONE = 10**12  # a threshold that no cell meets
 NEEDS_MASKS = "It requires secure aggregation. Serve with --secure-aggregation."
@@ -22,13 +19,28 @@ NEEDS_SCHEMA = "It gives no exact statistics in a private study. Serve with --sc
 Pay = Callable[[Any, Any, Protections, Callable[[], Tree]], Tree]
 
 
+class Masks(Protocol):
+    """A site's part in masked sums. A real site's is a `Masker`."""
+
+    def check_cohort(self, names: Sequence[str], rules: Protections) -> None: ...
+
+    def offer(
+        self,
+        ask: Ask,
+        context: bytes,
+        summed: Mapping[str, Tree],
+        people: int | None,
+        rules: Protections,
+    ) -> Any: ...
+
+
 class SiteRuntime:
     """Runs a query and then checks its releases, withholds small cells, adds noise and masks.
 
     Args:
         terms: The protections that the site insists on, whatever a study asks.
         approved: The releases that its operator was shown. Default: any.
-        masker: The site's part in masked sums. A simulation has none.
+        masker: The site's part in masked sums.
         pay: Given a query, the site, the rules and a way to draw noisy sums, it charges the ledger.
         announce: It is told of each release before that leaves.
     """
@@ -38,7 +50,7 @@ class SiteRuntime:
         terms: Protections,
         *,
         approved: Container[Release] | None = None,
-        masker: "Masker | None" = None,
+        masker: Masks | None = None,
         pay: Pay = lambda query, site, rules, draw: draw(),
         announce: Callable[[Release, Route], None] = lambda release, route: None,
     ) -> None:
@@ -60,9 +72,10 @@ class SiteRuntime:
                 continue
             if isinstance(cells, Reply):
                 people = cells.people
-            value = self._released(query, site, cells, rules)
+            is_exact = isinstance(cells, Pooled) and route == Route.MASKED
+            value = None if is_exact else self._released(query, site, cells, rules)
             if Route.MASKED in route:
-                summed[release.name] = value
+                summed[release.name] = cells.value if isinstance(cells, Pooled) else value
             elif isinstance(cells, Reply):
                 check_update_size(people, rules.min_update)
             if Route.CLEAR in route:

@@ -1,7 +1,9 @@
 """One site's rows: set aside for testing, and made into inputs under the agreed schema."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +26,7 @@ from unskew.data.splits.holdout_options import Holdout
 from unskew.data.splits.partitions.counts import Rng
 from unskew.data.table import Table
 
+T = TypeVar("T")
 HELD_OUT, OWN_TEST = "rows held out at each site", "each site's own test set"
 
 
@@ -38,6 +41,7 @@ class SiteSplit:
         categorical: Columns that the file's owner says are categories, and so no identifiers.
         hidden_columns: Those that the owner dropped. Not even their names leave.
         drops_identifiers: Whether columns that look like identifiers are left out.
+        rows_are_people: Whether each row is a person even so, since the groups are clusters.
     """
 
     name: str
@@ -49,6 +53,7 @@ class SiteSplit:
     categorical: Sequence[str] = ()
     hidden_columns: Collection[str] = ()
     drops_identifiers: bool = False
+    rows_are_people: bool = False
 
     @property
     def people(self) -> np.ndarray | None:
@@ -58,6 +63,16 @@ class SiteSplit:
 
     def count_people(self) -> int:
         return len(self.train if self.people is None else np.unique(self.people))
+
+    def remembered(self, slot: str, key: bytes, make: Callable[[], T]) -> T:
+        """Return what `make` gives. It is made again only when the `key` in this `slot` changes."""
+        if slot not in self._memory or self._memory[slot][0] != key:
+            self._memory[slot] = key, make()
+        return self._memory[slot][1]
+
+    @cached_property
+    def _memory(self) -> dict[str, tuple[bytes, Any]]:
+        return {}
 
 
 def split_site(

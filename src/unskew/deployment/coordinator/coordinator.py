@@ -46,14 +46,14 @@ class Surveyed:
 
 
 @dataclass(frozen=True)
-class _SitesRows:
+class _SitesRows(Sites):
     """The sites, for queries about their rows as `data` has them read and split."""
 
     coordinator: "Coordinator"
     data: DataSpec
 
-    def ask(self, query: Query[T]) -> T:
-        return self.coordinator.ask(query, self.data)
+    def answers(self, query: Query) -> Answers:
+        return self.coordinator.answers(query, self.data)
 
 
 class Coordinator:
@@ -89,9 +89,12 @@ class Coordinator:
         asked = masking.study_rules(self.options, len(self.names))
         return asked | Protections(keeps_results=keeps_results)
 
-    def ask(self, query: Query[T], data: DataSpec | None = None) -> T:
+    def answers(self, query: Query, data: DataSpec | None = None) -> Answers:
         """Put a query to all the sites, under the study's rules."""
-        return query.combine(self._ask_all(Ask(query, self.rules, data)))
+        return self._ask_all(Ask(query, self.rules, data))
+
+    def ask(self, query: Query[T]) -> T:
+        return query.combine(self.answers(query))
 
     def about(self, data: DataSpec) -> Sites:
         return _SitesRows(self, data)

@@ -1,0 +1,1 @@
+"""The coordinator's half of `describe`: Table 1 and survival curves."""

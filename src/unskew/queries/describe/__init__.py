@@ -1,0 +1,1 @@
+"""What `describe` asks of the sites."""

@@ -1,0 +1,1 @@
+"""What `estimate` asks of the sites."""

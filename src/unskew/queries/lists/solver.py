@@ -1,0 +1,3 @@
+"""Queries that the catalogue includes."""
+
+QUERIES: tuple = ()
