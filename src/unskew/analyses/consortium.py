@@ -19,13 +19,14 @@ class Consortium:
         names: The sites', in order.
         rules: The strictest protections of any site or of the study. With `masks`, the small-cell
             rule counts people over all the sites, and it is the analysis that must apply it.
-        is_simulated: Whether one party holds all the rows.
+        pooled: Where one party holds all the rows: all of them as a single site.
     """
 
     def __init__(
-        self, sites: Sites, names: Sequence[str], rules: Protections, *, is_simulated: bool
+        self, sites: Sites, names: Sequence[str], rules: Protections, pooled: Sites | None = None
     ) -> None:
-        self.names, self.rules, self.is_simulated = list(names), rules, is_simulated
+        self.names, self.rules, self.pooled = list(names), rules, pooled
+        self.is_simulated = pooled is not None
         self.cost = Cost()
         self.releases: dict[Release, None] = {}  # all that was asked for, in order
         self._sites = sites

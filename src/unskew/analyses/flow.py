@@ -1,7 +1,14 @@
 """The flow of participants: how many rows each inclusion criterion and missing value left out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from unskew.analyses.consortium import Consortium
+from unskew.core.errors import InputError, listed
+from unskew.core.notes import Note, NoteKind
+from unskew.data.formulas.conditions import conditions_of
+from unskew.queries.selection import Flow, FlowCounts, Selection
 
 
 @dataclass(frozen=True)
@@ -31,3 +38,113 @@ class FlowChart:
     steps: Sequence[FlowStep]
     analysed: int
     people: int
+    notes: Sequence[str] = ()
+
+
+class _Removal(NamedTuple):
+    """The rows that some steps, given by their numbers, leave out. `people` is a lower bound."""
+
+    steps: tuple[int, ...]
+    rows: int
+    people: int
+
+
+def count_flow(consortium: Consortium, selection: Selection) -> Callable[[], FlowChart]:
+    """Count the flow along with the next exchange, and return a way to get it afterwards.
+
+    That exchange raises an error if the selection leaves too few people, or singles some out.
+    """
+    charts: list[FlowChart] = []
+    consortium.with_next(
+        Flow(selection), lambda counts: charts.append(_chart(consortium, selection, counts))
+    )
+    return lambda: charts[0]
+
+
+def _chart(consortium: Consortium, selection: Selection, counts: FlowCounts) -> FlowChart:
+    conditions, min_cell = conditions_of(selection.where), consortium.rules.min_cell
+    *removed, unexplained, analysed = counts.rows.tolist()
+    is_grouped = bool((counts.rows != counts.people).any())
+
+    def removal(steps: Sequence[int]) -> _Removal:
+        people = counts.people[list(steps)].tolist() or [0]
+        rows = int(counts.rows[list(steps)].sum())
+        return _Removal(tuple(steps), rows, max(people) if is_grouped else sum(people))
+
+    for variable, sites in zip(selection.variables, counts.lacking.tolist(), strict=True):
+        if sites == len(consortium.names):
+            raise InputError(
+                f"No site has a column '{variable.name}'. Correct the name, or give --rename."
+            )
+    if counts.people[-1] < max(min_cell, 1):
+        after = (removal(range(step + 1, len(counts.rows))) for step in range(len(removed)))
+        step = next((n for n, rest in enumerate(after) if rest.people < max(min_cell, 1)), None)
+        raise _too_few(selection, step, min_cell)
+    if not consortium.is_simulated and 0 < removal(range(len(conditions))).people < min_cell:
+        raise InputError(
+            f"--where leaves out fewer than {min_cell} people, whose values would follow by "
+            "comparison with an analysis of everybody. Have the sites remove such rows from their "
+            "files, or change the condition."
+        )
+    if unexplained:
+        removals = [removal(range(len(removed) + 1))]
+    else:
+        removals = _without_small_steps(removal, len(removed), min_cell)
+    is_few = any(0 < part.people < min_cell for part in removals)
+    missing = dict(enumerate(selection.complete, len(conditions)))
+    steps = [
+        FlowStep(
+            conditions=[conditions[step] for step in part.steps if step < len(conditions)],
+            missing=[missing[step] for step in part.steps if step in missing],
+            removed=None if is_few else part.rows,
+        )
+        for part in removals
+    ]
+    held = None if is_few else int(counts.rows.sum())
+    notes = _notes(selection, counts, len(consortium.names))
+    return FlowChart(held, steps, analysed, int(counts.people[-1]), notes)
+
+
+def _without_small_steps(
+    removal: Callable[[Sequence[int]], _Removal], steps: int, min_cell: int
+) -> list[_Removal]:
+    """Join each step of a few people with those after it or, at the end, with those before it."""
+    joined: list[_Removal] = []
+    for step in range(steps):
+        is_open = joined and 0 < joined[-1].people < min_cell
+        joined.append(removal([*(joined.pop().steps if is_open else ()), step]))
+    while len(joined) > 1 and 0 < joined[-1].people < min_cell:
+        joined[-2:] = [removal([*joined[-2].steps, *joined[-1].steps])]
+    return joined
+
+
+def _too_few(selection: Selection, step: int | None, min_cell: int) -> InputError:
+    few = f"Fewer than {min_cell} people" if min_cell > 1 else "No rows"
+    conditions = conditions_of(selection.where)
+    if step is None:
+        return InputError(f"{few} are in the data. Give more rows.")
+    if step < len(conditions):
+        return InputError(
+            f"{few} remain after the condition {conditions[step]} of --where, which is too few to "
+            "analyse. Widen it."
+        )
+    name = selection.complete[step - len(conditions)]
+    return InputError(
+        f"{few} remain once those without a value in '{name}' are left out. Leave that column out "
+        "of the analysis, widen any --where, or fill in missing values with --impute."
+    )
+
+
+def _notes(selection: Selection, counts: FlowCounts, sites: int) -> list[str]:
+    notes: list[str] = []
+    pairs = zip(selection.variables, counts.lacking.tolist(), strict=True)
+    if lacking := [f"'{variable.name}' at {n} of {sites} sites" for variable, n in pairs if n]:
+        text = (
+            f"These columns are absent, and count as missing there: {listed(lacking, 12)}. If one "
+            "has another name at a site, give --rename."
+        )
+        notes.append(Note(text, NoteKind.DOUBT, "absent columns"))
+    if counts.emptied:
+        text = f"No row is left to analyse at {counts.emptied} of the {sites} sites."
+        notes.append(Note(text, NoteKind.LEFT_OUT, "sites without rows"))
+    return notes

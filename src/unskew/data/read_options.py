@@ -132,3 +132,25 @@ class CellByCell(ReadOptions):
     """The options of a private study, in which no cell may change how another is read."""
 
     formats: CellFormats | None = None
+
+
+@record
+class Unlabelled(ReadOptions):
+    """The options of `describe` and `estimate`, which predict nothing and so keep every row.
+
+    `time` and `event` stay among the columns. `needed` lists the columns to keep, or is empty for all.
+    """
+
+    needed: tuple[str, ...] = ()
+
+    @property
+    def outcome_kind(self) -> OutcomeKind:
+        return "regression"
+
+    @property
+    def label_columns(self) -> dict[str, str]:
+        return {}
+
+    def check_outcome(self) -> None:
+        if (self.time is None) != (self.event is None):
+            raise InputError("For survival, give both --time and --event.")

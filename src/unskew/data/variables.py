@@ -11,7 +11,7 @@ from unskew.core.tree import record
 from unskew.data.lookup import places_among
 from unskew.data.missing_words import LEVEL_WORDS
 from unskew.data.names import is_number, missing_option, value_key
-from unskew.data.table import Column, Table
+from unskew.data.table import TRUTHS, Column, Table
 
 
 @record
@@ -125,6 +125,11 @@ def values_of(variable: Variable, column: Column, table: Table) -> np.ndarray:
 
 
 def _places(variable: Variable, column: Column, table: Table) -> np.ndarray:
+    truths = [TRUTHS.get(value_key(level)) for level in variable.levels]
+    if truths in ([0, 1], [1, 0]):  # Y, yes, true and 1 are then one level
+        numbers = column.as_numbers().numbers
+        if (np.isin(numbers, (0, 1)) | column.is_blank).all():
+            return numbers if truths[1] else 1 - numbers
     places = places_among(column, variable.levels, LEVEL_WORDS)
     is_unlisted = places == len(variable.levels)
     if variable.other is None and is_unlisted.any():

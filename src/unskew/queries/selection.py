@@ -1,29 +1,23 @@
 """Which of a site's rows an analysis uses, and the query that counts those it leaves out."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from unskew.core.codec import encode
 from unskew.core.errors import Refusal
-from unskew.core.tree import record
+from unskew.core.tree import Tree, record
 from unskew.data.formulas.conditions import conditions_of, holds
+from unskew.data.names import matching
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
 from unskew.data.variables import Frame, Variable, values_of
-from unskew.privacy.cells import Pooled, count_people
+from unskew.learners.rare import is_rare
+from unskew.privacy.cells import Pooled, count_people, people_by_code
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 
-FLOW = Release(
-    "flow",
-    "How many rows and people meet the inclusion criteria, and how many each criterion or missing "
-    "value leaves out",
-    Pooled,
-    np.ndarray,
-    summed=True,
-)
+MASKS_NEEDED = "mask the sums over three or more sites, whose people are then counted together."
 
 
 @record
@@ -56,24 +50,28 @@ def selected(site: SiteSplit, selection: Selection) -> Frame:
 
 
 def _all_rows(site: SiteSplit, selection: Selection) -> Frame:
-    table, reading = site.dataset.train.x, site.dataset.reading
+    table = site.dataset.train.x
     if not isinstance(table, Table):
         raise Refusal("Its data is no table, which describe and estimate need.")
 
     def make() -> Frame:
-        # A site may have named its own columns for the time and the event.
-        own_names = {selection.time: reading.time, selection.event: reading.event}
         rows = Table({}, table.headers, table.sources, table.origin[site.train])
         columns = {
-            v.name: values_of(v, table.column(own_names.get(v.name) or v.name)[site.train], rows)
+            v.name: values_of(v, table.column(_own_name(site, selection, v.name))[site.train], rows)
             for v in selection.variables
         }
         variables = {variable.name: variable for variable in selection.variables}
-        people = None if site.rows_are_people else site.people
-        return Frame(variables, columns, len(site.train), groups=site.people, people=people)
+        return Frame(variables, columns, len(site.train), groups=site.groups, people=site.people)
 
     key = encode((selection.variables, selection.time, selection.event))
     return site.remembered("all rows", key, make)
+
+
+def _own_name(site: SiteSplit, selection: Selection, name: str) -> str:
+    """A site's operator may have named other columns for the time and the event."""
+    reading, headers = site.dataset.reading, site.dataset.train.x.headers
+    own = {selection.time: reading.time, selection.event: reading.event}.get(name)
+    return next(iter(matching(own, headers)), name) if own else name
 
 
 def _steps(frame: Frame, selection: Selection) -> Iterator[np.ndarray]:
@@ -85,35 +83,77 @@ def _steps(frame: Frame, selection: Selection) -> Iterator[np.ndarray]:
 
 
 @record
-class Flow(RowsQuery[np.ndarray]):
-    """Count the rows (first line) and the people (second) that each step leaves out, in turn.
+class FlowCounts:
+    """What each step of a selection leaves out, in turn. The steps are its conditions, and then its
+    `complete` columns.
 
-    The steps are the conditions, and then the `complete` columns. The last entry has those that
-    remain. A site whose sums are not masked counts a step of a few people with the next.
+    Attributes:
+        rows: By step. Two more entries follow: those left out by a site that does not say at which
+            step, and those that remain.
+        people: Likewise.
+        lacking: For each variable, the sites whose file has no such column.
+        emptied: The sites at which no row remains.
     """
+
+    rows: np.ndarray
+    people: np.ndarray
+    lacking: np.ndarray
+    emptied: int
+
+
+FLOW = Release(
+    "flow",
+    "How many rows and people an analysis uses, how many each inclusion criterion or missing value "
+    "leaves out, and which of its columns the file lacks",
+    Pooled,
+    FlowCounts,
+    summed=True,
+)
+
+
+@record
+class Flow(RowsQuery[FlowCounts]):
+    """Count the rows and the people that a selection leaves out, and those that remain."""
 
     selection: Selection
 
     releases = (FLOW,)
 
     def compute(self, site: SiteSplit) -> Computed:
-        frame = _all_rows(site, self.selection)
-        steps = [*_steps(frame, self.selection), np.zeros(frame.size, bool)]
-        left_at = np.argmin(steps, 0)
-        conditions = len(conditions_of(self.selection.where))
-        alone = partial(_without_small_steps, left_at, frame.people, len(steps), conditions)
-        return {FLOW: Pooled(_counts(left_at, frame.people, len(steps)), alone)}
+        frame, table = _all_rows(site, self.selection), site.dataset.train.x
+        steps = [*_steps(frame, self.selection), np.ones(frame.size, bool)]
+        left_at = np.argmin([*steps, np.zeros(frame.size, bool)], 0)
+        names = (_own_name(site, self.selection, v.name) for v in self.selection.variables)
+        lacking = np.array([not table.has(name) for name in names], np.int64)
 
-    def combine(self, answers: Answers) -> np.ndarray:
+        def counted(left_at: np.ndarray) -> FlowCounts:
+            rows = np.bincount(left_at, minlength=len(steps) + 1)
+            people = people_by_code(left_at, frame.people, len(rows))
+            return FlowCounts(rows, people, lacking, emptied=int(rows[-1] == 0))
+
+        def alone(min_cell: int) -> FlowCounts:
+            counts = counted(left_at)
+            excluded = count_people(
+                frame.people, left_at < len(conditions_of(self.selection.where))
+            )
+            if is_rare(counts.people[-1], min_cell) or is_rare(excluded, min_cell):
+                raise Refusal(
+                    f"The analysis would use, or --where would leave out, fewer than {min_cell} of "
+                    f"its people. Change --where, or {MASKS_NEEDED}"
+                )
+            if is_rare(counts.people, min_cell).any():
+                return counted(np.maximum(left_at, len(steps) - 1))
+            return counts
+
+        return {FLOW: Pooled(counted(left_at), alone)}
+
+    def combine(self, answers: Answers) -> FlowCounts:
         return answers.total(FLOW)
 
-
-def _counts(left_at: np.ndarray, people: np.ndarray | None, steps: int) -> np.ndarray:
-    by_person = [count_people(people, left_at == step) for step in range(steps)]
-    return np.array([np.bincount(left_at, minlength=steps), by_person], np.int64)
-
-
-def _without_small_steps(
-    left_at: np.ndarray, people: np.ndarray | None, steps: int, conditions: int, min_cell: int
-) -> np.ndarray:
-    raise NotImplementedError
+    def check(self, released: Mapping[str, Tree]) -> None:
+        if (counts := released.get(FLOW.name)) is None:
+            return
+        steps = len(conditions_of(self.selection.where)) + len(self.selection.complete)
+        shapes = counts.rows.shape, counts.people.shape, counts.lacking.shape
+        if shapes != ((steps + 2,), (steps + 2,), (len(self.selection.variables),)):
+            raise ValueError("counts of the wrong shape")

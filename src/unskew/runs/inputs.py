@@ -86,15 +86,19 @@ class Inputs:
     @cached_property
     def dataset(self) -> Dataset:
         options, classes = self._options, self.init_schema.classes if self.init_schema else ()
-        dataset = load_dataset(
+        settled = {"site_name": self._site, "listed_classes": classes}
+        dataset = self.read(ReadOptions.of(options.model_dump() | settled))
+        return in_memory(dataset) if options.preload else dataset
+
+    def read(self, reading: ReadOptions) -> Dataset:
+        """Read the data that the options name."""
+        options = self._options
+        return load_dataset(
             [source for name in options.data for source in self._sites(name)],
             self._source(options.test, "test") if options.test else None,
-            ReadOptions.of(
-                options.model_dump() | {"site_name": self._site, "listed_classes": classes}
-            ),
+            reading,
             Path(options.data_dir) if options.data_dir else None,
         )
-        return in_memory(dataset) if options.preload else dataset
 
     @cached_property
     def outline(self) -> DataOutline:

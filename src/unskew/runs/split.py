@@ -95,9 +95,7 @@ def _holders(sites: Sequence[SiteSplit], how: SplitSpec) -> dict[str, SiteSplit]
     sites too small to be real ones, answer as one: only the model file leaves a simulation.
     """
     dataset, protects, is_natural = sites[0].dataset, how.min_cell > 1, how.spec.kind == "natural"
-    if dataset.reading.groups_are_clusters:  # so each row is one person
-        dataset = replace(dataset, train=replace(dataset.train, group=None))
-        sites = [replace(site, dataset=dataset) for site in sites]
+    sites = [replace(site, rows_are_people=dataset.reading.groups_are_clusters) for site in sites]
     apart = grouped(
         sites, lambda s: not protects or (is_natural and s.count_people() >= how.min_cell)
     )
@@ -128,7 +126,9 @@ def _pool(holders: Sequence[SiteSplit], owner: np.ndarray, rules: Protections) -
     by_site = replace(everyone.dataset, train=replace(everyone.dataset.train, group=owner))
     return Pool(
         by_person=LocalSites({"all": everyone}, rules),
-        by_site=LocalSites({"all": replace(everyone, dataset=by_site)}, rules),
+        by_site=LocalSites(
+            {"all": replace(everyone, dataset=by_site, rows_are_people=False)}, rules
+        ),
     )
 
 

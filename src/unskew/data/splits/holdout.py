@@ -57,7 +57,12 @@ class SiteSplit:
 
     @property
     def people(self) -> np.ndarray | None:
-        """A number for each training row's group, or None where each row is one person."""
+        """A number for each training row's person, or None where each row is one."""
+        return None if self.rows_are_people else self.groups
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """A number for each training row's group, or None without `--group`."""
         groups = self.dataset.train.group
         return None if groups is None else groups[self.train]
 

@@ -185,7 +185,7 @@ def _table(
     census = Census(classes, tuple(usual_order(list(columns.values()))))
     counts = sites.ask(census)
     censuses = census.by_column(pool.by_person.ask(census) if pool else counts)
-    summary = _summary_query(censuses, layouts, reading)
+    summary = summary_query(censuses, layouts, reading)
     summaries = sites.ask(summary)
     features = features_of(censuses, summary, summaries, rows)
     if pool:
@@ -228,7 +228,7 @@ def _check_label(classes: Sequence[str], headers: Sequence[str], reading: ReadOp
             )
 
 
-def _summary_query(
+def summary_query(
     censuses: dict[str, ColumnCensus], layouts: Layouts, reading: ReadOptions
 ) -> Summary:
     """Decide which columns are numbers and which are categories."""

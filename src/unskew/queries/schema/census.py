@@ -6,6 +6,7 @@ import numpy as np
 
 from unskew.core.moments import ColumnStats
 from unskew.core.tree import record
+from unskew.data.read_options import Unlabelled
 from unskew.data.schema.encode import class_places
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Column
@@ -88,6 +89,8 @@ class Census(RowsQuery[Answers]):
         if dataset.classes:
             places = class_places(self.classes, dataset.classes, y)
             computed: Computed = {CLASS_COUNTS: Counts(Tally.of(self.classes, places, people))}
+        elif isinstance(dataset.reading, Unlabelled):
+            computed = {}
         else:  # no time is in it, and a few events must not be reported as none
             moments = Moments.of([y if y.ndim == 1 else y[:, EVENT]], people)
             computed = {LABEL_MOMENTS: replace(moments, near=np.zeros(1, bool))}

@@ -101,14 +101,18 @@ class TableSurvey:
                 continue
             kind = NoteKind.DOUBT if name in used else NoteKind.LEFT_OUT
             yield Note(f"Column '{name}' {text}", kind, f"column {name}")
-        yield from self._unit_warnings(may_be)
         yield from self._tail_warnings()
-        yield from self._small_site_warnings()
-        yield from self._coding_warnings()
+        yield from self.warnings_on_sites()
         if self.schema.classes:
             yield from self._class_warnings()
         else:
             yield from label_doubts(self.schema, self.counts.by_site(LABEL_MOMENTS))
+
+    def warnings_on_sites(self) -> Iterator[str]:
+        """Warn of sites that seem to use other units or codes, or are too small to name theirs."""
+        yield from self._unit_warnings(2 * self.summaries.total(IDENTIFIERS)[1] > self.rows)
+        yield from self._small_site_warnings()
+        yield from self._coding_warnings()
 
     @property
     def _label(self) -> str:

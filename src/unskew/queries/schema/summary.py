@@ -14,6 +14,7 @@ from unskew.core.tree import record
 from unskew.data import limits
 from unskew.data.checks.identifiers import names_people, numbers_people
 from unskew.data.names import header_key, matching
+from unskew.data.read_options import Unlabelled
 from unskew.data.sparse import is_sparse
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
@@ -109,9 +110,10 @@ class Summary(RowsQuery[Answers]):
             )
         identifiers = len(rows) * np.array(signs, np.int64).T
         computed: Computed = {
-            IDENTIFIERS: Figures(identifiers, site.count_people(), 0 * identifiers),
-            GIVEAWAYS: _giveaways(site, sample, sampled),
+            IDENTIFIERS: Figures(identifiers, site.count_people(), 0 * identifiers)
         }
+        if not isinstance(site.dataset.reading, Unlabelled):
+            computed[GIVEAWAYS] = _giveaways(site, sample, sampled)
         if self.numbers:
             computed |= _of_numbers(numbers, site)
         if self.categories:

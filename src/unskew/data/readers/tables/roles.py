@@ -1,6 +1,6 @@
 """From tables to a data set: the label, the site and the domain are set apart from the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -30,7 +30,7 @@ from unskew.data.names import (
     value_key,
     value_order,
 )
-from unskew.data.read_options import ReadOptions
+from unskew.data.read_options import ReadOptions, Unlabelled
 from unskew.data.readers.numeric_labels import (
     check_censored_are_filled,
     labels_of_columns,
@@ -234,7 +234,7 @@ def _with_shared_header(sheets: list[Sheet]) -> list[Sheet]:
 def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     table, notes = sheet.table, list(sheet.notes)
     source = table.sources[0]
-    if not reading.label_columns:
+    if not (reading.label_columns or isinstance(reading, Unlabelled)):
         flag = "--time and --event, each" if reading.outcome_kind == "survival" else "--label and"
         raise InputError(
             f"Say which column of {source} to predict, with {flag} its name or its number "
@@ -278,6 +278,8 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         others = [name for name in table.columns if name not in unused]
         notes += repeated_id_notes(table, others, apart.get("site"))
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
+    if isinstance(reading, Unlabelled):
+        unused |= _unneeded(table, reading)
     if kinds is not None:
         unused |= table.columns.keys() - kinds.keys()
     elif table.headed and (index := saved_index(table)) and index not in unused:
@@ -286,7 +288,9 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     columns = {
         name: cleaned(column, name) for name, column in table.columns.items() if name not in unused
     }
-    if not columns:
+    if isinstance(reading, Unlabelled):
+        columns |= _survival_columns(table, reading, cleaned)
+    elif not columns:
         raise InputError(
             f"{source} has no column left to learn from. Check --drop, or give its --separator."
         )
@@ -304,7 +308,9 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         site, domain, group = (None if c is None else c[~blank] for c in (site, domain, group))
     notes += gap_code_notes([replace(features, columns=labels)], reading)
     label: Any = labels[roles["label"][0]] if "label" in roles else None
-    if reading.outcome_kind != "classes":
+    if isinstance(reading, Unlabelled):
+        label = np.zeros(len(features))
+    elif reading.outcome_kind != "classes":
         label = labels_of_columns(labels, features, reading.outcome_kind)
     elif kinds is None or reading.label_above is not None:
         label = as_classes(label, features, roles["label"][0], reading)
@@ -320,6 +326,34 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     )
 
 
+def _unneeded(table: Table, reading: Unlabelled) -> set[str]:
+    wanted = {name for text in reading.needed for name in matching(text, table.headers)}
+    return table.columns.keys() - wanted if reading.needed else set()
+
+
+def _survival_columns(
+    table: Table, reading: Unlabelled, cleaned: Callable[[Column, str, bool], Column]
+) -> dict[str, Column]:
+    """Return any time and event as numbers, checked as a label's are. Blank cells stay."""
+    if reading.time is None or reading.event is None:
+        return {}
+    time, event = (
+        _found(table, reading.time, "--time")[0],
+        _found(table, reading.event, "--event")[0],
+    )
+    if time == event:
+        raise InputError("--time and --event name the same column. Change one.")
+    check_marks_events(table.columns[event], event, table, reading)
+    columns = {
+        time: cleaned(table.columns[time], time, True),
+        event: cleaned(table.columns[event].with_codes(), event, True),
+    }
+    check_censored_are_filled(columns, table.sources[0])
+    filled = ~(columns[time].is_blank | columns[event].is_blank)
+    labels_of_columns({name: c[filled] for name, c in columns.items()}, table[filled], "survival")
+    return {name: column.as_numbers().without_originals() for name, column in columns.items()}
+
+
 def _unusable_rows(
     table: Table,
     labels: dict[str, Column],
@@ -332,7 +366,7 @@ def _unusable_rows(
     A row without a group may be anyone's, so it could be neither counted nor held out rightly.
     """
     source = table.sources[0]
-    blank = np.any([label.is_blank for label in labels.values()], 0)
+    blank = np.any([np.zeros(len(table), bool), *(c.is_blank for c in labels.values())], 0)
     if blank.all():
         role, name = max(
             zip(reading.label_columns, labels, strict=True),
