@@ -73,6 +73,22 @@ class Logistic:
         return self._sign * np.where(self._sign * eta > 0, likelier, rarer), likelier * rarer
 
 
+class Poisson:
+    """The loss is half the deviance, whose terms stay small however large the counts are."""
+
+    def __init__(self, y: np.ndarray) -> None:
+        self._y = y[:, None]
+        self._log_y = np.log(np.where(self._y > 0, self._y, 1))
+
+    def losses(self, eta: np.ndarray) -> np.ndarray:
+        excess = eta - self._log_y
+        return np.where(self._y > 0, self._y * (np.expm1(excess) - excess), np.exp(eta))
+
+    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = np.exp(eta)
+        return mean - self._y, mean
+
+
 class Softmax:
     def __init__(self, y: np.ndarray) -> None:
         self._own = np.arange(len(y)), y

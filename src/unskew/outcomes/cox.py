@@ -52,19 +52,25 @@ class RiskSets:
                 total += float((np.log(sizes) - own[stratum.events] + own.max()).sum())
         return total
 
-    def expected(self, eta: np.ndarray) -> np.ndarray:
-        """Each row's expected events. Less its event code, that is the gradient in `eta`."""
+    def expected(self, eta: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+        """Each row's expected events. Less its event code, that is the gradient in `eta`.
+
+        With `factors`, which are by row and equal among tied events, each event counts by its own.
+        """
         expected = np.zeros(len(eta))
         for stratum, weights, sizes in self._weighed(eta):
-            expected[stratum.rows] = weights * stratum.by_row(1 / sizes[:, None])[:, 0]
+            hazards = stratum.at_events(factors) / sizes[:, None]
+            expected[stratum.rows] = weights * stratum.by_row(hazards)[:, 0]
         return expected
 
-    def hessian(self, eta: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """In β, where `eta` is `x @ β`."""
-        hessian = (x.T * self.expected(eta)) @ x
+    def hessian(
+        self, eta: np.ndarray, x: np.ndarray, factors: np.ndarray | None = None
+    ) -> np.ndarray:
+        """In β, where `eta` is `x @ β`. `factors` are as for `expected`."""
+        hessian = (x.T * self.expected(eta, factors)) @ x
         for stratum, weights, sizes in self._weighed(eta):
             means = stratum.by_event(weights[:, None] * x[stratum.rows]) / sizes[:, None]
-            hessian -= means.T @ means
+            hessian -= means.T @ (means if factors is None else stratum.at_events(factors) * means)
         return hessian
 
     def row_gradients(self, eta: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -94,6 +100,10 @@ class _Stratum:
         self._start = self.events[self._first]
         self._end = self._start + self._tied
         self._share = ((self.events - self._start) / self._tied)[:, None]
+
+    def at_events(self, factors: np.ndarray | None) -> np.ndarray | int:
+        """Pick the events' entries, as a column, from `factors` for all the rows. None means 1."""
+        return 1 if factors is None else factors[self.rows[self.events], None]
 
     def by_event(self, values: np.ndarray) -> np.ndarray:
         """The rows' `values`, summed over each event's risk set."""

@@ -1,6 +1,7 @@
 """Newton's method with step halving, on a loss that the sites sum."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +27,67 @@ class NoMinimum(Exception):
         self.step, self.has_huge_values = step, has_huge_values
 
 
+@dataclass(frozen=True)
+class Iterate:
+    """A point of the search.
+
+    Attributes:
+        beta: The coefficients.
+        sums: The loss and its derivatives there, without the penalty.
+        objective: The loss with the penalty. It is infinite where the sums overflow.
+        step: What Newton's method subtracts from `beta`. None where the Hessian is singular.
+        decrement: The fall in the objective, doubled, that the step promises. For a log likelihood
+            its root bounds every coefficient's step, in standard errors.
+    """
+
+    beta: np.ndarray
+    sums: GlmSums
+    objective: float
+    step: np.ndarray | None
+    decrement: float
+
+
+@dataclass(frozen=True)
+class Newton:
+    """The steps towards the minimum of a loss plus ½·βᵀ·penalty·β. Its user decides when to stop.
+
+    Attributes:
+        sums_at: Gives the loss and its derivatives. Across sites, each call is one exchange.
+        penalty: A square matrix.
+        slack: A rise in the objective that counts as none, however small the objective is.
+    """
+
+    sums_at: Callable[[np.ndarray], GlmSums]
+    penalty: np.ndarray
+    slack: float = 0.0
+
+    def at(self, beta: np.ndarray, sums: GlmSums | None = None) -> Iterate:
+        """Work out the step from `beta`. Give the `sums` there if they are known."""
+        from scipy.linalg import LinAlgError, cho_factor, cho_solve  # slow to import
+
+        sums = self.sums_at(beta) if sums is None else sums
+        objective = np.inf if sums.overflows else sums.loss + 0.5 * beta @ self.penalty @ beta
+        gradient = sums.gradient + self.penalty @ beta
+        try:
+            step = cho_solve(cho_factor(sums.hessian + self.penalty), gradient)
+        except LinAlgError:
+            return Iterate(beta, sums, objective, None, np.inf)
+        return Iterate(beta, sums, objective, step, gradient @ step)
+
+    def after(self, here: Iterate) -> Iterate | None:
+        """Take the step, halved until the objective does not rise. None if that never happens."""
+        if here.step is None:
+            return None
+        for halvings in range(MOST_HALVINGS + 1):
+            if self.is_no_worse(there := self.at(here.beta - here.step / 2**halvings), here):
+                return there
+        return None
+
+    def is_no_worse(self, there: Iterate, here: Iterate) -> bool:
+        """Whether the objective `there` is at most that `here`, but for rounding."""
+        return there.objective <= here.objective + ROUNDING * abs(here.objective) + self.slack
+
+
 def minimise(
     sums_at: Callable[[np.ndarray], GlmSums],
     beta: np.ndarray,
@@ -40,35 +102,21 @@ def minimise(
     lower the loss. With `may_leap` the search then leaps ahead. If the other rows still determine
     every coefficient there, nothing is separated, and it goes on.
     """
-    from scipy.linalg import LinAlgError, cho_factor, cho_solve  # slow to import
-
-    def objective(point: np.ndarray, there: GlmSums) -> float:
-        return np.inf if there.overflows else there.loss + 0.5 * point @ penalty @ point
-
+    newton = Newton(sums_at, penalty)
+    here: Iterate | None = newton.at(beta, sums)
     step, leap = beta, None
     for _ in range(MOST_STEPS):
-        gradient = sums.gradient + penalty @ beta
-        try:
-            step = cho_solve(cho_factor(sums.hessian + penalty), gradient)
-        except LinAlgError:
+        if here is None or here.step is None:
             break
-        if gradient @ step <= CONVERGED:
-            if not (check_finite and (abs(step) > np.maximum(RUNAWAY, SETTLED * abs(beta))).any()):
-                return beta - step, sums_at(beta - step)
-            beta = beta - LEAP * step
-            if not (may_leap and _determines_all(sums := sums_at(beta))):
-                raise NoMinimum(step)
-            leap = step
+        beta, step = here.beta, here.step
+        if here.decrement > CONVERGED:
+            here = newton.after(here)
             continue
-        before = objective(beta, sums)
-        for halvings in range(MOST_HALVINGS + 1):
-            tried = beta - step / 2**halvings
-            there = sums_at(tried)
-            if objective(tried, there) <= before + ROUNDING * abs(before):
-                beta, sums = tried, there
-                break
-        else:
-            break
+        if not (check_finite and (abs(step) > np.maximum(RUNAWAY, SETTLED * abs(beta))).any()):
+            return beta - step, sums_at(beta - step)
+        if not (may_leap and _determines_all((here := newton.at(beta - LEAP * step)).sums)):
+            raise NoMinimum(step)
+        leap = step
     raise NoMinimum(step) if leap is None else NoMinimum(leap, has_huge_values=True)
 
 
