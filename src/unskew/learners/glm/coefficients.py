@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unskew.data.schema.schema import Schema
+from unskew.learners.glm.clusters import sandwich
 from unskew.learners.glm.sums import Design, GlmSums, GroupSums
 from unskew.learners.glm.terms import Term
 
@@ -29,8 +30,7 @@ def covariance_of(
         scale, factor = 2 * sums.loss / freedom, (linear_rows - 1) / freedom
     if groups.count == 0:
         return scale * inverse, freedom
-    freedom = _positive(groups.count - 1)
-    return factor * groups.count / freedom * inverse @ groups.products @ inverse, freedom
+    return sandwich(inverse, groups, factor), _positive(groups.count - 1)
 
 
 def _positive(count: int) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from unskew.learners.glm.newton import MOST_STEPS, Iterate, Newton
 from unskew.learners.glm.sums import GlmSums
 from unskew.learners.objectives import Cox, Logistic, Objective, Poisson, Squared
+from unskew.outcomes.cox import EVENT, NEGLIGIBLE, TIME
 
 COUNTS = ("poisson", "quasipoisson")
 CHUNK_CELLS = 2**16  # so that a chunk stays in the processor's cache
@@ -59,7 +60,7 @@ class Likelihood:
         """Whether the rows bear on β. An intercept of their own may fit them all perfectly."""
         if self.family == "gaussian" or not self.own_intercept:
             return len(self.y) > 0
-        events = self.y[:, 1] if self.family == "cox" else self.y
+        events = self.y[:, EVENT] if self.family == "cox" else self.y
         return bool(events.any()) and not (self.family == "binomial" and events.all())
 
     @cached_property
@@ -82,8 +83,28 @@ class Likelihood:
     @np.errstate(all="ignore")
     def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's gradient in its margin, and its weight."""
+        if (kept := self.undecided(eta)) is not None:
+            gradients, weights = np.zeros((2, len(eta)))
+            gradients[kept], weights[kept] = self[kept].derivatives(eta[kept])
+            return gradients, weights
         gradients, weights = self.objective.derivatives(eta[:, None])
         return gradients[:, 0], weights[:, 0]
+
+    def undecided(self, eta: np.ndarray) -> np.ndarray | None:
+        """For Cox, mark the rows still at risk at the first event that the margins leave in doubt.
+
+        The others add nothing, but a huge margin among them would drown the rest in rounding error.
+        None stands for all the rows.
+        """
+        if self.family != "cox" or not self.is_informative or not np.ptp(eta) > NEGLIGIBLE:
+            return None
+        times, events = self.y[:, TIME], self.y[:, EVENT]
+        order = np.lexsort((-eta, -events, times))
+        rivals = np.append(np.maximum.accumulate(eta[order[:0:-1]])[::-1], -np.inf)
+        is_tied = np.append((np.diff(times[order]) == 0) & (events[order[1:]] > 0), False)
+        in_doubt = order[(events[order] > 0) & (is_tied | (eta[order] < rivals + NEGLIGIBLE))]
+        kept = times >= (times[in_doubt[0]] if in_doubt.size else np.inf)
+        return None if kept.all() else kept
 
     def centre(self, weights: np.ndarray) -> np.ndarray:
         """Return what to subtract from `x`, so that the site's intercept drops out of the sums."""
@@ -102,6 +123,8 @@ class Likelihood:
         nothing = GlmSums(0.0, np.zeros(size), np.zeros((size, size)))
         if not self.is_informative:
             return nothing
+        if (kept := self.undecided(eta)) is not None:
+            return self[kept].sums_at_margins(eta[kept])
         loss = float(self.objective.losses(eta[:, None]).sum())
         gradients, weights = self.derivatives(eta)
         if isinstance(self.objective, Cox):
