@@ -6,22 +6,22 @@ import numpy as np
 
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.failures import collinear, no_convergence, separated, too_large
-from unskew.learners.glm.clusters import Leverage
+from unskew.learners.glm.clusters import Information
 from unskew.learners.glm.collinear import dependent_terms
-from unskew.learners.glm.newton import Iterate, Newton
+from unskew.learners.glm.newton import ROUNDING, Iterate, Newton
 from unskew.learners.glm.sums import GlmSums
 from unskew.queries.estimate.model import Model
 from unskew.queries.estimate.newton import Derivatives, FirstGuess, Totals
 
-MOST_EXCHANGES = 80
+MOST_EXCHANGES = 60
 SLACK = 1e-7  # a fall in the log likelihood that may be rounding error
 LAST_STEP = 1e4  # a step whose decrement is within this many tolerances may well be the last
 LEAST_DISPERSION = 1e-6
 FADING = 1.5  # a fall in the curvature along the step, since the last, that shows a runaway
 FIRST_LEAP = 1e-2  # the decrement from which a runaway is put to the test
 LEAP = 100  # in steps, after which the rows that they fit ever better have no curvature left
-LEAST_PIVOT = 1e-13  # as a share of a term's curvature
-FADED = 1e-22  # likewise, as a share of its curvature before a leap
+LEAST_PIVOT = 1e-11  # as a share of a term's curvature
+FADED = 1e-36  # likewise, as a share of its curvature before a leap
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,26 @@ class _Search:
         """Go far along the step, to tell separation from a huge value, which looks the same.
 
         If the other rows still determine every coefficient there, nothing is separated. None means
-        that the likelihood is lower there.
+        that the leap went past the maximum.
         """
         far = self._newton.at(here.beta - LEAP * _step(here))
         if not self._newton.is_no_worse(far, here):
             return None
-        if self._dependent(far.sums.hessian, FADED * here.sums.hessian.diagonal()):
-            raise separated(self._model, _step(here) * self._scales)
-        return far
+        if dependent := self._dependent(far.sums.hessian, FADED * here.sums.hessian.diagonal()):
+            failure = no_convergence if self._only_seems_constant(far, *dependent) else separated
+            raise failure(self._model, _step(here) * self._scales)
+        return far if _step(here) @ here.sums.hessian @ _step(far) > 0 else None
+
+    def _only_seems_constant(self, far: Iterate, term: int, sources: list[int]) -> bool:
+        """Tell whether a huge value has pulled a term's centre so far that the rest look alike.
+
+        Their gradient then still shows that they differ.
+        """
+        if not (self._model.has_intercept and sources == [0]):
+            return False
+        gradient, hessian = far.sums.gradient, far.sums.hessian
+        own = gradient[term] - gradient[0] * hessian[0, term] / hessian[0, 0]
+        return abs(own) > ROUNDING * np.sqrt(hessian[term, term] * self._totals(far).sums.rows)
 
     @staticmethod
     def _dependent(
@@ -124,7 +136,7 @@ class _Search:
         may_be_last = family == "gaussian" or squared_step <= LAST_STEP * self._tolerance
         if here and may_be_last and (sums := self._totals(here).sums).groups:
             information = sums.row_information if family == "cox" else here.sums.hessian
-            leverage = Leverage(here.beta, information)
+            leverage = Information(here.beta, information)
         query = Derivatives(self._model, beta, may_be_last and family == "cox", leverage)
         totals = self._answers[beta.tobytes()] = self._consortium.ask(query)
         return totals.sums.derivatives

@@ -26,11 +26,11 @@ def sandwich(inverse: np.ndarray, groups: GroupSums, factor: float = 1.0) -> np.
 
 
 @record
-class Leverage:
-    """What a site needs to find its groups' leverage: `information` over all sites, at `beta`."""
+class Information:
+    """The information `matrix` of all sites at `beta`, against which leverage is measured."""
 
     beta: np.ndarray
-    information: np.ndarray
+    matrix: np.ndarray
 
 
 @record
@@ -64,7 +64,7 @@ def row_information(likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
 
 
 def cluster_sums(
-    likelihood: Likelihood, eta: np.ndarray, groups: np.ndarray, leverage: Leverage
+    likelihood: Likelihood, eta: np.ndarray, groups: np.ndarray, leverage: Information
 ) -> ClusterSums:
     """Sum over one site's groups, at the margins `eta`. The time is linear in the rows."""
     from scipy.linalg import solve_triangular  # slow to import
@@ -80,7 +80,7 @@ def cluster_sums(
         totals, rest = _pull_on_intercept(likelihood, owners, weights)
         moved = gradients + totals * (np.bincount(owners, residuals) / rest)[:, None]
     # In coordinates where the information is the identity, a group's leverage is rootsᵀ·roots.
-    factor = np.linalg.cholesky(leverage.information)
+    factor = np.linalg.cholesky(leverage.matrix)
     whiten = solve_triangular(factor, np.eye(size), lower=True)
     roots, owners = _information_roots(likelihood, owners, leverage.beta)
     roots, variances = roots @ whiten.T, np.square(whiten).sum(0)

@@ -160,7 +160,8 @@ def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str
         notes += (
             Note(
                 f"glm has the ridge penalty l2={best.l2:g}{chosen}, so its estimates are shrunk "
-                "towards 0 and its intervals approximate. --param l2=0 fits without a penalty.",
+                "towards 0 and its intervals approximate. That suits prediction. For odds ratios, "
+                "hazard ratios or p-values, use unskew estimate.",
                 topic="glm's penalty",
             ),
         )

@@ -43,8 +43,8 @@ def missing_notes(schema: Schema, counts: RowCounts, terms: Sequence[Term]) -> I
         columns = listed((f"'{name}'" for name in _often_missing(schema, counts)), 20)
         text = (
             f"glm cannot adjust for {columns} in the rows that lack a value there, so its other "
-            "coefficients may be biased. If you need the estimates and not just predictions, fit "
-            "only the complete rows with --param cases=complete, or impute the values first."
+            "coefficients may be biased. If you need the estimates and not just predictions, use "
+            "unskew estimate, which can impute. --param cases=complete fits glm to the complete rows."
         )
         yield Note(text, NoteKind.DOUBT, "glm's missing values")
 

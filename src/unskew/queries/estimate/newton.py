@@ -9,7 +9,7 @@ import optree
 from unskew.core.errors import Refusal
 from unskew.core.tree import NAMESPACE, Tree, leaves_of, record
 from unskew.data.splits.holdout import SiteSplit
-from unskew.learners.glm.clusters import ClusterSums, Leverage, cluster_sums, row_information
+from unskew.learners.glm.clusters import ClusterSums, Information, cluster_sums, row_information
 from unskew.learners.glm.first_guess import Quadratic, own_quadratic
 from unskew.learners.glm.likelihood import COUNTS, LARGEST_SUM, Likelihood
 from unskew.learners.glm.schoenfeld import SchoenfeldSums, schoenfeld_sums
@@ -136,7 +136,7 @@ class Derivatives(RowsQuery[Totals]):
     model: Model
     beta: np.ndarray
     tests_hazards: bool = False
-    leverage: Leverage | None = None
+    leverage: Information | None = None
 
     releases = (DERIVATIVES, UNIFORM_OUTCOME, SCHOENFELD, CLUSTERS)
 
@@ -195,7 +195,7 @@ class Derivatives(RowsQuery[Totals]):
     def _check_coefficients(self, size: int) -> None:
         fits = self.beta.shape == (size,)
         if (leverage := self.leverage) is not None:
-            fits &= (leverage.beta.shape, leverage.information.shape) == ((size,), (size, size))
+            fits &= (leverage.beta.shape, leverage.matrix.shape) == ((size,), (size, size))
         if not fits:
             raise Refusal("It was sent coefficients that do not match the terms of the formula.")
 
