@@ -1,0 +1,52 @@
+"""Inclusion criteria, as --where gives them. They are parsed and interpreted, and never run."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from unskew.data.formulas.functions import SCALINGS
+from unskew.data.formulas.grammar import check_condition
+from unskew.data.formulas.interpreter import Interpreter
+from unskew.data.formulas.syntax import Call, Node, calls_of, columns_of, parse_expression
+from unskew.data.formulas.tokens import cannot_use
+from unskew.data.variables import Frame
+
+
+def conditions_of(text: str) -> list[str]:
+    """Split criteria at each 'and' that joins the whole. No text gives no conditions."""
+    return [part.text for part in _joined(_parsed(text))] if text.strip() else []
+
+
+def columns_in(text: str) -> tuple[str, ...]:
+    """List the columns that criteria name, as they are written."""
+    return tuple(dict.fromkeys(columns_of(_parsed(text)))) if text.strip() else ()
+
+
+def holds(condition: str, frame: Frame) -> np.ndarray:
+    """Mark the rows in which a condition is true, and not false or unknown for a missing value.
+
+    A frame without rows raises every error that one with rows would.
+    """
+    return Interpreter(frame).truth(_parsed(condition)) == 1
+
+
+def comparisons_in(condition: str, frame: Frame) -> dict[str, np.ndarray]:
+    """Mark the rows in which each part of a condition is true, the whole included, by its text."""
+    interpreter = Interpreter(frame)
+    interpreter.truth(_parsed(condition))
+    return interpreter.conditions
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> Node:
+    condition = parse_expression(text)
+    check_condition(condition)
+    for call in calls_of(condition, SCALINGS):
+        raise cannot_use(call.text, "it belongs in a formula. Compare the column with a number.")
+    return condition
+
+
+def _joined(node: Node) -> list[Node]:
+    if isinstance(node, Call) and node.function == "and":
+        return [part for argument in node.arguments for part in _joined(argument)]
+    return [node]
