@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from unskew.analyses.estimate.results import Fitted, Overdispersion, Test
-from unskew.analyses.estimate.search import Maximum
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
 from unskew.learners.glm.schoenfeld import SchoenfeldSums, chi_square
@@ -16,9 +15,8 @@ HARMLESS_DISPERSION = 1.05  # at which a 95% interval still covers 94.4%
 GLOBAL = "GLOBAL"
 
 
-def with_overdispersion(fitted: Fitted, model: Model, maximum: Maximum) -> Fitted:
+def with_overdispersion(fitted: Fitted, model: Model, pearson: float, freedom: float) -> Fitted:
     """Add Pearson's test to a fit to counts, and a warning if its errors ignore what that finds."""
-    pearson, freedom = maximum.totals.sums.pearson, maximum.residual_freedom
     if freedom < 1:
         return fitted
     dispersion, test = pearson / freedom, _test(pearson, freedom)
@@ -63,7 +61,7 @@ def with_hazards_tested(
     return replace(fitted, proportional_hazards=tests, methods=methods_so_far, notes=notes)
 
 
-def _test(statistic: float, freedom: int) -> Test:
+def _test(statistic: float, freedom: float) -> Test:
     from scipy.special import chdtrc  # slow to import
 
     return Test(statistic, freedom, float(chdtrc(freedom, statistic)))

@@ -46,7 +46,7 @@ def fit_model(
     if totals.clusters is not None:
         fitted = with_clustered_errors(fitted, model, maximum, inverse, totals.clusters)
     if model.family in COUNTS:
-        fitted = with_overdispersion(fitted, model, maximum)
+        fitted = with_overdispersion(fitted, model, totals.sums.pearson, maximum.residual_freedom)
     if totals.schoenfeld is not None:
         fitted = with_hazards_tested(fitted, model, totals.sums.derivatives, totals.schoenfeld)
     return replace(fitted, notes=(*fitted.notes, *_site_notes(consortium, model, maximum)))

@@ -36,21 +36,28 @@ def own_quadratic(likelihood: Likelihood) -> Quadratic:
     if not likelihood.is_informative:
         return Quadratic.zeros(size)
     alone = replace(likelihood, own_intercept=True)
-    ranges = np.ptp(alone.x, axis=0)
-    penalty = np.where(ranges > 0, PENALTY * np.square(ranges), 1)
-    sample = alone[:: max(len(alone.x) // (ROWS_PER_COEFFICIENT * (size + 1)), 1)]
-    beta = replace(sample, x=np.ascontiguousarray(sample.x)).fit(penalty, ROUGH).beta
+    beta = rough_fit(alone)
     if likelihood.own_intercept:
         sums = likelihood.sums(beta)
         return Quadratic(sums.hessian, sums.hessian @ beta - sums.gradient, sums.overflows)
-    eta = alone.margins(beta) if alone.is_informative else _margins_of_uniform(alone)
+    eta = own_margins(alone, beta)
     if (sums := likelihood.sums_at_margins(eta)).overflows:
         return Quadratic(sums.hessian, sums.gradient, sums.overflows)
     weights = likelihood.derivatives(eta)[1]
     return Quadratic(sums.hessian, (weights * (eta - alone.offset)) @ alone.x - sums.gradient)
 
 
-def _margins_of_uniform(likelihood: Likelihood) -> np.ndarray:
-    """Return margins for rows that all have one outcome, as if half a row had another."""
-    margins = np.full(len(likelihood.y), np.log(2 * len(likelihood.y)))
-    return margins if likelihood.y.any() else -margins
+def rough_fit(alone: Likelihood) -> np.ndarray:
+    """Return lightly penalised coefficients for a site with its own intercept, and some rows."""
+    ranges = np.ptp(alone.x, axis=0)
+    penalty = np.where(ranges > 0, PENALTY * np.square(ranges), 1)
+    sample = alone[:: max(len(alone.x) // (ROWS_PER_COEFFICIENT * (len(ranges) + 1)), 1)]
+    return replace(sample, x=np.ascontiguousarray(sample.x)).fit(penalty, ROUGH).beta
+
+
+def own_margins(alone: Likelihood, beta: np.ndarray) -> np.ndarray:
+    """Return the margins at `beta`. If all rows have one outcome, half a row gets another."""
+    if alone.is_informative:
+        return alone.margins(beta)
+    margins = np.full(len(alone.y), np.log(2 * len(alone.y)))
+    return margins if alone.y.any() else -margins

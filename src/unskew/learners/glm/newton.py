@@ -46,6 +46,12 @@ class Iterate:
     step: np.ndarray | None
     decrement: float
 
+    def halvings(self) -> list[np.ndarray]:
+        """Return the points to try in turn: those after the whole step, half of it, and so on."""
+        if self.step is None:
+            return []
+        return [self.beta - self.step / 2**times for times in range(MOST_HALVINGS + 1)]
+
 
 @dataclass(frozen=True)
 class Newton:
@@ -76,12 +82,8 @@ class Newton:
 
     def after(self, here: Iterate) -> Iterate | None:
         """Take the step, halved until the objective does not rise. None if that never happens."""
-        if here.step is None:
-            return None
-        for halvings in range(MOST_HALVINGS + 1):
-            if self.is_no_worse(there := self.at(here.beta - here.step / 2**halvings), here):
-                return there
-        return None
+        tried = map(self.at, here.halvings())
+        return next((there for there in tried if self.is_no_worse(there, here)), None)
 
     def is_no_worse(self, there: Iterate, here: Iterate) -> bool:
         """Whether the objective `there` is at most that `here`, but for rounding."""

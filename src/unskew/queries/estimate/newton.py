@@ -109,7 +109,7 @@ class FirstGuess(RowsQuery[Quadratic]):
         return answers.total(FIRST_GUESS)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        _check(released, FIRST_GUESS, Quadratic.zeros(len(self.model.outline().names)))
+        check_sums(released, FIRST_GUESS, Quadratic.zeros(len(self.model.outline().names)))
 
 
 @dataclass(frozen=True)
@@ -169,9 +169,9 @@ class Derivatives(RowsQuery[Totals]):
 
     def check(self, released: Mapping[str, Tree]) -> None:
         size = len(self.beta)
-        _check(released, DERIVATIVES, ModelSums.zeros(size))
-        _check(released, SCHOENFELD, SchoenfeldSums.zeros(size))
-        _check(released, CLUSTERS, ClusterSums.zeros(size))
+        check_sums(released, DERIVATIVES, ModelSums.zeros(size))
+        check_sums(released, SCHOENFELD, SchoenfeldSums.zeros(size))
+        check_sums(released, CLUSTERS, ClusterSums.zeros(size))
         counts = [released.get(UNIFORM_OUTCOME.name, 0)]
         if sums := released.get(DERIVATIVES.name):
             counts += [sums.rows, sums.sites, sums.groups, sums.pearson, sums.derivatives.overflows]
@@ -207,7 +207,8 @@ def _in_range(sums: Tree) -> Tree:
     )
 
 
-def _check(released: Mapping[str, Tree], release: Release, zeros: Tree) -> None:
+def check_sums(released: Mapping[str, Tree], release: Release, zeros: Tree) -> None:
+    """Raise ValueError unless a site's `release` is finite, and shaped as `zeros`."""
     if release.name not in released:
         return
     parts = leaves_of(released[release.name], np.ndarray)
