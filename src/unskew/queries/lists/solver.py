@@ -1,3 +1,5 @@
 """Queries that the catalogue includes."""
 
-QUERIES: tuple = ()
+from unskew.queries.estimate.newton import Derivatives, FirstGuess
+
+QUERIES: tuple = (FirstGuess, Derivatives)
