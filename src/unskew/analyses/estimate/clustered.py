@@ -34,7 +34,8 @@ def with_clustered_errors(
     factor = 1.0 if model.family == "cox" else (sums.rows - 1) / max(maximum.residual_freedom, 1)
     usual = sandwich(inverse, GroupSums(sums.groups, clusters.plain), factor)
     covariance = inverse @ clusters.corrected @ inverse
-    widened = np.sqrt(np.maximum(usual.diagonal() / covariance.diagonal(), 1))
+    with np.errstate(invalid="ignore"):  # both are 0 if all the groups agree exactly
+        widened = np.sqrt(np.fmax(usual.diagonal() / covariance.diagonal(), 1))
     methods = (
         f"Standard errors were clustered by group ({sums.groups:,} groups), with the bias correction "
         "of Mancl and DeRouen (2001), and were never taken below the usual sandwich estimate. "

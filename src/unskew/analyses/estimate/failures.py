@@ -3,9 +3,11 @@
 import numpy as np
 
 from unskew.core.errors import InputError, listed
+from unskew.data.formulas.formula import parse_formula
 from unskew.queries.estimate.model import Model
 
 AT_FAULT = 0.2  # of the longest step, from which a term is named
+OFFSETS = "An offset is usually a logarithm, as in offset(log(days))."
 
 
 def separated(model: Model, step: np.ndarray) -> InputError:
@@ -25,6 +27,8 @@ def no_convergence(model: Model, step: np.ndarray) -> InputError:
         f"The fit does not converge: the estimate of {listed(_at_fault(model, step))} keeps moving. "
         "Check the term for huge values, and name any codes in --missing or use its logarithm. If "
         "it nearly determines the outcome, take it out of --formula."
+        + f" {OFFSETS}"
+        * bool(parse_formula(model.formula).offsets)
     )
 
 
@@ -46,7 +50,7 @@ def too_large() -> InputError:
     """Report sums that overflow before any step was taken."""
     return InputError(
         "The outcome, an offset or a term is too large to add up. Name any codes in --missing, or "
-        "scale it down in --formula, as in I(x / 1000). An offset is usually a logarithm."
+        f"scale it down in --formula, as in I(x / 1000). {OFFSETS}"
     )
 
 
