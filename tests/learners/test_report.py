@@ -18,6 +18,8 @@ def test_the_table_has_ratios_where_the_model_is_of_logarithms(outcome, measure,
     age = next(row for row in result.summary.tables["coefficients"] if row["term"] == "age")
     expected = age["estimate"] if outcome == "regression" else math.exp(age["estimate"])
     assert table.headers[1] == measure and table.title in repr(result)
+    assert f"For {measure}s and p-values to publish, use unskew estimate" in table.notes[-1]
+    assert any("unskew estimate" in note for note in result.summary.notes)
     assert float(table.rows[0][1]) == pytest.approx(expected, abs=0.005)
     assert sum(row[2] == "reference" for row in table.rows) == 2 * (1 + (outcome == "three"))
 

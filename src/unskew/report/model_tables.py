@@ -67,6 +67,10 @@ def effects_of(run: RunSummary) -> Effects:
         notes.append("A merged term would set apart too few people, and so has no estimate.")
     if any(row.get("note") == MERGED_AT_SITES for row in rows):
         notes.append("* Too few people have it at some site, which merged it among its own rows.")
+    notes.append(
+        f"This model is for prediction. For {measure}s and p-values to publish, use unskew estimate, "
+        "which adjusts for the site and fits all complete rows without a penalty."
+    )
     are_ratios = run.outcome.kind != "regression"
     return Effects(measure, are_ratios, [_effect(row, are_ratios) for row in rows], notes)
 
