@@ -44,9 +44,10 @@ class Interpreter:
         assert isinstance(node, Call), "The grammar allows nothing else."
         values = [self.numbers(argument) for argument in node.arguments]
         if node.function in KINKED:
-            kink = values[1] if len(values) > 1 else 0
-            self.conditions[f"one side of {node.text}"] = values[0] > kink
-            self.conditions[f"the other side of {node.text}"] = values[0] < kink
+            left, right = [*(argument.text for argument in node.arguments), "0"][:2]
+            for sign in "<>":
+                side = COMPARISONS[sign](*[*values, 0][:2])
+                self.conditions[f"{left} {sign} {right} (a side of {node.text})"] = side
         with np.errstate(all="ignore"):
             return ARITHMETIC[node.function](*values)
 

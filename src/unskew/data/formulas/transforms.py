@@ -11,7 +11,7 @@ import numpy as np
 from unskew.core.errors import Refusal
 from unskew.data.formulas.functions import BASES, SCALINGS
 from unskew.data.formulas.grammar import LARGEST_POWER, check_arithmetic, items_of
-from unskew.data.formulas.syntax import Call, Node, Number, Text, calls_of, options_of
+from unskew.data.formulas.syntax import Call, Node, Number, Text, calls_of, columns_of, options_of
 from unskew.data.formulas.tokens import cannot_use
 
 MOST_SPLINE_COLUMNS = 12
@@ -164,15 +164,11 @@ class Spline(Transform):
         inner, name = fitted["knots"][1:-1], self.argument.text
         if not inner.size:
             return {}
-        return {
-            f"{name} < {inner[0]:.12g} in {self.text}": values < inner[0],
-            **{
-                f"{low:.12g} < {name} < {high:.12g} in {self.text}": (low < values)
-                & (values < high)
-                for low, high in pairwise(inner)
-            },
-            f"{name} > {inner[-1]:.12g} in {self.text}": values > inner[-1],
-        }
+        pieces = {f"{name} < {inner[0]:.12g}": values < inner[0]}
+        for low, high in pairwise(inner):
+            pieces[f"{low:.12g} <= {name} < {high:.12g}"] = (low <= values) & (values < high)
+        pieces[f"{name} > {inner[-1]:.12g}"] = values > inner[-1]
+        return {f"{piece} (a piece of {self.text})": rows for piece, rows in pieces.items()}
 
     def _are_usable(self, agreed: Fitted) -> bool:
         return super()._are_usable(agreed) and bool((np.diff(agreed["knots"]) > 0).all())
@@ -237,6 +233,9 @@ def _spline(call: Call) -> Spline:
     written = (lower, *inner, upper)
     if any(a >= b for a, b in pairwise(knot for knot in written if knot is not None)):
         raise cannot_use(call.text, "the knots must differ, and lie strictly between the bounds.")
+    if None in written and len(set(columns_of(call.arguments[0]))) > 1:
+        fix = "Write out knots=[...], lower_bound and upper_bound."
+        raise cannot_use(call.text, f"knots are placed only for a function of one column. {fix}")
     return Spline(call.text, call.arguments[0], is_natural, degree, written, spans_intercept)
 
 

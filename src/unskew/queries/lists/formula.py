@@ -1,3 +1,5 @@
 """Queries that the catalogue includes."""
 
-QUERIES: tuple = ()
+from unskew.queries.estimate.constants import CountArguments, MeasureArguments, RefineArguments
+
+QUERIES: tuple = (CountArguments, MeasureArguments, RefineArguments)
