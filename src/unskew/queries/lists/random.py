@@ -1,3 +1,6 @@
 """Queries that the catalogue includes."""
 
-QUERIES: tuple = ()
+from unskew.queries.estimate.by_site import FitAlone
+from unskew.queries.estimate.random import RandomIntercept
+
+QUERIES: tuple = (RandomIntercept, FitAlone)
