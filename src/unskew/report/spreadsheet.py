@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -84,9 +84,13 @@ def _result_row(planned: PlannedRun, run: RunSummary) -> dict[str, Any]:
 
 
 def csv_text(rows: Sequence[dict[str, Any]]) -> str:
+    return csv_of_lines([rows[0], *(row.values() for row in rows)])
+
+
+def csv_of_lines(lines: Iterable[Iterable[Any]]) -> str:
+    """The first line is the header. None is a blank cell."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerows([map(_as_text, row) for row in (rows[0], *(row.values() for row in rows))])
+    csv.writer(text).writerows(map(_as_text, line) for line in lines)
     return text.getvalue()
 
 

@@ -17,6 +17,12 @@ LATEX = str.maketrans(
         "^": r"\textasciicircum{}",
         "²": "$^2$",
         "±": r"$\pm$",
+        "χ": r"$\chi$",
+        "τ": r"$\tau$",
+        "×": r"$\times$",
+        "∞": r"$\infty$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
         MISSING: "--",
     }
 )
@@ -34,9 +40,10 @@ class TextTable:
     best: frozenset[tuple[int, int]] = frozenset()
     caption: str = ""  # in LaTeX, in place of the title and the notes
     footer: str = ""  # only in Markdown and LaTeX, from which a table may be copied alone
+    indented: frozenset[int] = frozenset()  # the rows that belong under the one before them
 
     def __str__(self) -> str:
-        lines = [list(map(_one_line, row)) for row in (self.headers, *self.rows)]
+        lines = [list(map(_one_line, self.headers)), *self._cells(_one_line, "{}", "  ")]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         laid_out = [
@@ -53,7 +60,7 @@ class TextTable:
         lines = [
             list(map(markdown_text, self.headers)),
             rule,
-            *self._cells(markdown_text, "**{}**"),
+            *self._cells(markdown_text, "**{}**", "&emsp;"),
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         notes = map(markdown_text, filter(None, [*self.notes, self.footer]))
@@ -63,7 +70,10 @@ class TextTable:
         """A float that needs booktabs and graphicx. It shrinks if the page is too narrow."""
         header, *body = (
             " & ".join(line) + r" \\"
-            for line in (map(_latex, self.headers), *self._cells(_latex, r"\textbf{{{}}}"))
+            for line in (
+                map(_latex, self.headers),
+                *self._cells(_latex, r"\textbf{{{}}}", r"\quad "),
+            )
         )
         bold = ["The best federated method is in bold."] * bool(self.best)
         caption = [self.caption] if self.caption else [f"{self.title}.", *self.notes]
@@ -85,11 +95,14 @@ class TextTable:
         ]
         return "\n".join(lines) + "\n"
 
-    def _cells(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-        return [
+    def _cells(self, escape: Callable[[str], str], bold: str, indent: str) -> list[list[str]]:
+        cells = [
             [(bold if (i, j) in self.best else "{}").format(escape(c)) for j, c in enumerate(row)]
             for i, row in enumerate(self.rows)
         ]
+        for place in self.indented:
+            cells[place][0] = indent + cells[place][0]
+        return cells
 
 
 def capitalised(text: str) -> str:

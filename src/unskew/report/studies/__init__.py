@@ -1,0 +1,1 @@
+"""What the user sees of `describe` and `estimate`: tables, figures, files and the page."""

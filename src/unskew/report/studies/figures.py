@@ -1,0 +1,83 @@
+"""Which figures a study gets, and their captions. It imports Matplotlib, which is slow."""
+
+from collections.abc import Iterator
+
+from unskew.analyses.describe.results import ALL, Description
+from unskew.analyses.estimate.results import Estimates
+from unskew.report.figures import CaptionedFigure
+from unskew.report.studies import describe_plots
+from unskew.report.studies.effects import effects_of
+from unskew.report.studies.forest_plots import forest_plot
+from unskew.report.studies.model_words import effect_name, has_ratios
+from unskew.report.studies.participants import exclusions
+from unskew.report.studies.study import Study
+from unskew.report.studies.survival_table import log_rank_sentences, shown_curves
+from unskew.runs.files.folders import file_names
+
+
+def study_figures(study: Study) -> dict[str, list[CaptionedFigure]]:
+    """Return the figures by the part of the report that they belong to."""
+    description, estimates = study.description, study.estimates
+    return {
+        "flow": list(_flow(study)),
+        "missing": list(_missing(description, study.record.rules.min_cell)) if description else [],
+        "survival": list(_survival(description)) if description else [],
+        "forests": list(_forests(estimates)) if estimates else [],
+    }
+
+
+def _flow(study: Study) -> Iterator[CaptionedFigure]:
+    if exclusions(study.flow):
+        caption = "Flow of participants"
+        caption += " into the regression" * bool(study.description and study.estimates)
+        caption += ". Each is counted under the first reason that applies."
+        yield CaptionedFigure(
+            "flow", caption, describe_plots.flow_diagram(study.flow, study.record)
+        )
+
+
+def _missing(description: Description, min_cell: int) -> Iterator[CaptionedFigure]:
+    complete = {row.column for row in description.rows} - {
+        row.column for row in description.rows if row.group == ALL and row.missing != 0
+    }
+    cells = [cell for cell in description.missing_by_site if cell.column not in complete]
+    if not any(cell.share for cell in cells):
+        return
+    caption = "The share of each site's values that are missing. White is none"
+    if any(cell.share is None for cell in cells):
+        caption += f", and grey is withheld by the rule on counts below {min_cell}"
+    caption += "." + " Columns without missing values are left out." * bool(complete)
+    yield CaptionedFigure("missing", caption, describe_plots.missing_map(cells))
+
+
+def _survival(description: Description) -> Iterator[CaptionedFigure]:
+    if not (description.survival and shown_curves(description)):
+        return
+    caption = "Kaplan-Meier estimates with 95% confidence bands."
+    if describe_plots.has_many_curves(description):
+        caption = (
+            "Kaplan-Meier estimate for all participants with its 95% confidence band, over those of "
+            f"each {f'level of {description.by}' if description.by else 'site'} in grey."
+        )
+    sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
+    yield CaptionedFigure("survival", " ".join(sentences), describe_plots.kaplan_meier(description))
+
+
+def _forests(estimates: Estimates) -> Iterator[CaptionedFigure]:
+    if (by_site := estimates.by_site) is None:
+        return
+    effects = [effect for effect in effects_of(estimates) if effect.is_readable]
+    for effect, stem in zip(effects, file_names([e.name for e in effects]), strict=True):
+        if not (sites := [site for site in by_site.estimates if site.term == effect.name]):
+            continue
+        pooled = by_site.heterogeneity.get(effect.name)
+        figure = forest_plot(sites, pooled, effect_name(estimates), as_ratio=has_ratios(estimates))
+        caption = f"{effect.title}: each site's own estimate, with its 95% confidence interval."
+        if pooled:
+            caption += (
+                " Larger squares have more weight, the diamond is the random-effects mean, and p is "
+                "that of Cochran's Q."
+            )
+        if len(sites) < len(estimates.sites):
+            caption += f" {len(sites):,} of the {len(estimates.sites):,} sites gave an estimate."
+        yield CaptionedFigure(f"forest-{stem}", caption, figure)

@@ -1,0 +1,75 @@
+"""The table of Kaplan-Meier estimates, laid out like Table 1."""
+
+from unskew.analyses.describe.results import Curve, Description, Survival, SurvivalPoint
+from unskew.analyses.estimate.results import Test
+from unskew.outcomes.base import MISSING
+from unskew.report.studies.journal import Line, in_panels, table_of
+from unskew.report.studies.numbers import chi2_phrase, count_text, fixed, time_text
+from unskew.report.studies.table1 import by_phrase, group_label, shown_groups, withheld_note
+from unskew.report.tables import TextTable
+
+NOT_REACHED = "NR"
+
+
+def survival_table(description: Description, min_cell: int) -> list[TextTable]:
+    """Return the table's panels, of which there are none without curves."""
+    survival = description.survival
+    if survival is None or not (curves := shown_curves(description)):
+        return []
+    lines = [
+        Line("Participants", [count_text(curve.n) for curve in curves]),
+        Line("Events", [count_text(curve.events) for curve in curves]),
+    ]
+    notes = ["CI, confidence interval."]
+    if any(curve.median is not None for curve in curves):
+        lines.append(Line("Median survival (95% CI)", list(map(_median, curves))))
+        notes = [f"CI, confidence interval; {NOT_REACHED}, not reached."]
+    at_times = {
+        f"{survival.time} = {time_text(time)}": [curve.at_times[place] for curve in curves]
+        for place, time in enumerate(survival.times)
+    }
+    lines.append(Line("Survival, % (95% CI)"))
+    lines += [Line(at, list(map(_percent, points)), True) for at, points in at_times.items()]
+    lines.append(Line("Number at risk"))
+    lines += [
+        Line(at, [count_text(point.at_risk) for point in points], True)
+        for at, points in at_times.items()
+    ]
+    notes += [*log_rank_sentences(survival), survival.grid]
+    if survival.left_out:
+        notes.append(f"Left out for lack of a time or an event: {survival.left_out:,}.")
+    notes += withheld_note([cell for line in lines for cell in line.cells], min_cell)
+    title = f"Kaplan-Meier estimates of survival{by_phrase(description)}"
+    headers = ["", *(group_label(description, curve.group) for curve in curves)]
+    table = table_of(title, headers, lines, notes)
+    return in_panels(table, len(curves) - 1, "groups" if description.by else "sites")
+
+
+def shown_curves(description: Description) -> list[Curve]:
+    groups = set(shown_groups(description))
+    curves = description.survival.curves if description.survival else ()
+    return [curve for curve in curves if curve.group in groups]
+
+
+def log_rank_sentences(survival: Survival) -> list[str]:
+    if (test := survival.log_rank) is None:
+        return []
+    found = chi2_phrase(Test(test.statistic, test.freedom, test.p))
+    return [f"Log-rank test{', stratified by site' * test.stratified}: {found}."]
+
+
+def _median(curve: Curve) -> str:
+    median, low, high = (
+        NOT_REACHED if time is None else time_text(time)
+        for time in (curve.median, curve.median_low, curve.median_high)
+    )
+    return median if curve.median is None else f"{median} ({low} to {high})"
+
+
+def _percent(point: SurvivalPoint) -> str:
+    if point.survival is None:
+        return MISSING
+    if point.low is None or point.high is None:
+        return fixed(100 * point.survival, 1)
+    percents = (fixed(100 * share, 1) for share in (point.survival, point.low, point.high))
+    return "{} ({} to {})".format(*percents)
