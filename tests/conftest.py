@@ -27,6 +27,7 @@ def _skip_drawing(request, monkeypatch):
     """Drawing a report takes longer than most tests' training."""
     if not request.node.get_closest_marker("report"):
         monkeypatch.setattr("unskew.report.pages._sections", lambda runs: [])
+        monkeypatch.setattr("unskew.report.studies.publish._drawn", lambda study: {})
 
 
 @pytest.fixture

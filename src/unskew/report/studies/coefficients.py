@@ -118,8 +118,8 @@ def _reading_notes(estimates: Estimates) -> Iterator[str]:
     is_anchored = estimates.model.has_intercept or estimates.model.site_effect == "fixed"
     if not is_anchored and has_ratios(estimates):
         yield (
-            f"The model has no intercept, so a level without a reference shows its {_baseline(estimates)}, "
-            "and not a ratio."
+            "The model has no intercept, so a level without a reference shows its "
+            f"{_baseline(estimates)}, and not a ratio."
         )
 
 

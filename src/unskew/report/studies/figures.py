@@ -1,10 +1,13 @@
 """Which figures a study gets, and their captions. It imports Matplotlib, which is slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure
 
 from unskew.analyses.describe.results import ALL, Description
 from unskew.analyses.estimate.results import Estimates
-from unskew.report.figures import CaptionedFigure
+from unskew.report.canvas import saved, svg_element
 from unskew.report.studies import describe_plots
 from unskew.report.studies.effects import effects_of
 from unskew.report.studies.forest_plots import forest_plot
@@ -15,7 +18,20 @@ from unskew.report.studies.survival_table import log_rank_sentences, shown_curve
 from unskew.runs.files.folders import file_names
 
 
-def study_figures(study: Study) -> dict[str, list[CaptionedFigure]]:
+@dataclass(frozen=True)
+class SavedFigure:
+    """A figure's `files` by their endings, and the `stem` of their paths in the study's folder."""
+
+    stem: str
+    caption: str
+    files: Mapping[str, bytes]
+
+    @property
+    def svg(self) -> str:
+        return svg_element(self.files["svg"])
+
+
+def study_figures(study: Study) -> dict[str, list[SavedFigure]]:
     """Return the figures by the part of the report that they belong to."""
     description, estimates = study.description, study.estimates
     return {
@@ -26,17 +42,20 @@ def study_figures(study: Study) -> dict[str, list[CaptionedFigure]]:
     }
 
 
-def _flow(study: Study) -> Iterator[CaptionedFigure]:
+def _saved(name: str, caption: str, figure: Figure) -> SavedFigure:
+    files = {kind: saved(figure, kind) for kind in ("svg", "pdf")}
+    return SavedFigure(f"figures/{name}", caption, files)
+
+
+def _flow(study: Study) -> Iterator[SavedFigure]:
     if exclusions(study.flow):
         caption = "Flow of participants"
         caption += " into the regression" * bool(study.description and study.estimates)
         caption += ". Each is counted under the first reason that applies."
-        yield CaptionedFigure(
-            "flow", caption, describe_plots.flow_diagram(study.flow, study.record)
-        )
+        yield _saved("flow", caption, describe_plots.flow_diagram(study.flow, study.record))
 
 
-def _missing(description: Description, min_cell: int) -> Iterator[CaptionedFigure]:
+def _missing(description: Description, min_cell: int) -> Iterator[SavedFigure]:
     complete = {row.column for row in description.rows} - {
         row.column for row in description.rows if row.group == ALL and row.missing != 0
     }
@@ -47,10 +66,10 @@ def _missing(description: Description, min_cell: int) -> Iterator[CaptionedFigur
     if any(cell.share is None for cell in cells):
         caption += f", and grey is withheld by the rule on counts below {min_cell}"
     caption += "." + " Columns without missing values are left out." * bool(complete)
-    yield CaptionedFigure("missing", caption, describe_plots.missing_map(cells))
+    yield _saved("missing", caption, describe_plots.missing_map(cells))
 
 
-def _survival(description: Description) -> Iterator[CaptionedFigure]:
+def _survival(description: Description) -> Iterator[SavedFigure]:
     if not (description.survival and shown_curves(description)):
         return
     caption = "Kaplan-Meier estimates with 95% confidence bands."
@@ -60,10 +79,10 @@ def _survival(description: Description) -> Iterator[CaptionedFigure]:
             f"each {f'level of {description.by}' if description.by else 'site'} in grey."
         )
     sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
-    yield CaptionedFigure("survival", " ".join(sentences), describe_plots.kaplan_meier(description))
+    yield _saved("survival", " ".join(sentences), describe_plots.kaplan_meier(description))
 
 
-def _forests(estimates: Estimates) -> Iterator[CaptionedFigure]:
+def _forests(estimates: Estimates) -> Iterator[SavedFigure]:
     if (by_site := estimates.by_site) is None:
         return
     effects = [effect for effect in effects_of(estimates) if effect.is_readable]
@@ -80,4 +99,4 @@ def _forests(estimates: Estimates) -> Iterator[CaptionedFigure]:
             )
         if len(sites) < len(estimates.sites):
             caption += f" {len(sites):,} of the {len(estimates.sites):,} sites gave an estimate."
-        yield CaptionedFigure(f"forest-{stem}", caption, figure)
+        yield _saved(f"forest-{stem}", caption, figure)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unskew.core.amounts import amount
 from unskew.core.files import write_atomic, write_json
@@ -25,7 +26,10 @@ from unskew.report.tables import TextTable, capitalised
 from unskew.runs.files import folders
 from unskew.runs.files.names import CONFIG, REPORT, STATEMENT, SUMMARY
 
-METHODS, FIGURES = "methods.txt", "figures"
+if TYPE_CHECKING:
+    from unskew.report.studies.figures import SavedFigure
+
+METHODS = "methods.txt"
 MOST_PRINTED_NOTES = 8
 
 
@@ -68,9 +72,6 @@ def study_blocks(study: Study, folder: Path) -> list[Block]:
 
 
 def _files(study: Study) -> Iterator[tuple[str, str | bytes]]:
-    from unskew.report.canvas import saved, svg_element  # Matplotlib is slow to import
-    from unskew.report.studies.figures import study_figures
-
     data = description_data(study.description) if study.description else {}
     data |= estimates_data(study.estimates) if study.estimates else {}
     yield from ((f"{stem}.csv", table.csv()) for stem, table in data.items())
@@ -78,13 +79,9 @@ def _files(study: Study) -> Iterator[tuple[str, str | bytes]]:
     for stem, panels in tables.items():
         yield from pasteable(stem, panels).items()
     yield METHODS, methods + "\n"
-    figures: dict[str, list[dict[str, str]]] = {}
-    for part, drawn in study_figures(study).items():
-        for figure in drawn:
-            stem, svg = f"{FIGURES}/{figure.name}", saved(figure.figure, "svg")
-            yield from ((f"{stem}.svg", svg), (f"{stem}.pdf", saved(figure.figure, "pdf")))
-            shown = {"stem": stem, "svg": svg_element(svg), "caption": figure.caption}
-            figures.setdefault(part, []).append(shown)
+    figures = _drawn(study)
+    for figure in (figure for part in figures.values() for figure in part):
+        yield from ((f"{figure.stem}.{kind}", file) for kind, file in figure.files.items())
     cost = study.record.cost
     page = render(
         "study.html",
@@ -102,6 +99,12 @@ def _files(study: Study) -> Iterator[tuple[str, str | bytes]]:
         files={"statement": STATEMENT, "config": CONFIG, "summary": SUMMARY, "methods": METHODS},
     )
     yield REPORT, page
+
+
+def _drawn(study: Study) -> dict[str, list["SavedFigure"]]:
+    from unskew.report.studies.figures import study_figures  # Matplotlib is slow to import
+
+    return study_figures(study)
 
 
 def _title(study: Study) -> str:
