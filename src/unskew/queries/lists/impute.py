@@ -1,3 +1,6 @@
 """Queries that the catalogue includes."""
 
-QUERIES: tuple = ()
+from unskew.queries.estimate.imputation import ImputationStep
+from unskew.queries.estimate.imputation_counts import CountMissing
+
+QUERIES: tuple = (CountMissing, ImputationStep)

@@ -1,0 +1,226 @@
+"""Deciding from counts what is imputed and from which predictors, under the small-cell rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from unskew.core.errors import InputError, listed
+from unskew.learners.census import SiteRows
+from unskew.learners.rare import is_rare
+from unskew.queries.estimate.imputation_counts import LARGEST_COPIED_SHARE, MissingCounts
+from unskew.queries.estimate.imputation_inputs import Block, Layout
+from unskew.queries.estimate.imputation_plan import NUMBER, Plan, Predictor, Target
+from unskew.queries.estimate.imputation_scales import Scale
+
+WITHOUT_IT = "Leave it out of the formula, or leave out --impute."
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Makes the plan of an imputation, and the notes on it."""
+
+    layout: Layout
+    counts: MissingCounts
+    min_cell: int
+    is_masked: bool
+
+    def plan(self, seed: int) -> Plan:
+        """Return the plan, or refuse a variable that cannot be imputed safely."""
+        scales = (
+            Scale() if column.off_scale or not column.not_binary else scale
+            for scale, column in zip(self.layout.scales, self.counts.columns, strict=True)
+        )
+        targets = [self._target(place) for place in self._incomplete]
+        return Plan(
+            model=self.layout.model,
+            seed=seed,
+            scales=tuple(scales),
+            imputed=tuple(self._with_regression(t) for t in targets if t.place in self._imputed),
+            copied=tuple(target for target in targets if target.place not in self._imputed),
+            min_cell=self.min_cell,
+            is_masked=self.is_masked,
+        )
+
+    def are_indicators(self, target: Target) -> np.ndarray:
+        """Mark the predictors of a regression that are 0 or 1."""
+        binary = [
+            place for place, counts in enumerate(self.counts.columns) if not counts.not_binary
+        ]
+        marks = [
+            all(level != NUMBER or place in binary for place, level in predictor)
+            for predictor in target.predictors
+        ]
+        return np.array(marks, bool)
+
+    def notes(self, plan: Plan) -> Iterator[str]:
+        """Say how much of each variable is imputed, and what the imputation cannot do."""
+        names, columns, rows = self._names, self.counts.columns, self.counts.rows
+        shares = [
+            f"{names[place]} in {columns[place].rows_lacking:,} rows "
+            f"({columns[place].rows_lacking / rows:.1%})"
+            for place in self._incomplete
+            if columns[place].lacking >= self._enough
+        ]
+        if shares:
+            yield f"Of {rows:,} rows, missing values were imputed for {', '.join(shares)}."
+        copied = [t.place for t in plan.copied if columns[t.place].groups_lacking or not t.by_group]
+        copied += [target.place for target in plan.imputed if columns[target.place].few_lacking]
+        if copied:
+            yield (
+                f"Fewer than {self._enough} people{'' if self.is_masked else ' of a site'} lack "
+                f"{listed((names[place] for place in copied), 20)}. Imputations would show their "
+                "rows, so each has the value of someone with a similar outcome at the same site."
+            )
+        for target in plan.imputed:
+            yield from self._notes_on(target)
+        if grouped := [names[t.place] for t in (*plan.imputed, *plan.copied) if t.by_group]:
+            yield f"One value was imputed for each group in {listed(grouped, 20)}, as in the data."
+        varying = [names[t.place] for t in plan.imputed if columns[t.place].varying]
+        if varying:
+            yield (
+                f"The imputation of {listed(varying, 20)} takes the rows of one group as independent. "
+                "If its values are alike within groups, its intervals may be too narrow."
+            )
+
+    def _notes_on(self, target: Target) -> Iterator[str]:
+        name, inputs = self._names[target.place], self.layout.inputs
+        used = {tuple(place for place, _ in predictor) for predictor in target.predictors}
+        variables = [(place,) for place in range(len(self._names)) if place != target.place]
+        wanted = [*variables, *self.layout.products_for(target.place)]
+        if lost := [" × ".join(inputs[p].name for p in b) for b in wanted if b not in used]:
+            yield (
+                f"The imputation of {name} does without {listed(dict.fromkeys(lost), 20)}, since too "
+                f"few people with a value of {name} differ in that within their site."
+            )
+        if not target.levels and (curved := self.layout.curved.get(target.place)):
+            yield (
+                f"The imputation takes {name} to act along a straight line, so any bend or step in "
+                f"{listed(curved)} is biased towards zero. Compare with the complete cases."
+            )
+        terms = [
+            term for term, places in self.layout.interactions.items() if target.place in places
+        ]
+        if terms:
+            yield (
+                f"The imputation of {name} allows for {listed(terms)} only approximately, so a strong "
+                "interaction may be biased towards zero. Compare with the complete cases."
+            )
+
+    @property
+    def _enough(self) -> int:
+        return max(self.min_cell, 1)
+
+    @property
+    def _names(self) -> list[str]:
+        return [variable.name for variable in self.layout.variables]
+
+    @cached_property
+    def _incomplete(self) -> list[int]:
+        """The variables with gaps, from the fewest to the most."""
+        columns = self.counts.columns
+        places = [place for place, c in enumerate(columns) if c.lacking or c.few_lacking]
+        return sorted(places, key=lambda place: columns[place].rows_lacking)
+
+    @cached_property
+    def _imputed(self) -> list[int]:
+        """Those of them that enough people lack for regressions."""
+        return [place for place in self._incomplete if self._lacking(place) >= self._enough]
+
+    def _is_by_group(self, place: int) -> bool:
+        column = self.counts.columns[place]
+        return column.repeated >= self._enough and not column.varying
+
+    def _lacking(self, place: int) -> int:
+        column = self.counts.columns[place]
+        return column.groups_lacking if self._is_by_group(place) else column.lacking
+
+    def _target(self, place: int) -> Target:
+        variable, column = self.layout.variables[place], self.counts.columns[place]
+        if column.observed < self._enough:
+            few = f"Fewer than {self._enough} people have" if self._enough > 1 else "Nobody has"
+            raise InputError(
+                f"{few} a value of {variable.name} at any site, so it cannot be imputed. Leave it "
+                "out of the formula, or check its name and --missing."
+            )
+        is_too_many = self.min_cell - 1 > LARGEST_COPIED_SHARE * self.counts.people
+        if is_rare(self._lacking(place), self.min_cell) and is_too_many:
+            raise InputError(
+                f"Fewer than {self.min_cell} people lack {variable.name}, and imputations would show "
+                "their rows. Leave out --impute, and the complete cases are analysed."
+            )
+        levels: tuple[int, ...] = ()
+        usual = variable.centre if variable.centre is not None else 1.0
+        if variable.levels or not column.not_binary:
+            levels, usual = tuple(np.flatnonzero(column.levels).tolist()), column.levels.argmax()
+        elif column.summed_rows:
+            usual = column.total / column.summed_rows
+        return Target(place, levels, float(usual), self._is_by_group(place))
+
+    def _with_regression(self, target: Target) -> Target:
+        place, column = target.place, self.counts.columns[target.place]
+        observed = self._by_block(column.observed_cells)
+        self._check_cells(target, observed)
+        usable = [
+            (other,)
+            for other, each in enumerate(self.layout.inputs)
+            if other != place and not set(each.sources) & set(self._imputed)
+        ]
+        blocks = [*usable, *self.layout.products_for(place)]
+        by_block = {block: self._predictors(block, observed[block]) for block in blocks}
+        predictors = tuple(predictor for own in by_block.values() for predictor in own)
+        needed = SiteRows.PEOPLE_PER_COEFFICIENT * (len(predictors) + 1)
+        if column.observed < needed:
+            raise InputError(
+                f"Imputing {self._names[place]} from {len(predictors)} predictors needs {needed} "
+                f"people with a value, and there are fewer. Use fewer terms. Or: {WITHOUT_IT}"
+            )
+        lacking = self._by_block(column.lacking_cells)
+        without = [p for p in self._imputed if is_rare(column.lacking_others[p], self.min_cell)]
+        is_revealing = (
+            bool(without)
+            or target.by_group
+            or column.lacking < needed
+            or any(is_rare(lacking[b], self.min_cell).any() for b in blocks if by_block[b])
+        )
+        people = column.levels[list(target.levels)]
+        return replace(
+            target,
+            predictors=predictors,
+            log_odds=np.log(people[1:] / people[0]) if target.levels else None,
+            without=tuple(without),
+            is_blurred=self.is_masked and self.min_cell > 1 and is_revealing,
+        )
+
+    def _by_block(self, cells: np.ndarray) -> dict[Block, np.ndarray]:
+        blocks = self.layout.blocks
+        ends = np.cumsum([self.layout.cells_in(block) for block in blocks])
+        return dict(zip(blocks, np.split(cells, ends[:-1]), strict=True))
+
+    def _check_cells(self, target: Target, observed: dict[Block, np.ndarray]) -> None:
+        name, column = self._names[target.place], self.counts.columns[target.place]
+        few = f"fewer than {self._enough} people" if self._enough > 1 else "nobody"
+        values = column.levels if target.levels else observed[target.place,]
+        if is_rare(values, self.min_cell).any() or len(target.levels) == 1:
+            raise InputError(
+                f"A value or a level of {name} was observed in {few}, which is too few to impute it "
+                "from. Merge levels with --recode, or leave it out of the formula."
+            )
+        if observed[self.layout.outcome[:1]].min() < self._enough:
+            raise InputError(
+                f"Where {name} was observed, the outcome varies within sites for {few}, so that "
+                f"nothing shows how the two go together. {WITHOUT_IT}"
+            )
+
+    def _predictors(self, block: Block, people: np.ndarray) -> list[Predictor]:
+        """Return a block's predictors that have enough `people` in their cells.
+
+        A rare level of one variable joins the reference. A product is used whole or not at all.
+        """
+        is_common, inputs = people >= self._enough, self.layout.inputs
+        if len(block) == 1 and inputs[block[0]].levels:
+            return [((block[0], level),) for level in np.flatnonzero(is_common)[1:].tolist()]
+        parts = [[(p, level) for level in range(1, inputs[p].levels) or [NUMBER]] for p in block]
+        return list(product(*parts)) if is_common.all() else []
