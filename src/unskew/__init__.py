@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "Comparison",
+    "DescribeResult",
     "Diagnosis",
     "Each",
+    "EstimateResult",
     "EvaluationResult",
     "FedAvg",
     "Federation",
@@ -36,7 +38,9 @@ __all__ = [  # noqa: F405
     "__version__",
     "average",
     "compare",
+    "describe",
     "diagnose",
+    "estimate",
     "evaluate",
     "load",
     "measure",

@@ -26,25 +26,17 @@ LrSchedule = Literal["constant", "cosine"]
 Weighting = Literal["samples", "uniform"]
 
 
-class _Everywhere(TypedDict, total=False):
+class _Reading(TypedDict, total=False):
     out: PathLike | None
     data: Any
-    data_dir: PathLike
-    test: Any
     label: str | int
-    label_above: float
-    outcome: Literal["classes", "regression", "survival"]
     time: str
     event: str
     site: str
-    domain: str
     group: str
     drop: OneOrMore[str]
     categorical: OneOrMore[str]
-    legacy_values: bool
     min_category: int
-    normalize: bool
-    image_size: int
     missing: OneOrMore[str | float]
     rename: OneOrMore[str] | Mapping[str, str]
     recode: OneOrMore[str] | Mapping[str, Mapping[Any, Any]]
@@ -56,6 +48,37 @@ class _Everywhere(TypedDict, total=False):
     encoding: str
     sheet: str | int
     min_cell: int
+
+
+class _Analysis(_Reading, total=False):
+    where: str
+    schema: PathLike
+    results_by_site: bool
+
+
+class DescribeOptions(_Analysis, total=False):
+    by: str
+    times: OneOrMore[float]
+
+
+class EstimateOptions(_Analysis, total=False):
+    formula: str
+    family: Literal["gaussian", "binomial", "poisson", "quasipoisson"]
+    site_effect: Literal["fixed", "random", "none"]
+    by_site: bool
+    impute: int
+    seed: int
+
+
+class _Everywhere(_Reading, total=False):
+    data_dir: PathLike
+    test: Any
+    label_above: float
+    outcome: Literal["classes", "regression", "survival"]
+    domain: str
+    legacy_values: bool
+    normalize: bool
+    image_size: int
     min_size: int
     test_fraction: float
     validation_fraction: float

@@ -2,11 +2,13 @@
 
 # ruff: noqa: F401
 
+from unskew.api.analyses import describe, estimate
 from unskew.api.diagnose import Diagnosis, diagnose, measure
 from unskew.api.evaluate import EvaluationResult, evaluate
 from unskew.api.predict import Predictor, load
 from unskew.api.read import read
 from unskew.api.results import Comparison, RunResult
+from unskew.api.study_results import DescribeResult, EstimateResult
 from unskew.api.train import compare, resume, run
 from unskew.core.errors import InputError
 from unskew.core.params import Params

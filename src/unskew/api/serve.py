@@ -1,24 +1,28 @@
-"""`serve` and `rehearse`: a diagnosis, a run of one `method`, or else a comparison."""
+"""`serve` and `rehearse`: analyses, a diagnosis, a run of one `method`, or else a comparison."""
 
 from collections.abc import Callable
 from typing import Any
 
+from unskew.api.analyses import analyse
 from unskew.api.arguments import PathLike, gather
 from unskew.api.diagnose import Diagnosis, launch_diagnosis
 from unskew.api.launch import launch_comparison, launch_run, stoppable
 from unskew.api.results import Comparison, RunResult
+from unskew.api.study_results import DescribeResult, EstimateResult
 from unskew.comparison.plan import plan
 from unskew.comparison.run import runs_begun
+from unskew.core.errors import InputError
 from unskew.core.plugins import path_restored
 from unskew.deployment.coordinator.backend import SitesBackend
 from unskew.deployment.coordinator.prepare import (
     RealSites,
 )
-from unskew.deployment.coordinator.serve import rehearsed, resolved, served
+from unskew.deployment.coordinator.serve import rehearsed, resolved, served, without_simulation
+from unskew.options.analyses import AnalysisOptions
 from unskew.options.compare import CompareConfig
 from unskew.runs.progress import Progress
 
-Result = RunResult | Comparison | Diagnosis
+Result = RunResult | Comparison | Diagnosis | DescribeResult | EstimateResult
 
 
 def serve(
@@ -36,7 +40,10 @@ def serve(
         >>> from unskew.api.serve import serve
         >>> serve(certs="certs", label="disease", method="fedavg", out="runs/study")
     """
-    return _launch(served, gather(config, options, "serve"), diagnose, Progress(quiet))
+    given, progress = gather(config, options, "serve"), Progress(quiet)
+    if _asks_for_analyses(given.values, diagnose):
+        return analyse(given, without_simulation(given.values, progress), "served", progress)
+    return _launch(served, given, diagnose, progress)
 
 
 def rehearse(
@@ -54,7 +61,27 @@ def rehearse(
         >>> from unskew.api.serve import rehearse
         >>> rehearse(data=["a.csv", "b.csv"], label="disease", method="fedavg")
     """
-    return _launch(rehearsed, gather(config, options, "rehearsal"), diagnose, Progress(quiet))
+    given, progress = gather(config, options, "rehearsal"), Progress(quiet)
+    if _asks_for_analyses(given.values, diagnose):
+        return analyse(given, given.values, "rehearsed", progress)
+    return _launch(rehearsed, given, diagnose, progress)
+
+
+def _asks_for_analyses(values: dict[str, Any], diagnose: bool) -> bool:
+    """Tell whether a study describes or estimates. One that does cannot also train."""
+    if values.get("describe") is False:
+        del values["describe"]
+    if not ("describe" in values or "formula" in values):
+        if odd := [key for key in AnalysisOptions.model_fields if key in values]:
+            flag = odd[0].replace("_", "-")
+            raise InputError(f"--{flag} belongs to --describe or --formula. Add one, or drop it.")
+        return False
+    if other := "diagnose" if diagnose else next(filter(values.get, ["method", "methods"]), None):
+        raise InputError(
+            f"--describe and --formula make a study of their own, without --{other}. Serve the two "
+            "one after the other."
+        )
+    return True
 
 
 @path_restored()

@@ -8,6 +8,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from unskew.options.fields import (
+    ANALYSIS,
     DATA,
     ENGINE,
     METHOD,
@@ -23,20 +24,24 @@ from unskew.options.sites import SiteOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-GROUPS = (SITES, METHOD, DATA, SPLIT, MODEL, TRAINING, PRIVACY, ENGINE)
+GROUPS = (SITES, ANALYSIS, METHOD, DATA, SPLIT, MODEL, TRAINING, PRIVACY, ENGINE)
 SYNONYMS = {"methods": ["--method"], "seeds": ["--seed"]}
 
 
 def with_flags(
-    options: type[OptionSet], without: Container[str] = SiteOptions.model_fields
+    options: type[OptionSet],
+    without: Container[str] = SiteOptions.model_fields,
+    also: type[OptionSet] = OptionSet,
 ) -> Callable[[Command], Command]:
-    """Give a command's `**options` one flag for each field. Values stay text for pydantic."""
+    """Give a command's `**options` a flag for each field of `options` and of `also`.
+
+    Values stay text for pydantic.
+    """
 
     def decorate(command: Command) -> Command:
         own = list(inspect.signature(command).parameters.values())[:-1]
-        fields = sorted(
-            options.model_fields.items(), key=lambda f: GROUPS.index(_extra(f[1])["group"])
-        )
+        every = options.model_fields | also.model_fields
+        fields = sorted(every.items(), key=lambda f: GROUPS.index(_extra(f[1])["group"]))
         flags = [_flag(name, field) for name, field in fields if name not in without]
         command.__dict__["__signature__"] = inspect.Signature([*own, *flags])
         command.__annotations__ |= {flag.name: flag.annotation for flag in flags}

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import fields
-from typing import Any
+from typing import Any, Self
 
 from unskew.core.errors import InputError
 from unskew.core.tree import record
@@ -60,7 +60,7 @@ class ReadOptions:
     value_labels: tuple[tuple[str, str, str], ...] = ()
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "ReadOptions":
+    def of(cls, options: dict[str, Any]) -> Self:
         given = {f.name: options[f.name] for f in fields(cls) if options.get(f.name) is not None}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         return cls(**given)

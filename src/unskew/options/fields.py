@@ -23,6 +23,7 @@ from unskew.core.errors import invalid
 
 # The groups in `--help`.
 DATA, SPLIT, MODEL, METHOD = "Data", "Split", "Model", "Method"
+ANALYSIS = "Analysis"
 TRAINING, ENGINE, SITES, PRIVACY = "Training", "Engine", "Sites", "Privacy"
 
 

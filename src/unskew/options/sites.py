@@ -59,8 +59,8 @@ class JoinOptions(DataOptions):
     state: str | None = option(None, SITES, "DIR")
     """Where its state, log and models are kept."""
     accept: Names = option([], SITES, "A,B")
-    """Take part only in these methods, diagnose or statistics. Stratify, whose updates come from a
-    few people each, runs only if it is named here."""
+    """Take part only in these methods, describe, estimate, diagnose or statistics. Stratify, whose
+    updates come from a few people each, runs only if it is named here."""
     classes: Names = option([], SITES, "A,B")
     """All the study's classes, so as not to tell which this site holds."""
     require_secure_aggregation: bool = option(False, PRIVACY, "")

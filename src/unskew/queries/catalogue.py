@@ -8,6 +8,7 @@ from unskew.queries.schema.census import Census
 from unskew.queries.schema.outline import Outline
 from unskew.queries.schema.summary import Summary
 from unskew.queries.scores import ScoreRequest
+from unskew.queries.selection import Flow
 from unskew.queries.setup import Keys, Sizes, Terms
 from unskew.queries.training import TaskRequest
 
@@ -22,6 +23,7 @@ QUERIES: tuple[type[Query], ...] = (
     ScoreRequest,
     Pairing,
     NoisyStatistics,
+    Flow,
     *describe.QUERIES,
     *formula.QUERIES,
     *solver.QUERIES,
@@ -29,3 +31,7 @@ QUERIES: tuple[type[Query], ...] = (
     *impute.QUERIES,
 )
 RELEASES = {release.name: release for query in QUERIES for release in query.releases}
+ANALYSES = {
+    "describe": describe.QUERIES,
+    "estimate": (*formula.QUERIES, *solver.QUERIES, *random.QUERIES, *impute.QUERIES),
+}

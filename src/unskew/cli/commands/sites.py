@@ -10,6 +10,7 @@ from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
 from unskew.cli.flags import with_flags
 from unskew.core import extras
 from unskew.core.errors import InputError
+from unskew.options.analyses import AnalysisOptions
 from unskew.options.compare import CompareConfig
 from unskew.options.fields import Scope, split_commas
 from unskew.options.sites import JoinOptions
@@ -37,7 +38,7 @@ def prepare_for_sites(command: str) -> None:
 
 def _add_study_command(name: str, about: str, without: set[str]) -> None:
     @app.command(name, help=about, rich_help_panel=PANEL)
-    @with_flags(CompareConfig, _NOT_SERVED | without)
+    @with_flags(CompareConfig, _NOT_SERVED | without, also=AnalysisOptions)
     def study(
         config: ConfigFile = None,
         method: Method = None,

@@ -4,22 +4,28 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock
 
 from unskew.certificates.authority import SERVER, Authority
 from unskew.core import plugins
 from unskew.core.errors import InputError
+from unskew.core.stop import StopRequest
 from unskew.data.readers.sources import Source, site_names
 from unskew.data.splits.partitions.spec import parse
+from unskew.deployment.coordinator.coordinator import listening
+from unskew.deployment.coordinator.link import Link
 from unskew.deployment.messages import DIAGNOSE
 from unskew.deployment.site_process.own_file import LAYOUT
 from unskew.options.data import DataOptions
 from unskew.options.files import IN_MEMORY, write_config
 from unskew.options.run import Options, RunConfig
+from unskew.options.sites import SiteOptions
+from unskew.queries.catalogue import ANALYSES
 from unskew.runs.inputs import Inputs, label_of
 from unskew.runs.simulation import SimulatedSites
 
@@ -28,40 +34,83 @@ MOST_SITES = 64  # each is a process with its own copy of PyTorch
 
 
 class Rehearsal:
-    """`folder` gets the certificates, and each site's state and log."""
+    """The site processes of a study whose results go to `out`.
+
+    A folder beside that gets the certificates, and each site's state and log.
+
+    Args:
+        options: The study's.
+        names: The sites'.
+        simulated: Whether they take their share of a simulation, and not a file each.
+        accepted: What their operators would name in `--accept`.
+        code: The references to a user's own model, first, and methods.
+    """
 
     def __init__(
-        self, options: Options, inputs: Inputs, runs: Sequence[RunConfig], folder: Path
+        self,
+        options: Options,
+        out: Path,
+        names: list[str],
+        *,
+        simulated: bool,
+        accepted: Sequence[str],
+        code: Sequence[str] = (),
     ) -> None:
-        code = [options.model or "", *dict.fromkeys(run.method for run in runs)]
-        if any(name.startswith(IN_MEMORY) for name in (*options.data, *code)):
-            raise InputError("A rehearsal's sites read files. Name the data and code by path.")
-        sites, local = SimulatedSites(inputs), {"engine": "auto"}
-        splits = {run.partition: RunConfig.of(run.model_dump() | local) for run in runs}
-        self.names, *others = (sites.prepare(run).info.names for run in splits.values())
-        if any(names != self.names for names in others):
-            raise InputError("These partitions have different clients. Rehearse one at a time.")
-        if len(self.names) > MOST_SITES:
+        if len(names) > MOST_SITES:
             raise InputError(f"A rehearsal starts up to {MOST_SITES} sites. Lower --clients.")
-        files = site_names([Source(path, path) for path in options.data])
-        natural = all(str(parse(text or "")) == "natural" for text in splits)
-        self.simulated = not (natural and sorted(files) == self.names and options.test is None)
-        self._files = dict(zip(files, options.data, strict=True))
-        self._options, self._folder = options, folder
+        self.names, self.simulated, self._accepted = names, simulated, accepted
+        self._files = _files_by_site(options)
+        self._options, self._folder = options, out.with_name(f"{out.name}-sites")
         self._own_code = [
             word
             for flag, name in zip(["--model"] + ["--method"] * len(code), code, strict=False)
             if plugins.is_reference(name)
             for word in (flag, name)
         ]
-        parts = (part for run in runs for part in plugins.parts_of(run.method))
-        self._accepted = [*dict.fromkeys(map(label_of, parts)), DIAGNOSE]
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         # The sites exit once it is free, and the system frees it however this process ends.
-        self._lock = FileLock(folder / f".{secrets.token_hex(4)}.lock")
+        self._lock = FileLock(self._folder / f".{secrets.token_hex(4)}.lock")
 
-    def certify(self) -> Path:
-        """The coordinator's bundle."""
+    @classmethod
+    def of_runs(
+        cls, options: Options, inputs: Inputs, runs: Sequence[RunConfig], out: Path
+    ) -> Self:
+        code = [options.model or "", *dict.fromkeys(run.method for run in runs)]
+        _check_in_files([*options.data, *code])
+        sites, local = SimulatedSites(inputs), {"engine": "auto"}
+        splits = {run.partition: RunConfig.of(run.model_dump() | local) for run in runs}
+        names, *others = (sites.prepare(run).info.names for run in splits.values())
+        if any(other != names for other in others):
+            raise InputError("These partitions have different clients. Rehearse one at a time.")
+        natural = all(str(parse(text or "")) == "natural" for text in splits)
+        has_own_files = natural and sorted(_files_by_site(options)) == names and not options.test
+        parts = (part for run in runs for part in plugins.parts_of(run.method))
+        accepted = [*dict.fromkeys(map(label_of, parts)), DIAGNOSE]
+        return cls(options, out, names, simulated=not has_own_files, accepted=accepted, code=code)
+
+    @classmethod
+    def of_analyses(cls, options: Options, out: Path) -> Self:
+        _check_in_files(options.data)
+        if options.site is not None or "data" not in options.given():
+            raise InputError(
+                "To rehearse describe or estimate, give --data one file for each site, and no --site."
+            )
+        names = sorted(_files_by_site(options))
+        return cls(options, out, names, simulated=False, accepted=list(ANALYSES))
+
+    @contextmanager
+    def running(
+        self, options: SiteOptions, stop: StopRequest, say: Callable[[str], None]
+    ) -> Iterator[Link]:
+        """Start the sites, and give the link to them."""
+        own = options.model_dump(include={"min_sites", "timeout", "max_message"})
+        place = SiteOptions.of(own | {"certs": str(self._certify()), "listen": "127.0.0.1:0"})
+        with closing(self), listening(place, stop, say, self.watch, self.names) as link:
+            self.start(link.server.address)
+            yield link
+
+    def _certify(self) -> Path:
+        """Make the certificates, and return the coordinator's bundle."""
         authority = Authority(self._folder / "certs")
         authority.add_server(["127.0.0.1"])
         authority.add_sites([name for name in self.names if name not in authority.roster.sites])
@@ -124,3 +173,13 @@ class Rehearsal:
             process.wait()
         self._lock.release()
         Path(self._lock.lock_file).unlink(missing_ok=True)
+
+
+def _files_by_site(options: Options) -> dict[str, str]:
+    names = site_names([Source(path, path) for path in options.data])
+    return dict(zip(names, options.data, strict=True))
+
+
+def _check_in_files(names: Sequence[str]) -> None:
+    if any(name.startswith(IN_MEMORY) for name in names):
+        raise InputError("A rehearsal's sites read files. Name the data and code by path.")

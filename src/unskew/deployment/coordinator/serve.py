@@ -1,7 +1,7 @@
 """Checking a study's options, and connecting to its sites: real ones, or a rehearsal's."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,14 +77,8 @@ def rehearsed(
         runs = [resolved(settings, inputs)]
     else:
         runs = [RunConfig.of(run.config) for run in plan(settings, inputs).runs]
-    rehearsal = Rehearsal(settings, inputs, runs, out.with_name(f"{out.name}-sites"))
-    own = {key: values.get(key) for key in SiteOptions.model_fields}
-    place = SiteOptions.of(own | {"certs": str(rehearsal.certify()), "listen": "127.0.0.1:0"})
-    with (
-        closing(rehearsal),
-        listening(place, stop, progress.tell, rehearsal.watch, rehearsal.names) as link,
-    ):
-        rehearsal.start(link.server.address)
+    rehearsal = Rehearsal.of_runs(settings, inputs, runs, out)
+    with rehearsal.running(settings, stop, progress.tell) as link:
         yield Study(settings, inputs, Coordinator(link, settings, simulated=rehearsal.simulated))
 
 

@@ -14,6 +14,7 @@ from unskew.deployment.messages import SiteFailure
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.queries.base import Ask
 from unskew.queries.catalogue import QUERIES
+from unskew.queries.together import Together
 from unskew.queries.training import REPLY, BatchNormExchange, TaskRequest
 from unskew.site.masker import MaskRequest
 from unskew.transport.grpc.call import SETUP_CALL
@@ -74,7 +75,8 @@ class SiteClient:
         query = getattr(request, "query", request)
         if isinstance(request, Ask) and not _is_known(query):
             raise BadFrame("a query that this site does not know")
-        what = query.task if isinstance(query, TaskRequest) else type(query).__name__
+        parts = query.queries if isinstance(query, Together) else [query]
+        what = " + ".join(q.task if isinstance(q, TaskRequest) else type(q).__name__ for q in parts)
         self._last, leaving = (received.call, b""), []
         try:
             message = encode(self._reply(request, partial(self._exchange, received, client)))
@@ -125,4 +127,12 @@ class SiteClient:
 
 
 def _is_known(query: Any) -> bool:
-    return type(query) in (*QUERIES, Review) and conforms(query, type(query))
+    if type(query) is Together:
+        return conforms(query, Together) and all(
+            _is_listed(part, QUERIES) for part in query.queries
+        )
+    return _is_listed(query, (*QUERIES, Review))
+
+
+def _is_listed(query: Any, known: tuple[type, ...]) -> bool:
+    return type(query) in known and conforms(query, type(query))

@@ -12,6 +12,7 @@ from unskew.core.codec import encode
 from unskew.core.errors import Refusal
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset
+from unskew.data.read_options import Unlabelled
 from unskew.deployment.checks import read
 from unskew.deployment.messages import RunSetup
 from unskew.deployment.site_process.policy import Policy
@@ -82,7 +83,11 @@ class JoinedSite:
         if ask.data is None:
             raise Refusal("It was asked about its rows, and not told how to read them.")
         self.policy.check_split(ask.data)
-        return self._runtime.answer(ask, self._rows.split(ask.data))
+        rows = self._rows.split(ask.data)
+        if isinstance(ask.data.reading, Unlabelled):  # no run follows that would tell them
+            for text in (rows.dataset.description, *rows.dataset.notes):
+                self._say_once(text)
+        return self._runtime.answer(ask, rows)
 
     def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset, str]:
         """Return the rows as a model's inputs, what they were read from, and a digest of that."""
@@ -138,7 +143,10 @@ class JoinedSite:
 
     def _announce(self, release: Release, route: Route) -> None:
         self.leaving.append(release.name)
-        if (line := f"Leaving this site: {release.text}. {FORMS[route]}.") not in self._announced:
+        self._say_once(f"Leaving this site: {release.text}. {FORMS[route]}.")
+
+    def _say_once(self, line: str) -> None:
+        if line not in self._announced:
             self._announced.add(line)
             self.say(line)
 

@@ -15,8 +15,8 @@ from unskew.core.errors import InputError, Refusal, listed, printable, quoted
 from unskew.data.checks.identifiers import determines, repeating_identifiers
 from unskew.data.dataset import Dataset
 from unskew.data.edit import Edit
-from unskew.data.names import matching
-from unskew.data.read_options import ReadOptions
+from unskew.data.names import matching, value_key
+from unskew.data.read_options import ReadOptions, Unlabelled
 from unskew.data.readers.sources import Source, is_table, load_dataset, made_by, train_and_test
 from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
 from unskew.data.readers.tables.files import read_sheet
@@ -54,10 +54,17 @@ class OwnFile:
             "drop": list(dict.fromkeys([*asked.drop, *own["drop"]])),
             "min_category": max(asked.min_category, self._options.min_category),
         }
-        reading = ReadOptions.of(values | {"site_name": self._name})
+        if isinstance(asked, Unlabelled):
+            values |= {"needed": asked.needed, "label": None, "label_above": None}
+            if asked.time is None:
+                values |= {"time": None, "event": None}
+            self._check_header()
+        kind = Unlabelled if isinstance(asked, Unlabelled) else ReadOptions
+        reading = kind.of(values | {"site_name": self._name})
         hidden = _matching(own["drop"], renamed)
-        for role, wanted in asked.label_columns.items():
-            if role not in own and _matching([wanted], renamed) & hidden:
+        for role in ("label", "time", "event"):
+            wanted = getattr(asked, role)
+            if wanted and role not in own and _matching([wanted], renamed) & hidden:
                 raise Refusal(f"Its operator has dropped the column that --{role} names.")
         if table is not None and self._min_cell > 1 and "group" not in own:
             self._check_people(table, _matching([asked.group or ""], renamed), renamed)
@@ -129,6 +136,18 @@ class OwnFile:
         if given.categorical:
             own["categorical"] = [name for wanted in given.categorical for name in names(wanted)]
         return own
+
+    def _check_header(self) -> None:
+        """Stop if the columns' names may be a patient's row. Without a label, nothing else would."""
+        table = self._table
+        if table is None or not table.headed or self._given.header is not None:
+            return
+        for name, column in table.columns.items():
+            if value_key(name) in map(value_key, column.text_counts()):
+                raise InputError(
+                    f"In {self._source.name}, the column '{name}' also has that as a value, so the "
+                    "first row may be a header or data. Say which: --header 1 or --header none."
+                )
 
     def _check_people(self, table: Table, group: set[str], renamed: Sequence[str]) -> None:
         """Stop if one person seems to have several rows, and `group` does not keep them together."""

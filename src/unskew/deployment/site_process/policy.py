@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, unknown
+from unskew.data.read_options import Unlabelled
 from unskew.deployment.messages import DIAGNOSE, OWN, STATISTICS, RunSetup
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS, checked, find_method
@@ -14,7 +15,7 @@ from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.privacy.statement import thresholds
 from unskew.queries.base import DataSpec
-from unskew.queries.catalogue import RELEASES
+from unskew.queries.catalogue import ANALYSES, RELEASES
 from unskew.queries.noisy_statistics import NOISY_SUMS
 from unskew.queries.training import REPLY
 from unskew.runs.inputs import label_of
@@ -52,7 +53,7 @@ class Policy:
             **{OWN + label_of(name): find_method(name) for name in options.method},
             DIAGNOSE: None,
         }
-        keys = {name.removeprefix(OWN).lower(): name for name in (*known, STATISTICS)}
+        keys = {name.removeprefix(OWN).lower(): name for name in (*known, STATISTICS, *ANALYSES)}
         for name in options.accept:
             if name.lower() not in keys:
                 raise unknown("method in --accept:", name, keys)
@@ -73,10 +74,25 @@ class Policy:
     @property
     def releases(self) -> list[Release]:
         """All that any study can take from this site. The gate lets nothing else through."""
-        barred = [NOISY_SUMS] if self._named and STATISTICS not in self._named else []
+        barred = {NOISY_SUMS} if self._named and STATISTICS not in self._named else set()
+        of_analyses = {name: {r for q in own for r in q.releases} for name, own in ANALYSES.items()}
+        barred |= set().union(*of_analyses.values())
+        barred -= set().union(*(of_analyses[name] for name in self._analyses))
         return [r for r in RELEASES.values() if r.route(self.terms) and r not in barred]
 
+    @property
+    def _analyses(self) -> list[str]:
+        """Those of `describe` and `estimate` in which the site takes part."""
+        is_allowed = not (self.terms.noise or self.terms.hides_labels)
+        return [
+            name for name in ANALYSES if is_allowed and (not self._named or name in self._named)
+        ]
+
     def check_split(self, spec: DataSpec) -> None:
+        if isinstance(spec.reading, Unlabelled) and not self._analyses:
+            option = "--classes" if self.terms.hides_labels else "--accept"
+            option = "--require-noise or --max-epsilon" if self.terms.noise else option
+            raise Refusal(f"It joined with {option}, and so takes no part in describe or estimate.")
         if self.terms.noise and not spec.holdout.by_coins:
             raise Refusal(NEEDS_EPSILON)
 

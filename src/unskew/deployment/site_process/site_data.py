@@ -50,8 +50,14 @@ class OwnData:
         self._name, self._classes, self._min_cell, self._secret = name, classes, min_cell, secret
         self._file = OwnFile(name, options, min_cell)
         self._read: tuple[bytes, Dataset, dict[str, Any]] | None = None
+        self._split: tuple[bytes, SiteSplit] | None = None  # which remembers what queries built
 
     def split(self, spec: DataSpec) -> SiteSplit:
+        if self._split is None or self._split[0] != encode(spec):
+            self._split = encode(spec), self._new_split(spec)
+        return self._split[1]
+
+    def _new_split(self, spec: DataSpec) -> SiteSplit:
         key = encode((spec.reading, spec.codebook))
         if self._read is None or self._read[0] != key:
             self._read = key, *self._file.read(spec.reading, spec.codebook)

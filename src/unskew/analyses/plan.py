@@ -1,0 +1,124 @@
+"""Carrying out a plan that describes, estimates or does both, wherever its sites are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from unskew.analyses.consortium import Consortium
+from unskew.analyses.describe.describe import describe_sites
+from unskew.analyses.describe.results import Description
+from unskew.analyses.estimate.estimate import Regression, estimate_at_sites
+from unskew.analyses.estimate.results import Estimates
+from unskew.analyses.variables import Variables, Wanted, surveyed_variables, variables_in
+from unskew.core.errors import InputError
+from unskew.data.formulas.conditions import columns_in, holds
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.read_options import Unlabelled
+from unskew.data.schema.codebook import Codebook
+from unskew.data.variables import Frame
+from unskew.options.analyses import AnalysisConfig
+from unskew.queries.selection import Selection
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a plan found. `notes` are on its columns."""
+
+    description: Description | None
+    estimates: Estimates | None
+    notes: Sequence[str]
+
+
+def columns_wanted(config: AnalysisConfig) -> Wanted:
+    """List the columns that a plan names. This raises any error in its formula or its conditions."""
+    survival = {config.time: "--time", config.event: "--event"} if config.time else {}
+    columns = {name or "": option for name, option in survival.items()}
+    outcomes, as_categories = list(columns), []
+    columns |= dict.fromkeys(columns_in(config.where or ""), "--where")
+    if config.by is not None and config.by != config.site:
+        columns[config.by] = "--by"
+        as_categories.append(config.by)
+    if config.formula is not None:
+        formula = parse_formula(config.formula)
+        _check_outcome(config, formula.has_outcome)
+        columns |= dict.fromkeys(formula.columns, "--formula")
+        outcomes += formula.outcome_columns
+        as_categories += formula.as_categories
+    return Wanted(columns, config.describe, as_categories, outcomes)
+
+
+def _check_outcome(config: AnalysisConfig, has_outcome: bool) -> None:
+    if not has_outcome and config.time is None:
+        raise InputError(
+            'The formula has no outcome. Name it before ~, as in "died ~ age + sex", or give --time '
+            "and --event for a Cox model."
+        )
+    if has_outcome and config.time is not None and not config.describe:
+        raise InputError(
+            "--time and --event make a Cox model, whose formula has no left side. Drop the part "
+            "before ~, or those two options."
+        )
+
+
+def reading_of(config: AnalysisConfig, wanted: Wanted, codebook: Codebook | None) -> Unlabelled:
+    """Say how the sites read their files. Columns that the plan does not use cannot stop it."""
+    needed = list(wanted.columns)
+    if wanted.everything:
+        needed = [*codebook.columns, *filter(None, [config.label]), *needed] if codebook else []
+    values = config.model_dump() | {"needed": needed, "label_above": None}
+    if codebook is not None:
+        values |= {key: values[key] or getattr(codebook, key) for key in ("decimal", "dates")}
+    return Unlabelled.of(values)
+
+
+def carry_out(
+    config: AnalysisConfig, consortium: Consortium, reading: Unlabelled, codebook: Codebook | None
+) -> Findings:
+    """Agree on the variables, and then describe and estimate as the plan asks."""
+    if config.by_site and consortium.rules.keeps_results:
+        raise InputError(
+            "--by-site needs each site's own estimates, and these sites keep their results. Drop "
+            "it: --site-effect random shows how much their baselines differ, from sums alone."
+        )
+    wanted = columns_wanted(config)
+    if codebook is None:
+        variables = surveyed_variables(consortium, wanted, reading)
+    else:
+        variables = variables_in(codebook, consortium, wanted, reading)
+    time, event = (name and variables.name_of(name) for name in (config.time, config.event))
+    selection = Selection(variables.all, config.where or "", time=time, event=event)
+    if selection.where:
+        holds(selection.where, Frame.empty(variables.all))  # which raises any error in it
+    regression = None if config.formula is None else _regression(config, variables, selection)
+    description = (
+        _description(config, consortium, variables, selection) if config.describe else None
+    )
+    estimates = regression and estimate_at_sites(consortium, regression)
+    return Findings(description, estimates, variables.notes)
+
+
+def _description(
+    config: AnalysisConfig, consortium: Consortium, variables: Variables, selection: Selection
+) -> Description:
+    by = None if config.by in (None, config.site) else variables.name_of(config.by or "")
+    set_apart = {by, selection.time, selection.event}
+    columns = [variable.name for variable in variables.all if variable.name not in set_apart]
+    return describe_sites(consortium, selection, columns, by, config.times)
+
+
+def _regression(config: AnalysisConfig, variables: Variables, selection: Selection) -> Regression:
+    formula = parse_formula(config.formula or "")
+    if formula.has_outcome:
+        selection = replace(selection, time=None, event=None)
+    outcomes = [*formula.outcome_columns, *filter(None, [selection.time, selection.event])]
+    in_model = [*outcomes, *formula.columns]
+    complete = dict.fromkeys(map(variables.name_of, outcomes if config.impute else in_model))
+    used = variables.only([*in_model, *columns_in(selection.where)])
+    return Regression.checked(
+        replace(selection, variables=used, complete=tuple(complete)),
+        config.formula or "",
+        family=config.family if formula.has_outcome else "cox",
+        site_effect=config.site_effect,
+        by_site=config.by_site,
+        imputations=config.impute or 0,
+        seed=config.seed,
+    )

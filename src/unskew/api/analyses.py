@@ -1,0 +1,168 @@
+"""`describe` and `estimate`: a paper's Table 1, survival curves and regressions."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from unskew.analyses.consortium import Consortium
+from unskew.analyses.one_place import consortium_in_one_place
+from unskew.analyses.plan import carry_out, columns_wanted, reading_of
+from unskew.analyses.statement import statement_of
+from unskew.api.arguments import Arguments, gather
+from unskew.api.launch import stoppable
+from unskew.api.option_types import DescribeOptions, EstimateOptions
+from unskew.api.study_results import DescribeResult, EstimateResult, StudyRecord, write_analyses
+from unskew.core.errors import InputError, unknown
+from unskew.core.files import write_atomic
+from unskew.core.plugins import path_restored
+from unskew.data.read_options import Unlabelled
+from unskew.data.schema.codebook import read_entries
+from unskew.options.analyses import DESCRIBE_ONLY, ESTIMATE_ONLY, AnalysisConfig, analysis_config
+from unskew.options.files import write_config
+from unskew.options.run import Options
+from unskew.options.sites import SiteOptions
+from unskew.runs.files import folders
+from unskew.runs.files.names import CONFIG, STATEMENT, SUMMARY
+from unskew.runs.inputs import Inputs
+from unskew.runs.privacy.masking import study_rules
+from unskew.runs.progress import Progress
+
+Place = Literal["here", "served", "rehearsed"]
+
+
+def describe(
+    config: Any = None, *, quiet: bool = False, **options: Unpack[DescribeOptions]
+) -> DescribeResult:
+    """Make a paper's Table 1 and, with `time` and `event`, its Kaplan-Meier curves.
+
+    Args:
+        config: A TOML file of options, which `options` override. Or the data, as a data frame.
+        quiet: Print no progress.
+        **options: Those of `unskew describe`.
+
+    Returns:
+        The tables, which are also written to a report.
+
+    Example:
+        >>> unskew.describe(data="trial.csv", site="hospital", by="arm").table1
+    """
+    given = _gathered(config, options, "describe", without=ESTIMATE_ONLY)
+    result = analyse(given, given.values | {"describe": True}, "here", Progress(quiet))
+    assert isinstance(result, DescribeResult)
+    return result
+
+
+def estimate(
+    config: Any = None, *, quiet: bool = False, **options: Unpack[EstimateOptions]
+) -> EstimateResult:
+    """Fit a regression across sites, for odds ratios, hazard ratios, intervals and p-values.
+
+    Args:
+        config: A TOML file of options, which `options` override. Or the formula.
+        quiet: Print no progress.
+        **options: Those of `unskew estimate`.
+
+    Returns:
+        The estimates, under statsmodels' names. They are also written to a report.
+
+    Example:
+        >>> unskew.estimate("died ~ age + sex", data="trial.csv", site="hospital").conf_int()
+    """
+    given = _gathered(config, options, "estimate", without=DESCRIBE_ONLY)
+    if "formula" not in given.values:
+        raise InputError(
+            'Give --formula, as in "died ~ age + sex". For a Cox model, give --time and --event '
+            'and only the right side, as in "age + sex".'
+        )
+    result = analyse(given, given.values, "here", Progress(quiet))
+    assert isinstance(result, EstimateResult)
+    return result
+
+
+def _gathered(config: Any, options: Mapping[str, Any], kind: str, without: set[str]) -> Arguments:
+    """Gather a command's options. Its config may be a plan for both commands, or for training too."""
+    known = {*AnalysisConfig.model_fields, "out", "epsilon"} - without
+    if odd := [key for key, value in options.items() if key not in known and value is not None]:
+        raise unknown(f"option of {kind}:", odd[0], sorted(known))
+    if config is not None and not isinstance(config, str | os.PathLike):
+        config, options = None, {"data": config, **options}
+    elif kind == "estimate" and isinstance(config, str) and _is_formula(config):
+        config, options = (
+            None,
+            {k: v for k, v in options.items() if v is not None} | {"formula": config},
+        )
+    given = gather(config, options, kind)
+    if "data" not in given.values:
+        option = "--describe" if kind == "describe" else "--formula"
+        raise InputError(
+            f"Give --data the sites' files. For real sites, use `unskew serve {option}`."
+        )
+    unused = {*without, *SiteOptions.model_fields}
+    values = {key: value for key, value in given.values.items() if key not in unused}
+    return Arguments(values, given.objects, given.out)
+
+
+def _is_formula(text: str) -> bool:
+    return bool(set(text) & set("~+")) and not text.lower().endswith(".toml")
+
+
+@path_restored()
+def analyse(
+    given: Arguments, values: Mapping[str, Any], place: Place, progress: Progress
+) -> DescribeResult | EstimateResult:
+    """Carry out the plan that `values` make, and write its folder."""
+    config, out = analysis_config(values), given.out
+    codebook = read_entries(Path(config.schema)) if config.schema else None
+    reading = reading_of(config, columns_wanted(config), codebook)
+    _check_free(out)
+    with _connected(config, reading, given, place, progress) as (consortium, account):
+        findings = carry_out(config, consortium, reading, codebook)
+        settings = config.model_dump(exclude_unset=True, exclude=set(SiteOptions.model_fields))
+        record = StudyRecord(
+            cost=consortium.cost,
+            rules=consortium.rules,
+            is_simulated=consortium.is_simulated,
+            sites=consortium.names,
+            options=settings,
+            reading=account,
+            notes=findings.notes,
+        )
+        with folders.claimed(out):
+            _check_free(out)
+            write_config(out / CONFIG, settings)
+            write_atomic(out / STATEMENT, statement_of(consortium))
+            return write_analyses(out, findings.description, findings.estimates, record)
+
+
+@contextmanager
+def _connected(
+    config: AnalysisConfig, reading: Unlabelled, given: Arguments, place: Place, progress: Progress
+) -> Iterator[tuple[Consortium, str]]:
+    """Give the sites and, for files in one place, an account of how those were read."""
+    options = Options.of(config.model_dump(include={*Options.model_fields}, exclude_unset=True))
+    if place == "here":
+        dataset = Inputs(options, given.objects).read(reading)
+        progress.say(dataset.description)
+        for note in dataset.notes:  # they may quote a cell, and so stay out of the report
+            progress.warn(note)
+        yield consortium_in_one_place(dataset, study_rules(options, sites=0)), dataset.description
+        return
+    from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
+
+    with stoppable(given.out) as stop:
+        if place == "served":
+            sites = served_sites(config, options, reading, progress, stop)
+        else:
+            sites = rehearsed_sites(options, reading, given.out, progress, stop)
+        with sites as consortium:
+            yield consortium, ""
+
+
+def _check_free(out: Path) -> None:
+    """Refuse a folder with other work. An analysis that was cut off while writing may start again."""
+    if (out / SUMMARY).exists():
+        raise InputError(f"{out} already holds results. Choose a new or empty --out.")
+    if not ((out / CONFIG).exists() and (out / STATEMENT).exists()):
+        folders.earlier_work(out, "analysis")
