@@ -1,6 +1,8 @@
 """The queries that can take anything from a real site. A site answers no other that would."""
 
 from unskew.queries.base import Query
+from unskew.queries.estimate.census import CountTerms
+from unskew.queries.estimate.geometry import CrossProducts, Leverage
 from unskew.queries.gains import Pairing
 from unskew.queries.lists import describe, formula, impute, random, solver
 from unskew.queries.noisy_statistics import NoisyStatistics
@@ -24,6 +26,9 @@ QUERIES: tuple[type[Query], ...] = (
     Pairing,
     NoisyStatistics,
     Flow,
+    CountTerms,
+    CrossProducts,
+    Leverage,
     *describe.QUERIES,
     *formula.QUERIES,
     *solver.QUERIES,
@@ -33,5 +38,13 @@ QUERIES: tuple[type[Query], ...] = (
 RELEASES = {release.name: release for query in QUERIES for release in query.releases}
 ANALYSES = {
     "describe": describe.QUERIES,
-    "estimate": (*formula.QUERIES, *solver.QUERIES, *random.QUERIES, *impute.QUERIES),
+    "estimate": (
+        CountTerms,
+        CrossProducts,
+        Leverage,
+        *formula.QUERIES,
+        *solver.QUERIES,
+        *random.QUERIES,
+        *impute.QUERIES,
+    ),
 }

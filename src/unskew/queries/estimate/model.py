@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,9 @@ from unskew.data.formulas.design import Design, design_of
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.variables import Frame, Variable
+from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import Pooled
+from unskew.queries.estimate.unmasked import check_unmasked
 from unskew.queries.selection import Selection, selected
 
 Family = Literal["gaussian", "binomial", "poisson", "quasipoisson", "cox"]
@@ -47,17 +49,20 @@ class Model:
     @property
     def has_intercept(self) -> bool:
         """Whether the first coefficient is an intercept that the sites share."""
-        is_eliminated = self.family == "cox" or self.site_effect == "fixed"
-        return parse_formula(self.formula).has_intercept and not is_eliminated
+        return parse_formula(self.formula).has_intercept and not self.is_within_sites
+
+    @property
+    def is_within_sites(self) -> bool:
+        """Whether each site has its own intercept or baseline hazard, which never leaves it."""
+        return self.family == "cox" or self.site_effect == "fixed"
 
     def outline(self) -> Design:
         """Return the design without rows, which names the coefficients and the terms."""
         return self.design(Frame.empty(self.selection.variables).with_levels_of(self.merged))
 
     def design(self, frame: Frame) -> Design:
-        formula = parse_formula(self.formula)
-        keeps_intercept = self.family != "cox" and self.site_effect != "fixed"
-        return design_of(formula, frame, self.constants or {}, keep_intercept=keeps_intercept)
+        formula, constants = parse_formula(self.formula), self.constants or {}
+        return design_of(formula, frame, constants, keep_intercept=not self.is_within_sites)
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,20 @@ class ModelRows:
         """Wrap sums over these rows for the gate. Unmasked, the site checks its own small cells."""
         return Pooled(value, partial(self._alone, value))
 
+    def check_alone(self, min_cell: int) -> None:
+        """Refuse to send sums over these rows without masks, if they could show a few people."""
+        if min_cell not in self._checked:
+            outcome = self.y if self.y.ndim == 1 else self.y[:, EVENT]
+            check_unmasked(self.design, outcome, self.people, min_cell)
+            self._checked.add(min_cell)
+
     def _alone(self, value: Tree, min_cell: int) -> Tree:
+        self.check_alone(min_cell)
         return value
+
+    @cached_property
+    def _checked(self) -> set[int]:
+        return set()
 
 
 def model_frame(site: SiteSplit, model: Model) -> Frame:

@@ -1,0 +1,126 @@
+"""Refusing a regression whose values are invalid, or whose terms are collinear or too rare.
+
+Each message is the same whether a few people or none are behind a term, so that it does not tell
+whether such a person exists.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unskew.analyses.consortium import Consortium
+from unskew.core.errors import InputError, listed
+from unskew.data.formulas.design import Design
+from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
+from unskew.queries.estimate.census import TermCensus
+from unskew.queries.estimate.geometry import CrossProducts, Leverage
+from unskew.queries.estimate.headcounts import NOT_ONE, NOT_ZERO, UNUSUAL, Headcounts
+from unskew.queries.estimate.leverage import whitening_of
+from unskew.queries.estimate.model import Model
+
+OUTCOME, OFFSET = -2, -1  # their places after the design's columns
+SITE_LEVEL = (
+    "A trait of whole sites cannot be told from their own intercepts: leave it out or, for any "
+    "model but Cox, give --site-effect random."
+)
+
+
+def check_values(model: Model, design: Design, census: TermCensus) -> None:
+    """Refuse a formula that gives infinite values, and an outcome that the family cannot have."""
+    if census.not_finite.any():
+        names = [*design.names, design.outcome_name, "offset"]
+        raise InputError(
+            f"The term {names[census.not_finite.argmax()]} is infinite or undefined for some rows, as "
+            "the logarithm of 0 is. Change the term, leave those rows out with --where, or name a "
+            "code for missing values in --missing."
+        )
+    not_binary, negative, not_whole = census.outcome_faults.tolist()
+    name = design.outcome_name
+    if model.family == "binomial" and not_binary:
+        raise InputError(
+            f"--family binomial needs an outcome of 0 and 1, and {name} has other values. Write the "
+            f'event as a condition, as in "I({name} > 1) ~ ...", or choose another family.'
+        )
+    if model.family in ("poisson", "quasipoisson") and negative:
+        raise InputError(
+            f"--family {model.family} needs counts, and {name} has negative values. Name a code for "
+            "missing values in --missing, or give --family gaussian."
+        )
+    if model.family == "poisson" and not_whole:
+        raise InputError(
+            f"--family poisson needs counts, and {name} has fractions. For a rate, model the count "
+            "with offset(log(time)). Or give --family quasipoisson."
+        )
+
+
+def check_people(model: Model, design: Design, counts: Headcounts, min_cell: int) -> None:
+    """Refuse a model of which any part rests on fewer than `min_cell` people, or on none."""
+    for message in _faults(model, design, counts, max(min_cell, 1)):
+        raise InputError(message)
+
+
+def _faults(model: Model, design: Design, counts: Headcounts, enough: int) -> Iterator[str]:
+    few = f"fewer than {enough} people" if enough > 1 else "nobody"
+    why = ", so its estimate would give them away" if enough > 1 else ""
+    for text, people in counts.conditions.items():
+        if people.min() < enough:
+            yield f"The condition {text} in the formula sets apart {few}{why}. Widen it or drop it."
+    outcome = counts.columns[OUTCOME]
+    if model.family == "cox" and outcome[NOT_ZERO] < enough:
+        yield f"The event happened to {few}, which is too few for a Cox model. Check --event."
+    if model.family != "cox" and outcome.min() < enough:
+        yield (
+            f"The outcome {design.outcome_name} varies within sites for {few}, which is too few to "
+            "analyse. Choose another, or widen any --where."
+        )
+    if 0 < counts.columns[OFFSET, UNUSUAL] < enough:
+        yield f"The offset differs for {few}, and would give them away. Drop it."
+    for term, people in counts.cells.items():
+        if people.min() < enough:
+            yield (
+                f"The interaction {term} has a combination of levels with {few}{why}. Merge levels "
+                "with --recode, or drop the interaction."
+            )
+    places = [place for place, name in enumerate(design.names) if name != "Intercept"]
+    for place in places:
+        name, people = design.names[place], counts.columns[place]
+        if min(people[NOT_ZERO], people[NOT_ONE]) < enough:
+            yield f"The term {name} is constant, or sets apart {few}{why}. Leave it out."
+        if people[UNUSUAL] < enough and (model.is_within_sites or people[UNUSUAL]):
+            yield f"The term {name} varies within sites for {few}. {SITE_LEVEL}"
+    apart = counts.unequal
+    if model.has_intercept or model.is_within_sites:
+        apart = np.minimum(apart, counts.equal)
+    for i, j in np.argwhere(np.triu(apart < enough, 1)):
+        yield (
+            f"The terms {design.names[i]} and {design.names[j]} are collinear: one follows from the "
+            f"other for all but {few}. Leave one out."
+        )
+
+
+def check_geometry(consortium: Consortium, model: Model) -> None:
+    """Look for collinear terms with the next exchange, and for high leverage with the one after."""
+    names = model.outline().names
+
+    def check_leverage(sites: np.ndarray) -> None:
+        if sites.any():
+            raise InputError(
+                f"One person would decide the estimate of {listed(np.array(names)[sites > 0])} nearly "
+                "alone, and could be read off it. Correct any huge value or name it in --missing, "
+                "take a logarithm, or use fewer terms or knots."
+            )
+
+    def check_collinearity(gram: np.ndarray) -> None:
+        for place, sources in dependent_terms(gram, LEAST_PIVOT * gram.diagonal()):
+            others = listed(names[source] for source in sources)
+            sites = " and the sites' own intercepts" if model.is_within_sites else ""
+            if not sources:
+                raise InputError(f"The term {names[place]} is constant within sites. {SITE_LEVEL}")
+            raise InputError(
+                f"The term {names[place]} is collinear with {others}{sites}, so it has no estimate of "
+                "its own. Leave one of them out."
+            )
+        if consortium.rules.min_cell > 1:
+            consortium.with_next(Leverage(model, whitening_of(gram)), check_leverage)
+
+    consortium.with_next(CrossProducts(model), check_collinearity)

@@ -1,0 +1,123 @@
+"""One regression across sites, from the checks of its terms to its estimates."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from unskew.analyses.consortium import Consortium
+from unskew.analyses.estimate.by_site import estimates_by_site
+from unskew.analyses.estimate.checks import check_geometry, check_people, check_values
+from unskew.analyses.estimate.constants import agree_on_constants
+from unskew.analyses.estimate.fit import fit_model
+from unskew.analyses.estimate.levels import without_rare_levels
+from unskew.analyses.estimate.random import fit_random
+from unskew.analyses.estimate.results import Estimates, Fitted
+from unskew.analyses.flow import count_flow
+from unskew.core.errors import InputError
+from unskew.data.formulas.formula import parse_formula
+from unskew.queries.estimate.census import CountTerms, TermCensus
+from unskew.queries.estimate.model import Family, Model, SiteEffect
+from unskew.queries.selection import Selection
+
+
+@dataclass(frozen=True)
+class Regression:
+    """What the user asked for. If `infers_family`, an outcome of 0 and 1 makes `model` binomial."""
+
+    model: Model
+    infers_family: bool
+    by_site: bool
+    imputations: int
+    seed: int
+
+    @classmethod
+    def checked(
+        cls,
+        selection: Selection,
+        formula: str,
+        *,
+        family: Family | None,
+        site_effect: SiteEffect,
+        by_site: bool,
+        imputations: int,
+        seed: int,
+    ) -> Self:
+        """Raise any error that the formula has with these variables, before a site is asked."""
+        model = Model(selection, formula, family or "gaussian", site_effect)
+        if not model.outline().names:
+            raise InputError(
+                "The formula has no term to estimate, since each site has its own intercept. Add "
+                "one or, for an overall mean, give --site-effect random or none."
+            )
+        return cls(model, family is None, by_site, imputations, seed)
+
+
+def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimates:
+    """Check a model's terms, fit it, and ask for the sites' own estimates if they are wanted."""
+    model = _for_sites(regression.model, len(consortium.names))
+    flow = count_flow(consortium, model.selection)
+    if parse_formula(model.formula).needs_constants:
+        consortium.finish()  # no mean may leave before it is known that enough people remain
+        model = replace(model, constants=agree_on_constants(consortium, model))
+    model, census, notes = _with_enough_people(consortium, model, regression.infers_family)
+    check_geometry(consortium, model)
+    fitted = _in_own_units(model, _fit(consortium, model))
+    consortium.finish()
+    by_site = estimates_by_site(consortium, model) if regression.by_site else None
+    return Estimates(
+        model=model,
+        design=model.outline(),
+        fitted=fitted,
+        flow=flow(),
+        events=census.events if model.family in ("binomial", "cox") else None,
+        sites=consortium.names,
+        by_site=by_site,
+        notes=[*flow().notes, *notes, *fitted.notes, *(by_site.notes if by_site else ())],
+    )
+
+
+def _for_sites(model: Model, sites: int) -> Model:
+    """Refuse an unstratified Cox model at several sites. At one it is the stratified model."""
+    if model.family != "cox" or model.site_effect == "fixed":
+        return model
+    if sites > 1:
+        raise InputError(
+            "A Cox model without strata needs risk sets across sites, and so each patient's time. "
+            "Drop --site-effect, and it is stratified by site."
+        )
+    return replace(model, site_effect="fixed")
+
+
+def _with_enough_people(
+    consortium: Consortium, model: Model, infers_family: bool
+) -> tuple[Model, TermCensus, list[str]]:
+    """Merge rare levels, refuse what else is rare or invalid, and centre the columns."""
+    min_cell = consortium.rules.min_cell
+    census = consortium.ask(CountTerms(model, max(min_cell, 1)))
+    model, notes = without_rare_levels(model, census.people.levels, min_cell)
+    if notes:
+        census = consortium.ask(CountTerms(model, max(min_cell, 1)))
+    if infers_family and not census.outcome_faults[0]:
+        model = replace(model, family="binomial")
+    design = model.outline()
+    check_values(model, design, census)
+    check_people(model, design, census.people, min_cell)
+    if not (model.has_intercept or model.is_within_sites):
+        return model, census, notes
+    centres = census.middles / max(census.rows, 1)
+    centres[: model.has_intercept] = 0
+    return replace(model, centres=centres), census, notes
+
+
+def _fit(consortium: Consortium, model: Model, start: np.ndarray | None = None) -> Fitted:
+    return (fit_random if model.site_effect == "random" else fit_model)(consortium, model, start)
+
+
+def _in_own_units(model: Model, fitted: Fitted) -> Fitted:
+    """Move the intercept from the columns' centres to their zeros."""
+    if model.centres is None or not model.has_intercept:
+        return fitted
+    shift = np.eye(len(fitted.beta))
+    shift[0] -= model.centres
+    return replace(fitted, beta=shift @ fitted.beta, covariance=shift @ fitted.covariance @ shift.T)

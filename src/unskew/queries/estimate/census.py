@@ -1,0 +1,113 @@
+"""The first query of a regression: are its values valid, and are enough people behind each term?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from unskew.core.tree import Tree, outline, record
+from unskew.data.splits.holdout import SiteSplit
+from unskew.outcomes.cox import EVENT
+from unskew.privacy.cells import Pooled, count_people
+from unskew.privacy.releases import Release
+from unskew.queries.base import Answers, Computed, RowsQuery
+from unskew.queries.estimate.headcounts import Headcounts, headcounts_of
+from unskew.queries.estimate.model import Model, ModelRows, model_frame, model_rows
+
+CENTRED_ROWS = 2000
+
+
+@record
+class TermCensus:
+    """Summed over the sites.
+
+    Attributes:
+        people: Whom each part of the model sets apart.
+        not_finite: For each column, then the outcome and the offset: the sites at which the formula
+            gives an infinite or undefined value.
+        outcome_faults: The sites with an outcome that is not 0 or 1, is negative, and is not whole.
+        events: The rows with the event, at sites whose outcome is 0 or 1.
+        middles: For each column, the middle of its values times the rows behind that.
+        rows: Those rows.
+    """
+
+    people: Headcounts
+    not_finite: np.ndarray
+    outcome_faults: np.ndarray
+    events: int
+    middles: np.ndarray
+    rows: int
+
+
+TERM_COUNTS = Release(
+    "term counts",
+    "For a regression: whether enough people are behind each term, whether its values are valid, "
+    "a rough middle of each term, and the number of events",
+    Pooled,
+    TermCensus,
+    summed=True,
+)
+
+
+@record
+class CountTerms(RowsQuery[TermCensus]):
+    """Count up to `enough` people behind each part of a model. Its rows may lack values."""
+
+    model: Model
+    enough: int
+
+    releases = (TERM_COUNTS,)
+
+    def compute(self, site: SiteSplit) -> Computed:
+        rows, frame = model_rows(site, self.model), model_frame(site, self.model)
+        outcome = rows.y[:, EVENT] if self.model.family == "cox" else rows.y
+        is_complete = ~np.any([np.isnan(values) for values in frame.columns.values()], 0)
+        parts = rows.design.x, outcome[:, None], rows.offset[:, None]
+        not_finite = np.concatenate([_not_finite(part, is_complete) for part in parts])
+        faults = [((outcome != 0) & (outcome != 1)).any(), (outcome < 0).any()]
+        faults.append((np.floor(outcome) != outcome).any())
+        middles, weight = _middles(rows, self.enough)
+        census = TermCensus(
+            people=headcounts_of(rows.design, outcome, rows.people, self.enough),
+            not_finite=not_finite.astype(np.int64),
+            outcome_faults=np.array(faults, np.int64),
+            events=0 if faults[0] else int(outcome.sum()),
+            middles=weight * middles,
+            rows=weight,
+        )
+
+        def alone(min_cell: int) -> TermCensus:
+            rows.check_alone(min_cell)
+            has_enough = count_people(rows.people, np.ones(len(outcome), bool)) >= 3 * min_cell
+            return census if has_enough else replace(census, middles=0 * middles, rows=0)
+
+        return {TERM_COUNTS: Pooled(census, alone)}
+
+    def combine(self, answers: Answers) -> TermCensus:
+        return answers.total(TERM_COUNTS)
+
+    def check(self, released: Mapping[str, Tree]) -> None:
+        if (census := released.get(TERM_COUNTS.name)) is None:
+            return
+        design = self.model.outline()
+        expected = headcounts_of(design, design.outcome, None, self.enough), (len(design.names),)
+        if (outline(census.people), census.middles.shape) != (outline(expected[0]), expected[1]):
+            raise ValueError("counts of the wrong shape")
+
+
+def _not_finite(values: np.ndarray, is_complete: np.ndarray) -> np.ndarray:
+    """Find the columns that are infinite somewhere, or undefined in a row that lacks no value."""
+    with np.errstate(all="ignore"):
+        if np.isfinite(values.sum()):
+            return np.zeros(values.shape[1], bool)
+    return (np.isinf(values) | (np.isnan(values) & is_complete[:, None])).any(0)
+
+
+def _middles(rows: ModelRows, trimmed: int) -> tuple[np.ndarray, int]:
+    """Return each column's mean in a sample, less its extremes, and the size of that sample."""
+    sample = rows.design.x[:: len(rows.x) // CENTRED_ROWS + 1]
+    sample = np.sort(sample[np.isfinite(sample).all(1)], 0)
+    cut = max(len(sample) // 10, trimmed)
+    if len(sample) < 3 * cut:
+        return np.zeros(sample.shape[1]), 0
+    return sample[cut:-cut].mean(0), len(sample)
