@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.tree import Tree, outline, record
+from unskew.core.tree import Tree, leaves_of, record
 from unskew.data.splits.holdout import SiteSplit
 from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import Pooled, count_people
@@ -90,8 +90,12 @@ class CountTerms(RowsQuery[TermCensus]):
         if (census := released.get(TERM_COUNTS.name)) is None:
             return
         design = self.model.outline()
-        expected = headcounts_of(design, design.outcome, None, self.enough), (len(design.names),)
-        if (outline(census.people), census.middles.shape) != (outline(expected[0]), expected[1]):
+        expected = (
+            headcounts_of(design, design.outcome, None, self.enough),
+            np.zeros(len(design.names)),
+        )
+        sent = census.people, census.middles
+        if [part.shape for part in leaves_of(sent)] != [part.shape for part in leaves_of(expected)]:
             raise ValueError("counts of the wrong shape")
 
 
