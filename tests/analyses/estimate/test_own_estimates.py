@@ -104,7 +104,7 @@ def test_clustered_errors_are_those_of_the_site_analysed_alone(family):
 @pytest.mark.parametrize(
     ("dropped", "reported"),
     [
-        (range(0, 80), set()),
+        (range(80), set()),
         (range(4, 80), set()),
         (range(160, 240), {"stage[T.b]"}),
         (range(164, 240), {"stage[T.b]"}),

@@ -1,18 +1,19 @@
 """One regression across sites, from the checks of its terms to its estimates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
-from unskew.analyses.estimate.by_site import estimates_by_site
+from unskew.analyses.estimate.by_site import by_site_of, estimates_by_site, site_estimates
 from unskew.analyses.estimate.checks import check_geometry, check_people, check_values
-from unskew.analyses.estimate.constants import agree_on_constants
+from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.analyses.estimate.fit import fit_model
 from unskew.analyses.estimate.levels import without_rare_levels
 from unskew.analyses.estimate.random import fit_random
-from unskew.analyses.estimate.results import Estimates, Fitted
+from unskew.analyses.estimate.results import BySite, Estimates, Fitted
 from unskew.analyses.flow import count_flow
 from unskew.core.errors import InputError
 from unskew.data.formulas.formula import parse_formula
@@ -61,20 +62,48 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
         consortium.finish()  # no mean may leave before it is known that enough people remain
         model = replace(model, constants=agree_on_constants(consortium, model))
     model, census, notes = _with_enough_people(consortium, model, regression.infers_family)
-    check_geometry(consortium, model)
-    fitted = _in_own_units(model, _fit(consortium, model))
-    consortium.finish()
-    by_site = estimates_by_site(consortium, model) if regression.by_site else None
+    models, methods = [model], [constants_in_words(model.constants)]
+    if regression.imputations:
+        from unskew.analyses.estimate.imputation import imputed_models
+
+        imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
+        models, notes = list(imputed.models), [*notes, *imputed.notes]
+        methods += imputed.methods
+    fitted = _fit_and_pool(consortium, models)
+    by_site = _by_site(consortium, models) if regression.by_site else None
     return Estimates(
         model=model,
         design=model.outline(),
-        fitted=fitted,
+        fitted=replace(fitted, methods=[*filter(None, methods), *fitted.methods]),
         flow=flow(),
         events=census.events if model.family in ("binomial", "cox") else None,
         sites=consortium.names,
+        imputations=0 if models[0].imputation is None else len(models),
         by_site=by_site,
         notes=[*flow().notes, *notes, *fitted.notes, *(by_site.notes if by_site else ())],
     )
+
+
+def _fit_and_pool(consortium: Consortium, models: Sequence[Model]) -> Fitted:
+    """Fit each completed data set, or the only one. The later fits start from the first."""
+    fit = fit_random if models[0].site_effect == "random" else fit_model
+    check_geometry(consortium, models[0])
+    first = fit(consortium, models[0])
+    consortium.finish()
+    fits = [first, *(fit(consortium, model, first.beta) for model in models[1:])]
+    if len(fits) == 1:
+        return _in_own_units(models[0], first)
+    from unskew.analyses.estimate.imputation import pool_fits
+
+    return pool_fits(list(map(_in_own_units, models, fits)))
+
+
+def _by_site(consortium: Consortium, models: Sequence[Model]) -> BySite:
+    if len(models) == 1:
+        return estimates_by_site(consortium, models[0])
+    from unskew.analyses.estimate.imputation import pool_site_estimates
+
+    return by_site_of(pool_site_estimates([site_estimates(consortium, model) for model in models]))
 
 
 def _for_sites(model: Model, sites: int) -> Model:
@@ -108,10 +137,6 @@ def _with_enough_people(
     centres = census.middles / max(census.rows, 1)
     centres[: model.has_intercept] = 0
     return replace(model, centres=centres), census, notes
-
-
-def _fit(consortium: Consortium, model: Model, start: np.ndarray | None = None) -> Fitted:
-    return (fit_random if model.site_effect == "random" else fit_model)(consortium, model, start)
 
 
 def _in_own_units(model: Model, fitted: Fitted) -> Fitted:
