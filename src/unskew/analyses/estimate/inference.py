@@ -14,7 +14,7 @@ RANK_TOLERANCE = 1e-12  # of the largest eigenvalue of a correlation matrix
 
 
 def standard_errors(fitted: Fitted) -> np.ndarray:
-    return np.sqrt(np.diag(fitted.covariance))
+    return np.sqrt(np.maximum(np.diag(fitted.covariance), 0))
 
 
 def t_values(fitted: Fitted) -> np.ndarray:

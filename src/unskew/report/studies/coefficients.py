@@ -18,6 +18,7 @@ from unskew.report.studies.numbers import (
     p_text,
     significant,
 )
+from unskew.report.studies.splines import SplineTerm, spline_terms
 from unskew.report.studies.study import StudyRecord
 from unskew.report.tables import TextTable, capitalised
 
@@ -51,7 +52,7 @@ def coefficients_table(estimates: Estimates, record: StudyRecord) -> TextTable:
 def _lines(estimates: Estimates, fitted: Fitted) -> Iterator[Line]:
     design, as_ratio, curved = estimates.design, has_ratios(estimates), curved_terms(estimates)
     ends, p_values = inference.intervals(fitted), inference.p_values(fitted)
-    joint = inference.term_tests(fitted, design.terms)
+    joint, splines = inference.term_tests(fitted, design.terms), spline_terms(estimates)
 
     def cells(place: int) -> list[str]:
         found = effect_text(fitted.beta[place], *ends[place], as_ratio=as_ratio)
@@ -65,6 +66,9 @@ def _lines(estimates: Estimates, fitted: Fitted) -> Iterator[Line]:
         if not design.term_factors[term]:
             found, _, *rest = cells(places[0])
             yield Line(words + f" (baseline {_baseline(estimates)})" * as_ratio, [found, "", *rest])
+        elif term in splines:
+            yield Line(words, ["", together])
+            yield from _spline_lines(splines[term], fitted, as_ratio)
         elif term in curved:
             yield Line(words, [counted(len(places), "coefficient"), together])
         elif not level:
@@ -72,8 +76,19 @@ def _lines(estimates: Estimates, fitted: Fitted) -> Iterator[Line]:
         else:
             yield Line(words, ["", together])
             if (reference := reference_of(estimates, term)) is not None:
-                yield Line(reference, [f"{int(as_ratio)} (reference)", ""], indented=True)
+                yield Line(reference, _reference_cells(as_ratio), indented=True)
             yield from (Line(design.labels[p].level, cells(p), indented=True) for p in places)
+
+
+def _spline_lines(term: SplineTerm, fitted: Fitted, as_ratio: bool) -> Iterator[Line]:
+    for value, found in zip(term.landmarks, term.effects(fitted, term.landmarks), strict=True):
+        cells = [effect_text(*found, as_ratio=as_ratio), ""]
+        cells = _reference_cells(as_ratio) if value == term.reference else cells
+        yield Line(f"at {term.value_text(value)}", cells, indented=True)
+
+
+def _reference_cells(as_ratio: bool) -> list[str]:
+    return [f"{int(as_ratio)} (reference)", ""]
 
 
 def _baseline(estimates: Estimates) -> str:
@@ -113,7 +128,7 @@ def _reading_notes(estimates: Estimates) -> Iterator[str]:
         yield (
             f"A single coefficient of a spline or a polynomial is no {effect}, so none is shown. "
             "Their joint test is of any association, linear or not."
-        )
+        ) + " A spline's rows compare points on its curve." * bool(spline_terms(estimates))
     yield from _interaction_notes(estimates, [own for own in terms.values() if len(own) > 1])
     is_anchored = estimates.model.has_intercept or estimates.model.site_effect == "fixed"
     if not is_anchored and has_ratios(estimates):

@@ -9,10 +9,11 @@ from unskew.analyses.describe.results import ALL, Description
 from unskew.analyses.estimate.results import Estimates
 from unskew.report.canvas import saved, svg_element
 from unskew.report.studies import describe_plots
+from unskew.report.studies.effect_plots import forest_plot, spline_plot
 from unskew.report.studies.effects import effects_of
-from unskew.report.studies.forest_plots import forest_plot
 from unskew.report.studies.model_words import effect_name, has_ratios
 from unskew.report.studies.participants import exclusions
+from unskew.report.studies.splines import spline_terms
 from unskew.report.studies.study import Study
 from unskew.report.studies.survival_table import log_rank_sentences, shown_curves
 from unskew.runs.files.folders import file_names
@@ -38,6 +39,7 @@ def study_figures(study: Study) -> dict[str, list[SavedFigure]]:
         "flow": list(_flow(study)),
         "missing": list(_missing(description, study.record.rules.min_cell)) if description else [],
         "survival": list(_survival(description)) if description else [],
+        "splines": list(_splines(estimates)) if estimates else [],
         "forests": list(_forests(estimates)) if estimates else [],
     }
 
@@ -80,6 +82,24 @@ def _survival(description: Description) -> Iterator[SavedFigure]:
         )
     sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
     yield _saved("survival", " ".join(sentences), describe_plots.kaplan_meier(description))
+
+
+def _splines(estimates: Estimates) -> Iterator[SavedFigure]:
+    terms, effect = spline_terms(estimates), effect_name(estimates)
+    stems = file_names([term.spline.argument.text for term in terms.values()])
+    interacting = {f for own in estimates.design.term_factors.values() if own[1:] for f in own}
+    for (name, term), stem in zip(terms.items(), stems, strict=True):
+        caption = (
+            f"{effect} for each value of {term.spline.argument.text} against "
+            f"{term.value_text(term.reference)}, with its 95% confidence band. The dots are the "
+            "table's rows."
+        )
+        if name in interacting:
+            caption += (
+                " It holds where the interaction's other factors are at their reference, or 0."
+            )
+        figure = spline_plot(term, estimates.fitted, effect, as_ratio=has_ratios(estimates))
+        yield _saved(f"spline-{stem}", caption, figure)
 
 
 def _forests(estimates: Estimates) -> Iterator[SavedFigure]:

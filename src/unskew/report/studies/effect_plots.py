@@ -1,4 +1,4 @@
-"""Forest plots of the sites' own estimates of a coefficient."""
+"""The figures of a regression: a spline's curve, and forest plots of the sites' own estimates."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from unskew.analyses.estimate.results import MetaAnalysis, SiteEstimate
+from unskew.analyses.estimate.results import Fitted, MetaAnalysis, SiteEstimate
 from unskew.report.canvas import canvas, shortened
 from unskew.report.studies.numbers import effect_text, effect_texts, fixed, p_phrase, significant
+from unskew.report.studies.splines import SplineTerm
 
 COLOUR, POOLED_COLOUR = "#1d5fb0", "#1c2430"
 LINE_HEIGHT = 0.185  # inches
@@ -19,6 +20,26 @@ MOST_NAMED = 50
 WIDE = 3  # times the median interval
 PLOT_LEFT, PLOT_WIDTH = 0.31, 0.35  # of the figure's width
 COLUMNS = ((0.01, "left"), (0.28, "right"), (0.9, "right"), (0.99, "right"))
+
+
+def spline_plot(term: SplineTerm, fitted: Fitted, effect: str, *, as_ratio: bool) -> Figure:
+    """Draw the effect of each value between the spline's bounds, against its reference."""
+    knots = term.landmarks
+    values = np.union1d(np.linspace(knots[0], knots[-1], 120), knots)
+    estimate, low, high = term.effects(fitted, values).T
+    with canvas(3.2, laid_out=False) as figure:
+        axes = figure.add_axes((0.2, 0.16, 0.64, 0.8))
+        axes.axhline(0, color="0.4", linewidth=0.8)
+        axes.fill_between(values, low, high, color=COLOUR, alpha=0.18, linewidth=0)
+        axes.plot(values, estimate, color=COLOUR, linewidth=1.4)
+        axes.plot(knots, estimate[np.isin(values, knots)], "o", color=COLOUR, markersize=4)
+        axes.set_yticks(*_ticks(*axes.get_ylim(), as_ratio))
+        axes.set_ylabel(effect + " (log scale)" * as_ratio)
+        axes.set_xlabel(shortened(term.spline.argument.text, 80))
+        if term.is_dated:
+            days = np.linspace(knots[0], knots[-1], 5)
+            axes.set_xticks(days, list(map(term.value_text, days)))
+        return figure
 
 
 def forest_plot(
