@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from formulaic import model_matrix
-from hypothesis import example, given, settings
+from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
 from tests.data.formulas.frames import frame_of, patients, without_rows
@@ -139,11 +139,13 @@ def _no_refusal() -> Iterator[None]:
 
 @given(NUMBERS)
 def test_arithmetic_equals_numpys(text: str) -> None:
-    with suppress(InputError):
+    try:
         with nothing_run():
             ours = design_of(parse_formula(f"0 + I({text})"), FRAME, {}).x[:, 0]
-        with np.errstate(all="ignore"):
-            np.testing.assert_allclose(ours, eval(text, {"np": np, **TABLE}), rtol=1e-12)
+    except InputError:
+        reject()
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(ours, eval(text, {"np": np, **TABLE}), rtol=1e-12)
 
 
 @given(CONDITIONS)
@@ -152,7 +154,7 @@ def test_a_condition_equals_pandas(text: str) -> None:
 
 
 @settings(max_examples=30)
-@given(TERMS, st.sampled_from(["", " - 1", " - sex"]))
+@given(TERMS, st.sampled_from(["", " - 1", " + sex - sex"]))
 def test_terms_expand_and_are_coded_as_formulaic_does(terms: str, ending: str) -> None:
     text = f"y ~ crp + {terms}{ending}"
     with nothing_run():

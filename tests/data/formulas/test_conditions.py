@@ -32,6 +32,8 @@ SAME_ROWS = {
     "admitted >= '2020-01-01'": T.admitted >= "2020-01-01",
     "admitted >= 2020-01-01": T.admitted >= "2020-01-01",
     "admitted + 30 < '2020-03-01 12:00'": T.admitted <= "2020-01-31",
+    "'2020-03-01' - admitted > 30": T.admitted < "2020-01-31",
+    "admitted - '2020-01-01' >= 0": T.admitted >= "2020-01-01",
     "admitted in ['2020-02-29']": T.admitted == "2020-02-29",
 }
 

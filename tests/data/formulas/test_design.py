@@ -158,6 +158,12 @@ def test_a_level_or_a_name_may_hold_brackets_and_signs() -> None:
     assert ours.names[2:] == ("I(`a b c` / `a b`)", "log(class)")
 
 
+def test_brackets_that_python_would_drop_stay_in_a_name() -> None:
+    ours = design("0 + I((age+y)^2) + I(age+y^2) + I(died and (age > 50 | y > 50))")
+    assert ours.names == ("I((age+y)^2)", "I(age + y ^ 2)", "I(died and (age > 50 | y > 50))")
+    np.testing.assert_allclose(ours.x.T[:2], [(TABLE.age + TABLE.y) ** 2, TABLE.age + TABLE.y**2])
+
+
 def test_only_a_frame_without_rows_can_do_without_agreed_knots() -> None:
     text = "y ~ bs(age, df=5) + cr(crp, df=3, constraints='center') + poly(y, 2) + scale(age)"
     assert design(text, without_rows(FRAME)).names == tuple(model_matrix(text, TABLE).rhs.columns)

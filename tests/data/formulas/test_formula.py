@@ -85,6 +85,7 @@ def test_arithmetic_that_could_mark_one_person_is_refused(text: str) -> None:
         ("y ~ 'x'", "backticks"),
         ("y ~ blood pressure", "backticks"),
         ("y ~ 2*x", r"arithmetic in I\(\)"),
+        ("y ~ a*b - a:bb", "removes bb, which it never adds"),
         ("y ~ x +", "not a complete formula"),
         ("y ~", "no terms"),
         ("", "no terms"),

@@ -78,6 +78,10 @@ def parse_formula(text: str) -> ParsedFormula:
         raise cannot_use(text, "it has no terms. Write, for example, died ~ age + sex.")
     skeleton, factors = _skeleton(text, right)
     terms = expanded(skeleton, text)
+    for number in sorted(set(range(len(factors))).difference(*terms)):
+        if skeleton.split().count(f"x{number}") == 1:
+            fix = "Correct its name, put a difference in I(), or a name with a hyphen in backticks."
+            raise cannot_use(text, f"it removes {factors[number].name}, which it never adds. {fix}")
     offsets = [term for term in terms if any(factors[number].is_offset for number in term)]
     if any(len(term) > 1 for term in offsets):
         raise cannot_use(text, "an offset cannot be part of an interaction. Add it with +.")

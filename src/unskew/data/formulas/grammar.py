@@ -127,8 +127,9 @@ def _check_has_column(node: Node) -> None:
 
 
 def _check_parts(node: Node, whole: str) -> None:
-    if isinstance(node, Column | Number):
-        return
+    match node:
+        case Column() | Number() | Call(_, "-", (Column(), Text()) | (Text(), Column())):
+            return  # The last are the days from or to a date.
     if is_condition(node):
         raise cannot_use(
             whole,

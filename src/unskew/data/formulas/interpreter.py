@@ -37,6 +37,10 @@ class Interpreter:
                 return np.array(value)
             case Column():
                 return self._column(node)
+            case Call(text, "-", (Column() as column, Text() as day)):
+                return self._days_since(day, column, text)
+            case Call(text, "-", (Text() as day, Column() as column)):
+                return -self._days_since(day, column, text)
             case Call(_, function, (argument, *_)) if function in SCALINGS:
                 transform = transform_of(node)
                 fitted = transform.constants_in(self.constants, self.frame.size)
@@ -131,8 +135,13 @@ class Interpreter:
             case Call(_, "+" | "minimum" | "maximum", arguments):
                 return any(map(self._is_date, arguments))
             case Call(_, "-", (left, right)):
-                return self._is_date(left) and not self._is_date(right)
+                return self._is_date(left) and not (self._is_date(right) or isinstance(right, Text))
         return False
+
+    def _days_since(self, day: Text, column: Column, whole: str) -> np.ndarray:
+        if not self._is_date(column):
+            raise cannot_use(whole, f"{column.text} holds no dates. Write a number without quotes.")
+        return self._column(column) - _day(day, whole)
 
     def _column(self, column: Column) -> np.ndarray:
         variable = variable_of(column, self.frame)

@@ -7,11 +7,13 @@ literal. Its tree is copied into ours, and is never compiled or run.
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from unskew.core.errors import InputError
 from unskew.data.formulas.functions import ARITHMETIC, function_named
 from unskew.data.formulas.tokens import CLOSING, Token, cannot_use, tokens_of
 
@@ -48,9 +50,9 @@ _UNREADABLE = (
 
 @dataclass(frozen=True)
 class Node:
-    """A part of an expression, with its `text` as it was written."""
+    """A part of an expression, with its `text` as it was written. Equal ones may differ in it."""
 
-    text: str
+    text: str = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -116,18 +118,23 @@ def options_of(call: Call, *names: str) -> dict[str, Node]:
 
 
 def standard_spelling(text: str) -> str:
-    """Space and quote an expression as formulaic does in the names of coefficients."""
+    """Space and quote an expression as formulaic does in the names of coefficients.
+
+    It stays as it is where Python's spelling would not exist, as for a column named `class`, or
+    would mean something else, as a + b ^ 2 does for (a + b)^2.
+    """
     tokens = tokens_of(text)
     words = [
         {"text": repr(token.value), "backticks": f"_{place}_quoted_"}.get(token.kind, token.value)
         for place, token in enumerate(tokens)
     ]
-    try:
-        spelt = ast.unparse(ast.parse(" ".join(words), mode="eval"))
-    except (SyntaxError, RecursionError):  # R's signs, or a column with a name such as `class`
-        return " ".join(text.split())
     names = {word: f"`{token.value}`" for word, token in zip(words, tokens, strict=True)}
-    return re.sub(r"_\d+_quoted_", lambda word: names.get(word[0], word[0]), spelt)
+    with suppress(SyntaxError, RecursionError, InputError):
+        spelt = ast.unparse(ast.parse(" ".join(words), mode="eval"))
+        spelt = re.sub(r"_\d+_quoted_", lambda word: names.get(word[0], word[0]), spelt)
+        if parse_expression(spelt) == parse_expression(text):
+            return spelt
+    return text.strip()
 
 
 class _Reader:

@@ -82,12 +82,6 @@ def cannot_use(text: str, reason: str) -> InputError:
     return InputError(f'Cannot use "{shown if len(shown) <= 200 else shown[:199] + "…"}": {reason}')
 
 
-def column_as_written(name: str) -> str:
-    """Write a column's name as a formula needs it."""
-    found = _TOKEN.fullmatch(name)
-    return name if found and found.lastgroup == "name" else f"`{name}`"
-
-
 def _token(found: re.Match[str]) -> Token:
     kind, value = str(found.lastgroup), found[0]
     if kind == "text":
