@@ -1,0 +1,90 @@
+"""Table 1 and survival curves over several sites, in two exchanges."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unskew.analyses.consortium import Consortium
+from unskew.analyses.describe import wording
+from unskew.analyses.describe.asking import later
+from unskew.analyses.describe.curves import ask_curves
+from unskew.analyses.describe.results import ALL, Description, Group
+from unskew.analyses.describe.rows import count_or_none, missing_by_site, table_rows
+from unskew.analyses.describe.table import Columns, ask_pooled, ask_sites, hidden_in_totals
+from unskew.analyses.describe.time_grid import check_times
+from unskew.analyses.flow import count_flow
+from unskew.queries.describe.by_site import SmallCells
+from unskew.queries.describe.counts import TableLayout
+from unskew.queries.describe.survival import SurvivalOutset
+from unskew.queries.describe.table import TableCounts
+from unskew.queries.selection import Selection
+
+WITHOUT_GROUP = "(missing)"  # the name of the group of the rows that have no value in `by`
+
+
+def describe_sites(
+    consortium: Consortium,
+    selection: Selection,
+    columns: Sequence[str],
+    by: str | None = None,
+    times: Sequence[float] = (),
+) -> Description:
+    """Describe the selected rows, all together and by group.
+
+    Args:
+        consortium: The sites.
+        selection: The rows. With its time and its event, there are survival curves too.
+        columns: The names of the variables in Table 1.
+        by: The name of a variable whose levels are the groups, or None for the sites.
+        times: Those at which to give survival. Default: round ones across the follow-up.
+    """
+    check_times(times)
+    layout, rules = TableLayout(selection, tuple(columns), by), consortium.rules
+    tells_sites = not rules.keeps_results
+    flow = count_flow(consortium, selection)
+    small_cells = later(consortium, SmallCells(layout)) if tells_sites and rules.masks else dict
+    outset = later(consortium, SurvivalOutset(layout)) if selection.time else None
+    counts = consortium.ask(TableCounts(layout))
+
+    limit = counts.limit(rules.min_cell)
+    hidden = hidden_in_totals(counts, layout, rules)
+    pooled = ask_pooled(consortium, layout, counts, hidden)
+    sites, told_sizes = None, np.zeros(len(consortium.names), bool)
+    if tells_sites:
+        sites, told_sizes = ask_sites(consortium, layout, counts, hidden, small_cells())
+    names = _group_names(layout, consortium.names if tells_sites else ())
+    curves = None
+    if outset:
+        has_size = ~hidden.counts[0, 1:] & (counts.rows[0, 1:] > 0) if by else told_sizes
+        curves = ask_curves(consortium, layout, outset(), times, np.flatnonzero(has_size), limit)
+    consortium.finish()
+
+    table = pooled() if by or not sites else Columns.joined([pooled(), sites()])
+    survival, survival_notes = curves(names, table.rows[0]) if curves else (None, [])
+    if by and not (counts.rows[0, -1] or counts.without_count[0, -1]):
+        names, table = names[:-1], table[:-1]
+    rows = table_rows(layout, counts, table, names)
+    groups = [Group(*pair) for pair in zip(names, map(count_or_none, table.rows[0]), strict=True)]
+    notes = [*flow().notes, *wording.table_notes(rows, groups, by, rules)]
+    if by and WITHOUT_GROUP in names:
+        notes.append(wording.rows_without_group(by, WITHOUT_GROUP))
+    if counts.grouped:
+        notes.append(wording.grouped_rows())
+    return Description(
+        flow=flow(),
+        by=by,
+        sites=consortium.names,
+        groups=groups,
+        rows=rows,
+        missing_by_site=missing_by_site(layout, sites(), consortium.names) if sites else (),
+        survival=survival,
+        methods=wording.methods(rows, survival, rules, is_grouped=counts.grouped > 0),
+        notes=[*notes, *survival_notes],
+    )
+
+
+def _group_names(layout: TableLayout, sites: Sequence[str]) -> list[str]:
+    """Name the groups, everybody first. One that has a reserved name says what it is."""
+    own = layout.variable(layout.by).levels if layout.by else sites
+    names = (f"{layout.by or 'site'} {n}" if n in (ALL, WITHOUT_GROUP) else n for n in own)
+    return [ALL, *names, WITHOUT_GROUP] if layout.by else [ALL, *names]
