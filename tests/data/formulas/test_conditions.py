@@ -1,10 +1,12 @@
 """Inclusion criteria, against pandas."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.data.formulas.frames import frame_of, patients, without_rows
-from unskew.data.formulas.conditions import holds
+from unskew.core.errors import InputError
+from unskew.data.formulas.conditions import columns_in, comparisons_in, conditions_of, holds
 
 T = patients()
 FRAME = frame_of(T)
