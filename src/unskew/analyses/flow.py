@@ -8,6 +8,9 @@ from unskew.analyses.consortium import Consortium
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.formulas.conditions import conditions_of
+from unskew.data.formulas.pinpoints import pinpoints
+from unskew.data.variables import Frame
+from unskew.learners.rare import is_rare
 from unskew.queries.selection import Flow, FlowCounts, Selection
 
 
@@ -56,7 +59,8 @@ def count_flow(consortium: Consortium, selection: Selection) -> Callable[[], Flo
     """
     charts: list[FlowChart] = []
     consortium.with_next(
-        Flow(selection), lambda counts: charts.append(_chart(consortium, selection, counts))
+        Flow(selection, consortium.rules.min_cell),
+        lambda counts: charts.append(_chart(consortium, selection, counts)),
     )
     return lambda: charts[0]
 
@@ -80,12 +84,8 @@ def _chart(consortium: Consortium, selection: Selection, counts: FlowCounts) -> 
         after = (removal(range(step + 1, len(counts.rows))) for step in range(len(removed)))
         step = next((n for n, rest in enumerate(after) if rest.people < max(min_cell, 1)), None)
         raise _too_few(selection, step, min_cell)
-    if not consortium.is_simulated and 0 < removal(range(len(conditions))).people < min_cell:
-        raise InputError(
-            f"--where leaves out fewer than {min_cell} people, whose values would follow by "
-            "comparison with an analysis of everybody. Have the sites remove such rows from their "
-            "files, or change the condition."
-        )
+    if not consortium.is_simulated:
+        _check_differences(selection, counts, removal(range(len(conditions))).people, min_cell)
     if unexplained:
         removals = [removal(range(len(removed) + 1))]
     else:
@@ -103,6 +103,22 @@ def _chart(consortium: Consortium, selection: Selection, counts: FlowCounts) -> 
     held = None if is_few else int(counts.rows.sum())
     notes = _notes(selection, counts, len(consortium.names))
     return FlowChart(held, steps, analysed, int(counts.people[-1]), notes)
+
+
+def _check_differences(
+    selection: Selection, counts: FlowCounts, excluded: int, min_cell: int
+) -> None:
+    """Refuse criteria whose results, less those of another analysis, would be a few people's."""
+    parts = list(pinpoints(selection.where, Frame.empty(selection.variables)))
+    rare = [
+        part for part, n in zip(parts, counts.pinpointed, strict=True) if is_rare(n, min_cell).any()
+    ]
+    if rare or is_rare(excluded, min_cell):
+        raise InputError(
+            f"In --where, {rare[0] if rare else selection.where} sets apart fewer than {min_cell} "
+            "people, whose values would follow by comparison with an analysis without it. Change "
+            "the condition, or have the sites remove such rows from their files."
+        )
 
 
 def _without_small_steps(

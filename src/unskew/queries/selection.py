@@ -8,6 +8,7 @@ from unskew.core.codec import encode
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree, record
 from unskew.data.formulas.conditions import conditions_of, holds
+from unskew.data.formulas.pinpoints import pinpoints
 from unskew.data.names import matching
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
@@ -91,12 +92,15 @@ class FlowCounts:
         rows: By step. Two more entries follow: those left out by a site that does not say at which
             step, and those that remain.
         people: Likewise.
+        pinpointed: For each part of the conditions that could point at single people: those who
+            fail it and those who meet it, as far as they were counted.
         lacking: For each variable, the sites whose file has no such column.
         emptied: The sites at which no row remains.
     """
 
     rows: np.ndarray
     people: np.ndarray
+    pinpointed: np.ndarray
     lacking: np.ndarray
     emptied: int
 
@@ -113,9 +117,13 @@ FLOW = Release(
 
 @record
 class Flow(RowsQuery[FlowCounts]):
-    """Count the rows and the people that a selection leaves out, and those that remain."""
+    """Count the rows and the people that a selection leaves out, and those that remain.
+
+    The people behind the parts of its conditions are counted only up to `enough`.
+    """
 
     selection: Selection
+    enough: int
 
     releases = (FLOW,)
 
@@ -125,20 +133,26 @@ class Flow(RowsQuery[FlowCounts]):
         left_at = np.argmin([*steps, np.zeros(frame.size, bool)], 0)
         names = (_own_name(site, self.selection, v.name) for v in self.selection.variables)
         lacking = np.array([not table.has(name) for name in names], np.int64)
+        parts = pinpoints(self.selection.where, frame).values()
+        sides = np.array([people_by_code(met, frame.people) for met in parts], np.int64).reshape(
+            -1, 2
+        )
 
         def counted(left_at: np.ndarray) -> FlowCounts:
             rows = np.bincount(left_at, minlength=len(steps) + 1)
             people = people_by_code(left_at, frame.people, len(rows))
-            return FlowCounts(rows, people, lacking, emptied=int(rows[-1] == 0))
+            return FlowCounts(
+                rows, people, sides.clip(max=self.enough), lacking, int(rows[-1] == 0)
+            )
 
         def alone(min_cell: int) -> FlowCounts:
             counts = counted(left_at)
             excluded = count_people(
                 frame.people, left_at < len(conditions_of(self.selection.where))
             )
-            if is_rare(counts.people[-1], min_cell) or is_rare(excluded, min_cell):
+            if is_rare(np.append(sides, [counts.people[-1], excluded]), min_cell).any():
                 raise Refusal(
-                    f"The analysis would use, or --where would leave out, fewer than {min_cell} of "
+                    f"The analysis would use, or --where would set apart, fewer than {min_cell} of "
                     f"its people. Change --where, or {MASKS_NEEDED}"
                 )
             if is_rare(counts.people, min_cell).any():
@@ -155,5 +169,10 @@ class Flow(RowsQuery[FlowCounts]):
             return
         steps = len(conditions_of(self.selection.where)) + len(self.selection.complete)
         shapes = counts.rows.shape, counts.people.shape, counts.lacking.shape
-        if shapes != ((steps + 2,), (steps + 2,), (len(self.selection.variables),)):
+        parts = pinpoints(self.selection.where, Frame.empty(self.selection.variables))
+        if counts.pinpointed.shape != (len(parts), 2) or shapes != (
+            (steps + 2,),
+            (steps + 2,),
+            (len(self.selection.variables),),
+        ):
             raise ValueError("counts of the wrong shape")

@@ -1,0 +1,102 @@
+"""Inclusion criteria and complete cases: who is analysed, and what is told of those left out."""
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.analyses.consortia import consortium_of
+from tests.analyses.trial import at_real_sites, trial
+from unskew.analyses.flow import _chart, count_flow
+from unskew.core.errors import InputError
+from unskew.data.variables import Variable
+from unskew.queries.selection import FlowCounts, Selection
+
+COLUMNS = tuple(Variable(name, "number") for name in "abcd")
+ONE_PLACE = consortium_of(trial(30))[0]
+
+
+def flow_of(table, where="", complete=(), **options):
+    consortium, variables = consortium_of(table, **options)
+    flow = count_flow(consortium, Selection(variables, where, complete))
+    consortium.finish()
+    return flow()
+
+
+def test_each_condition_and_missing_value_is_counted_in_turn():
+    table = trial()
+    table.loc[10:39, "pressure"] = np.nan
+    flow = flow_of(table, "age >= 40 and sex == 'F'", ("pressure",))
+    older = table[table.age >= 40]
+    women = older[older.sex == "F"]
+    removed = [len(table) - len(older), len(older) - len(women), women.pressure.isna().sum()]
+    assert [step.removed for step in flow.steps] == removed
+    assert (flow.held, flow.analysed) == (len(table), women.pressure.count())
+
+
+def test_the_fit_is_that_of_the_rows_that_meet_the_criteria(estimate):
+    table, where = trial(), "age >= 40 and stage != 'late'"
+    pooled = smf.logit("died ~ age + treated + site", table.query(where)).fit(disp=0)
+    found = estimate("died ~ age + treated", table, where=where)
+    assert found.nobs == pooled.nobs
+    np.testing.assert_allclose(found.params, pooled.params[found.params.index], atol=1e-8)
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 4, 5, 30]), min_size=4, max_size=4))
+def test_no_step_of_a_few_people_is_shown_or_follows_from_the_totals(removed):
+    rows = np.array([*removed, 0, 100])
+    counts = FlowCounts(rows, rows, np.zeros((0, 2), int), np.zeros(4, int), 0)
+    flow = _chart(ONE_PLACE, Selection(COLUMNS, complete=tuple("abcd")), counts)
+    shown = [step.removed for step in flow.steps]
+    assert [name for step in flow.steps for name in step.missing] == list("abcd")
+    if 0 < sum(removed) < 5:
+        assert (flow.held, shown) == (None, [None])
+    else:
+        assert not any(0 < count < 5 for count in shown)
+        assert flow.held - sum(shown) == flow.analysed == 100
+
+
+def test_a_step_counts_people_and_not_their_visits():
+    table = trial().assign(patient=np.arange(300))
+    table.loc[0, "pressure"] = np.nan
+    flow = flow_of(table.loc[table.index.repeat(6)], complete=("pressure",), group="patient")
+    assert (flow.held, flow.steps[0].removed, flow.people) == (None, None, 299)
+
+
+def test_an_unmasked_site_does_not_say_which_value_a_few_people_lack():
+    table = trial()
+    table.loc[:59, "pressure"], table.loc[60, "days"] = np.nan, np.nan
+    flow = flow_of(table, complete=("pressure", "days"), masks=False)
+    assert [(step.missing, step.removed) for step in flow.steps] == [(["pressure", "days"], 61)]
+
+
+def test_too_few_remain_in_the_same_words_whether_or_not_such_a_person_exists():
+    messages = []
+    for age in (97, 96):
+        with pytest.raises(InputError, match="Fewer than 5 people remain after") as refusal:
+            flow_of(trial(), f"treated >= 0 and age == {age}")
+        messages.append(str(refusal.value).replace(str(age), ""))
+    assert messages[0] == messages[1] and "age ==" in messages[0]
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_coordinator_cannot_isolate_a_person_by_subtraction(tmp_path, masked):
+    study = at_real_sites(tmp_path, trial())
+    for where in (
+        "age != 97",
+        "treated == 1 and age != 97",
+        "treated == 1 or age == 97",
+        "treated == 1 and abs(age - 97) > 0",
+        "treated == 1 and not (96 < age < 98)",
+        "age < 99",
+    ):
+        with pytest.raises(InputError, match="sets? apart,? fewer than 5"):
+            study.serve(formula="pressure ~ age", where=where, secure_aggregation=masked)
+    assert not any("Derivatives" in repr(entry.query) for entry in study.log)
+
+
+def test_a_bound_that_few_fail_is_allowed_beside_other_criteria(tmp_path):
+    where = "age < 99 and stage == 'late'"
+    found = at_real_sites(tmp_path, trial()).serve(formula="pressure ~ age", where=where)
+    assert found.nobs == len(trial().query(where))
