@@ -168,7 +168,11 @@ class Planner:
             for other, each in enumerate(self.layout.inputs)
             if other != place and not set(each.sources) & set(self._imputed)
         ]
-        blocks = [*usable, *self.layout.products_for(place)]
+        blocks = [
+            *usable,
+            *self.layout.products_for(place),
+            *self.layout.hazard_products_for(place),
+        ]
         by_block = {block: self._predictors(block, observed[block]) for block in blocks}
         predictors = tuple(predictor for own in by_block.values() for predictor in own)
         needed = SiteRows.PEOPLE_PER_COEFFICIENT * (len(predictors) + 1)

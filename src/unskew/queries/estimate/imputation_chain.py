@@ -145,11 +145,32 @@ class SiteChains:
             regression, x = self._regression(target, values, 1.0 * self._is_observed(target))
             drawn = np.zeros(len(is_wanted))
             rng = self._stream(number, cycle, target.place)
-            drawn[is_wanted] = regression.drawn_values(draw, x[is_wanted], rng)
+            spreads = self._spreads(target, draw)[is_wanted]
+            drawn[is_wanted] = regression.drawn_values(draw, x[is_wanted], spreads, rng)
             if target.levels:
                 drawn = np.array(target.levels)[drawn.astype(np.int64)]
             values[target.place][lacking] = drawn[units.of_row[lacking]]
         return tuple(values[t.place][self._lacking[t.place]] for t in self._plan.imputed)
+
+    def _spreads(self, target: Target, draw: Draw) -> np.ndarray:
+        """Return each unit's residual standard deviation, relative to that of the regression.
+
+        Under a Cox model, outliving a cumulative hazard H adds about β²·H to the precision of a
+        number whose log hazard ratio is β. The regression's slope on the event is about β·σ².
+        """
+        units, event = self._units[target.place], ((self._layout.outcome[0], NUMBER),)
+        if (
+            self._plan.model.family != "cox"
+            or not draw.residual_sd
+            or event not in target.predictors
+        ):
+            return np.ones(len(units.first_row))
+        strength = (draw.slopes[0, target.predictors.index(event)] / draw.residual_sd) ** 2
+        hazard = units.means(self._values[self._layout.outcome[1]][:, None])[:, 0]
+        variances, is_observed = 1 / (1 + strength * hazard), self._is_observed(target)
+        return np.sqrt(
+            variances / (variances[is_observed] if is_observed.any() else variances).mean()
+        )
 
     def _stream(self, *key: Key) -> np.random.Generator:
         return stream(*self._key, *key)

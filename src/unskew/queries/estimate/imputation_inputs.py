@@ -120,7 +120,11 @@ class Layout:
     def blocks(self) -> list[Block]:
         """All the inputs and products of inputs that any variable's regression may use."""
         variables = range(len(self.variables))
-        products = (block for place in variables for block in self.products_for(place))
+        products = (
+            block
+            for place in variables
+            for block in (*self.products_for(place), *self.hazard_products_for(place))
+        )
         return list(dict.fromkeys([*((place,) for place in range(len(self.inputs))), *products]))
 
     def products_for(self, target: int) -> list[Block]:
@@ -136,6 +140,18 @@ class Layout:
             if target in places:
                 blocks += [(*others, outcome) for outcome in self.outcome]
         return [block for block in dict.fromkeys(blocks) if self.cells_in(block) <= MOST_CELLS]
+
+    def hazard_products_for(self, target: int) -> list[Block]:
+        """For Cox, list the cumulative hazard's products with the event and the other variables.
+
+        The hazard that a person has outlived is the site's times that person's own relative risk.
+        """
+        if self.model.family != "cox":
+            return []
+        event, hazard = self.outcome
+        return [
+            (place, hazard) for place in (*range(len(self.variables)), event) if place != target
+        ]
 
     def cells_in(self, block: Block) -> int:
         return prod(self.inputs[place].cells for place in block)

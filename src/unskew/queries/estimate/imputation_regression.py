@@ -145,11 +145,16 @@ class Regression:
             intercept_products=np.outer(intercept, intercept) * is_large,
         )
 
-    def drawn_values(self, draw: Draw, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Draw the site's intercept, and then a number or a level's place for each row of `x`."""
+    def drawn_values(
+        self, draw: Draw, x: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw the site's intercept, and then a number or a level's place for each row of `x`.
+
+        Each row's residual standard deviation is multiplied by its entry in `spreads`.
+        """
         margins = x @ draw.slopes.T + self._drawn_intercept(draw, rng)
         if draw.residual_sd is not None:
-            return margins[:, 0] + draw.residual_sd * rng.standard_normal(len(x))
+            return margins[:, 0] + draw.residual_sd * spreads * rng.standard_normal(len(x))
         from_last = _chances(margins)[:, ::-1].cumsum(1)
         return (rng.random((len(x), 1)) < from_last).sum(1)
 
