@@ -12,7 +12,7 @@ import numpy as np
 
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.imputation_planning import WITHOUT_IT, Planner
-from unskew.analyses.estimate.imputation_pooling import pool_fits
+from unskew.analyses.estimate.imputation_pooling import pool_fits, pool_site_estimates
 from unskew.analyses.estimate.imputation_posterior import Posterior
 from unskew.core.errors import InputError, listed
 from unskew.core.streams import stream
@@ -24,7 +24,7 @@ from unskew.queries.estimate.imputation_plan import Plan, Target
 from unskew.queries.estimate.imputation_regression import Draw, RegressionSums
 from unskew.queries.estimate.model import Model
 
-__all__ = ["Imputed", "imputed_models", "pool_fits"]
+__all__ = ["Imputed", "imputed_models", "pool_fits", "pool_site_estimates"]
 
 FEWEST_CYCLES, USUAL_CYCLES, MOST_STEPS = 4, 12, 25
 FORGOTTEN = 0.02  # the share of the starting values' error that the cycles may leave

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unskew.analyses.estimate.by_site import SiteFits
 from unskew.analyses.estimate.results import Fitted, Overdispersion, Test
 
 SE_PRECISION = 0.05  # by which share a standard error may vary with the imputations' seed
@@ -77,6 +78,29 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
         methods=[*first.methods, *methods],
         notes=[*notes, *_notes_on_too_few(combined, len(fits))],
     )
+
+
+def pool_site_estimates(fits: Sequence[SiteFits]) -> SiteFits:
+    """Combine each site's own estimates. One that it withheld in any data set is left out."""
+    first = fits[0]
+    if len(fits) == 1:
+        return first
+    estimates, errors, freedom = np.full((3, *first.estimates.shape), np.nan)
+    for site in range(len(first.sites)):
+        given = ~np.isnan([fit.estimates[site] for fit in fits]).any(0)
+        combined = rubins_rules(
+            np.array([fit.estimates[site, given] for fit in fits]),
+            np.array([np.diag(fit.errors[site, given] ** 2) for fit in fits]),
+            np.mean([fit.freedom[site, given] for fit in fits], 0),
+        )
+        estimates[site, given], freedom[site, given] = combined.beta, combined.freedom
+        errors[site, given] = np.sqrt(combined.covariance.diagonal())
+    note = (
+        "The imputation gives all sites the same slopes, so their own estimates of an imputed column "
+        "differ less than they should. A site gives none for a term that most of its rows lack."
+    )
+    notes = [*first.notes, note]
+    return replace(first, estimates=estimates, errors=errors, freedom=freedom, notes=notes)
 
 
 def pooled_test(tests: Sequence[Test]) -> Test:

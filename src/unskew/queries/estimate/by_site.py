@@ -57,7 +57,10 @@ class FitAlone(RowsQuery[tuple[dict[str, OwnEstimates], int]]):
     def compute(self, site: SiteSplit) -> Computed:
         rows, family = model_rows(site, self.model), self.model.family
         likelihood = Likelihood(family, rows.x, rows.y, rows.offset, own_intercept=True)
-        rule = partial(_reported, own_fit(likelihood, rows.groups), rows, family)
+        borrowed = np.zeros(rows.x.shape[1], bool)  # from the other sites, through imputed values
+        if self.model.imputation is not None:
+            borrowed = self.model.imputation.mostly_imputed(site)
+        rule = partial(_reported, own_fit(likelihood, rows.groups), rows, family, borrowed)
         return {OWN_ESTIMATES: Coarsened(rule), ANALYSED_ROWS: rows.sums(len(rows.y))}
 
     def combine(self, answers: Answers) -> tuple[dict[str, OwnEstimates], int]:
@@ -74,10 +77,12 @@ class FitAlone(RowsQuery[tuple[dict[str, OwnEstimates], int]]):
             raise ValueError("a negative count or standard error")
 
 
-def _reported(fit: OwnFit | None, rows: ModelRows, family: str, min_cell: int) -> OwnEstimates:
+def _reported(
+    fit: OwnFit | None, rows: ModelRows, family: str, borrowed: np.ndarray, min_cell: int
+) -> OwnEstimates:
     estimates, errors = np.zeros((2, rows.x.shape[1]))
     if fit is not None:
-        has_error = np.isfinite(fit.errors) & (fit.errors > 0)
+        has_error = np.isfinite(fit.errors) & (fit.errors > 0) & ~borrowed[fit.places]
         if (told := has_error & rests_on_enough(fit, rows, family, min_cell)).any():
             estimates[fit.places[told]] = fit.estimates[told]
             errors[fit.places[told]] = fit.errors[told]

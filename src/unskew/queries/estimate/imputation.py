@@ -39,6 +39,12 @@ class Imputation:
         """Return the site's rows under the plan's model, `frame`, with their gaps filled."""
         return _chains(site, frame, self.plan).completed(self.number, self.history)
 
+    def mostly_imputed(self, site: SiteSplit) -> np.ndarray:
+        """Mark the coefficients whose column is missing in most of the site's rows."""
+        model = self.plan.model
+        lacking = np.isnan(model.design(model_frame(site, model)).x)
+        return 2 * lacking.sum(0) > len(lacking)
+
 
 IMPUTATION_SUMS = Release(
     "imputation sums",
