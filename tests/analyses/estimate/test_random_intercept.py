@@ -193,7 +193,25 @@ def test_confounding_by_site_is_named(family):
     assert "of 'x' with" in note
 
 
-def test_three_sites_get_a_note():
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_one_site_that_outweighs_the_rest_leaves_the_intervals_finite(family):
+    rows = site_rows(family, [20]).loc[[*range(20)] * 105]
+    fitted = fit(rows.assign(site=np.repeat([*"abcdef"], [2000] + [20] * 5)), family, "y ~ x")
+    assert fitted.site_sd == 0
+    assert 0.99 < fitted.freedom[0] < 2.01
+
+
+def test_intervals_of_site_level_terms_cover_with_five_unequal_sites():
+    covered = []
+    for seed in range(60):
+        fitted = fit(site_rows("poisson", [15, 20, 40, 60, 150], 0.4, seed), "poisson")
+        reaches = stats.t.ppf(0.975, fitted.freedom) * errors(fitted)
+        covered.append(np.abs(fitted.beta - [-0.5, 0.4, 0.4, 0.4]) < reaches)
+    assert np.mean(covered, 0)[[0, 3]].mean() >= 0.93
+
+
+def test_three_sites_or_an_enormous_variance_get_a_note():
+    assert "large variance between sites" in topics(fit(site_rows("binomial", sd=8), "binomial"))
     assert "few sites" in topics(fit(site_rows("gaussian", [40] * 3), "gaussian"))
 
 

@@ -1,5 +1,7 @@
 """A regression with a normal random intercept for each site, as lme4 fits it, from sums alone."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
@@ -7,13 +9,13 @@ from unskew.analyses.estimate.assumptions import with_overdispersion
 from unskew.analyses.estimate.failures import collinear, no_convergence, separated, too_large
 from unskew.analyses.estimate.random_steps import RandomIterate, RandomNewton, first_point
 from unskew.analyses.estimate.results import Fitted
-from unskew.analyses.estimate.search import LEAST_PIVOT
+from unskew.analyses.estimate.search import LEAST_PIVOT, MOST_EXCHANGES
 from unskew.analyses.estimate.working_model import NO_SHARE, WorkingModel, inverse
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.likelihood import COUNTS
-from unskew.learners.glm.newton import MOST_STEPS, RUNAWAY, SETTLED
+from unskew.learners.glm.newton import RUNAWAY, SETTLED
 from unskew.queries.estimate.model import Model
 from unskew.queries.estimate.random import RandomIntercept, RandomSums
 
@@ -21,7 +23,8 @@ FIRST_RATIO = 0.25  # of the sites' variance to the dispersion
 TOLERANCE = 1e-3  # the last step, in standard errors. It is taken, which leaves about its square
 FLAT = 1e-10  # a decrement at which a step that is still long shows separation
 FEW_SITES = 5
-LEVEL = 0.05  # of the tests for confounding by site, over all the terms
+LARGE_SD = 3  # on the log scale. The sites' odds or rates then differ ten-thousandfold
+LEVEL = 0.01  # of the tests for confounding by site, over all the terms
 
 
 def fit_random(consortium: Consortium, model: Model, start: np.ndarray | None = None) -> Fitted:
@@ -46,17 +49,19 @@ def fit_random(consortium: Consortium, model: Model, start: np.ndarray | None = 
     else:
         slope = 0.0 if point[-1] else last.sums.gradient[-1]
         freedom = working.laplace_freedom(reported, slope, model.family == "quasipoisson")
-        if point[-1] and np.linalg.slogdet(last.sums.hessian)[0] > 0:
-            covariance = inverse(last.sums.hessian)[:-1, :-1]
+        if point[-1]:
+            with suppress(np.linalg.LinAlgError):  # a flat maximum keeps the working covariance
+                covariance = inverse(last.sums.hessian)[:-1, :-1]
+    site_sd = float(np.sqrt(point[-1] * last.dispersion))
     fitted = Fitted(
         beta=point[:-1],
         covariance=(covariance + covariance.T) / 2,
         freedom=freedom,
         log_likelihood=None if model.family == "quasipoisson" else float(log_likelihood),
         residual_sd=last.dispersion**0.5 if model.family == "gaussian" else None,
-        site_sd=float(np.sqrt(point[-1] * last.dispersion)),
+        site_sd=site_sd,
         methods=_methods(model),
-        notes=_notes(model, working, point[-1]),
+        notes=_notes(model, working, site_sd),
     )
     return (
         with_overdispersion(fitted, model, *working.pearson()) if model.family in COUNTS else fitted
@@ -66,6 +71,7 @@ def fit_random(consortium: Consortium, model: Model, start: np.ndarray | None = 
 def _maximum(consortium: Consortium, model: Model, start: np.ndarray | None) -> RandomIterate:
     """Take Newton steps until one is within the tolerance, or raise InputError."""
     min_cell = 0 if consortium.is_simulated else consortium.rules.min_cell
+    last_exchange = consortium.cost.round_trips + MOST_EXCHANGES
 
     def working_at(beta: np.ndarray | None, ratio: float) -> WorkingModel:
         totals = consortium.ask(RandomIntercept(model, beta, float(ratio), min_cell))
@@ -82,9 +88,7 @@ def _maximum(consortium: Consortium, model: Model, start: np.ndarray | None) -> 
         here = newton.at(np.append(np.zeros(len(point) - 1), FIRST_RATIO))
     _check_design(model, here.working)
     scales = np.sqrt(here.working.totals.squares / here.working.totals.rows)
-    for _ in range(MOST_STEPS):
-        if here.step is None:
-            break
+    while here.step is not None and consortium.cost.round_trips < last_exchange:
         moves, sizes = np.abs(here.step[:-1]) * scales, np.abs(here.beta[:-1]) * scales
         runs_away = (
             model.family != "gaussian" and (moves > np.maximum(RUNAWAY, SETTLED * sizes)).any()
@@ -124,7 +128,7 @@ def _check_counts(model: Model, totals: RandomSums, min_cell: int) -> None:
             "site by its size, so their mean could be worked out from the sums. Leave that site "
             "out of the study, or give --site-effect fixed."
         )
-    if not totals.varied_sites and model.family not in COUNTS:
+    if not totals.varied_sites and model.family != "poisson":
         raise InputError(
             "The outcome does not vary within any site, so the variance between the sites has no "
             "estimate. Check that --site names the sites, or give --site-effect none."
@@ -168,15 +172,22 @@ def _methods(model: Model) -> tuple[str, ...]:
     )
 
 
-def _notes(model: Model, working: WorkingModel, ratio: float) -> tuple[Note, ...]:
+def _notes(model: Model, working: WorkingModel, site_sd: float) -> tuple[Note, ...]:
     notes, sites = [], working.totals.sites
-    if ratio == 0:
+    if site_sd == 0:
         text = (
             "The variance between the sites is estimated as 0, at the boundary: they differ no more "
             "than chance explains. The estimates are those without an effect of the site, and the "
             "intervals allow for a variance that is truly above 0."
         )
         notes.append(Note(text, topic="no variance between sites"))
+    if site_sd > LARGE_SD and model.family != "gaussian":
+        text = (
+            f"The sites differ enormously, with a standard deviation of {site_sd:,.1f} on the log "
+            "scale, where Laplace's approximation is rough. Check that every site codes the outcome "
+            "alike, and compare with --site-effect fixed."
+        )
+        notes.append(Note(text, NoteKind.DOUBT, "large variance between sites"))
     if sites < FEW_SITES:
         text = (
             f"With only {sites} sites, the variance between them is poorly known, and so are the "

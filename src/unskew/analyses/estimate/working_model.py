@@ -12,6 +12,8 @@ import numpy as np
 from unskew.queries.estimate.random import RandomSums
 
 NO_SHARE = 1e-9  # of a sum of squares, below which the rest is rounding error
+# Satterthwaite's formula tends to 0, and an interval to infinity, where one site outweighs the rest.
+LEAST_FREEDOM = 2
 NORMAL = 1e6  # degrees of freedom from which a t distribution counts as normal
 
 
@@ -79,6 +81,10 @@ class WorkingModel:
         """The sites, less the coefficients that only a comparison of sites can give."""
         return self.totals.sites - len(self.covariance) + self._within_directions.shape[1]
 
+    @property
+    def _least_freedom(self) -> int:
+        return min(max(self.site_freedom, 1), LEAST_FREEDOM)
+
     def _variance_slopes(self, contrasts: np.ndarray) -> np.ndarray:
         """Return the derivative in the ratio of the log of each contrast's variance."""
         solved = contrasts @ self.covariance
@@ -92,7 +98,7 @@ class WorkingModel:
             of_dispersion = 2 / self.residual_freedom
             slopes = slopes - self.trace * of_dispersion
         log_variance = slopes**2 / self.ratio_information(has_dispersion) + of_dispersion
-        return 2 / np.maximum(log_variance, 2 / NORMAL)
+        return 2 / np.clip(log_variance, 2 / NORMAL, 2 / self._least_freedom)
 
     def laplace_freedom(
         self, contrasts: np.ndarray, slope: float, has_dispersion: bool
@@ -113,7 +119,7 @@ class WorkingModel:
         rise = max(-(slope + self.restriction[0]) / self.ratio_information(has_dispersion), 0)
         quantiles = stdtrit(self.satterthwaite(contrasts, has_dispersion), 0.975)
         freedom = stdtridf(0.975, quantiles * np.sqrt(1 + self._variance_slopes(contrasts) * rise))
-        return np.where(freedom < NORMAL / 2, freedom, np.inf)
+        return np.where(freedom < NORMAL / 2, np.maximum(freedom, self._least_freedom / 2), np.inf)
 
     def between_site_tests(self) -> np.ndarray:
         """Test, for each term, that its association is the same between sites as within them.
