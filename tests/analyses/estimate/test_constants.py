@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from formulaic import model_matrix
 
 from tests.analyses.consortia import consortium_of
 from tests.data.formulas.frames import frame_of, patients
+from tests.privacy.in_process import Study
 from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
@@ -101,3 +103,16 @@ def test_no_mean_leaves_that_rests_on_a_few_people(term):
 def test_a_column_with_too_few_values_is_refused(term, message):
     with pytest.raises(InputError, match=message):
         agreed(f"y ~ {term}")
+
+
+def test_real_sites_under_masks_give_the_pooled_fit(tmp_path):
+    formula = "y ~ poly(crp, 2) + scale(stage) + bs(age, knots=[50])"
+    files = [tmp_path / f"own-{site}.csv" for site in "abc"]
+    for site, file in zip("abc", files, strict=True):
+        T.loc[T.site == site, ["y", "crp", "stage", "age"]].to_csv(file, index=False)
+    study = Study(tmp_path, [10] * 3, files=files)
+    study.serve(formula=formula, site_effect="none")
+    fitted = pd.read_csv(tmp_path / "out" / "coefficients.csv").estimate
+    outcome, x = model_matrix(formula, T)
+    np.testing.assert_allclose(fitted[1:4], np.linalg.lstsq(x, outcome)[0][1:4, 0], rtol=1e-6)
+    assert not study.released() & {"centres", "power sums", "histograms for knots"}

@@ -59,7 +59,6 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
     model = _for_sites(regression.model, len(consortium.names))
     flow = count_flow(consortium, model.selection)
     if parse_formula(model.formula).needs_constants:
-        consortium.finish()  # no mean may leave before it is known that enough people remain
         model = replace(model, constants=agree_on_constants(consortium, model))
     model, census, notes = _with_enough_people(consortium, model, regression.infers_family)
     models, methods = [model], [constants_in_words(model.constants)]
