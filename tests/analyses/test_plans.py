@@ -4,14 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from typer.testing import CliRunner
 
 import unskew
 from tests.analyses.trial import CODEBOOK, at_real_sites, summary_of, trial
-from tests.helpers import command
+from unskew.cli.main import app
 from unskew.core.errors import InputError
 
 FORMULA = "died ~ age + sex + treated"
 SURVIVAL = {"time": "days", "event": "died"}
+
+
+def command(name, **options):
+    words = [word for key, value in options.items() for word in (f"--{key}", str(value))]
+    return CliRunner().invoke(app, [name, *words])
 
 
 @pytest.fixture

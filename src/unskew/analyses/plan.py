@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unskew.analyses.consortium import Consortium
+from unskew.analyses.describe.describe import describe_sites
 from unskew.analyses.describe.results import Description
 from unskew.analyses.estimate.estimate import Regression, estimate_at_sites
 from unskew.analyses.estimate.results import Estimates
@@ -98,10 +99,8 @@ def carry_out(
 def _description(
     config: AnalysisConfig, consortium: Consortium, variables: Variables, selection: Selection
 ) -> Description:
-    from unskew.analyses.describe.describe import describe_sites
-
     by = None if config.by in (None, config.site) else variables.name_of(config.by or "")
-    set_apart = {by, selection.time, selection.event}
+    set_apart = {by, selection.time, selection.event, *variables.outcomes_only}
     columns = [variable.name for variable in variables.all if variable.name not in set_apart]
     return describe_sites(consortium, selection, columns, by, config.times)
 

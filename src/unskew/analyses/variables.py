@@ -1,6 +1,6 @@
 """Agreeing on what each column of an analysis is: from a codebook, or by asking the sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,10 +57,14 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Variables:
-    """The agreed variables, and what the user should know about them."""
+    """The agreed variables, and what the user should know about them.
+
+    `outcomes_only` names those that the codebook lacks, and that Table 1 therefore leaves out.
+    """
 
     all: tuple[Variable, ...]
     notes: Sequence[str] = ()
+    outcomes_only: Collection[str] = ()
 
     def name_of(self, written: str) -> str:
         """Return the name of the variable that an option means by `written`."""
@@ -99,7 +103,8 @@ def variables_in(
         query = Summary(categories=tuple(unsettled), min_category=reading.min_category)
         levels = _levels(query, (consortium.pooled or consortium).ask(query))
         variables |= {name: _with_levels(variables[name], *levels[name]) for name in unsettled}
-    return Variables(tuple(variables.values()))
+    unlisted = variables.keys() - entries.keys() - {reading.label}
+    return Variables(tuple(variables.values()), outcomes_only=unlisted)
 
 
 def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:

@@ -1,6 +1,6 @@
 """Which of a site's rows an analysis uses, and the query that counts those it leaves out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
 from unskew.data.variables import Frame, Variable, values_of
 from unskew.learners.rare import is_rare
-from unskew.privacy.cells import Pooled, count_people, people_by_code
+from unskew.privacy.cells import Coarsened, Pooled, count_people, people_by_code
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 
@@ -48,6 +48,35 @@ def selected(site: SiteSplit, selection: Selection) -> Frame:
         return frame[np.all([np.ones(frame.size, bool), *_steps(frame, selection)], 0)]
 
     return site.remembered("selected", encode(selection), make)
+
+
+def own_result(site: SiteSplit, selection: Selection, rule: Callable[[int], Tree]) -> Coarsened:
+    """Wrap a result by site, which `rule` makes for a given threshold.
+
+    A real site keeps all of it if the criteria set apart only a few of its people. Their values
+    would be the difference from its result without those criteria.
+    """
+
+    def guarded(min_cell: int) -> Tree:
+        is_exposed = site.is_real and _isolates_few(site, selection, min_cell)
+        return rule(len(site.train) + 1 if is_exposed else min_cell)
+
+    return Coarsened(guarded)
+
+
+def _isolates_few(site: SiteSplit, selection: Selection, min_cell: int) -> bool:
+    """Tell whether the criteria as a whole, or a part that could point at people, set a few apart."""
+    if not selection.where:
+        return False
+    frame = _all_rows(site, selection)
+    excluded = count_people(frame.people, ~holds(selection.where, frame))
+    return bool(is_rare(np.append(_sides(frame, selection), excluded), min_cell).any())
+
+
+def _sides(frame: Frame, selection: Selection) -> np.ndarray:
+    """Count the people who fail, and who meet, each part of the criteria that could point at some."""
+    parts = pinpoints(selection.where, frame).values()
+    return np.array([people_by_code(met, frame.people) for met in parts], np.int64).reshape(-1, 2)
 
 
 def _all_rows(site: SiteSplit, selection: Selection) -> Frame:
@@ -133,24 +162,18 @@ class Flow(RowsQuery[FlowCounts]):
         left_at = np.argmin([*steps, np.zeros(frame.size, bool)], 0)
         names = (_own_name(site, self.selection, v.name) for v in self.selection.variables)
         lacking = np.array([not table.has(name) for name in names], np.int64)
-        parts = pinpoints(self.selection.where, frame).values()
-        sides = np.array([people_by_code(met, frame.people) for met in parts], np.int64).reshape(
-            -1, 2
-        )
+        sides = _sides(frame, self.selection).clip(max=self.enough)
 
         def counted(left_at: np.ndarray) -> FlowCounts:
             rows = np.bincount(left_at, minlength=len(steps) + 1)
             people = people_by_code(left_at, frame.people, len(rows))
-            return FlowCounts(
-                rows, people, sides.clip(max=self.enough), lacking, int(rows[-1] == 0)
-            )
+            return FlowCounts(rows, people, sides, lacking, int(rows[-1] == 0))
 
         def alone(min_cell: int) -> FlowCounts:
             counts = counted(left_at)
-            excluded = count_people(
-                frame.people, left_at < len(conditions_of(self.selection.where))
-            )
-            if is_rare(np.append(sides, [counts.people[-1], excluded]), min_cell).any():
+            if is_rare(counts.people[-1], min_cell) or _isolates_few(
+                site, self.selection, min_cell
+            ):
                 raise Refusal(
                     f"The analysis would use, or --where would set apart, fewer than {min_cell} of "
                     f"its people. Change --where, or {MASKS_NEEDED}"

@@ -42,6 +42,7 @@ class SiteSplit:
         hidden_columns: Those that the owner dropped. Not even their names leave.
         drops_identifiers: Whether columns that look like identifiers are left out.
         rows_are_people: Whether each row is a person even so, since the groups are clusters.
+        is_real: Whether those who get its answers cannot read its rows anyway.
     """
 
     name: str
@@ -54,6 +55,7 @@ class SiteSplit:
     hidden_columns: Collection[str] = ()
     drops_identifiers: bool = False
     rows_are_people: bool = False
+    is_real: bool = False
 
     @property
     def people(self) -> np.ndarray | None:

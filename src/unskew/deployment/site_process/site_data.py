@@ -66,6 +66,7 @@ class OwnData:
             split_site(dataset, self._name, spec.holdout, secret=self._secret),
             public_classes=self._public_classes(dataset),
             drops_identifiers=max(self._min_cell, spec.min_cell) > 1,
+            is_real=True,
             **choices,
         )
         if site.count_people() < self._min_cell:
