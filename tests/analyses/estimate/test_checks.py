@@ -24,6 +24,7 @@ REFUSED = {
     "I(age == 97) ~ treated": "condition age == 97 .* fewer than 5",
     "pressure ~ rare": "term rare .* fewer than 5",
     "pressure ~ age:rare": "term age:rare .* fewer than 5",
+    "pressure ~ I(age + rare)": "column 'rare' .* fewer than 5",
     "rare ~ age": "outcome rare .* fewer than 5",
     "pressure ~ I(age >= 97) + I(age >= 98)": "I.age >= 97. and I.age >= 98. are collinear",
     "pressure ~ first + second": "first and second are collinear",

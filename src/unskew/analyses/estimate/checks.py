@@ -53,10 +53,15 @@ def check_values(model: Model, design: Design, census: TermCensus) -> None:
         )
 
 
-def check_people(model: Model, design: Design, counts: Headcounts, min_cell: int) -> None:
+def check_people(model: Model, design: Design, census: TermCensus, min_cell: int) -> None:
     """Refuse a model of which any part rests on fewer than `min_cell` people, or on none."""
-    for message in _faults(model, design, counts, max(min_cell, 1)):
+    for message in _faults(model, design, census.people, max(min_cell, 1)):
         raise InputError(message)
+    for name in (name for name, people in census.unusual.items() if 0 < people < min_cell):
+        raise InputError(
+            f"The column '{name}' varies within sites for fewer than {min_cell} people, whom any term "
+            "with it would give away. Leave it out."
+        )
 
 
 def _faults(model: Model, design: Design, counts: Headcounts, enough: int) -> Iterator[str]:

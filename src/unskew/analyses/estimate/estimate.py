@@ -130,7 +130,7 @@ def _with_enough_people(
         model = replace(model, family="binomial")
     design = model.outline()
     check_values(model, design, census)
-    check_people(model, design, census.people, min_cell)
+    check_people(model, design, census, min_cell)
     if not (model.has_intercept or model.is_within_sites):
         return model, census, notes
     centres = census.middles / max(census.rows, 1)

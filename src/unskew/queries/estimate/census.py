@@ -6,13 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.core.tree import Tree, leaves_of, record
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.names import matching
 from unskew.data.splits.holdout import SiteSplit
+from unskew.learners.rare import is_rare
 from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import Pooled, count_people
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
-from unskew.queries.estimate.headcounts import Headcounts, headcounts_of
+from unskew.queries.estimate.headcounts import UNUSUAL, Headcounts, headcounts_of, people_apart
 from unskew.queries.estimate.model import Model, ModelRows, model_frame, model_rows
+from unskew.queries.estimate.unmasked import sets_apart_few
 
 CENTRED_ROWS = 2000
 
@@ -23,6 +27,8 @@ class TermCensus:
 
     Attributes:
         people: Whom each part of the model sets apart.
+        unusual: By numeric column that the formula reads, the people whose value is not the usual
+            one at their site. A rare column could hide in a sum, as in `I(age + rare)`.
         not_finite: For each column, then the outcome and the offset: the sites at which the formula
             gives an infinite or undefined value.
         outcome_faults: The sites with an outcome that is not 0 or 1, is negative, and is not whole.
@@ -32,6 +38,7 @@ class TermCensus:
     """
 
     people: Headcounts
+    unusual: dict[str, int]
     not_finite: np.ndarray
     outcome_faults: np.ndarray
     events: int
@@ -69,6 +76,10 @@ class CountTerms(RowsQuery[TermCensus]):
         middles, weight = _middles(rows, self.enough)
         census = TermCensus(
             people=headcounts_of(rows.design, outcome, rows.people, self.enough),
+            unusual={
+                name: people_apart(frame.columns[name], frame.people, self.enough)[UNUSUAL]
+                for name in _numbers_read(self.model)
+            },
             not_finite=not_finite.astype(np.int64),
             outcome_faults=np.array(faults, np.int64),
             events=0 if faults[0] else int(outcome.sum()),
@@ -78,6 +89,11 @@ class CountTerms(RowsQuery[TermCensus]):
 
         def alone(min_cell: int) -> TermCensus:
             rows.check_alone(min_cell)
+            for name in _numbers_read(self.model):
+                if is_rare(
+                    people_apart(frame.columns[name], frame.people, min_cell or 1), min_cell
+                )[UNUSUAL]:
+                    raise sets_apart_few(f"the column {name}", min_cell)
             has_enough = count_people(rows.people, np.ones(len(outcome), bool)) >= 3 * min_cell
             return census if has_enough else replace(census, middles=0 * middles, rows=0)
 
@@ -97,6 +113,13 @@ class CountTerms(RowsQuery[TermCensus]):
         sent = census.people, census.middles
         if [part.shape for part in leaves_of(sent)] != [part.shape for part in leaves_of(expected)]:
             raise ValueError("counts of the wrong shape")
+
+
+def _numbers_read(model: Model) -> list[str]:
+    """Name the columns of numbers in a formula, other than those that it uses as categories."""
+    variables = {v.name: v for v in model.selection.variables if not v.levels}
+    written = parse_formula(model.formula).columns
+    return list({name: None for text in written for name in matching(text, list(variables))})
 
 
 def _not_finite(values: np.ndarray, is_complete: np.ndarray) -> np.ndarray:

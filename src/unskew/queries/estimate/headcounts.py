@@ -68,7 +68,7 @@ def headcounts_of(
                 counts = counts.take([0, 0], axis)
             cells[term] = counts.ravel()
     return Headcounts(
-        columns=np.array([_apart(values, people, enough) for values in columns], np.int64),
+        columns=np.array([people_apart(values, people, enough) for values in columns], np.int64),
         unequal=unequal,
         equal=equal,
         levels={text: by_code(f.codes, len(f.levels)) for text, f in design.factors.items()},
@@ -79,7 +79,7 @@ def headcounts_of(
     )
 
 
-def _apart(values: np.ndarray, people: np.ndarray | None, enough: int) -> list[int]:
+def people_apart(values: np.ndarray, people: np.ndarray | None, enough: int) -> list[int]:
     """Count the people whose value is not 0, not 1, and not the usual one."""
     for rows in (slice(200 * enough), slice(None)):  # the first rows mostly settle it
         known = ~np.isnan(values[rows])

@@ -34,10 +34,14 @@ def check_unmasked(
         marked = dominated_columns(design.x, people, whitening, within_site=True)
         part = f"the term {design.names[marked.argmax()]}" if marked.any() else None
     if part is not None:
-        raise Refusal(
-            f"There {part} sets apart fewer than {min_cell} people, whose rows its unmasked sums "
-            f"would show. Change the formula, merge levels with --recode, or {MASKS_NEEDED}"
-        )
+        raise sets_apart_few(part, min_cell)
+
+
+def sets_apart_few(part: str, min_cell: int) -> Refusal:
+    return Refusal(
+        f"There {part} sets apart fewer than {min_cell} people, whose rows its unmasked sums would "
+        f"show. Change the formula, merge levels with --recode, or {MASKS_NEEDED}"
+    )
 
 
 def _rare_parts(design: Design, counts: Headcounts, min_cell: int) -> Iterator[str]:
