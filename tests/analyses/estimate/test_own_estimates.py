@@ -192,6 +192,16 @@ def test_the_rows_of_a_tiny_site_do_not_follow_by_subtraction():
     assert "rounded" in found.notes[0]
 
 
+def test_a_few_rows_with_a_missing_value_do_not_follow_from_a_sites_number():
+    rows = site_rows("gaussian", [43, 58, 66])
+    rows.loc[:1, "x"] = np.nan
+    consortium, model = sites_and_model(rows, "y ~ x", "gaussian", "fixed")
+    model = replace(model, selection=replace(model.selection, complete=("x",)))
+    sent = consortium.ask(FitAlone(model))[0]["s00"]
+    assert (sent.rows, sent.freedom) == (40, 35)
+    assert [own.n for own in estimates_by_site(consortium, model).estimates] == [40, 60, 70]
+
+
 def test_estimates_that_no_site_could_send_are_rejected():
     query = FitAlone(sites_and_model(staged("gaussian"), "y ~ x", "gaussian", "fixed")[1])
     query.check({OWN_ESTIMATES.name: (own := OwnEstimates(np.ones(1), np.ones(1)))})

@@ -11,6 +11,7 @@ from scipy.special import expit, gammaln
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 from tests.analyses.estimate.random_rows import site_rows, sites_and_model
+from tests.analyses.trial import at_real_sites
 from tests.helpers import REAL_DATA, needed
 from unskew.analyses.estimate.random import fit_random
 from unskew.core.errors import InputError
@@ -273,6 +274,15 @@ def test_a_real_site_of_a_few_people_is_refused_before_it_adds_to_a_sum():
     consortium.is_simulated = False
     with pytest.raises(InputError, match="A site has fewer than 5 people"):
         fit_random(consortium, model)
+
+
+def test_masked_sites_give_the_fit_of_files_in_one_place(estimate, tmp_path):
+    rows = site_rows("poisson", [40, 50, 60])
+    options = {"formula": "y ~ x", "family": "poisson", "site_effect": "random"}
+    study, here = at_real_sites(tmp_path, rows), estimate(table=rows, **options)
+    served = study.serve(**options)
+    np.testing.assert_allclose(served.conf_int(), here.conf_int(), atol=1e-7)
+    assert RANDOM_SUMS.name not in study.released()
 
 
 def test_sums_that_no_site_could_send_are_rejected():

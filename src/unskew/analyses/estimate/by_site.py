@@ -10,7 +10,7 @@ from unskew.analyses.estimate.meta_analysis import FEW_SITES, meta_analysis
 from unskew.analyses.estimate.results import BySite, MetaAnalysis, SiteEstimate
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
-from unskew.queries.estimate.by_site import FitAlone
+from unskew.queries.estimate.by_site import FitAlone, rounded_rows
 from unskew.queries.estimate.model import Model
 
 
@@ -55,11 +55,12 @@ def site_estimates(consortium: Consortium, model: Model) -> SiteFits:
             )
             rows[place], tables[:, place] = own.rows, np.where(own.errors[first:] > 0, told, np.nan)
     notes = []
-    if 0 < total - rows.sum() < min_cell:
-        step = 2 * min_cell
-        rows = np.where(rows > 0, np.maximum(np.round(rows / step), 1) * step, 0).astype(np.int64)
+    # With the total, the other sites' exact numbers would give away a small or a rounded one.
+    if 0 < total - rows.sum() < min_cell or any(own.is_rounded for own in answers.values()):
+        rows = np.array([rounded_rows(int(count), min_cell) for count in rows])
         text = (
-            f"The sites' numbers of rows are rounded to the nearest {step}, to hide a small count."
+            f"Each site's number of rows is rounded to a multiple of {2 * min_cell}, since the exact "
+            "numbers would give away a count of a few people."
         )
         notes.append(Note(text, topic="rounded rows"))
     return SiteFits(sites, terms, rows, tables[0], tables[1], tables[2], notes)

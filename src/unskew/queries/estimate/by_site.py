@@ -1,6 +1,7 @@
 """The query for each site's own estimates of a regression's coefficients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.model import Model, ModelRows, model_rows
 from unskew.queries.estimate.support import rests_on_enough
+from unskew.queries.selection import selected
 
 
 @record
@@ -25,12 +27,14 @@ class OwnEstimates:
         errors: Their standard errors.
         freedom: Their degrees of freedom, or 0 for a normal distribution.
         rows: Their number, or 0 if the site reports nothing.
+        is_rounded: Whether that number is, since it would show that a few rows were left out.
     """
 
     estimates: np.ndarray
     errors: np.ndarray
     freedom: int = 0
     rows: int = 0
+    is_rounded: bool = False
 
 
 OWN_ESTIMATES = Release(
@@ -60,7 +64,11 @@ class FitAlone(RowsQuery[tuple[dict[str, OwnEstimates], int]]):
         borrowed = np.zeros(rows.x.shape[1], bool)  # from the other sites, through imputed values
         if self.model.imputation is not None:
             borrowed = self.model.imputation.mostly_imputed(site)
-        rule = partial(_reported, own_fit(likelihood, rows.groups), rows, family, borrowed)
+        eligible = selected(site, replace(self.model.selection, complete=())).size
+        left_out = eligible - len(rows.y), len(site.train) - len(rows.y)
+        rule = partial(
+            _reported, own_fit(likelihood, rows.groups), rows, family, borrowed, left_out
+        )
         return {OWN_ESTIMATES: Coarsened(rule), ANALYSED_ROWS: rows.sums(len(rows.y))}
 
     def combine(self, answers: Answers) -> tuple[dict[str, OwnEstimates], int]:
@@ -77,14 +85,29 @@ class FitAlone(RowsQuery[tuple[dict[str, OwnEstimates], int]]):
             raise ValueError("a negative count or standard error")
 
 
+def rounded_rows(rows: int, min_cell: int) -> int:
+    """Round a number of rows to a multiple of twice `min_cell`, but not to 0."""
+    return rows and max(round(rows / (2 * min_cell)), 1) * 2 * min_cell
+
+
 def _reported(
-    fit: OwnFit | None, rows: ModelRows, family: str, borrowed: np.ndarray, min_cell: int
+    fit: OwnFit | None,
+    rows: ModelRows,
+    family: str,
+    borrowed: np.ndarray,
+    left_out: Sequence[int],
+    min_cell: int,
 ) -> OwnEstimates:
+    nothing = OwnEstimates(*np.zeros((2, rows.x.shape[1])))
+    if fit is None:
+        return nothing
+    told = np.isfinite(fit.errors) & (fit.errors > 0) & ~borrowed[fit.places]
+    told &= rests_on_enough(fit, rows, family, min_cell)
+    if not told.any():
+        return nothing
     estimates, errors = np.zeros((2, rows.x.shape[1]))
-    if fit is not None:
-        has_error = np.isfinite(fit.errors) & (fit.errors > 0) & ~borrowed[fit.places]
-        if (told := has_error & rests_on_enough(fit, rows, family, min_cell)).any():
-            estimates[fit.places[told]] = fit.estimates[told]
-            errors[fit.places[told]] = fit.errors[told]
-            return OwnEstimates(estimates, errors, fit.freedom, len(rows.y))
-    return OwnEstimates(estimates, errors)
+    estimates[fit.places[told]], errors[fit.places[told]] = fit.estimates[told], fit.errors[told]
+    if not any(0 < count < min_cell for count in left_out):
+        return OwnEstimates(estimates, errors, fit.freedom, len(rows.y))
+    freedom = fit.freedom - fit.freedom % min_cell or fit.freedom  # which would give the rows too
+    return OwnEstimates(estimates, errors, freedom, rounded_rows(len(rows.y), min_cell), True)

@@ -69,7 +69,7 @@ class RandomSums:
 
 
 RANDOM_SUMS = Release(
-    "random_intercept_sums",
+    "random effect sums",
     "For a regression with a random effect of the site: the likelihood and its derivatives, which "
     "are weighted sums and products of the model's terms, and the number of rows",
     Pooled,
