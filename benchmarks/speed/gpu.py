@@ -10,7 +10,7 @@ from workloads import WORKLOADS
 CONTENDERS = {
     "plain loop": (["plain"], None),
     "pfl-research": (["pfl"], "pfl"),
-    "unskew, serial": (["unskew", "engine=serial"], None),
+    "unskew, no graphs": (["unskew", "replay=false"], None),
     "unskew": (["unskew"], None),
 }
 

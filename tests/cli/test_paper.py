@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.helpers import needed
+from unskew import InputError
 from unskew.cli.main import app
 from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.translation import translate
@@ -95,6 +96,26 @@ def test_the_published_command_prints_its_config_and_does_nothing_else(name, tmp
     assert result.exit_code == 0, result.output
     assert_has(tomllib.loads(result.stdout), MEANT[name])
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("gcfed", "crop,flip"),
+        ("stratify --augmentation 1", "flip,reflect-crop"),
+        ("dh", "reflect-crop,flip"),
+    ],
+)
+def test_a_copy_of_a_known_data_set_gets_its_recipe(name, steps, tmp_path):
+    (tmp_path / "mine.npz").touch()
+    known = translated(f"{name} --dataset cifar10").options
+    copied = translated(f"{name} --dataset cifar10 --copy mine.npz").options
+    assert_has(copied, f"data={tmp_path / 'mine.npz'} augment=True augmentation={steps}")
+    same = known.keys() - {"data"}
+    assert {key: copied[key] for key in same} == {key: known[key] for key in same}
+    assert "--copy PATH" in " ".join(translated(f"{name} --dataset mine.npz").notes)
+    with pytest.raises(InputError, match="known data set that was copied"):
+        translated(f"{name} --dataset mine.npz --copy mine.npz")
 
 
 @pytest.fixture(scope="module")

@@ -57,6 +57,8 @@ class Graph:
 
 
 class Stream:
+    device = torch.device("cpu")
+
     def wait_stream(self, other):
         pass
 
@@ -73,12 +75,17 @@ def install(monkeypatch):
         "CUDAGraph": Graph,
         "Stream": Stream,
         "current_stream": Stream,
+        "current_device": lambda: 0,
         "graph": capturing,
+        "graph_pool_handle": object,
         "stream": nullcontext,
         "synchronize": lambda: None,
     }
     for name, fake in fakes.items():
         monkeypatch.setattr(torch.cuda, name, fake)
+    for name in ("_cuda_clearCublasWorkspaces", "_cuda_endAllocateToPool"):
+        monkeypatch.setattr(torch._C, name, lambda *_: None, raising=False)
+    monkeypatch.setattr("unskew.executors.graphs.capture._FAILED", [])
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr("unskew.executors.graphs.executor.working_bytes", lambda device: 2**30)
     monkeypatch.setattr(

@@ -11,7 +11,7 @@ from unskew.models.zoo.adaptive_pool import pool_by_products
 
 
 @pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 9), (14, 7)])
-def test_the_pooling_for_mps_is_pytorchs(sides):
+def test_the_pooling_for_gpus_is_pytorchs(sides):
     x = torch.randn(2, 3, *sides, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(pool_by_products(x, 7), F.adaptive_avg_pool2d(x, 7))
 

@@ -13,12 +13,14 @@ from tests.executors import fake_graphs
 from tests.executors.fake_graphs import Graph, Watcher
 from tests.helpers import DEVICE, assert_same_weights, clients
 from unskew.executors import journal
+from unskew.executors.graphs.capture import capture
 from unskew.executors.graphs.capture_check import NotCapturable, check_capturable
 from unskew.executors.graphs.executor import NO_GRAPH, STACKED_GRAPH, STREAM_GRAPHS, GraphExecutor
 from unskew.executors.graphs.job import GraphJob
 from unskew.methods.fedavg import FedAvg
 
 imitated = pytest.mark.skipif(DEVICE == "cuda", reason="it looks inside the imitated graphs")
+real = pytest.mark.skipif(DEVICE != "cuda", reason="only CUDA itself can show it")
 
 # Unequal clients, with a one-row tail and a one-row client, and a rate that changes every round.
 OPTIONS = {
@@ -179,6 +181,56 @@ def test_a_capture_that_fails_or_computes_wrongly_is_not_used(fault, good_graphs
     found = beside_serial(run, model=dense, rounds=1)
     assert plans(found) == {STACKED_GRAPH if good_graphs else NO_GRAPH}
     assert ("not permitted" if fault == "error" else "another result") in slow_notes(found)[0]
+
+
+@imitated
+def test_a_capture_has_its_own_workspace_and_lets_go_of_its_pool_if_it_fails(monkeypatch):
+    events, pool = [], object()
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: events.append("cleared"))
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", lambda _, ended: events.append(ended))
+
+    def refused():
+        events.append("collecting" if gc.isenabled() else "step")
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    with pytest.raises(RuntimeError, match="not permitted"):
+        capture(refused, torch.cuda.Stream(), pool)
+    assert events == ["cleared", "step", pool, "cleared"]
+    assert gc.isenabled()
+
+
+@real
+def test_a_graph_outlives_another_of_its_stream():
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        x = torch.randn(
+            32768, 64, device=DEVICE
+        )  # a long inner side, so cuBLAS needs its workspace
+        expected = x.T @ x
+        found = torch.empty_like(expected)
+        kept, dropped = (capture(lambda: found.copy_(x.T @ x), stream, None) for _ in range(2))
+        del dropped
+        torch.cuda.empty_cache()
+        bystanders = [torch.ones(2**23, device=DEVICE) for _ in range(8)]
+        kept.replay()
+        assert torch.equal(found, expected)
+        assert all(bool((tensor == 1).all()) for tensor in bystanders)
+
+
+@real
+def test_training_goes_on_after_cuda_refuses_a_capture(run):
+    waiting = scaled_by(lambda step: torch.cuda.current_stream().synchronize() or 1)
+    found = beside_serial(run, model=dense, method=waiting, rounds=1)
+    assert plans(found) == {NO_GRAPH} and "captur" in slow_notes(found)[0]
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert torch.rand(8, device=DEVICE).std() > 0
+    assert plans(beside_serial(run, model=dense, rounds=1)) == {STACKED_GRAPH}
+
+
+@real
+@pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
+def test_ordinary_operations_can_be_asked_for(model, run):
+    assert not plans(beside_serial(run, model=model, replay=False))
 
 
 def test_a_static_step_that_departs_from_the_plain_one_is_not_used(run, monkeypatch):

@@ -10,6 +10,7 @@ from tests.executors.other_device import other_device, waits
 from tests.executors.test_graphs import dense, plans
 from tests.helpers import DEVICE, assert_same_weights, clients
 from unskew import Fit, task
+from unskew.data.images import STEPS
 from unskew.executors.graphs.executor import NO_GRAPH
 from unskew.methods.catalogue import METHODS, NET_METHODS
 from unskew.methods.fedavg import FedAvg
@@ -75,10 +76,19 @@ def test_a_round_waits_for_the_device_once_and_for_the_scores(run, monkeypatch):
     monkeypatch.setattr("unskew.runs.files.checkpoints.Checkpoints.is_due", lambda *_: False)
     with other_device(monkeypatch):
         run(data=clients([16, 8, 8]), model=dense, method="scaffold", **OPTIONS | {"rounds": 14})
-    scoring = {"loader.py:_index": 1, "local.py:_joined": 1, "weights.py:is_finite": 1}
+    scoring = {"local.py:_joined": 1, "weights.py:is_finite": 1}
     assert by_round[9] == {"read_back.py:read_back": 1, **scoring}
     # Some rounds also score a sample of the training rows, to notice a run that goes astray.
-    assert by_round[2] == by_round[9] | {"loader.py:_index": 2, "local.py:_joined": 2}
+    assert by_round[2] == by_round[9] | {"local.py:_joined": 2}
+
+
+def test_augmented_and_noisy_batches_are_made_without_a_wait(run, monkeypatch):
+    options = {"augment": True, "augmentation": list(STEPS), "partition": "iid+noise:0.1"}
+    with other_device(monkeypatch):
+        run(data=clients([8, 8]), model=dense, clients=2, **OPTIONS | options | {"rounds": 1})
+    assert waits["read_back.py:read_back"] == 1
+    makers = ("images.py", "transfer.py", "loader.py:_index", "loader.py:_disturbed")
+    assert not [place for place in waits if place and place.startswith(makers)]
 
 
 class Poisoned(FedAvg):

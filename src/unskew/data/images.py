@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from unskew.core.transfer import send_to
+
 MOST_TILT = math.radians(15)
 
 
@@ -29,13 +31,14 @@ def _crop(images: Tensor, generator: Generator, padding: str) -> Tensor:
     count, _, height, width = images.shape
     margin = max(1, round(min(height, width) / 8))
     windows = F.pad(images, [margin] * 4, padding).unfold(2, height, 1).unfold(3, width, 1)
-    top, left = torch.randint(2 * margin + 1, (2, count), generator=generator)
-    return windows[torch.arange(count), :, top, left]
+    corners = torch.randint(2 * margin + 1, (2, count), generator=generator)
+    top, left = send_to(corners, images.device)
+    return windows[torch.arange(count, device=images.device), :, top, left]
 
 
 def _flip(images: Tensor, generator: Generator, axis: int = 3) -> Tensor:
     flipped = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
-    return torch.where(flipped.to(images.device), images.flip(axis), images)
+    return torch.where(send_to(flipped, images.device), images.flip(axis), images)
 
 
 def _tilt(images: Tensor, generator: Generator) -> Tensor:
@@ -46,7 +49,8 @@ def _rotate(images: Tensor, radians: Tensor) -> Tensor:
     cos, sin, zero = radians.cos(), radians.sin(), torch.zeros_like(radians)
     aspect = images.shape[2] / images.shape[3]
     matrix = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], 1).view(-1, 2, 3)
-    grid = F.affine_grid(matrix.to(images), list(images.shape), align_corners=False)
+    matrix = send_to(matrix.to(images.dtype), images.device)
+    grid = F.affine_grid(matrix, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, align_corners=False)
 
 

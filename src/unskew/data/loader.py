@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unskew.core.streams import seed_for, torch_stream
+from unskew.core.transfer import send_to
 from unskew.data.federated import FederatedDataset, Scaling, Split
 from unskew.data.images import augment
 from unskew.data.large_numbers import are_rounded, may_be_rounded, rounded_rows
@@ -101,7 +102,7 @@ class BatchLoader:
         return x[0], y[0]
 
     def _index(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(rows).to(self._device)
+        return send_to(torch.from_numpy(rows), self._device)
 
     def _disturbed(self, x: Tensor, index: Tensor, seed: int, steps: Sequence[str]) -> Tensor:
         generator = torch_stream(seed_for(seed, "inputs"))
@@ -109,4 +110,4 @@ class BatchLoader:
         if self._data.noise is None:
             return x
         levels = self._data.noise[index].view(-1, *self._row_axes)
-        return x + levels * torch.randn(x.shape, generator=generator).to(x)
+        return x + levels * send_to(torch.randn(x.shape, generator=generator).to(x.dtype), x.device)

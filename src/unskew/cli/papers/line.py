@@ -93,6 +93,7 @@ def _parse(name: str, paper: Paper, words: Sequence[str]) -> Values:
         add(first, **how, metavar=shown or "0|1", help=_help(flag))
         add(*others, **how, help=argparse.SUPPRESS)
     add("--out", metavar="DIR", help="The folder for the results. Default: a new one in runs/.")
+    add("--copy", metavar="PATH", help="Your own copy of --dataset, to train on by its recipe.")
     for own, about in OWN_SWITCHES.items():
         add(own, *["-q"] * (own == "--quiet"), action="store_true", help=about)
     for option, field in RunConfig.model_fields.items():

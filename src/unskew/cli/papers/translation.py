@@ -6,7 +6,8 @@ from pathlib import Path
 
 from unskew.cli.papers.catalogue import PAPERS
 from unskew.cli.papers.line import CommandLine, Values
-from unskew.core.errors import unknown
+from unskew.core.errors import InputError, unknown
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.splits.partitions.spec import parse
 from unskew.methods.catalogue import configure, find_method
 from unskew.models.catalogue import find_model
@@ -30,12 +31,29 @@ def translate(name: str, words: Sequence[str]) -> Translation:
     line = CommandLine(name, PAPERS[name], words)
     translated, own = PAPERS[name].translate(line), line.own
     out, quiet, only_print = (own.pop(key, None) for key in ("out", "quiet", "print"))
+    if copy := own.pop("copy", None):
+        translated = _on_copy(translated, own, copy)
+    elif translated["data"] not in KNOWN:
+        line.notes.append(
+            "A path gets no known data set's model or augmentation. If it holds a copy of one, "
+            "write --dataset NAME --copy PATH."
+        )
     values = merged(translated, own)
     config = RunConfig.of(anchored(values, Path.cwd()))
     _check_names(config)
     return Translation(
         config.given(), line.notes + line.ignored(), out, bool(quiet), bool(only_print)
     )
+
+
+def _on_copy(translated: Values, own: Values, copy: str) -> Values:
+    """Point a known data set's recipe at the rows in `copy`."""
+    if translated["data"] not in KNOWN:
+        raise InputError("With --copy, --dataset names the known data set that was copied.")
+    values = translated | {"data": copy}
+    if (translated | own).get("augment") and not translated.get("augmentation"):
+        values["augmentation"] = KNOWN[translated["data"]].augmentation
+    return values
 
 
 def _check_names(config: RunConfig) -> None:

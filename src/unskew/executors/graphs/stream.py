@@ -11,6 +11,7 @@ from torch import Tensor
 from unskew.core.tree import tensors_of
 from unskew.data.loader import BatchLoader
 from unskew.executors.batched.path_check import brief
+from unskew.executors.graphs.capture import capture
 from unskew.executors.graphs.capture_check import NotCapturable, check_capturable
 from unskew.executors.graphs.inputs import Masks, ResidentLoader
 from unskew.executors.graphs.static_step import StaticStep, write
@@ -110,10 +111,8 @@ class StreamGraphs:
         return self.step(x, y, sized.order[:, 0] > 0, sized.masks)
 
     def _captured(self, sized: SizedStep, spec: FitSpec) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        # On its own stream, since cuBLAS has one workspace for each.
-        with torch.cuda.graph(graph, self._pool, self.stream, "thread_local"):
-            self._run(sized)
+        pool, self._pool = self._pool, None  # which stays so if the capture fails
+        graph = capture(lambda: self._run(sized), self.stream, pool)
         ends = []
         for run in (lambda: None, lambda: self._run(sized), graph.replay):
             self.step.load([spec])
