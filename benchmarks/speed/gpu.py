@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import torch
 from timing import measure, saved_arrays
 from workloads import WORKLOADS
 
@@ -21,6 +22,8 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--data-dir", type=Path)
     options = parser.parse_args()
+    card = torch.cuda.get_device_name() if options.device == "cuda" else options.device
+    print(f"{card}, PyTorch {torch.__version__}, {options.rounds} rounds\n")
     print("| Workload | Contender | A round | Times the faster peer | Start-up | Accuracy |")
     print("|---|---|--:|--:|--:|--:|")
     for workload in options.workloads:
