@@ -48,6 +48,6 @@ def _cells(pooled: MetaAnalysis, as_ratio: bool, is_readable: bool) -> list[str]
     predicted = MISSING
     if pooled.prediction_low is not None and pooled.prediction_high is not None:
         ends = (pooled.prediction_low, pooled.prediction_high)
-        predicted = " to ".join(effect_texts(ends, as_ratio=as_ratio))
+        predicted = " to ".join(effect_texts(ends, (pooled.low, pooled.high), as_ratio=as_ratio))
     spread = [fixed(pooled.i2, 0), significant(pooled.tau, 2), p_text(pooled.q.p)]
     return [f"{pooled.sites:,}", *([mean, predicted] if is_readable else ["", ""]), *spread]

@@ -46,7 +46,7 @@ def coefficients_table(estimates: Estimates, record: StudyRecord) -> TextTable:
         lines.append(Line("Variation between sites"))
         lines += [Line(label, [figure], indented=True) for label, figure in variation]
     notes = [size_sentence(estimates, record), *_reading_notes(estimates), *_fit_notes(estimates)]
-    return table_of(capitalised(model_title(estimates)), headers, lines, notes)
+    return table_of(model_title(estimates), headers, lines, notes)
 
 
 def _lines(estimates: Estimates, fitted: Fitted) -> Iterator[Line]:

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from unskew.analyses.describe.results import Curve, Description, MissingValues
 from unskew.analyses.flow import FlowChart
@@ -69,7 +69,9 @@ def missing_map(cells: Sequence[MissingValues]) -> Figure:
         image = axes.imshow(
             shares, colours, aspect="auto", interpolation="none", vmin=1e-12, vmax=most
         )
-        figure.colorbar(image, format=PercentFormatter(1), label="missing", aspect=10, pad=0.02)
+        percents = PercentFormatter(1, 0 if most > 0.1 else 1)
+        marks = MaxNLocator(5, steps=[1, 2, 5, 10])
+        figure.colorbar(image, ticks=marks, format=percents, label="missing", aspect=10, pad=0.02)
         axes.set_xticks(places, names, rotation=90 * is_upright)
         axes.set_yticks(*ticks(columns, MOST_NAMED))
         axes.set_xlabel("site" if len(names) == len(sites) else f"{len(sites):,} sites")
@@ -109,10 +111,11 @@ def kaplan_meier(description: Description) -> Figure:
             axes.step(time, share, where="post", color=colour, linewidth=1.4, label=label)
         lowest = min(np.nanmin(_steps(curve)[1:3]) for curve in curves)
         lowest = min([lowest, *(_steps(curve)[1].min() for curve in background)])
-        axes.set_ylim(math.floor(10 * lowest - 0.2) / 10 if lowest > 0.5 else 0, 1.005)
+        axes.set_ylim(math.floor(20 * lowest - 0.2) / 20 if lowest > 0.5 else 0, 1.005)
         axes.set(xlim=(0, end * 1.01), xlabel=shortened(survival.time, 80), ylabel="survival")
         axes.set_xticks(times, list(map(time_text, times)))
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.locator_params("y", steps=[1, 2, 5, 10])
         title = survival.log_rank and f"log-rank {p_phrase(survival.log_rank.p)}"
         drawn = axes.lines[-len(curves) :]
         corner = "lower left" if everybody.median is None else "upper right"

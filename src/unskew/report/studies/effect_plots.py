@@ -16,6 +16,7 @@ from unskew.report.studies.splines import SplineTerm
 
 COLOUR, POOLED_COLOUR = "#1d5fb0", "#1c2430"
 LINE_HEIGHT = 0.185  # inches
+BASELINE = 0.25  # of a line's height, below its middle
 MOST_NAMED = 50
 WIDE = 3  # times the median interval
 PLOT_LEFT, PLOT_WIDTH = 0.31, 0.35  # of the figure's width
@@ -43,13 +44,19 @@ def spline_plot(term: SplineTerm, fitted: Fitted, effect: str, *, as_ratio: bool
 
 
 def forest_plot(
-    sites: Sequence[SiteEstimate], pooled: MetaAnalysis | None, effect: str, *, as_ratio: bool
+    sites: Sequence[SiteEstimate],
+    pooled: MetaAnalysis | None,
+    title: str,
+    effect: str,
+    *,
+    as_ratio: bool,
 ) -> Figure:
     """Draw a line for each site, and their pooled estimate. Many sites go unnamed, in order.
 
     Args:
         sites: Their estimates of one coefficient.
         pooled: The meta-analysis, if there is one.
+        title: The coefficient in words.
         effect: What the axis shows, such as "Odds ratio".
         as_ratio: Whether the coefficient is a ratio's logarithm.
     """
@@ -68,7 +75,7 @@ def forest_plot(
         axes.set_xlabel(effect + " (log scale)" * as_ratio)
         axes.set_xticks(*_ticks(first, end, as_ratio))
         axes.spines.left.set_visible(False)
-        axes.vlines(0, 0.4, last, "0.4", linewidth=0.8)
+        axes.vlines(0, 0.6, last, "0.4", linewidth=0.8)
         axes.hlines(places, low, high, COLOUR, linewidth=1 if is_named else 0.4)
         areas = 6 + 70 * weights / (weights.max() or 1) if is_named else 3
         axes.scatter(estimate, places, areas, COLOUR, marker="s", linewidths=0, zorder=3)
@@ -76,9 +83,14 @@ def forest_plot(
             arrows = places[is_cut & is_named]
             axes.plot([edge] * len(arrows), arrows, head, color=COLOUR, ms=4, clip_on=False)
         _write(axes, 0, ["Site", "n", f"{effect} (95% CI)", "Weight"], weight="bold")
+        middle = (first + end) / 2
+        axes.text(middle, BASELINE, shortened(title, 40), ha="center", weight="bold")
         if is_named:
             for place, site in zip(places, sites, strict=True):
-                found = effect_text(site.estimate, site.low, site.high, as_ratio=as_ratio)
+                like = pooled and (pooled.low, pooled.high)
+                found = effect_text(
+                    site.estimate, site.low, site.high, as_ratio=as_ratio, like=like
+                )
                 weight = "" if site.weight is None else f"{site.weight:.1%}"
                 _write(axes, place, [shortened(site.site), f"{site.n:,}", found, weight])
         else:
@@ -91,13 +103,15 @@ def forest_plot(
 def _pooled(axes: Axes, pooled: MetaAnalysis, place: float, as_ratio: bool) -> None:
     corners = [pooled.low, pooled.estimate, pooled.high, pooled.estimate]
     axes.fill(corners, place + np.array([0, -0.38, 0, 0.38]), color=POOLED_COLOUR, linewidth=0)
-    axes.vlines(pooled.estimate, 0.4, place, POOLED_COLOUR, linestyles=":", linewidth=0.8)
+    axes.vlines(pooled.estimate, 0.6, place, POOLED_COLOUR, linestyles=":", linewidth=0.8)
     found = effect_text(pooled.estimate, pooled.low, pooled.high, as_ratio=as_ratio)
     _write(axes, place, ["Pooled, random effects", "", found, "100%"], weight="bold")
     if pooled.prediction_low is not None and pooled.prediction_high is not None:
         ends = (pooled.prediction_low, pooled.prediction_high)
         axes.hlines(place + 1, *ends, "#c2410c", linewidth=2.5)
-        between = "({} to {})".format(*effect_texts(ends, as_ratio=as_ratio))
+        between = "({} to {})".format(
+            *effect_texts(ends, (pooled.low, pooled.high), as_ratio=as_ratio)
+        )
         _write(axes, place + 1, ["Prediction interval", "", between])
     spread = f"I² = {fixed(pooled.i2, 0)}%, τ = {significant(pooled.tau, 2)}"
     _write(axes, place + 2.4, [f"{spread}, {p_phrase(pooled.q.p)}"], color="0.3")
@@ -106,7 +120,7 @@ def _pooled(axes: Axes, pooled: MetaAnalysis, place: float, as_ratio: bool) -> N
 def _write(axes: Axes, place: float, cells: Sequence[str], **style: Any) -> None:
     for cell, (position, side) in zip(cells, COLUMNS, strict=False):
         x, transform = (position - PLOT_LEFT) / PLOT_WIDTH, axes.get_yaxis_transform()
-        axes.text(x, place + 0.25, cell, ha=side, transform=transform, **style)
+        axes.text(x, place + BASELINE, cell, ha=side, transform=transform, **style)
 
 
 def _span(

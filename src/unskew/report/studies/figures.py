@@ -80,8 +80,10 @@ def _survival(description: Description) -> Iterator[SavedFigure]:
             "Kaplan-Meier estimate for all participants with its 95% confidence band, over those of "
             f"each {f'level of {description.by}' if description.by else 'site'} in grey."
         )
+    figure = describe_plots.kaplan_meier(description)
+    caption += " The vertical axis does not start at 0." * bool(figure.axes[0].get_ylim()[0])
     sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
-    yield _saved("survival", " ".join(sentences), describe_plots.kaplan_meier(description))
+    yield _saved("survival", " ".join(sentences), figure)
 
 
 def _splines(estimates: Estimates) -> Iterator[SavedFigure]:
@@ -110,13 +112,15 @@ def _forests(estimates: Estimates) -> Iterator[SavedFigure]:
         if not (sites := [site for site in by_site.estimates if site.term == effect.name]):
             continue
         pooled = by_site.heterogeneity.get(effect.name)
-        figure = forest_plot(sites, pooled, effect_name(estimates), as_ratio=has_ratios(estimates))
+        figure = forest_plot(
+            sites, pooled, effect.title, effect_name(estimates), as_ratio=has_ratios(estimates)
+        )
         caption = f"{effect.title}: each site's own estimate, with its 95% confidence interval."
         if pooled:
             caption += (
                 " Larger squares have more weight, the diamond is the random-effects mean, and p is "
-                "that of Cochran's Q."
+                "for heterogeneity."
             )
         if len(sites) < len(estimates.sites):
-            caption += f" {len(sites):,} of the {len(estimates.sites):,} sites gave an estimate."
+            caption += f" Of the {len(estimates.sites):,} sites, {len(sites):,} gave an estimate."
         yield _saved(f"forest-{stem}", caption, figure)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from unskew.outcomes.base import MISSING
 from unskew.report.exports import LATEX_PREAMBLE
 from unskew.report.pages import render
 from unskew.report.tables import TextTable
@@ -31,14 +32,14 @@ def table_of(
     return TextTable(title, list(headers), rows, list(notes), indented=indented)
 
 
-def in_panels(table: TextTable, groups: int, noun: str) -> list[TextTable]:
+def in_panels(table: TextTable, groups: int, noun: str, min_cell: int) -> list[TextTable]:
     """Split a table whose columns are the labels, everybody, the `groups`, and any others.
 
     One that fits a page stays whole. Otherwise the first panel has all but the groups, and each
-    further panel has a few of them.
+    further panel has a few of them. Each panel explains its own dashes.
     """
     if groups < PANEL_COLUMNS:
-        return [table]
+        return [_with_dashes_explained(table, min_cell)]
     panels = [_with_columns(table, [0, 1, *range(2 + groups, len(table.headers))])]
     width = -(-groups // -(-groups // PANEL_COLUMNS))
     for first in range(0, groups, width):
@@ -46,7 +47,7 @@ def in_panels(table: TextTable, groups: int, noun: str) -> list[TextTable]:
         title = f"{table.title} (continued: {noun} {first + 1} to {last} of {groups})"
         panel = _with_columns(table, [0, *range(2 + first, 2 + last)])
         panels.append(replace(panel, title=title, notes=[]))
-    return panels
+    return [_with_dashes_explained(panel, min_cell) for panel in panels]
 
 
 def pasteable(stem: str, tables: Sequence[TextTable]) -> dict[str, str]:
@@ -59,6 +60,16 @@ def pasteable(stem: str, tables: Sequence[TextTable]) -> dict[str, str]:
         f"{stem}.md": "\n".join(table.markdown() for table in tables),
         f"{stem}.tex": LATEX_PREAMBLE + between.join(floats),
     }
+
+
+def _with_dashes_explained(table: TextTable, min_cell: int) -> TextTable:
+    if not any(MISSING in cell for row in (table.headers, *table.rows) for cell in row[1:]):
+        return table
+    note = (
+        f"{MISSING} Withheld, or not defined. A figure is withheld if it rests on fewer than "
+        f"{min_cell} people, or if such a figure would follow from it."
+    )
+    return replace(table, notes=[*table.notes, note if min_cell > 1 else f"{MISSING} Not defined."])
 
 
 def _with_columns(table: TextTable, columns: Sequence[int]) -> TextTable:

@@ -80,7 +80,8 @@ def _small_cells(study: Study) -> Iterator[str]:
     if (least := study.record.rules.min_cell) < 2:
         yield "No small-cell rule was applied."
         return
-    yield f"To protect privacy, no reported figure rests on fewer than {least} people."
+    if not study.description:  # whose own methods state the rule
+        yield f"To protect privacy, figures resting on fewer than {least} people were withheld."
     if study.estimates and (merged := study.estimates.model.merged):
         columns = in_words([f"{variable.name} (with {variable.other})" for variable in merged])
         yield f"In the model, levels with fewer people were merged in {columns}."

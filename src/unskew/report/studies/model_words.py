@@ -1,5 +1,7 @@
 """A regression in words: its kind, what it models, and what its coefficients are."""
 
+import re
+
 from unskew.analyses.estimate.results import Estimates
 from unskew.report.studies.numbers import counted
 from unskew.report.studies.participants import analysed_text
@@ -32,19 +34,19 @@ def event_text(estimates: Estimates) -> str | None:
     """State the condition under which a row has the event, if the outcome is one."""
     model, design = estimates.model, estimates.design
     if model.family == "cox":
-        return f"{model.selection.event} = 1"
+        return f"the event ({model.selection.event} = 1)"
     if model.family != "binomial":
         return None
-    return design.event or f"{design.outcome_name} = 1"
+    if design.event is None:
+        return f"{design.outcome_name} = 1"
+    return re.sub(r"^(\w+) == ('[^']*'|[\w.]+)$", r"\1 = \2", design.event)
 
 
 def modelled_text(estimates: Estimates) -> str:
     """Name the quantity that the terms change."""
     family, outcome = estimates.model.family, estimates.design.outcome_name
     if family == "cox":
-        return (
-            f"the hazard of {event_text(estimates)} (follow-up: {estimates.model.selection.time})"
-        )
+        return f"the time ({estimates.model.selection.time}) to {event_text(estimates)}"
     if family == "binomial":
         return f"the odds that {event_text(estimates)}"
     return f"the mean of {outcome}" if family == "gaussian" else f"the rate of {outcome}"
@@ -62,11 +64,17 @@ def site_phrase(estimates: Estimates) -> str:
 
 
 def model_title(estimates: Estimates) -> str:
-    return f"{model_name(estimates)} of {modelled_text(estimates)}{site_phrase(estimates)}"
+    """Name the effects, the event or the outcome, and the model."""
+    model, outcome = estimates.model, estimates.design.outcome_name
+    effects = f"{effect_name(estimates)}s for {event_text(estimates) or outcome}"
+    if model.family == "gaussian":
+        effects = f"Differences in mean {outcome}"
+    return f"{effects}: {model_name(estimates)}{site_phrase(estimates)}"
 
 
 def size_sentence(estimates: Estimates, record: StudyRecord) -> str:
-    who = f"{analysed_text(estimates.flow, record)} from {counted(len(estimates.sites), 'site')}"
-    events = "" if estimates.events is None else f", with {counted(estimates.events, 'event')}"
-    imputed = f"; {counted(estimates.imputations, 'imputation')}" * bool(estimates.imputations)
-    return f"{who}{events}{imputed}."
+    """Count those analysed. A site of the study may have none of them."""
+    events = "" if estimates.events is None else f" and {counted(estimates.events, 'event')}"
+    study = f", in a study of {len(estimates.sites):,} sites" * (len(estimates.sites) > 1)
+    imputed = f", with {counted(estimates.imputations, 'imputation')}" * bool(estimates.imputations)
+    return f"{analysed_text(estimates.flow, record)}{events}{study}{imputed}."

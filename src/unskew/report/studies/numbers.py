@@ -46,21 +46,41 @@ def time_text(time: float | None) -> str:
     return MISSING if time is None else f"{time:,.6g}" if time < 1e6 else fixed(time, 0)
 
 
-def effect_texts(values: Sequence[float], *, as_ratio: bool) -> list[str]:
-    """Write values on the coefficients' scale, of which the last two are an interval's ends.
+def effect_texts(
+    values: Sequence[float], interval: tuple[float, float], *, as_ratio: bool
+) -> list[str]:
+    """Write values on the coefficients' scale, with the digits that an `interval` deserves.
 
-    The digits tell the ends apart, so that a small effect per unit is not lost in 1.00.
+    They tell its ends apart, so that a small effect per unit is not lost in 1.00, and they show if
+    it only just excludes no effect.
     """
+    shown = [_exp(value) if as_ratio else value for value in values]
+    low, high = (_exp(end) if as_ratio else end for end in interval)
+    least = decimals_for((high - low) / 3, 1) if as_ratio else decimals_for((high - low) / 2, 2)
+    if not low <= as_ratio <= high:
+        margin = min(abs(low - as_ratio), abs(high - as_ratio))
+        least = max(least, min(decimals_for(2 * margin, 1), max(least, 2) + 2))
     if not as_ratio:
-        decimals = decimals_for((values[-1] - values[-2]) / 2, 2)
-        return [fixed(value, decimals) for value in values]
-    ratios = [math.exp(value) if not value > 700 else math.inf for value in values]
-    least = decimals_for((ratios[-1] - ratios[-2]) / 3, 1)
-    return [fixed(r, max(least, decimals_for(r, 3 if r >= 1 else 2))) for r in ratios]
+        return [fixed(value, least) for value in shown]
+    least = max(least, 2 * (low < 10))
+    return [fixed(ratio, max(least, decimals_for(ratio, 2))) for ratio in shown]
 
 
-def effect_text(estimate: float, low: float, high: float, *, as_ratio: bool) -> str:
-    return "{} ({} to {})".format(*effect_texts((estimate, low, high), as_ratio=as_ratio))
+def effect_text(
+    estimate: float,
+    low: float,
+    high: float,
+    *,
+    as_ratio: bool,
+    like: tuple[float, float] | None = None,
+) -> str:
+    """Write an estimate and its interval, with the digits of that interval or of one `like` it."""
+    texts = effect_texts((estimate, low, high), like or (low, high), as_ratio=as_ratio)
+    return "{} ({} to {})".format(*texts)
+
+
+def _exp(value: float) -> float:
+    return math.inf if value > 700 else math.exp(value)
 
 
 def p_text(p: float) -> str:

@@ -109,14 +109,14 @@ def _drawn(study: Study) -> dict[str, list["SavedFigure"]]:
 
 def _title(study: Study) -> str:
     if study.estimates is None:
-        return "The participants"
+        return "Description of the participants"
     name = model_name(study.estimates)
     return f"The participants, and a {name}" if study.description else capitalised(name)
 
 
 def _opening(study: Study) -> Iterator[str]:
     if estimates := study.estimates:
-        yield f"{capitalised(model_title(estimates))}."
+        yield f"{model_title(estimates)}."
         yield size_sentence(estimates, study.record)
     if description := study.description:
         yield f"The description includes {included_text(description.flow, study.record)}."

@@ -53,6 +53,7 @@ def _regression(estimates: Estimates) -> dict[str, Any]:
         "formula": model.formula,
         "family": model.family,
         "site_effect": model.site_effect,
+        "outcome": estimates.design.outcome_name or model.selection.time,
         "event": event_text(estimates),
         "events": estimates.events,
         "clusters": fitted.clusters,

@@ -2,10 +2,12 @@
 
 from unskew.analyses.describe.results import Curve, Description, Survival, SurvivalPoint
 from unskew.analyses.estimate.results import Test
+from unskew.core.notes import as_note
 from unskew.outcomes.base import MISSING
 from unskew.report.studies.journal import Line, in_panels, table_of
 from unskew.report.studies.numbers import chi2_phrase, count_text, fixed, time_text
-from unskew.report.studies.table1 import by_phrase, group_label, shown_groups, withheld_note
+from unskew.report.studies.participants import unit_of
+from unskew.report.studies.table1 import by_phrase, group_label, shown_groups
 from unskew.report.tables import TextTable
 
 NOT_REACHED = "NR"
@@ -17,7 +19,9 @@ def survival_table(description: Description, min_cell: int) -> list[TextTable]:
     if survival is None or not (curves := shown_curves(description)):
         return []
     lines = [
-        Line("Participants", [count_text(curve.n) for curve in curves]),
+        Line(
+            f"{unit_of(description.flow).capitalize()}s", [count_text(curve.n) for curve in curves]
+        ),
         Line("Events", [count_text(curve.events) for curve in curves]),
     ]
     notes = ["CI, confidence interval."]
@@ -27,6 +31,7 @@ def survival_table(description: Description, min_cell: int) -> list[TextTable]:
     at_times = {
         f"{survival.time} = {time_text(time)}": [curve.at_times[place] for curve in curves]
         for place, time in enumerate(survival.times)
+        if time or curves[0].at_times[place].survival != 1
     }
     lines.append(Line("Survival, % (95% CI)"))
     lines += [Line(at, list(map(_percent, points)), True) for at, points in at_times.items()]
@@ -38,11 +43,14 @@ def survival_table(description: Description, min_cell: int) -> list[TextTable]:
     notes += [*log_rank_sentences(survival), survival.grid]
     if survival.left_out:
         notes.append(f"Left out for lack of a time or an event: {survival.left_out:,}.")
-    notes += withheld_note([cell for line in lines for cell in line.cells], min_cell)
+    if any(as_note(note).topic == "unmasked curves" for note in description.notes):
+        notes.append(
+            "Figures over several sites are approximate, as each site coarsened its times."
+        )
     title = f"Kaplan-Meier estimates of survival{by_phrase(description)}"
     headers = ["", *(group_label(description, curve.group) for curve in curves)]
     table = table_of(title, headers, lines, notes)
-    return in_panels(table, len(curves) - 1, "groups" if description.by else "sites")
+    return in_panels(table, len(curves) - 1, "groups" if description.by else "sites", min_cell)
 
 
 def shown_curves(description: Description) -> list[Curve]:

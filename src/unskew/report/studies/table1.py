@@ -26,11 +26,10 @@ def table1(description: Description, min_cell: int) -> list[TextTable]:
     ]
     difference = "SMD" if len(groups) == 3 else "Largest\nSMD"
     notes = list(_notes(description, len(groups) - 1, is_compared))
-    notes += withheld_note([*heads, *(cell for line in lines for cell in line.cells)], min_cell)
     title = f"Characteristics of the participants{by_phrase(description)}"
     headers = ["Characteristic", *heads, *[difference] * is_compared]
     table = table_of(title, headers, lines, notes)
-    return in_panels(table, len(groups) - 1, "groups" if description.by else "sites")
+    return in_panels(table, len(groups) - 1, "groups" if description.by else "sites", min_cell)
 
 
 def shown_groups(description: Description) -> list[str]:
@@ -47,18 +46,6 @@ def group_label(description: Description, group: str) -> str:
 
 def by_phrase(description: Description) -> str:
     return f", by {description.by or 'site'}" * (len(shown_groups(description)) > 1)
-
-
-def withheld_note(cells: Sequence[str], min_cell: int) -> list[str]:
-    """Explain the dashes among `cells`, if there are any."""
-    if not any(cell == MISSING or cell.endswith(f"{MISSING})") for cell in cells):
-        return []
-    if min_cell < 2:
-        return [f"{MISSING} Not defined."]
-    return [
-        f"{MISSING} Withheld, or not defined. A figure is withheld if it rests on fewer than "
-        f"{min_cell} people, or if such a figure would follow from it."
-    ]
 
 
 def _by_level(rows: Sequence[Row], groups: Sequence[str]) -> list[list[Row]]:
@@ -151,7 +138,9 @@ def _notes(description: Description, groups: int, is_compared: bool) -> Iterator
     for row in description.rows:
         if row.step and row.median is not None and row.kind != "binary":
             steps[row.column] = max(row.step, steps.get(row.column, 0))
-    if steps:
+    if any(row.median is not None and row.step is None for row in description.rows):
+        yield "Medians and quartiles come from counts on a grid, and are approximate."
+    elif steps:
         limits = [f"{significant(step, 2)} for {column}" for column, step in steps.items()]
         yield (
             "Medians and quartiles come from counts on a grid. They differ from the exact ones "
