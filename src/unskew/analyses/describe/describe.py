@@ -7,19 +7,18 @@ import numpy as np
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.describe import wording
 from unskew.analyses.describe.asking import later
-from unskew.analyses.describe.curves import ask_curves
-from unskew.analyses.describe.results import ALL, Description, Group
+from unskew.analyses.describe.groups import WITHOUT_GROUP, group_names, with_small_groups_joined
+from unskew.analyses.describe.results import Description, Group
 from unskew.analyses.describe.rows import count_or_none, missing_by_site, table_rows
+from unskew.analyses.describe.survival import SurvivalStudy
 from unskew.analyses.describe.table import Columns, ask_pooled, ask_sites, hidden_in_totals
 from unskew.analyses.describe.time_grid import check_times
 from unskew.analyses.flow import count_flow
 from unskew.queries.describe.by_site import SmallCells
 from unskew.queries.describe.counts import TableLayout
-from unskew.queries.describe.survival import SurvivalOutset
+from unskew.queries.describe.follow_up import SurvivalOutset
 from unskew.queries.describe.table import TableCounts
 from unskew.queries.selection import Selection
-
-WITHOUT_GROUP = "(missing)"  # the name of the group of the rows that have no value in `by`
 
 
 def describe_sites(
@@ -47,27 +46,28 @@ def describe_sites(
     counts = consortium.ask(TableCounts(layout))
 
     limit = counts.limit(rules.min_cell)
+    if by and rules.masks:
+        layout, counts = with_small_groups_joined(layout, counts, limit)
     hidden = hidden_in_totals(counts, layout, rules)
     pooled = ask_pooled(consortium, layout, counts, hidden)
-    sites, told_sizes = None, np.zeros(len(consortium.names), bool)
+    sites, has_size = None, np.zeros(len(consortium.names), bool)
     if tells_sites:
-        sites, told_sizes = ask_sites(consortium, layout, counts, hidden, small_cells())
-    names = _group_names(layout, consortium.names if tells_sites else ())
-    curves = None
-    if outset:
-        has_size = ~hidden.counts[0, 1:] & (counts.rows[0, 1:] > 0) if by else told_sizes
-        curves = ask_curves(consortium, layout, outset(), times, np.flatnonzero(has_size), limit)
+        sites, has_size = ask_sites(consortium, layout, counts, hidden, small_cells())
+    if by:
+        has_size = ~hidden.counts[0, 1:] & (counts.rows[0, 1:] > 0)
+    study = SurvivalStudy(consortium, layout, outset(), times, has_size, limit) if outset else None
     consortium.finish()
 
     table = pooled() if by or not sites else Columns.joined([pooled(), sites()])
-    survival, survival_notes = curves(names, table.rows[0]) if curves else (None, [])
-    if by and not (counts.rows[0, -1] or counts.without_count[0, -1]):
-        names, table = names[:-1], table[:-1]
-    rows = table_rows(layout, counts, table, names)
-    groups = [Group(*pair) for pair in zip(names, map(count_or_none, table.rows[0]), strict=True)]
+    names = group_names(layout, counts, consortium.names if tells_sites else ())
+    groups = [Group(name, count_or_none(table.rows[0, place])) for place, name in names.items()]
+    rows = table_rows(layout, counts, table[list(names)], list(names.values()))
+    survival, survival_notes = study.result(names, table.rows[0]) if study else (None, [])
     notes = [*flow().notes, *wording.table_notes(rows, groups, by, rules)]
-    if by and WITHOUT_GROUP in names:
+    if by and WITHOUT_GROUP in names.values():
         notes.append(wording.rows_without_group(by, WITHOUT_GROUP))
+    if layout.joined:
+        notes.append(wording.joined_groups(names[layout.joined[0]], rules.min_cell))
     if counts.grouped:
         notes.append(wording.grouped_rows())
     return Description(
@@ -81,10 +81,3 @@ def describe_sites(
         methods=wording.methods(rows, survival, rules, is_grouped=counts.grouped > 0),
         notes=[*notes, *survival_notes],
     )
-
-
-def _group_names(layout: TableLayout, sites: Sequence[str]) -> list[str]:
-    """Name the groups, everybody first. One that has a reserved name says what it is."""
-    own = layout.variable(layout.by).levels if layout.by else sites
-    names = (f"{layout.by or 'site'} {n}" if n in (ALL, WITHOUT_GROUP) else n for n in own)
-    return [ALL, *names, WITHOUT_GROUP] if layout.by else [ALL, *names]

@@ -42,7 +42,7 @@ class Columns:
     def joined(parts: Sequence["Columns"]) -> "Columns":
         return Columns(np.hstack([p.rows for p in parts]), np.hstack([p.figures for p in parts]))
 
-    def __getitem__(self, groups: slice) -> "Columns":
+    def __getitem__(self, groups: list[int]) -> "Columns":
         return Columns(self.rows[:, groups], self.figures[:, groups])
 
 
@@ -87,10 +87,10 @@ def _measure(
 ) -> Measure:
     coarse, origin = counts.coarse[number, group], origin_of(layout.numbers[number])
     is_whole = not counts.with_fractions[number]
-    # The sites are told the scale, so it comes from the quartiles' cells and not from an extreme.
     grid = fine_grid(coarse, QUARTILES, fewest, is_whole=is_whole, origin=origin)
-    size = max((abs(EDGES[cell] + origin) for cell in grid.cells), default=0)
-    return Measure(number, group, 2.0 ** math.frexp(size)[1], grid)
+    largest = np.abs(np.clip(EDGES[:-1], EDGES[1], None)[coarse > 0] + origin).max()
+    # The sites are told the scale, which is so rough that it says nothing of the largest value.
+    return Measure(number, group, 2.0 ** (40 * round(math.frexp(largest)[1] / 40)), grid)
 
 
 def ask_sites(

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from unskew.core.errors import InputError
+from unskew.queries.describe.follow_up import TIME_EDGES
 from unskew.queries.describe.histograms import CROWDED
-from unskew.queries.describe.survival import TIME_EDGES
+from unskew.queries.describe.steps import END
 
 MOST_INTERVALS = 6  # between the default times
 MARKS_IN_INTERVAL = 5
@@ -18,12 +19,19 @@ CELLS_IN_DECADE = 90
 
 @dataclass(frozen=True)
 class TimeGrid:
-    """The `times` of the table are among the `marks` of the sites' own curves, and both are among
-    the fine `points` of the life tables."""
+    """The times of a study's curves. All but the first two are places in the `Estimates`.
 
-    times: tuple[float, ...]
-    marks: tuple[float, ...]
+    Attributes:
+        points: The fine grid of the life tables.
+        times: Those of the table of estimates.
+        marks: Where the sites give their own curves.
+        wanted: The `times` and the total of the events, in the order of their claim to be shown.
+    """
+
     points: np.ndarray
+    times: tuple[float, ...]
+    marks: tuple[int, ...]
+    wanted: tuple[int, ...]
 
 
 def check_times(times: Sequence[float]) -> None:
@@ -43,7 +51,15 @@ def time_grid(counts: np.ndarray, times: Sequence[float], fewest: int) -> TimeGr
     marks = _multiples(step / MARKS_IN_INTERVAL, end)
     chosen = sorted(set(map(float, times))) or _multiples(step, end)
     marks = sorted({*marks, *chosen})
-    return TimeGrid(tuple(chosen), tuple(marks), np.union1d(_fine_points(counts), marks))
+    points = np.union1d(_fine_points(counts), marks)
+    *earlier, last = places_of(chosen, points)
+    wanted = (last, *earlier, END) if len(times) else (END, last, *earlier)
+    return TimeGrid(points, tuple(chosen), places_of(marks, points), wanted)
+
+
+def places_of(times: Sequence[float], points: np.ndarray) -> tuple[int, ...]:
+    """Return where some of the `points` are in the `Estimates`."""
+    return tuple((np.searchsorted(points, times) + 1).tolist())
 
 
 def _multiples(step: float, end: float) -> list[float]:

@@ -52,10 +52,9 @@ def table_notes(
         fix = "" if by else " Give --by for other groups."
         notes.append(Note(f"The sites keep their own results, so {lost} not given by site.{fix}"))
     if blank := [group.name for group in groups if group.size is None]:
-        fix = " To see the others, leave the small group out with --where." if by else ""
         text = (
-            f"These groups are blank, because one has fewer than {rules.min_cell} people, whose "
-            f"figures would otherwise be the total less the rest: {listed(blank)}.{fix}"
+            f"These groups are blank, because fewer than {rules.min_cell} people of a site are in one "
+            f"of them, whose figures would otherwise be the total less the rest: {listed(blank)}."
         )
         notes.append(Note(text, NoteKind.LEFT_OUT, "blank groups"))
     if not rules.masks and rules.min_cell > 1:
@@ -91,10 +90,19 @@ def grouped_rows() -> Note:
     return Note(text, NoteKind.DOUBT, "rows are not independent")
 
 
-def too_few_events(min_cell: int) -> Note:
+def joined_groups(name: str, min_cell: int) -> Note:
     text = (
-        f"There is no survival curve: it needs {max(min_cell, 1)} people with a time, and no fewer "
-        "with an event. Without masks, each site needs that many events and censorings."
+        f"The group '{name}' joins several, because one of them has fewer than {min_cell} people, "
+        "whose figures would otherwise be the total less the rest."
+    )
+    return Note(text, NoteKind.DOUBT, "joined groups")
+
+
+def too_few_events(rules: Protections) -> Note:
+    where = "" if rules.masks else ", at each site unless the sums are masked"
+    text = (
+        f"There is no survival curve, for which {max(rules.min_cell, 1)} people must have the event, "
+        f"and as many be without it{where}."
     )
     return Note(text, NoteKind.LEFT_OUT, "no curve")
 

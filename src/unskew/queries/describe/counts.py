@@ -32,12 +32,14 @@ class TableLayout:
 
     The first line has the groups' sizes. Each column then has a line for each level, or one for a
     number's values, and last one for its missing values. The first group is everybody. With `by`,
-    its levels follow, and last the rows that have none.
+    its levels follow, and last the rows that have none. The first of any `joined` groups has the
+    rows of them all, and the others are empty.
     """
 
     selection: Selection
     columns: tuple[str, ...]
     by: str | None = None
+    joined: tuple[int, ...] = ()
 
     def variable(self, name: str) -> Variable:
         return next(variable for variable in self.selection.variables if variable.name == name)
@@ -66,7 +68,10 @@ class TableLayout:
         if self.by is None:
             return [everybody]
         codes = frame.codes(self.by)
-        return [everybody, *(codes == code for code in (*range(self.shape[1] - 2), -1))]
+        groups = np.where(codes < 0, self.shape[1] - 1, codes + 1)
+        if self.joined:
+            groups[np.isin(groups, self.joined)] = self.joined[0]
+        return [everybody, *(groups == group for group in range(1, self.shape[1]))]
 
     def costs(self, column: str, rows: np.ndarray) -> np.ndarray:
         """Rank a column's lines for withholding. The shares need the missing values, which go last."""

@@ -12,11 +12,12 @@ import numpy as np
 
 from unskew.queries.describe.life_table import Estimates
 
+END = -1  # the point after all times
 MOST_STEPS = 1000
 
 
 class Shown(NamedTuple):
-    """By point and curve. `survival` at the last point stands for the total of the events."""
+    """By point and curve. `survival` at the `END` stands for the total of the events."""
 
     survival: np.ndarray
     at_risk: np.ndarray
@@ -36,29 +37,31 @@ def shown_points(
         curves: With NaN for what a site has withheld.
         sizes: The groups' rows, with those that lack a time or an event.
         fewest: The rows that are sure to come from enough people.
-        wanted: The points that come first, and that get numbers at risk, in rising order.
+        wanted: The points that come first, in this order, and that get numbers at risk.
         marks: The points to try next, at which the sites gave their own curves.
         steps: The points to try last, wherever the curve of everybody falls far enough.
     """
-    events = _Ledger(fewest, np.zeros_like(sizes))
+    is_complete = bool(sizes[0] == sizes[1:].sum())
+    have_all_events = bool(curves.events[END, 0] == curves.events[END, 1:].sum())
+    events = _Ledger([np.zeros_like(sizes)], fewest, is_complete or have_all_events)
     shown = Shown(*np.zeros((2, *curves.events.shape), bool))
     shown.survival[0] = True
     survivors = curves.at_risk - curves.tied
     is_safe = ~(_is_few(survivors, fewest) | _is_few(curves.at_risk[0] - curves.events, fewest))
     is_safe[:-1] &= (curves.at_risk[:-1] != 0) | (curves.survival[:-1] == 0)  # nobody is followed
-    for point in (*wanted, -1):
+    for point in wanted:
         shown.survival[point] = events.admit(curves.events[point], is_safe[point])
 
-    at_risk = _Ledger(fewest, np.zeros_like(sizes), sizes)
+    at_risk = _Ledger([np.zeros_like(sizes), sizes], fewest, is_complete)
     censored_earlier = np.zeros_like(sizes)
-    for point in (0, *wanted):
+    for point in sorted({0, *wanted} - {END}):
         # The fall in the number at risk, less the events, is the censorings less any events at
         # the point itself. One of those two must be large, unless both are zero.
         censored, tied = curves.censored[point] - censored_earlier, curves.tied[point]
         is_mixed = (censored >= fewest) | (shown.survival[point] & (tied >= fewest))
         is_plain = shown.survival[point] & (censored + tied == 0)
-        later = curves.censored[-1] - curves.censored[point]
-        allowed = (is_mixed | is_plain) & ~(shown.survival[-1] & _is_few(later + tied, fewest))
+        later = curves.censored[END] - curves.censored[point]
+        allowed = (is_mixed | is_plain) & ~(shown.survival[END] & _is_few(later + tied, fewest))
         allowed |= curves.at_risk[point] == 0
         shown.at_risk[point] = is_told = at_risk.admit(curves.at_risk[point], allowed)
         censored_earlier = np.where(is_told, curves.censored[point], censored_earlier)
@@ -69,7 +72,7 @@ def shown_points(
     for point in marks:
         if point not in wanted:
             shown.survival[point] = events.admit(curves.events[point], is_safe[point])
-    least = max(fewest, curves.events[-1, 0] / MOST_STEPS)
+    least = max(fewest, curves.events[END, 0] / MOST_STEPS)
     for point in steps:
         if events.distance(curves.events[point, 0]) >= least:
             shown.survival[point] = events.admit(curves.events[point], is_safe[point])
@@ -91,10 +94,13 @@ def _is_few(rows: np.ndarray, fewest: int) -> np.ndarray:
 
 
 class _Ledger:
-    """The running counts that are known so far: everybody's, and then each group's or NaN."""
+    """The running counts that are known so far: everybody's, and then each group's or NaN.
 
-    def __init__(self, fewest: int, *known: np.ndarray) -> None:
-        self._fewest, self._known = fewest, np.array(known, float)
+    `is_complete` says whether the groups add up to everybody.
+    """
+
+    def __init__(self, known: Sequence[np.ndarray], fewest: int, is_complete: bool) -> None:
+        self._known, self._fewest, self._is_complete = np.array(known, float), fewest, is_complete
 
     def distance(self, total: float) -> float:
         return float(np.abs(self._known[:, 0] - total).min())
@@ -111,7 +117,7 @@ class _Ledger:
             leaks = _is_few(gaps[:, 0] - parts.sum(1), self._fewest)
             if leaks.any():
                 sizes = np.abs(parts[leaks.argmax()])
-            elif (~groups).sum() == 1:  # which would be everybody's less the others'
+            elif self._is_complete and (~groups).sum() == 1:  # which is everybody less the others
                 sizes = np.where(groups, counts[1:] + 1, 0)
             else:
                 break

@@ -82,7 +82,8 @@ def hidden_in_table(
     if (is_small & is_between).any():
         # Zeros go too, unless a level's small cells hide each other already.
         is_open = np.array(list(map(limit.is_open, is_small.sum(1), totals)))
-        is_spared = (is_open & ~is_large.any(1) & ~hidden_totals)[:, None] & is_large.any(0)
+        is_open &= ~(is_large.any(1) | hidden_totals | (is_small & ~is_large.any(0)).any(1))
+        is_spared = is_open[:, None] & is_large.any(0)
         is_in_use = (totals > 0)[:, None] & (classes != EMPTY).any(0)
         hidden = is_small | (is_between & is_in_use & ~is_spared)
     ends = np.union1d(levels[hidden], groups[hidden])

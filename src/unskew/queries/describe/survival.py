@@ -1,11 +1,10 @@
-"""The queries for Kaplan-Meier curves and the log-rank test."""
+"""The queries for Kaplan-Meier curves: the summed life tables, and each site's own curve."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.errors import InputError
 from unskew.core.tree import Tree, record
 from unskew.data.splits.holdout import SiteSplit
 from unskew.privacy.cells import Coarsened, Pooled, count_people
@@ -13,79 +12,12 @@ from unskew.privacy.releases import Release
 from unskew.privacy.small_cells import fewest_rows
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.describe.counts import TableLayout, counts_of, hidden_of
+from unskew.queries.describe.follow_up import FollowUp
 from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import blurred
 from unskew.queries.describe.life_table import kaplan_meier, life_table, pair_order
-from unskew.queries.describe.steps import shown_points
+from unskew.queries.describe.steps import END, shown_points
 from unskew.queries.selection import selected
-
-# Times to two significant digits. Cell i is from TIME_EDGES[i] to just below the next.
-TIME_EDGES = np.array(
-    [0, *(float(f"{d}e{power}") for power in range(-6, 10) for d in range(10, 100))]
-)
-
-
-@dataclass(frozen=True)
-class FollowUp:
-    """A site's rows. `times` is NaN where a row lacks its time or its event.
-
-    `groups` has each row's place among the layout's groups after the first, or 0 without `by`.
-    """
-
-    times: np.ndarray
-    is_event: np.ndarray
-    groups: np.ndarray
-    people: np.ndarray | None
-
-    @staticmethod
-    def at(site: SiteSplit, layout: TableLayout) -> "FollowUp":
-        frame = selected(site, layout.selection)
-        time, event = layout.selection.time or "", layout.selection.event or ""
-        times, events = frame.columns[time], frame.columns[event]
-        if (times < 0).any() or (times > TIME_EDGES[-1]).any():
-            raise InputError(
-                f"Column '{time}' has a time that is negative or above {TIME_EDGES[-1]:g}. Correct "
-                "it, or leave such rows out with --where."
-            )
-        if ((events != 0) & (events != 1) & ~np.isnan(events)).any():
-            raise InputError(
-                f"Column '{event}' must hold 1 for an event and 0 for a censored row, but has "
-                "other values. Translate them with --recode."
-            )
-        times = np.where(np.isnan(events), np.nan, times)
-        groups = np.argmax(layout.groups(frame)[bool(layout.by) :], 0)
-        return FollowUp(times, (events == 1) & ~np.isnan(times), groups, frame.people)
-
-    @property
-    def is_known(self) -> np.ndarray:
-        return ~np.isnan(self.times)
-
-    def __getitem__(self, rows: np.ndarray) -> "FollowUp":
-        people = None if self.people is None else self.people[rows]
-        return FollowUp(self.times[rows], self.is_event[rows], self.groups[rows], people)
-
-    def are_few(self, rows: np.ndarray, min_cell: int) -> bool:
-        return 0 < count_people(self.people, rows) < min_cell
-
-    def without_few_gaps(self, min_cell: int) -> "FollowUp":
-        """Censor at time 0 the rows without a time, in each group that has only a few of them."""
-        times = self.times.copy()
-        for group in np.unique(self.groups):
-            if self.are_few(rows := (self.groups == group) & ~self.is_known, min_cell):
-                times[rows] = 0
-        return replace(self, times=times)
-
-
-@record
-class Outset:
-    """The rows by cell of `TIME_EDGES`, and for each group the people with a time and with an event.
-
-    A site without masks gives 0 for a group of too few people, and otherwise just the fewest.
-    """
-
-    times: np.ndarray
-    people: np.ndarray
-    events: np.ndarray
 
 
 @record
@@ -106,18 +38,6 @@ class LifeTables:
 
 
 @record
-class RankSums:
-    """By group, the `excess` of observed over expected events, with its `variance`.
-
-    `partial` counts the sites that left out some or all of their rows.
-    """
-
-    excess: np.ndarray
-    variance: np.ndarray
-    partial: int
-
-
-@record
 class SiteCurve:
     """A site's own curve: in `lines` its survival, Greenwood's sum, events and rows at risk.
 
@@ -129,14 +49,6 @@ class SiteCurve:
     medians: np.ndarray
 
 
-OUTSET = Release(
-    "follow_up",
-    "How many rows have each length of follow-up, to two digits, and how many people of each group "
-    "had the event",
-    Pooled,
-    Outset,
-    summed=True,
-)
 LIFE_TABLES = Release(
     "life_tables",
     "For survival curves: how many rows of each group had the event, or were censored, at each "
@@ -145,13 +57,8 @@ LIFE_TABLES = Release(
     LifeTables,
     summed=True,
 )
-RANK_SUMS = Release(
-    "log_rank",
-    "For the log-rank test: each group's observed less its expected events, and their variance",
-    Pooled,
-    RankSums,
-    summed=True,
-)
+
+
 SITE_CURVE = Release(
     "survival_by_site",
     "The site's own survival curve and numbers at risk, at round times with enough events between "
@@ -160,47 +67,6 @@ SITE_CURVE = Release(
     SiteCurve,
     result=True,
 )
-
-
-@record
-class SurvivalOutset(RowsQuery[Outset]):
-    """Find out how long the follow-up is, and which groups have enough people and events."""
-
-    layout: TableLayout
-
-    releases = (OUTSET,)
-
-    def compute(self, site: SiteSplit) -> Computed:
-        rows = FollowUp.at(site, self.layout)
-        groups = [rows.groups == group for group in range(self._groups)]
-        people, events = (
-            np.array([count_people(rows.people, group & marked) for group in groups], np.int64)
-            for marked in (rows.is_known, rows.is_event)
-        )
-
-        def alone(min_cell: int) -> Outset:
-            times = blurred(rows.without_few_gaps(min_cell).times, rows.people, min_cell)
-            least = max(min_cell, 1)
-            return Outset(_by_time(times), (people >= least) * least, (events >= least) * least)
-
-        return {OUTSET: Pooled(Outset(_by_time(rows.times), people, events), alone)}
-
-    @property
-    def _groups(self) -> int:
-        return max(self.layout.shape[1] - 1, 1)
-
-    def combine(self, answers: Answers) -> Outset:
-        return answers.total(OUTSET)
-
-    def check(self, released: Mapping[str, Tree]) -> None:
-        if OUTSET.name in released:
-            zeros = np.zeros(self._groups, np.int64)
-            check_form(released[OUTSET.name], Outset(_by_time(np.empty(0)), zeros, zeros))
-
-
-def _by_time(times: np.ndarray) -> np.ndarray:
-    cells = np.searchsorted(TIME_EDGES, times[~np.isnan(times)], "right") - 1
-    return np.bincount(cells, minlength=len(TIME_EDGES))
 
 
 @record
@@ -263,58 +129,17 @@ class SurvivalTables(RowsQuery[LifeTables]):
 
 
 @record
-class LogRankSums(RowsQuery[RankSums]):
-    """Compare some `groups` within each site, on its exact times."""
-
-    layout: TableLayout
-    groups: tuple[int, ...]
-
-    releases = (RANK_SUMS,)
-
-    def compute(self, site: SiteSplit) -> Computed:
-        rows = FollowUp.at(site, self.layout)
-        rows = rows[rows.is_known & np.isin(rows.groups, self.groups)]
-
-        def alone(min_cell: int) -> RankSums:
-            few = [group for group in self.groups if rows.are_few(rows.groups == group, min_cell)]
-            is_kept = ~np.isin(rows.groups, few)
-            is_kept &= not rows.are_few(is_kept & rows.is_event, min_cell)
-            return replace(self._sums(rows[is_kept]), partial=int(not is_kept.all()))
-
-        return {RANK_SUMS: Pooled(self._sums(rows), alone)}
-
-    def _sums(self, rows: FollowUp) -> RankSums:
-        times = np.unique(rows.times[rows.is_event])
-        parts = [rows[rows.groups == group] for group in self.groups]
-        at_risk = np.array([len(p.times) - np.searchsorted(np.sort(p.times), times) for p in parts])
-        events = np.bincount(np.searchsorted(times, rows.times[rows.is_event]))
-        total = at_risk.sum(0)
-        shares, weights = at_risk / total, events * (total - events) / np.maximum(total - 1, 1)
-        observed = np.array([part.is_event.sum() for part in parts])
-        variance = np.diag(shares @ weights) - (shares * weights) @ shares.T
-        return RankSums(observed - shares @ events, variance, 0)
-
-    def combine(self, answers: Answers) -> RankSums:
-        return answers.total(RANK_SUMS)
-
-    def check(self, released: Mapping[str, Tree]) -> None:
-        if RANK_SUMS.name in released:
-            zeros = np.zeros((len(self.groups), len(self.groups)))
-            check_form(released[RANK_SUMS.name], RankSums(zeros[0], zeros, 0))
-
-
-@record
 class SiteCurves(RowsQuery[dict[str, SiteCurve]]):
-    """Ask some `sites` for their own curves at the `marks`, of which the `times` come first.
+    """Ask some `sites` for their own curves at the `marks`, of which the `wanted` come first.
 
-    Both are among the `points`, on which the curves are worked out.
+    Both are places in the estimates on the `points`.
     """
 
     layout: TableLayout
     sites: tuple[str, ...]
     points: np.ndarray
-    marks: tuple[float, ...]
-    times: tuple[float, ...]
+    marks: tuple[int, ...]
+    wanted: tuple[int, ...]
 
     releases = (SITE_CURVE,)
 
@@ -325,18 +150,18 @@ class SiteCurves(RowsQuery[dict[str, SiteCurve]]):
         rows = everyone[everyone.is_known]
         arguments = rows.times, rows.is_event, self.points
         curve = kaplan_meier(life_table(*arguments)[None], pair_order(*arguments))
-        marks, times = (places_of(part, self.points) for part in (self.marks, self.times))
 
         def rule(min_cell: int) -> SiteCurve:
             fewest = max(fewest_rows(rows.people, min_cell), 1)
-            shown = shown_points(curve, np.array([len(everyone.times)]), fewest, times, marks)
+            sizes = np.array([len(everyone.times)])
+            shown = shown_points(curve, sizes, fewest, self.wanted, self.marks)
             lines = [
                 *np.where(shown.survival, [curve.survival, curve.greenwood, curve.events], -1.0),
                 np.where(shown.at_risk, curve.at_risk, -1.0),
             ]
             medians = np.nan_to_num(curve.medians(self.points, fewest)[0], nan=-1)
-            own = SiteCurve(np.array(lines)[:, [0, *marks, -1], 0], medians)
-            own.lines[:2, -1] = -1  # the end stands only for the total of the events
+            own = SiteCurve(np.array(lines)[:, [0, *self.marks, END], 0], medians)
+            own.lines[:2, END] = -1  # the end stands only for the total of the events
             if count_people(rows.people, rows.is_event) < max(min_cell, 1):
                 return SiteCurve(np.full_like(own.lines, -1), np.full(3, -1.0))
             return own
@@ -350,8 +175,3 @@ class SiteCurves(RowsQuery[dict[str, SiteCurve]]):
         if SITE_CURVE.name in released:
             example = SiteCurve(np.zeros((4, len(self.marks) + 2)), np.zeros(3))
             check_form(released[SITE_CURVE.name], example)
-
-
-def places_of(times: tuple[float, ...], points: np.ndarray) -> list[int]:
-    """Return where some of the `points` are in the `Estimates`."""
-    return (np.searchsorted(points, times) + 1).tolist()
