@@ -30,6 +30,7 @@ from unskew.data.variables import Variable
 from unskew.learners.glm.likelihood import Likelihood
 from unskew.privacy.protections import Protections
 from unskew.queries.estimate.imputation_chain import SiteChains
+from unskew.queries.estimate.imputation_gaps import Gaps
 from unskew.queries.estimate.model import Model
 from unskew.queries.selection import Selection, selected
 
@@ -112,7 +113,7 @@ def fit_directly(consortium: Consortium, models: Sequence[Model]) -> list[Fitted
     likelihoods: list[list[Likelihood]] = [[] for _ in models]
     for site in consortium._sites._sites.values():
         frame, imputation = selected(site, models[0].selection), models[0].imputation
-        chains = imputation and SiteChains(site.name, frame, imputation.plan)
+        chains = imputation and SiteChains(Gaps(site.name, frame, imputation.plan))
         for model, sites in zip(models, likelihoods, strict=True):
             rows = frame
             if chains:

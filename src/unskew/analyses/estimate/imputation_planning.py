@@ -1,26 +1,27 @@
 """Deciding from counts what is imputed and from which predictors, under the small-cell rule."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed
-from unskew.learners.census import SiteRows
+from unskew.core.errors import InputError
+from unskew.learners.glm.likelihood import COUNTS
 from unskew.learners.rare import is_rare
 from unskew.queries.estimate.imputation_counts import LARGEST_COPIED_SHARE, MissingCounts
 from unskew.queries.estimate.imputation_inputs import Block, Layout
 from unskew.queries.estimate.imputation_plan import NUMBER, Plan, Predictor, Target
 from unskew.queries.estimate.imputation_scales import Scale
+from unskew.queries.estimate.imputation_weights import people_needed
 
 WITHOUT_IT = "Leave it out of the formula, or leave out --impute."
 
 
 @dataclass(frozen=True)
 class Planner:
-    """Makes the plan of an imputation, and the notes on it."""
+    """Makes the plan of an imputation from the sites' counts."""
 
     layout: Layout
     counts: MissingCounts
@@ -34,11 +35,13 @@ class Planner:
             for scale, column in zip(self.layout.scales, self.counts.columns, strict=True)
         )
         targets = [self._target(place) for place in self._incomplete]
+        imputed = tuple(self._with_regression(t) for t in targets if t.place in self._imputed)
         return Plan(
             model=self.layout.model,
             seed=seed,
             scales=tuple(scales),
-            imputed=tuple(self._with_regression(t) for t in targets if t.place in self._imputed),
+            imputed=imputed,
+            compatible=self._compatible(imputed),
             copied=tuple(target for target in targets if target.place not in self._imputed),
             min_cell=self.min_cell,
             is_masked=self.is_masked,
@@ -54,60 +57,6 @@ class Planner:
             for predictor in target.predictors
         ]
         return np.array(marks, bool)
-
-    def notes(self, plan: Plan) -> Iterator[str]:
-        """Say how much of each variable is imputed, and what the imputation cannot do."""
-        names, columns, rows = self._names, self.counts.columns, self.counts.rows
-        shares = [
-            f"{names[place]} in {columns[place].rows_lacking:,} rows "
-            f"({columns[place].rows_lacking / rows:.1%})"
-            for place in self._incomplete
-            if columns[place].lacking >= self._enough
-        ]
-        if shares:
-            yield f"Of {rows:,} rows, missing values were imputed for {', '.join(shares)}."
-        copied = [t.place for t in plan.copied if columns[t.place].groups_lacking or not t.by_group]
-        copied += [target.place for target in plan.imputed if columns[target.place].few_lacking]
-        if copied:
-            yield (
-                f"Fewer than {self._enough} people{'' if self.is_masked else ' of a site'} lack "
-                f"{listed((names[place] for place in copied), 20)}. Imputations would show their "
-                "rows, so each has the value of someone with a similar outcome at the same site."
-            )
-        for target in plan.imputed:
-            yield from self._notes_on(target)
-        if grouped := [names[t.place] for t in (*plan.imputed, *plan.copied) if t.by_group]:
-            yield f"One value was imputed for each group in {listed(grouped, 20)}, as in the data."
-        varying = [names[t.place] for t in plan.imputed if columns[t.place].varying]
-        if varying:
-            yield (
-                f"The imputation of {listed(varying, 20)} takes the rows of one group as independent. "
-                "If its values are alike within groups, its intervals may be too narrow."
-            )
-
-    def _notes_on(self, target: Target) -> Iterator[str]:
-        name, inputs = self._names[target.place], self.layout.inputs
-        used = {tuple(place for place, _ in predictor) for predictor in target.predictors}
-        variables = [(place,) for place in range(len(self._names)) if place != target.place]
-        wanted = [*variables, *self.layout.products_for(target.place)]
-        if lost := [" × ".join(inputs[p].name for p in b) for b in wanted if b not in used]:
-            yield (
-                f"The imputation of {name} does without {listed(dict.fromkeys(lost), 20)}, since too "
-                f"few people with a value of {name} differ in that within their site."
-            )
-        if not target.levels and (curved := self.layout.curved.get(target.place)):
-            yield (
-                f"The imputation takes {name} to act along a straight line, so any bend or step in "
-                f"{listed(curved)} is biased towards zero. Compare with the complete cases."
-            )
-        terms = [
-            term for term, places in self.layout.interactions.items() if target.place in places
-        ]
-        if terms:
-            yield (
-                f"The imputation of {name} allows for {listed(terms)} only approximately, so a strong "
-                "interaction may be biased towards zero. Compare with the complete cases."
-            )
 
     @property
     def _enough(self) -> int:
@@ -175,11 +124,11 @@ class Planner:
         ]
         by_block = {block: self._predictors(block, observed[block]) for block in blocks}
         predictors = tuple(predictor for own in by_block.values() for predictor in own)
-        needed = SiteRows.PEOPLE_PER_COEFFICIENT * (len(predictors) + 1)
+        needed = people_needed(len(predictors))
         if column.observed < needed:
             raise InputError(
                 f"Imputing {self._names[place]} from {len(predictors)} predictors needs {needed} "
-                f"people with a value, and there are fewer. Use fewer terms. Or: {WITHOUT_IT}"
+                f"people with a value, and there are fewer. {WITHOUT_IT}"
             )
         lacking = self._by_block(column.lacking_cells)
         without = [p for p in self._imputed if is_rare(column.lacking_others[p], self.min_cell)]
@@ -196,6 +145,25 @@ class Planner:
             log_odds=np.log(people[1:] / people[0]) if target.levels else None,
             without=tuple(without),
             is_blurred=self.is_masked and self.min_cell > 1 and is_revealing,
+        )
+
+    def _compatible(self, imputed: Sequence[Target]) -> tuple[Target, ...]:
+        """Return the regressions for cycles under the analysis model, if it needs them.
+
+        A variable of whole groups has none, since that model takes their rows as independent.
+        """
+        layout, by_row = self.layout, [target for target in imputed if not target.by_group]
+        is_curved = any(layout.non_linear_terms(t.place, bool(t.levels)) for t in by_row)
+        if not (is_curved or layout.model.family in COUNTS):
+            return ()
+        return tuple(
+            replace(
+                target,
+                predictors=tuple(p for p in target.predictors if p[-1][0] not in layout.outcome),
+                without=(),
+                is_blurred=False,
+            )
+            for target in by_row
         )
 
     def _by_block(self, cells: np.ndarray) -> dict[Block, np.ndarray]:

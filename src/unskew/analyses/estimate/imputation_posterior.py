@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unskew.learners.glm.likelihood import COUNTS
+from unskew.queries.estimate.imputation_compatible import AnalysisDraw, AnalysisSums
 from unskew.queries.estimate.imputation_regression import (
     Draw,
     RegressionSums,
@@ -19,6 +21,7 @@ SLOPE_SD = 2.5  # a priori, in log odds or residual standard deviations, over a 
 LOGISTIC_SD = np.pi / np.sqrt(3)  # what a residual standard deviation is in log odds
 SITE_SD = 0.5  # a priori, between the sites' intercepts, in residual standard deviations
 PRIOR_SITES = 2  # the weight of that guess
+COLLINEAR = 1e-11  # an eigenvalue of a correlation matrix that is only rounding error
 LEAST_VARIANCE = 1e-100  # of a column that is constant within each site
 
 
@@ -112,6 +115,52 @@ class Posterior:
         roots = np.array([_normal(scatter, rng) for _ in range(freedom)])
         precision = roots.T @ roots
         return mean + _normal(sites * precision, rng), precision
+
+
+@dataclass(frozen=True)
+class AnalysisPosterior:
+    """What one exchange tells about the analysis model. It is flat in any collinear direction.
+
+    Attributes:
+        beta: The coefficients after a Newton step.
+        root: Of their covariance, for a dispersion of 1.
+        sums: The sites' total, before the step.
+        explained: By how much the step lowers Pearson's χ², for a Gaussian outcome.
+        freedom: The residual degrees of freedom.
+    """
+
+    beta: np.ndarray
+    root: np.ndarray
+    sums: AnalysisSums
+    explained: float
+    freedom: int
+
+    @staticmethod
+    def of(sums: AnalysisSums, start: np.ndarray | None) -> "AnalysisPosterior":
+        hessian = sums.quadratic.hessian
+        scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), np.inf))
+        values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
+        kept = values > COLLINEAR
+        root = vectors[:, kept] / np.sqrt(values[kept]) / scales[:, None]
+        beta = root @ (root.T @ sums.quadratic.target)
+        step = beta if start is None else beta - start
+        freedom = max(sums.freedom - int(kept.sum()), 1)
+        return AnalysisPosterior(beta, root, sums, step @ hessian @ step, freedom)
+
+    def draw(self, family: str, rng: np.random.Generator) -> AnalysisDraw:
+        from scipy.optimize import nnls  # slow to import
+
+        dispersion, excess = 1.0, np.zeros(2)
+        if family == "gaussian":
+            squares = max(self.sums.pearson - self.explained, LEAST_VARIANCE)
+            dispersion = squares / rng.chisquare(self.freedom)
+        elif family in COUNTS:
+            dispersion = max(self.sums.pearson / self.freedom, 1.0)
+            products, right = self.sums.excess[:, :2], self.sums.excess[:, 2]
+            root = np.linalg.cholesky(products + np.diag(COLLINEAR * products.diagonal()))
+            excess = nnls(root.T, np.linalg.solve(root, right))[0]
+        noise = self.root @ rng.standard_normal(self.root.shape[1])
+        return AnalysisDraw(self.beta + np.sqrt(dispersion) * noise, float(dispersion), excess)
 
 
 def _normal(precision: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.core.errors import Refusal
-from unskew.core.tree import Tree, leaves_of, record
+from unskew.core.tree import Tree, record
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.variables import Frame
 from unskew.learners.rare import is_rare
@@ -16,6 +16,7 @@ from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.imputation_inputs import Layout
 from unskew.queries.estimate.imputation_scales import Scale
 from unskew.queries.estimate.model import Model, model_frame
+from unskew.queries.estimate.newton import check_sums
 from unskew.queries.selection import MASKS_NEEDED
 
 LARGE_SITE = 10  # the fewest people with a value from whom a site's own mean enters a sum
@@ -108,15 +109,14 @@ class CountMissing(RowsQuery[MissingCounts]):
         return answers.total(MISSING_COUNTS)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        if (counts := released.get(MISSING_COUNTS.name)) is not None:
-            frame = Frame.empty(self.model.selection.variables).with_levels_of(self.model.merged)
-            check_like(counts, self._counted(frame), "counts of missing values")
+        frame = Frame.empty(self.model.selection.variables).with_levels_of(self.model.merged)
+        check_sums(released, MISSING_COUNTS, self._counted(frame))
 
     def _counted(self, frame: Frame) -> MissingCounts:
         layout = Layout.of(self.model)
         values = layout.values_in(frame)
         cells = layout.cells_of(values, layout.blocks)
-        lacks = np.isnan(np.reshape(values[: len(layout.variables)], (len(layout.variables), -1)))
+        lacks = np.isnan(values[: len(layout.variables)])
         columns = (
             self._of_column(frame, values[place], len(variable.levels), scale, cells, lacks)
             for place, (variable, scale) in enumerate(
@@ -174,15 +174,6 @@ def people_in(marks: np.ndarray, people: np.ndarray | None) -> np.ndarray:
     if people is None:
         return np.count_nonzero(marks, 1)
     return np.array([count_people(people, rows) for rows in marks], np.int64)
-
-
-def check_like(sent: Tree, expected: Tree, what: str) -> None:
-    """Raise ValueError unless `sent` has finite numbers in the shapes of `expected`."""
-    leaves = leaves_of(sent)
-    if list(map(np.shape, leaves)) != list(map(np.shape, leaves_of(expected))):
-        raise ValueError(f"{what} of the wrong shape")
-    if not all(np.isfinite(leaf).all() for leaf in leaves):
-        raise ValueError(f"{what} that are not finite")
 
 
 def _alone(column: ColumnCounts, site: MissingCounts, min_cell: int) -> ColumnCounts:

@@ -9,7 +9,8 @@ import numpy as np
 
 from unskew.data.formulas.factors import Factor
 from unskew.data.formulas.formula import parse_formula
-from unskew.data.formulas.syntax import Call
+from unskew.data.formulas.functions import LOGARITHMS
+from unskew.data.formulas.syntax import calls_of, columns_of
 from unskew.data.variables import Frame, Variable
 from unskew.queries.estimate.imputation_scales import Scale, columns_used, is_linear_in, scale_of
 from unskew.queries.estimate.model import Model
@@ -153,6 +154,12 @@ class Layout:
             (place, hazard) for place in (*range(len(self.variables)), event) if place != target
         ]
 
+    def non_linear_terms(self, target: int, has_levels: bool) -> list[str]:
+        """List the terms in which a variable interacts or, without levels, is curved."""
+        curved = [] if has_levels else self.curved.get(target, [])
+        interacting = [term for term, places in self.interactions.items() if target in places]
+        return list(dict.fromkeys([*curved, *interacting]))
+
     def cells_in(self, block: Block) -> int:
         return prod(self.inputs[place].cells for place in block)
 
@@ -204,7 +211,10 @@ def nelson_aalen(time: np.ndarray, event: np.ndarray) -> np.ndarray:
 
 
 def _is_product(factor: Factor) -> bool:
-    return isinstance(factor.value, Call) and factor.value.function in ("*", "/")
+    """Tell whether a factor multiplies columns, other than under a logarithm."""
+    products = calls_of(factor.value, ("*", "/"))
+    is_logged = factor.value in calls_of(factor.value, LOGARITHMS)
+    return not is_logged and any(all(map(columns_of, call.arguments)) for call in products)
 
 
 def _expected_counts(model: Model, outcome: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -51,6 +51,8 @@ class Plan:
         seed: The user's.
         scales: For each of the layout's variables.
         imputed: The variables that get regressions, in the order in which they are drawn.
+        compatible: Where those regressions cannot agree with the analysis, the same variables'
+            regressions without the outcome, on all the rows, for cycles under the analysis model.
         copied: Those that only a few people lack. Imputations that differed in those people alone
             would show their rows, so each gets a similar person's value, the same in all of them.
         min_cell: The small-cell rule's threshold.
@@ -62,6 +64,10 @@ class Plan:
     seed: int
     scales: tuple[Scale, ...]
     imputed: tuple[Target, ...]
+    compatible: tuple[Target, ...]
     copied: tuple[Target, ...]
     min_cell: int
     is_masked: bool
+
+    def targets(self, compatible: bool) -> tuple[Target, ...]:
+        return self.compatible if compatible else self.imputed

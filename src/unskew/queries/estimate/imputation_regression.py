@@ -152,13 +152,13 @@ class Regression:
 
         Each row's residual standard deviation is multiplied by its entry in `spreads`.
         """
-        margins = x @ draw.slopes.T + self._drawn_intercept(draw, rng)
+        margins = x @ draw.slopes.T + self.drawn_intercept(draw, rng)
         if draw.residual_sd is not None:
             return margins[:, 0] + draw.residual_sd * spreads * rng.standard_normal(len(x))
         from_last = _chances(margins)[:, ::-1].cumsum(1)
         return (rng.random((len(x), 1)) < from_last).sum(1)
 
-    def _drawn_intercept(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
+    def drawn_intercept(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         """Combine the spread between sites with the site's own rows, of which there may be none."""
         margins = self.x @ draw.slopes.T
         mean = draw.mean if draw.site_slopes is None else draw.mean + draw.site_slopes @ self.means

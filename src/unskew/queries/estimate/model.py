@@ -113,14 +113,16 @@ def model_frame(site: SiteSplit, model: Model) -> Frame:
 
 def model_rows(site: SiteSplit, model: Model) -> ModelRows:
     """Return the site's rows under `model`. They are built once for all of a fit's queries."""
+    return site.remembered(
+        "model rows", encode(model), lambda: rows_of(model_frame(site, model), model)
+    )
 
-    def make() -> ModelRows:
-        frame = model_frame(site, model)
-        design, selection = model.design(frame), model.selection
-        y = design.outcome
-        if model.family == "cox":
-            y = np.column_stack([frame.columns[n or ""] for n in (selection.time, selection.event)])
-        x = design.x if model.centres is None else design.x - model.centres
-        return ModelRows(x, y, design.offset, frame.groups, frame.people, design)
 
-    return site.remembered("model rows", encode(model), make)
+def rows_of(frame: Frame, model: Model) -> ModelRows:
+    """Build a model's rows from a frame that is ready for it."""
+    design, selection = model.design(frame), model.selection
+    y = design.outcome
+    if model.family == "cox":
+        y = np.column_stack([frame.columns[n or ""] for n in (selection.time, selection.event)])
+    x = design.x if model.centres is None else design.x - model.centres
+    return ModelRows(x, y, design.offset, frame.groups, frame.people, design)
