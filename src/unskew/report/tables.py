@@ -71,7 +71,7 @@ class TextTable:
         header, *body = (
             " & ".join(line) + r" \\"
             for line in (
-                map(_latex, self.headers),
+                map(_latex_header, self.headers),
                 *self._cells(_latex, r"\textbf{{{}}}", r"\quad "),
             )
         )
@@ -128,3 +128,8 @@ def _one_line(text: str) -> str:
 
 def _latex(text: str) -> str:
     return _one_line(text).translate(LATEX)
+
+
+def _latex_header(text: str) -> str:
+    first, *rest = map(_latex, text.split("\n"))
+    return "\\shortstack[r]{" + r"\\".join([first, *rest]) + "}" if rest else first

@@ -71,6 +71,20 @@ def test_levels_stand_under_their_term_with_the_reference_and_a_joint_test():
 
 
 @pytest.mark.parametrize(
+    ("outcome", "event"),
+    [
+        ("died", "died = 1"),
+        ("C(sex, Treatment('M'))", "sex = F"),
+        ("I(stage == 'II')", "stage = 'II'"),
+        ("I(stage == 'I' or y > 1)", "stage == 'I' or y > 1"),
+    ],
+)
+def test_the_title_names_the_event(outcome, event):
+    title = coefficients_table(estimates_of(f"{outcome} ~ age", [1], [1]), RECORD).title
+    assert title.startswith(f"Odds ratios for {event}: logistic regression")
+
+
+@pytest.mark.parametrize(
     "spline",
     [
         "bs(age, knots=[55, 65], lower_bound=20, upper_bound=99)",
@@ -123,7 +137,7 @@ def test_table_1_reads_as_a_journals():
         ["-1", "75 (75.0)", "–", ""],
         ["III", "25 (25.0)", "–", ""],
     ]
-    assert "at most 0.50 for age" in table.notes[-2] and "fewer than 5 people" in table.notes[-1]
+    assert "at most 0.5 for age" in table.notes[-2] and "fewer than 5 people" in table.notes[-1]
 
 
 def test_many_sites_are_split_into_panels_that_explain_their_own_dashes():

@@ -24,6 +24,7 @@ from unskew.report.studies.table1 import group_label
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 WITHHELD_COLOUR = "0.8"
 LINE_HEIGHT = 0.19  # inches
+LABEL_GAP = 24  # points between the names of the numbers at risk and time 0
 MOST_NAMED = 50
 MOST_ANNOTATED = 16
 NEAREST_TICKS = 0.06  # of the axis's length
@@ -91,20 +92,23 @@ def has_many_curves(description: Description) -> bool:
 
 
 def kaplan_meier(description: Description) -> Figure:
-    """Draw the groups' curves with bands or, of many, everybody's over the others in grey."""
+    """Draw the groups' curves with bands or, of many, everybody's over the others in grey.
+
+    Those are straight between their steps, since coarse steps would all lie above the true curves.
+    """
     assert description.survival
     survival, (everybody, *groups) = description.survival, shown_curves(description)
     background = groups if has_many_curves(description) else []
     curves = [everybody] if background or not groups else groups
     labels = [shortened(group_label(description, curve.group), 28) for curve in curves]
-    end = max([*survival.times, *(c.steps[-1].time for c in [everybody, *groups])]) or 1
+    end = max([*survival.times, *(c.steps[-1].time for c in [*curves, *background])]) or 1
     times = _spaced([0, *survival.times], end)
-    below, left = 0.85 + LINE_HEIGHT * len(curves), max(1.3, 0.5 + 0.075 * max(map(len, labels)))
+    below, left = 0.85 + LINE_HEIGHT * len(curves), max(1.5, 0.5 + 0.075 * max(map(len, labels)))
     height = 3.7 + below
     with canvas(height, laid_out=False) as figure:
         axes = figure.add_axes((left / WIDTH, below / height, 0.96 - left / WIDTH, 3.55 / height))
         for curve in background:
-            axes.step(*_steps(curve)[:2], where="post", color="0.72", linewidth=0.7)
+            axes.plot(*_steps(curve)[:2], color="0.72", linewidth=0.7)
         for curve, label, colour in zip(curves, labels, COLOURS, strict=False):
             time, share, low, high = _steps(curve)
             axes.fill_between(time, low, high, step="post", color=colour, alpha=0.18, linewidth=0)
@@ -113,7 +117,8 @@ def kaplan_meier(description: Description) -> Figure:
         lowest = min([lowest, *(_steps(curve)[1].min() for curve in background)])
         axes.set_ylim(math.floor(20 * lowest - 0.2) / 20 if lowest > 0.5 else 0, 1.005)
         axes.set(xlim=(0, end * 1.01), xlabel=shortened(survival.time, 80), ylabel="survival")
-        axes.set_xticks(times, list(map(time_text, times)))
+        marks = _spaced([*times, end], end)
+        axes.set_xticks(marks, list(map(time_text, marks)))
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
         axes.locator_params("y", steps=[1, 2, 5, 10])
         title = survival.log_rank and f"log-rank {p_phrase(survival.log_rank.p)}"
@@ -144,9 +149,9 @@ def _numbers_at_risk(
         where = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
         axes.annotate(text, (time, 0), offset, **where, **style)
 
-    write("Number at risk", 0, 0, 16, ha="right", weight="bold")
+    write("Number at risk", 0, 0, -LABEL_GAP, ha="right", weight="bold")
     for line, (curve, label, colour) in enumerate(zip(curves, labels, COLOURS, strict=False), 1):
         at_risk = {point.time: point.at_risk for point in (curve.steps[0], *curve.at_times)}
-        write(label, 0, line, -28, ha="right", color=colour)
+        write(label, 0, line, -LABEL_GAP, ha="right", color=colour)
         for time in times:
             write(count_text(at_risk.get(time)), time, line, ha="center")

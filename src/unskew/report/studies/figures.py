@@ -35,10 +35,11 @@ class SavedFigure:
 def study_figures(study: Study) -> dict[str, list[SavedFigure]]:
     """Return the figures by the part of the report that they belong to."""
     description, estimates = study.description, study.estimates
+    min_cell = study.record.rules.min_cell
     return {
         "flow": list(_flow(study)),
-        "missing": list(_missing(description, study.record.rules.min_cell)) if description else [],
-        "survival": list(_survival(description)) if description else [],
+        "missing": list(_missing(description, min_cell)) if description else [],
+        "survival": list(_survival(description, min_cell)) if description else [],
         "splines": list(_splines(estimates)) if estimates else [],
         "forests": list(_forests(estimates)) if estimates else [],
     }
@@ -71,17 +72,19 @@ def _missing(description: Description, min_cell: int) -> Iterator[SavedFigure]:
     yield _saved("missing", caption, describe_plots.missing_map(cells))
 
 
-def _survival(description: Description) -> Iterator[SavedFigure]:
-    if not (description.survival and shown_curves(description)):
+def _survival(description: Description, min_cell: int) -> Iterator[SavedFigure]:
+    if not (description.survival and any(c.steps[1:] for c in shown_curves(description))):
         return
     caption = "Kaplan-Meier estimates with 95% confidence bands."
     if describe_plots.has_many_curves(description):
         caption = (
             "Kaplan-Meier estimate for all participants with its 95% confidence band, over those of "
-            f"each {f'level of {description.by}' if description.by else 'site'} in grey."
+            f"each {f'level of {description.by}' if description.by else 'site'} in grey, "
+            "whose steps are joined by straight lines."
         )
     figure = describe_plots.kaplan_meier(description)
     caption += " The vertical axis does not start at 0." * bool(figure.axes[0].get_ylim()[0])
+    caption += " A step's events may have come at any time since the step before." * (min_cell > 1)
     sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
     yield _saved("survival", " ".join(sentences), figure)
 

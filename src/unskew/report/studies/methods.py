@@ -31,7 +31,8 @@ def _setting(study: Study) -> Iterator[str]:
     record, description = study.record, study.description
     sites = counted(len(record.sites), "site")
     if record.is_simulated:
-        yield f"Individual data from {sites} were analysed in one place."
+        origin = f" from {sites}" * (len(record.sites) > 1)
+        yield f"Individual data{origin} were analysed in one place."
         return
     yield (
         f"The analysis was federated, with {sites}: individual records stayed where they were held, "

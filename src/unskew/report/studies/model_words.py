@@ -39,7 +39,7 @@ def event_text(estimates: Estimates) -> str | None:
         return None
     if design.event is None:
         return f"{design.outcome_name} = 1"
-    return re.sub(r"^(\w+) == ('[^']*'|[\w.]+)$", r"\1 = \2", design.event)
+    return re.sub(r"^([^'\"=]+?) (?:is |== (?=('[^']*'|[\w.]+)$))", r"\1 = ", design.event)
 
 
 def modelled_text(estimates: Estimates) -> str:

@@ -62,7 +62,7 @@ def effect_texts(
         least = max(least, min(decimals_for(2 * margin, 1), max(least, 2) + 2))
     if not as_ratio:
         return [fixed(value, least) for value in shown]
-    least = max(least, 2 * (low < 10))
+    least = max(least, (low < 10) + (low < 100))
     return [fixed(ratio, max(least, decimals_for(ratio, 2))) for ratio in shown]
 
 

@@ -24,10 +24,10 @@ def survival_table(description: Description, min_cell: int) -> list[TextTable]:
         ),
         Line("Events", [count_text(curve.events) for curve in curves]),
     ]
-    notes = ["CI, confidence interval."]
     if any(curve.median is not None for curve in curves):
         lines.append(Line("Median survival (95% CI)", list(map(_median, curves))))
-        notes = [f"CI, confidence interval; {NOT_REACHED}, not reached."]
+    is_open = any(NOT_REACHED in cell for cell in lines[-1].cells)
+    notes = [f"CI, confidence interval{f'; {NOT_REACHED}, not reached' * is_open}."]
     at_times = {
         f"{survival.time} = {time_text(time)}": [curve.at_times[place] for curve in curves]
         for place, time in enumerate(survival.times)
@@ -71,7 +71,8 @@ def _median(curve: Curve) -> str:
         NOT_REACHED if time is None else time_text(time)
         for time in (curve.median, curve.median_low, curve.median_high)
     )
-    return median if curve.median is None else f"{median} ({low} to {high})"
+    between = MISSING if curve.median_low is None else f"{low} to {high}"
+    return median if curve.median is None else f"{median} ({between})"
 
 
 def _percent(point: SurvivalPoint) -> str:

@@ -7,9 +7,10 @@ from itertools import groupby
 from unskew.analyses.describe.results import ALL, Description, Row
 from unskew.outcomes.base import MISSING
 from unskew.report.studies.journal import Line, in_panels, table_of
-from unskew.report.studies.numbers import count_text, decimals_for, fixed, in_words, significant
+from unskew.report.studies.numbers import count_text, decimals_for, fixed, in_words
 from unskew.report.tables import TextTable
 
+LONGEST_RANGE = 16  # characters of an IQR that stays on its median's line in a page
 EPOCH = date(1970, 1, 1)
 
 
@@ -112,7 +113,9 @@ def _quartiles(rows: Sequence[Row], most_decimals: int) -> list[str]:
 
     def cell(row: Row) -> str:
         median, q1, q3 = (_value(row, v, decimals) for v in (row.median, row.q1, row.q3))
-        return MISSING if row.median is None else f"{median} ({q1} to {q3})"
+        between = MISSING if row.q1 is row.q3 is None else f"{q1} to {q3}"
+        gap = "\n" if len(between) > LONGEST_RANGE else " "
+        return MISSING if row.median is None else f"{median}{gap}({between})"
 
     return list(map(cell, rows))
 
@@ -141,7 +144,7 @@ def _notes(description: Description, groups: int, is_compared: bool) -> Iterator
     if any(row.median is not None and row.step is None for row in description.rows):
         yield "Medians and quartiles come from counts on a grid, and are approximate."
     elif steps:
-        limits = [f"{significant(step, 2)} for {column}" for column, step in steps.items()]
+        limits = [f"{step:g} for {column}" for column, step in steps.items()]
         yield (
             "Medians and quartiles come from counts on a grid. They differ from the exact ones "
             f"by at most {in_words(limits)}."
