@@ -141,3 +141,9 @@ def test_impossible_times_are_named():
         survival_of(trial(30), times=[-1])
     with pytest.raises(InputError, match="'time'.*negative"):
         survival_of(trial(30).assign(time=lambda rows: rows.time - 0.1))
+
+
+def test_without_masks_an_estimate_that_blurring_may_have_moved_far_is_blank():
+    frame = pd.DataFrame({"site": "a", "time": np.arange(1.0, 41), "event": np.arange(40) < 30})
+    found = survival_of(frame.astype({"event": int}), times=[3, 20], masks=False)
+    assert [point.survival for point in found.curves[0].at_times] == [None, pytest.approx(0.5)]

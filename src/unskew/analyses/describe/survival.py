@@ -12,7 +12,7 @@ from unskew.analyses.describe.asking import later
 from unskew.analyses.describe.curves import NEAR, shown_curves
 from unskew.analyses.describe.results import Curve, LogRank, Survival
 from unskew.analyses.describe.rows import count_or_none
-from unskew.analyses.describe.time_grid import TimeGrid, time_grid
+from unskew.analyses.describe.time_grid import TimeGrid, places_of, time_grid
 from unskew.queries.describe.counts import TableLayout
 from unskew.queries.describe.follow_up import Outset
 from unskew.queries.describe.life_table import Estimates, kaplan_meier
@@ -21,7 +21,7 @@ from unskew.queries.describe.steps import END, roundest_points, shown_points
 from unskew.queries.describe.suppression import LARGE, SMALL, Limit
 from unskew.queries.describe.survival import LifeTables, SiteCurve, SiteCurves, SurvivalTables
 
-MOST_CHANGED = 0.01  # the share of a curve's rows whose event sites without masks may have changed
+MOST_CHANGED = 0.01  # how far sites without masks may have moved an estimate, by changing events
 
 
 class SurvivalStudy:
@@ -123,6 +123,13 @@ class SurvivalStudy:
         )
         shown = shown_points(estimates, sizes[places], fewest, grid.wanted, marks, steps)
         shown.survival[END, np.flatnonzero(changed[is_usable])] = False  # the total would be wrong
+        # Blurring moves up to half of a run of events across a time.
+        shifted = np.zeros_like(estimates.events)
+        by_table = np.vstack([told.shifted.sum(0), told.shifted[:-1]])[is_usable]
+        shifted[places_of(grid.times, grid.points), : len(by_table)] = by_table.T * (fewest // 2)
+        is_rough = shifted * estimates.survival > MOST_CHANGED * estimates.at_risk
+        shown.survival[is_rough] = False
+        estimates.survival[is_rough] = np.nan
         return shown_curves([names[place] for place in places], estimates, shown, medians, grid)
 
 

@@ -29,12 +29,14 @@ class LifeTables:
         pairs: The `pair_order` of all the rows.
         changed: By table, the sites that counted a few events as censorings, or the reverse.
         moved: By table, the sites that put its rows in the last one.
+        shifted: By table and time, the sites whose blurring moved a few events across that time.
     """
 
     tables: np.ndarray
     pairs: np.ndarray
     changed: np.ndarray
     moved: np.ndarray
+    shifted: np.ndarray
 
 
 @record
@@ -84,7 +86,7 @@ class SurvivalTables(RowsQuery[LifeTables]):
         rows, last = FollowUp.at(site, self.layout), len(self.groups)
         places = np.full(self.layout.shape[1], last)
         places[list(self.groups)] = range(last)
-        rows, zeros = replace(rows, groups=places[rows.groups]), np.zeros(last + 1, np.int64)
+        rows = replace(rows, groups=places[rows.groups])
         known = rows[rows.is_known]
         pairs = pair_order(known.times, known.is_event, self.points)
 
@@ -94,10 +96,25 @@ class SurvivalTables(RowsQuery[LifeTables]):
             no_size = hidden_of(counts, layout, counts.limit(min_cell)).counts[0, 1:]
             moved = np.append(no_size[list(self.groups)], False)
             own = replace(rows, groups=np.where(moved[rows.groups], last, rows.groups))
-            own, changed = self._blurred(own.without_few_gaps(min_cell), min_cell)
-            return LifeTables(self._tables(own), pairs * 0, changed, moved.astype(np.int64))
+            own = own.without_few_gaps(min_cell)
+            told, changed = self._blurred(own, min_cell)
+            shifted = self._events_by(told) != self._events_by(replace(told, times=own.times))
+            return LifeTables(self._tables(told), pairs * 0, changed, moved * 1, shifted * 1)
 
-        return {LIFE_TABLES: Pooled(LifeTables(self._tables(rows), pairs, zeros, zeros), alone)}
+        exact = replace(self._nothing(), tables=self._tables(rows), pairs=pairs)
+        return {LIFE_TABLES: Pooled(exact, alone)}
+
+    def _nothing(self) -> LifeTables:
+        tables = len(self.groups) + 1
+        shapes = (tables, 2, 2 * len(self.points) + 1), 2, tables, tables, (tables, len(self.times))
+        return LifeTables(*(np.zeros(shape, np.int64) for shape in shapes))
+
+    def _events_by(self, rows: FollowUp) -> np.ndarray:
+        """Count each table's events up to each of the `times`."""
+        parts = (
+            rows.times[rows.is_event & (rows.groups == n)] for n in range(len(self.groups) + 1)
+        )
+        return np.array([np.searchsorted(np.sort(part), self.times, "right") for part in parts])
 
     def _tables(self, rows: FollowUp) -> np.ndarray:
         parts = (rows[rows.is_known & (rows.groups == n)] for n in range(len(self.groups) + 1))
@@ -123,9 +140,7 @@ class SurvivalTables(RowsQuery[LifeTables]):
 
     def check(self, released: Mapping[str, Tree]) -> None:
         if LIFE_TABLES.name in released:
-            tables = np.zeros((len(self.groups) + 1, 2, 2 * len(self.points) + 1), np.int64)
-            zeros, pairs = tables[:, 0, 0], tables[0, :, 0]
-            check_form(released[LIFE_TABLES.name], LifeTables(tables, pairs, zeros, zeros))
+            check_form(released[LIFE_TABLES.name], self._nothing())
 
 
 @record
