@@ -147,3 +147,11 @@ def test_without_masks_an_estimate_that_blurring_may_have_moved_far_is_blank():
     frame = pd.DataFrame({"site": "a", "time": np.arange(1.0, 41), "event": np.arange(40) < 30})
     found = survival_of(frame.astype({"event": int}), times=[3, 20], masks=False)
     assert [point.survival for point in found.curves[0].at_times] == [None, pytest.approx(0.5)]
+
+
+@pytest.mark.parametrize(("last_event", "is_withheld"), [(0, False), (1, True)])
+def test_a_median_among_the_last_few_is_withheld_and_not_unreached(last_event, is_withheld):
+    frame = pd.DataFrame({"site": "a", "time": np.arange(1.0, 41), "event": 0})
+    frame.loc[:9, "event"], frame.loc[38, "event"] = 1, last_event
+    curve = survival_of(frame).curves[0]
+    assert (curve.median, curve.medians_withheld[0]) == (None, is_withheld)

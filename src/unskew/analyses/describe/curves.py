@@ -7,7 +7,7 @@ import numpy as np
 from unskew.analyses.describe.results import Curve, SurvivalPoint
 from unskew.analyses.describe.rows import count_or_none, number_or_none
 from unskew.analyses.describe.time_grid import TimeGrid, places_of
-from unskew.queries.describe.life_table import Estimates
+from unskew.queries.describe.life_table import WITHHELD, Estimates
 from unskew.queries.describe.steps import END, Shown
 
 NEAR = 0.004  # how far off a step may be, to stand in for an estimate that is withheld
@@ -38,7 +38,7 @@ def shown_curves(
             is_near = gaps.min() <= NEAR and estimates.at_risk[at, curve] > 0
             return int(places[gaps.argmin()]) if is_near else None
 
-        median, median_low, median_high = map(number_or_none, medians[curve])
+        median, median_low, median_high = (t if t >= 0 else None for t in medians[curve].tolist())
         return Curve(
             group=names[curve],
             n=count_or_none(at_risk[0, curve]),
@@ -51,6 +51,7 @@ def shown_curves(
             median_low=median_low,
             median_high=median_high,
             largest_drop=float(drops.max()),
+            medians_withheld=tuple((medians[curve] == WITHHELD).tolist()),
         )
 
     return [curve_of(curve) for curve in np.flatnonzero(shown.survival[1:END].any(0)).tolist()]

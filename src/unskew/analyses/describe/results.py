@@ -95,6 +95,8 @@ class Curve:
         median_low: The lower end of its 95% interval.
         median_high: The upper end, or None if that is not reached.
         largest_drop: The most that the curve falls in one step, which says how coarse it is.
+        medians_withheld: For the median and the two ends: whether it was reached, but with too few
+            people still at risk for it to be given.
     """
 
     group: str
@@ -106,6 +108,7 @@ class Curve:
     median_low: float | None = None
     median_high: float | None = None
     largest_drop: float | None = None
+    medians_withheld: Sequence[bool] = (False, False, False)
 
 
 @dataclass(frozen=True)

@@ -115,8 +115,7 @@ class SurvivalStudy:
         if sites:
             places += [1 + self._consortium.names.index(site) for site in sites]
             estimates = _with_sites(estimates, list(sites.values()), grid)
-            own_medians = np.array([own.medians for own in sites.values()])
-            medians = np.vstack([medians, np.where(own_medians < 0, np.nan, own_medians)])
+            medians = np.vstack([medians, *(own.medians for own in sites.values())])
         marks, steps = (
             grid.marks if sites else (),
             roundest_points(grid.points, estimates.events[:, 0]),

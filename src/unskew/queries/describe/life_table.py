@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 Z = NormalDist().inv_cdf(0.975)
+WITHHELD, NOT_REACHED = -1.0, -2.0  # in place of a median
 
 
 def life_table(times: np.ndarray, is_event: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -58,11 +59,12 @@ class Estimates:
 
     def medians(self, points: np.ndarray, fewest: int) -> np.ndarray:
         """Return by curve the median and its interval. Each needs `fewest` rows on both sides."""
-        times = np.concatenate([[np.nan], points, [np.nan]])
+        times = np.concatenate([[NOT_REACHED], points, [NOT_REACHED]])
         curves = np.arange(self.survival.shape[1])
         is_inside = (self.events >= fewest) & (self.at_risk >= fewest)
+        is_inside[0] = True  # which is where a curve that stays above a half is found
         firsts = [(line <= 0.5 + 1e-12).argmax(0) for line in (self.survival, *self.interval())]
-        return np.transpose([np.where(is_inside[at, curves], times[at], np.nan) for at in firsts])
+        return np.transpose([np.where(is_inside[at, curves], times[at], WITHHELD) for at in firsts])
 
 
 def kaplan_meier(tables: np.ndarray, pairs: np.ndarray) -> Estimates:

@@ -174,7 +174,7 @@ class SiteCurves(RowsQuery[dict[str, SiteCurve]]):
                 *np.where(shown.survival, [curve.survival, curve.greenwood, curve.events], -1.0),
                 np.where(shown.at_risk, curve.at_risk, -1.0),
             ]
-            medians = np.nan_to_num(curve.medians(self.points, fewest)[0], nan=-1)
+            medians = curve.medians(self.points, fewest)[0]
             own = SiteCurve(np.array(lines)[:, [0, *self.marks, END], 0], medians)
             own.lines[:2, END] = -1  # the end stands only for the total of the events
             if count_people(rows.people, rows.is_event) < max(min_cell, 1):

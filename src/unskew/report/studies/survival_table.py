@@ -67,9 +67,10 @@ def log_rank_sentences(survival: Survival) -> list[str]:
 
 
 def _median(curve: Curve) -> str:
+    times = curve.median, curve.median_low, curve.median_high
     median, low, high = (
-        NOT_REACHED if time is None else time_text(time)
-        for time in (curve.median, curve.median_low, curve.median_high)
+        MISSING if is_withheld else NOT_REACHED if time is None else time_text(time)
+        for time, is_withheld in zip(times, curve.medians_withheld, strict=True)
     )
     between = MISSING if curve.median_low is None else f"{low} to {high}"
     return median if curve.median is None else f"{median} ({between})"
