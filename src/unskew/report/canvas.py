@@ -31,7 +31,7 @@ LONGEST_LABEL = 24
 def canvas(height: float, *, laid_out: bool = True) -> Iterator[Figure]:
     """A figure whose parts are placed by hand, and not `laid_out`, is drawn in half the time."""
     with _styled():
-        yield Figure((WIDTH, height), layout="constrained" if laid_out else "none")
+        yield Figure((WIDTH, height), layout="constrained" if laid_out else None)
 
 
 def panels(figure: Figure, count: int, columns: int, **shared: Any) -> list[Axes]:

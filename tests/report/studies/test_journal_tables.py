@@ -145,9 +145,9 @@ def test_many_sites_are_split_into_panels_that_explain_their_own_dashes():
     first, *panels = table1(description_of(sites), 5)
     assert first.headers[1:] == ["All\n(n = 100)", "Largest\nSMD"]
     assert [head.partition("\n")[0] for panel in panels for head in panel.headers[1:]] == sites
-    assert max(len(panel.headers) for panel in panels) == 6
-    assert [bool(panel.notes) for panel in panels] == [False] * 6 + [True]
-    assert len(survival_table(description_of(sites), 5)) == 7
+    assert max(len(panel.headers) for panel in panels) == 5
+    assert [bool(panel.notes) for panel in panels] == [False] * 7 + [True]
+    assert len(survival_table(description_of(sites), 5)) == 9
 
 
 def test_a_long_table_is_cut_between_terms_for_latex():

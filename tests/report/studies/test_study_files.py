@@ -6,12 +6,14 @@ from urllib.parse import unquote
 
 import pytest
 
+import unskew
 from tests.report.studies.made_up import (
     RECORD,
     SITES,
     VARIABLES,
     description_of,
     estimates_of,
+    patients,
     with_fit,
     with_sites,
 )
@@ -65,6 +67,22 @@ def test_the_files_have_their_fixed_columns_and_full_precision(tmp_path, monkeyp
     assert expected.items() <= summary.items() and summary["cost"]["round_trips"] == 4
     assert summary["heterogeneity"]["term"]["i2"] == 50 and summary["log_rank"]["p"] == 0.252
     assert summary["methods"] + "\n" == (tmp_path / "methods.txt").read_text("utf-8")
+
+
+@pytest.mark.parametrize("files", [1, 12])
+def test_no_file_tells_how_many_rows_were_held_if_only_a_few_were_left_out(files, tmp_path):
+    rows = patients().head(24 * files + 1).assign(site="a")
+    rows.loc[0, "age"] = None
+    paths = [tmp_path / f"{number}.csv" for number in range(files)]
+    for number, path in enumerate(paths):
+        rows[number::files].to_csv(path, index=False)
+    data = list(map(str, paths))
+    result = unskew.estimate("y ~ age", data=data, site="site", out=tmp_path / "out", quiet=True)
+    assert result.nobs == 24 * files and "How the data was read" in result.report.read_text("utf-8")
+    for path in result.folder.glob("*.*"):
+        assert not re.search(
+            rf"(?<![\w./-])(25|{len(rows)})(?![\w./%])", path.read_text("utf-8")
+        ), path
 
 
 @pytest.mark.report

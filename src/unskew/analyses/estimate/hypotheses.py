@@ -27,8 +27,9 @@ def hypothesis_of(
         names: The coefficients', in order.
         terms: The places of each term's coefficients. A term by itself means that all are 0.
     """
-    texts = [given] if isinstance(given, str) else given
-    if np.iterable(texts) and len(texts) and all(isinstance(text, str) for text in texts):
+    is_list = np.iterable(given) and not hasattr(given, "columns")  # a data frame is a matrix
+    texts = [given] if isinstance(given, str) else list(given) if is_list else []
+    if texts and all(isinstance(text, str) for text in texts):
         rows = np.vstack([_constraints(text, names, terms) for text in texts])
         matrix, values = rows[:, :-1], -rows[:, -1]
     else:
@@ -66,7 +67,7 @@ def _constraints(text: str, names: Sequence[str], terms: Mapping[str, Sequence[i
     longest_first = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     plain = re.sub(rf"(?<![\w.])(?:{longest_first})(?![\w.])", lambda m: symbols[m[0]], text)
     meanings = {symbols[name]: rows for name, rows in known.items()}
-    rows = []
+    rows: list[np.ndarray] = []
     try:
         for constraint in plain.split(","):
             sides = [

@@ -123,7 +123,7 @@ def kaplan_meier(description: Description) -> Figure:
         axes.locator_params("y", steps=[1, 2, 5, 10])
         title = survival.log_rank and f"log-rank {p_phrase(survival.log_rank.p)}"
         drawn = axes.lines[-len(curves) :]
-        corner = "lower left" if everybody.median is None else "upper right"
+        corner: Any = "lower left" if everybody.median is None else "upper right"
         axes.legend(drawn, labels, title=title, alignment="left", loc=corner)
         _numbers_at_risk(axes, curves, labels, times)
         return figure
@@ -146,7 +146,7 @@ def _numbers_at_risk(
 ) -> None:
     def write(text: str, time: float, line: int, shift: float = 0, **style: Any) -> None:
         offset = (shift, -72 * (0.68 + LINE_HEIGHT * line))
-        where = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        where: Any = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
         axes.annotate(text, (time, 0), offset, **where, **style)
 
     write("Number at risk", 0, 0, -LABEL_GAP, ha="right", weight="bold")

@@ -87,7 +87,7 @@ def forest_plot(
         axes.text(middle, BASELINE, shortened(title, 40), ha="center", weight="bold")
         if is_named:
             for place, site in zip(places, sites, strict=True):
-                like = pooled and (pooled.low, pooled.high)
+                like = (pooled.low, pooled.high) if pooled else None
                 found = effect_text(
                     site.estimate, site.low, site.high, as_ratio=as_ratio, like=like
                 )

@@ -8,7 +8,7 @@ from unskew.report.exports import LATEX_PREAMBLE
 from unskew.report.pages import render
 from unskew.report.tables import TextTable
 
-PANEL_COLUMNS = 5
+PANEL_COLUMNS = 4
 PAGE_ROWS = 40  # that fit on a page of LaTeX, with the notes
 
 
@@ -38,7 +38,7 @@ def in_panels(table: TextTable, groups: int, noun: str, min_cell: int) -> list[T
     One that fits a page stays whole. Otherwise the first panel has all but the groups, and each
     further panel has a few of them. Each panel explains its own dashes.
     """
-    if groups < PANEL_COLUMNS:
+    if groups <= PANEL_COLUMNS:
         return [_with_dashes_explained(table, min_cell)]
     panels = [_with_columns(table, [0, 1, *range(2 + groups, len(table.headers))])]
     width = -(-groups // -(-groups // PANEL_COLUMNS))

@@ -1,5 +1,6 @@
 """The files of a `describe` or an `estimate`, and what is printed of them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 METHODS = "methods.txt"
 MOST_PRINTED_NOTES = 8
+# A file's size could be a small site's, or give away that only a few rows were left out.
+ROW_COUNT = re.compile(r"\b\d[\d,]* rows?, ")
 
 
 def publish_study(folder: Path, study: Study) -> None:
@@ -89,6 +92,7 @@ def _files(study: Study) -> Iterator[tuple[str, str | bytes]]:
         about=[counted(len(study.record.sites), "site"), f"unskew {VERSION}"],
         words=list(_opening(study)),
         study=study,
+        reading=ROW_COUNT.sub("", study.record.reading),
         tables=tables,
         figures=figures,
         data=list(data),

@@ -22,7 +22,7 @@ class SplineTerm:
     def landmarks(self) -> np.ndarray:
         """The knots or, without inner ones, the bounds and the value halfway."""
         knots = self.constants["knots"]
-        return knots if len(knots) > 2 else np.linspace(*knots, 3)
+        return knots if len(knots) > 2 else np.linspace(knots[0], knots[-1], 3)
 
     @property
     def reference(self) -> float:

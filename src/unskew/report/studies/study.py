@@ -52,8 +52,8 @@ class Study:
 
     @property
     def notes(self) -> list[str]:
-        sources = filter(None, (self.estimates, self.description, self.record))
-        return distinct(note for source in sources for note in source.notes)
+        sources = (self.estimates, self.description, self.record)
+        return distinct(note for source in sources for note in getattr(source, "notes", ()))
 
     @property
     def warnings(self) -> list[str]:

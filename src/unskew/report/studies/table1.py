@@ -80,13 +80,9 @@ def _lines(levels: Sequence[Sequence[Row]], is_compared: bool) -> Iterator[Line]
         decimals = decimals_for(spread and 2 * spread, 3)
         mean = "mean (SD in days)" if kind == "date" else "mean (SD)"
         yield line(f"{column}, {mean}", [_mean(row, decimals) for row in rows], rows)
-        yield line("Median (IQR)", _quartiles(rows, decimals), indented=True)
-    if _has_missing(rows):
+        yield line("Median (IQR)", [_quartiles(row, decimals) for row in rows], indented=True)
+    if rows[0].missing != 0:
         yield line("Missing", [count_text(row.missing) for row in rows], indented=True)
-
-
-def _has_missing(rows: Sequence[Row]) -> bool:
-    return rows[0].missing != 0
 
 
 def _share(count: int | None, share: float | None) -> str:
@@ -102,22 +98,18 @@ def _mean(row: Row, decimals: int) -> str:
     return f"{_value(row, row.mean, decimals)} ({fixed(row.sd, decimals)})"
 
 
-def _quartiles(rows: Sequence[Row], most_decimals: int) -> list[str]:
-    values = [v for row in rows for v in (row.median, row.q1, row.q3) if v is not None]
-    exact = (
-        decimals
-        for decimals in range(most_decimals)
-        if all(abs(round(v, decimals) - v) < 0.5 * 10**-most_decimals for v in values)
-    )
+def _quartiles(row: Row, most_decimals: int) -> str:
+    """Write a median and its quartiles, without decimals that would all be 0."""
+    if row.median is None:
+        return MISSING
+    values = (row.median, row.q1, row.q3)
+    rounded = [round(value, most_decimals) for value in values if value is not None]
+    exact = (d for d in range(most_decimals) if all(round(v, d) == v for v in rounded))
     decimals = next(exact, most_decimals)
-
-    def cell(row: Row) -> str:
-        median, q1, q3 = (_value(row, v, decimals) for v in (row.median, row.q1, row.q3))
-        between = MISSING if row.q1 is row.q3 is None else f"{q1} to {q3}"
-        gap = "\n" if len(between) > LONGEST_RANGE else " "
-        return MISSING if row.median is None else f"{median}{gap}({between})"
-
-    return list(map(cell, rows))
+    median, q1, q3 = (_value(row, value, decimals) for value in values)
+    between = MISSING if row.q1 is row.q3 is None else f"{q1} to {q3}"
+    gap = "\n" if len(between) > LONGEST_RANGE else " "
+    return f"{median}{gap}({between})"
 
 
 def _value(row: Row, value: float | None, decimals: int) -> str:
