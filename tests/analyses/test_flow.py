@@ -1,6 +1,7 @@
 """Inclusion criteria and complete cases: who is analysed, and what is told of those left out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
@@ -100,3 +101,25 @@ def test_a_bound_that_few_fail_is_allowed_beside_other_criteria(tmp_path):
     where = "age < 99 and stage == 'late'"
     found = at_real_sites(tmp_path, trial()).serve(formula="pressure ~ age", where=where)
     assert found.nobs == len(trial().query(where))
+
+
+def test_a_real_site_keeps_its_own_results_if_the_criteria_leave_out_one_of_its_people(tmp_path):
+    table = trial().assign(consented=lambda rows: ((rows.site == "a") | (rows.index > 59)) * 1)
+    table.loc[0, "consented"] = 0  # and 20 at each other site
+    found = at_real_sites(tmp_path, table).serve(
+        describe=True,
+        formula="pressure ~ age",
+        by_site=True,
+        where="consented == 1",
+        time="days",
+        event="died",
+    )
+    ages = found.description.table1.query("column == 'age'").set_index("group")
+    assert ages["mean"]["all"] == pytest.approx(table.query("consented == 1").age.mean())
+    assert ages.loc["a", ["n", "mean", "median"]].isna().all()
+    assert ages["mean"][["b", "c"]].isna().sum() == 1  # or it would be the total less theirs
+    assert found.description.survival.query("group == 'a'").survival.isna().all()
+    assert set(pd.read_csv(found.folder / "by_site.csv").dropna(subset="estimate").site) == {
+        "b",
+        "c",
+    }

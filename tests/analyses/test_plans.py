@@ -204,3 +204,20 @@ def test_a_rehearsal_runs_both_with_real_processes(estimate, tmp_path):
     found = rehearse(data=files, describe=True, formula=FORMULA, out=tmp_path / "out", quiet=True)
     np.testing.assert_allclose(found.params, estimate(FORMULA, trial()).params, atol=1e-7)
     assert "regression sums" in (tmp_path / "out-sites/states/a/audit.jsonl").read_text()
+
+
+def test_a_value_that_is_rare_at_one_site_makes_no_level_of_its_own(tmp_path):
+    table = trial()
+    table["outcome"] = np.where(table.died == 1, "dead", "alive")
+    table.loc[(table.site == "c") & (table.index > 9), "outcome"] = "alive"
+    assert 0 < ((table.site == "c") & (table.outcome == "dead")).sum() < 5
+    found = at_real_sites(tmp_path, table).serve(formula="outcome ~ treated", describe=True)
+    assert summary_of(found)["events"] == (table.outcome == "dead").sum()
+    assert "(other)" not in set(found.description.table1.level)
+
+
+def test_a_few_other_words_among_yes_and_no_do_not_stop_a_study(estimate):
+    table = trial().assign(worded=lambda rows: rows.treated.map({0: "N", 1: "Y"}))
+    table.loc[:1, "worded"] = "Zqperhaps"
+    found = estimate("died ~ worded", table)
+    assert list(found.params.index) == ["worded[T.Y]"] and "analysed with 'N'" in found.notes[0]

@@ -1,6 +1,6 @@
 """Agreeing on what each column of an analysis is: from a codebook, or by asking the sites."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +27,7 @@ from unskew.data.schema.schema import Feature, Schema
 from unskew.data.table import TRUTHS
 from unskew.data.variables import Variable
 from unskew.queries.base import Answers
+from unskew.queries.other_levels import OtherValues
 from unskew.queries.schema.agree import summary_query
 from unskew.queries.schema.census import Census, ColumnCensus
 from unskew.queries.schema.description import TableSurvey
@@ -103,6 +104,7 @@ def variables_in(
         query = Summary(categories=tuple(unsettled), min_category=reading.min_category)
         levels = _levels(query, (consortium.pooled or consortium).ask(query))
         variables |= {name: _with_levels(variables[name], *levels[name]) for name in unsettled}
+        variables |= _without_empty_other(consortium, map(variables.__getitem__, unsettled))
     unlisted = variables.keys() - entries.keys() - {reading.label}
     return Variables(tuple(variables.values()), outcomes_only=unlisted)
 
@@ -121,7 +123,7 @@ def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:
 
 
 def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabelled) -> Variables:
-    """Ask the sites which columns they have, of which kinds and with which levels: three exchanges."""
+    """Ask the sites which columns they have, of which kinds and with which levels."""
     layouts = consortium.ask(Outline()).by_site(LAYOUT)
     if odd := [site for site, layout in layouts.items() if layout.form != "table"]:
         raise InputError(
@@ -157,7 +159,9 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
             if 2 * flag > rows:
                 identifiers.append(name)
             elif name in answers:
-                variables[name] = Variable(name, "category", _no_and_yes(levels))
+                variables[name] = _with_levels(
+                    Variable(name, "category"), _no_and_yes(levels), has_rare
+                )
             elif levels:
                 kind = "number" if name in with_levels else "category"
                 variables[name] = _with_levels(Variable(name, kind), levels, has_rare)
@@ -169,6 +173,7 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
     survey = TableSurvey(
         schema, rows, {}, counts, censuses, query, summaries, consortium.is_simulated
     )
+    variables |= _without_empty_other(consortium, variables.values())
     in_order = tuple(variables[name] for name in names if name in variables)
     return Variables(in_order, [*notes, *survey.warnings_on_sites()])
 
@@ -229,7 +234,22 @@ def _levels(query: Summary, answers: Answers) -> dict[str, tuple[tuple[str, ...]
 def _with_levels(variable: Variable, levels: tuple[str, ...], has_others: bool) -> Variable:
     if not has_others:
         return replace(variable, levels=levels)
-    return replace(variable, levels=tuple(dict.fromkeys([*levels, OTHER])), other=OTHER)
+    return replace(
+        variable, levels=(*(level for level in levels if level != OTHER), OTHER), other=OTHER
+    )
+
+
+def _without_empty_other(
+    consortium: Consortium, variables: Iterable[Variable]
+) -> dict[str, Variable]:
+    """Return those whose level for other values is needless, without it. That takes one exchange.
+
+    A value that is rare at one site has mostly been named by another.
+    """
+    if not (doubtful := tuple(variable for variable in variables if variable.other)):
+        return {}
+    pairs = zip(doubtful, consortium.ask(OtherValues(doubtful)), strict=True)
+    return {v.name: replace(v, levels=v.levels[:-1], other=None) for v, sites in pairs if not sites}
 
 
 def _holds_only_answers(census: ColumnCensus) -> bool:

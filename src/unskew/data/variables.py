@@ -125,12 +125,11 @@ def values_of(variable: Variable, column: Column, table: Table) -> np.ndarray:
 
 
 def _places(variable: Variable, column: Column, table: Table) -> np.ndarray:
-    truths = [TRUTHS.get(value_key(level)) for level in variable.levels]
+    places = places_among(column, variable.levels, LEVEL_WORDS)
+    truths = [TRUTHS.get(value_key(level)) for level in variable.levels if level != variable.other]
     if truths in ([0, 1], [1, 0]):  # Y, yes, true and 1 are then one level
         numbers = column.as_numbers().numbers
-        if (np.isin(numbers, (0, 1)) | column.is_blank).all():
-            return numbers if truths[1] else 1 - numbers
-    places = places_among(column, variable.levels, LEVEL_WORDS)
+        places = np.select([numbers == truth for truth in truths], [0, 1], places)
     is_unlisted = places == len(variable.levels)
     if variable.other is None and is_unlisted.any():
         row = int(is_unlisted.argmax())

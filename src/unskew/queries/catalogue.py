@@ -6,6 +6,7 @@ from unskew.queries.estimate.geometry import CrossProducts, Leverage
 from unskew.queries.gains import Pairing
 from unskew.queries.lists import describe, formula, impute, random, solver
 from unskew.queries.noisy_statistics import NoisyStatistics
+from unskew.queries.other_levels import OtherValues
 from unskew.queries.schema.census import Census
 from unskew.queries.schema.outline import Outline
 from unskew.queries.schema.summary import Summary
@@ -25,6 +26,7 @@ QUERIES: tuple[type[Query], ...] = (
     ScoreRequest,
     Pairing,
     NoisyStatistics,
+    OtherValues,
     Flow,
     CountTerms,
     CrossProducts,

@@ -23,7 +23,7 @@ from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import origin_of
 from unskew.queries.describe.quantiles import own_quantiles
 from unskew.queries.describe.suppression import SMALL, Limit, hidden_in_line, with_complement
-from unskew.queries.selection import selected
+from unskew.queries.selection import own_result, selected
 
 
 @record
@@ -82,7 +82,7 @@ class SmallCells(RowsQuery[dict[str, SiteClasses]]):
                 return SiteClasses(np.full_like(lines, SMALL), np.full_like(moments, SMALL), 1)
             return SiteClasses(lines, moments, 2 ** int(classes.sizes[0]).bit_length())
 
-        return {SITE_CLASSES: Coarsened(rule)}
+        return {SITE_CLASSES: own_result(site, self.layout.selection, rule)}
 
     def combine(self, answers: Answers) -> dict[str, SiteClasses]:
         return answers.by_site(SITE_CLASSES)
@@ -130,7 +130,7 @@ class SiteColumns(RowsQuery[dict[str, SiteColumn]]):
             rows = np.where(hidden, 0, counts.rows[:, 0])
             return SiteColumn(rows, ~hidden, np.where(is_shown, figures, 0), is_shown)
 
-        return {SITE_COLUMN: Coarsened(rule)}
+        return {SITE_COLUMN: own_result(site, self.layout.selection, rule)}
 
     def _hidden_counts(self, counts: CellCounts, marked: np.ndarray, limit: Limit) -> np.ndarray:
         """Add the site's own rule to the `marked` lines, in which it may find its complements."""

@@ -17,7 +17,7 @@ from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import blurred
 from unskew.queries.describe.life_table import kaplan_meier, life_table, pair_order
 from unskew.queries.describe.steps import END, shown_points
-from unskew.queries.selection import selected
+from unskew.queries.selection import own_result, selected
 
 
 @record
@@ -181,7 +181,7 @@ class SiteCurves(RowsQuery[dict[str, SiteCurve]]):
                 return SiteCurve(np.full_like(own.lines, -1), np.full(3, -1.0))
             return own
 
-        return {SITE_CURVE: Coarsened(rule)}
+        return {SITE_CURVE: own_result(site, self.layout.selection, rule)}
 
     def combine(self, answers: Answers) -> dict[str, SiteCurve]:
         return answers.by_site(SITE_CURVE)

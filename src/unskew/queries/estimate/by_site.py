@@ -15,7 +15,7 @@ from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.model import Model, ModelRows, model_rows
 from unskew.queries.estimate.support import rests_on_enough
-from unskew.queries.selection import selected
+from unskew.queries.selection import own_result, selected
 
 
 @record
@@ -69,7 +69,10 @@ class FitAlone(RowsQuery[tuple[dict[str, OwnEstimates], int]]):
         rule = partial(
             _reported, own_fit(likelihood, rows.groups), rows, family, borrowed, left_out
         )
-        return {OWN_ESTIMATES: Coarsened(rule), ANALYSED_ROWS: rows.sums(len(rows.y))}
+        return {
+            OWN_ESTIMATES: own_result(site, self.model.selection, rule),
+            ANALYSED_ROWS: rows.sums(len(rows.y)),
+        }
 
     def combine(self, answers: Answers) -> tuple[dict[str, OwnEstimates], int]:
         return answers.by_site(OWN_ESTIMATES), answers.total(ANALYSED_ROWS)
