@@ -10,6 +10,7 @@ the product's exchanges.
 """
 
 import argparse
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -174,10 +175,10 @@ def main() -> None:
     figures = ["bias", "bias of x", "cover", "cover of x", "width"]
     columns = [*figures, *(f"complete: {figure}" for figure in figures), "exchanges"]
     keys = list(product(options.families, options.confounders, options.mechanisms))
-    means = [
-        np.mean([trial(Scenario(*key), repeat, fit) for repeat in range(options.repeats)], 0)
-        for key in keys
-    ]
+    means = []
+    for key in keys:
+        means.append(np.mean([trial(Scenario(*key), n, fit) for n in range(options.repeats)], 0))
+        print(*key, *means[-1].round(3), sep=", ", file=sys.stderr)
     index = pd.MultiIndex.from_tuples(keys, names=["family", "confounder", "missing"])
     table = pd.DataFrame(means, index, columns)
     print(table.round(3).to_string())

@@ -1,6 +1,7 @@
 """Tests of what a model assumes: Poisson variation, and proportional hazards."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from unskew.analyses.estimate.results import Fitted, Overdispersion, Test
@@ -13,6 +14,7 @@ from unskew.queries.estimate.model import Model
 LEVEL = 0.05
 HARMLESS_DISPERSION = 1.05  # at which a 95% interval still covers 94.4%
 GLOBAL = "GLOBAL"
+HAZARDS = "proportional hazards"  # the topic of the note on them
 
 
 def with_overdispersion(fitted: Fitted, model: Model, pearson: float, freedom: float) -> Fitted:
@@ -50,15 +52,18 @@ def with_hazards_tested(
         "Proportional hazards were tested against log time by the score test of Grambsch and "
         f"Therneau (1994){', which treats the rows as independent' * bool(fitted.clusters)}."
     )
-    notes = tuple(fitted.notes)
-    if failed := [f"'{term}'" for term, test in tests.items() if test.p < LEVEL and term != GLOBAL]:
-        text = (
-            f"The hazards are not proportional for {listed(failed)} (p < {LEVEL}): the effect changes "
-            "with time. Report such a hazard ratio as an average over the follow-up."
-        )
-        notes += (Note(text, NoteKind.DOUBT, "proportional hazards"),)
-    methods_so_far = (*fitted.methods, methods)
+    notes, methods_so_far = (*fitted.notes, *hazards_notes(tests)), (*fitted.methods, methods)
     return replace(fitted, proportional_hazards=tests, methods=methods_so_far, notes=notes)
+
+
+def hazards_notes(tests: Mapping[str, Test]) -> list[Note]:
+    """Return a note on the terms whose hazards are not proportional, or none."""
+    failed = [f"'{term}'" for term, test in tests.items() if test.p < LEVEL and term != GLOBAL]
+    text = (
+        f"The hazards are not proportional for {listed(failed)} (p < {LEVEL}): the effect changes "
+        "with time. Report such a hazard ratio as an average over the follow-up."
+    )
+    return [Note(text, NoteKind.DOUBT, HAZARDS)] if failed else []
 
 
 def _test(statistic: float, freedom: float) -> Test:

@@ -137,7 +137,7 @@ class Cycles:
 
     def _needs_other_sites(self, target: Target) -> bool:
         """Tell whether some site's own rows may not be enough for its intercept."""
-        return bool(target.levels or self.planner.counts.columns[target.place].sparse_sites)
+        return bool(target.levels or self.planner.counts.columns[target.place].sparse_rows)
 
     def _name(self, target: Target) -> str:
         return self.planner.layout.variables[target.place].name

@@ -16,6 +16,7 @@ from unskew.queries.estimate.imputation_plan import NUMBER, Plan, Predictor, Tar
 from unskew.queries.estimate.imputation_scales import Scale
 from unskew.queries.estimate.imputation_weights import people_needed
 
+LARGEST_BORROWED_SHARE = 0.1  # of the rows, imputed from other sites alone, that does no harm
 WITHOUT_IT = "Leave it out of the formula, or leave out --impute."
 
 
@@ -150,11 +151,15 @@ class Planner:
     def _compatible(self, imputed: Sequence[Target]) -> tuple[Target, ...]:
         """Return the regressions for cycles under the analysis model, if it needs them.
 
+        Cox needs them too where a regression would be carried to a site with another baseline hazard.
         A variable of whole groups has none, since that model takes their rows as independent.
         """
         layout, by_row = self.layout, [target for target in imputed if not target.by_group]
         is_curved = any(layout.non_linear_terms(t.place, bool(t.levels)) for t in by_row)
-        if not (is_curved or layout.model.family in COUNTS):
+        family, columns = layout.model.family, self.counts.columns
+        borrowed = max((columns[target.place].sparse_rows for target in by_row), default=0)
+        is_carried = family == "cox" and borrowed > LARGEST_BORROWED_SHARE * self.counts.rows
+        if not (is_curved or is_carried or family in COUNTS):
             return ()
         return tuple(
             replace(

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unskew.analyses.estimate.assumptions import HAZARDS, hazards_notes
 from unskew.analyses.estimate.by_site import SiteFits
 from unskew.analyses.estimate.results import Fitted, Overdispersion, Test
 
+LEAST_INCREASE = 1e-4  # of a test's variance, which keeps its degrees of freedom finite
 SE_PRECISION = 0.05  # by which share a standard error may vary with the imputations' seed
 
 
@@ -62,8 +64,9 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
         methods.append("The tests of proportional hazards were combined by the D2 rule.")
     if overdispersions:
         methods.append("The dispersion is the mean over the data sets, and its p-value the median.")
-    # A note that names a figure differs between the fits, so those of one fit stand for them all.
-    notes = max((fit.notes for fit in fits), key=len)
+    # A note that names a figure differs between the fits, so one fit speaks for them all.
+    typical = sorted(fits, key=lambda fit: getattr(fit.overdispersion, "dispersion", 0))
+    notes = [n for n in typical[len(fits) // 2].notes if getattr(n, "topic", "") != HAZARDS]
     return Fitted(
         beta=combined.beta,
         covariance=combined.covariance,
@@ -76,7 +79,7 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
         proportional_hazards=hazards,
         missing_information=combined.missing_information,
         methods=[*first.methods, *methods],
-        notes=[*notes, *_notes_on_too_few(combined, len(fits))],
+        notes=[*notes, *hazards_notes(hazards), *_notes_on_too_few(combined, len(fits))],
     )
 
 
@@ -105,13 +108,12 @@ def pool_site_estimates(fits: Sequence[SiteFits]) -> SiteFits:
 
 def pooled_test(tests: Sequence[Test]) -> Test:
     """Combine χ² tests into an F test, by the D2 rule of Li, Meng, Raghunathan and Rubin (1991)."""
-    from scipy.special import chdtrc, fdtrc  # slow to import
+    from scipy.special import fdtrc  # slow to import
 
     imputations, freedom = len(tests), tests[0].freedom
     statistics = np.array([max(test.statistic, 0) for test in tests])
     increase = float((1 + 1 / imputations) * np.sqrt(statistics).var(ddof=1))
-    if increase < 1e-6:
-        return Test(float(statistics.mean()), freedom, float(chdtrc(freedom, statistics.mean())))
+    increase = max(increase, LEAST_INCREASE)
     excess = statistics.mean() / freedom - (imputations + 1) / (imputations - 1) * increase
     statistic = max(float(excess), 0) / (1 + increase)
     denominator = freedom ** (-3 / imputations) * (imputations - 1) * (1 + 1 / increase) ** 2

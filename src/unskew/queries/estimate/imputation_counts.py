@@ -34,7 +34,7 @@ class ColumnCounts:
         observed: The people with a value.
         groups_lacking: The people in groups that have no value in any row.
         few_lacking: The sites that, without masks, count the few who lack it among the `observed`.
-        sparse_sites: Those that have values to impute, and few of their own to go by.
+        sparse_rows: Those without a value at sites that have few values of their own to go by.
         not_binary: The sites with a value other than 0 and 1.
         off_scale: Those with a value that the variable's scale cannot take.
         varying: Those at which it varies within a group.
@@ -52,7 +52,7 @@ class ColumnCounts:
     observed: int
     groups_lacking: int
     few_lacking: int
-    sparse_sites: int
+    sparse_rows: int
     not_binary: int
     off_scale: int
     varying: int
@@ -155,7 +155,7 @@ class CountMissing(RowsQuery[MissingCounts]):
             observed=observed,
             groups_lacking=count_people(people, in_unknown_group),
             few_lacking=0,
-            sparse_sites=int(len(known) < frame.size and observed < AMPLE_SITE),
+            sparse_rows=(frame.size - len(known)) * (observed < AMPLE_SITE),
             not_binary=int(not is_binary),
             off_scale=int(not np.isfinite(scale.applied(known)).all()),
             varying=int(frame.groups is not None and (known != known[first][group]).any()),
@@ -202,12 +202,16 @@ def _alone(column: ColumnCounts, site: MissingCounts, min_cell: int) -> ColumnCo
                 f"rows in its unmasked sums. Leave out --impute, or {MASKS_NEEDED}"
             )
         unseen = {"rows_lacking": 0, "lacking": 0, "total": 0.0, "summed_rows": 0}
-        return replace(column, **unseen, observed=site.people, few_lacking=1, sparse_sites=0)
+        return replace(column, **unseen, observed=site.people, few_lacking=1, sparse_rows=0)
     if is_rare(column.observed, min_cell) or is_rare(site.people - column.lacking, min_cell):
         column = replace(column, lacking=site.people)
     if is_rare(site.people - column.observed, min_cell):
         column = replace(column, observed=site.people)
     if is_rare(column.observed, min_cell):
-        everyone = {"rows_lacking": site.rows, "groups_lacking": site.people}
+        everyone = {
+            "rows_lacking": site.rows,
+            "sparse_rows": site.rows,
+            "groups_lacking": site.people,
+        }
         return replace(column, **everyone, observed=0, not_binary=0, off_scale=0, varying=0)
     return column

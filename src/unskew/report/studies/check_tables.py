@@ -22,7 +22,11 @@ def hazards_table(estimates: Estimates) -> list[TextTable]:
         "Schoenfeld residuals against log time. A small p-value suggests that the hazard ratio "
         "changes over the follow-up."
     )
-    title, headers = "Tests of proportional hazards", ["Term", "χ²", "df", "p"]
+    statistic = "χ²"
+    if any(test.denominator_freedom for test in estimates.fitted.proportional_hazards.values()):
+        statistic = "F"
+        note += " F combines the imputations' χ² tests by the D2 rule, and df is its numerator's."
+    title, headers = "Tests of proportional hazards", ["Term", statistic, "df", "p"]
     return [table_of(title, headers, lines, [note])] if lines else []
 
 
