@@ -1,5 +1,7 @@
 """Inclusion criteria and complete cases: who is analysed, and what is told of those left out."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,13 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import unskew
 from tests.analyses.consortia import consortium_of
 from tests.analyses.trial import at_real_sites, trial
-from unskew.analyses.flow import _chart, count_flow
+from unskew.analyses.flow import Screening, _chart
 from unskew.core.errors import InputError
 from unskew.data.variables import Variable
+from unskew.deployment.coordinator import link
 from unskew.queries.selection import FlowCounts, Selection
 
 COLUMNS = tuple(Variable(name, "number") for name in "abcd")
@@ -20,9 +24,9 @@ ONE_PLACE = consortium_of(trial(30))[0]
 
 def flow_of(table, where="", complete=(), **options):
     consortium, variables = consortium_of(table, **options)
-    flow = count_flow(consortium, Selection(variables, where, complete))
+    flow = Screening(consortium, Selection(variables, where, complete))
     consortium.finish()
-    return flow()
+    return flow.chart
 
 
 def test_each_condition_and_missing_value_is_counted_in_turn():
@@ -47,7 +51,9 @@ def test_the_fit_is_that_of_the_rows_that_meet_the_criteria(estimate):
 @given(st.lists(st.sampled_from([0, 1, 2, 4, 5, 30]), min_size=4, max_size=4))
 def test_no_step_of_a_few_people_is_shown_or_follows_from_the_totals(removed):
     rows = np.array([*removed, 0, 100])
-    counts = FlowCounts(rows, rows, np.zeros((0, 2), int), np.zeros(4, int), 0)
+    counts = FlowCounts(
+        rows, rows, np.zeros((2, 0), int), np.zeros((0, 2), int), np.zeros(4, int), 0
+    )
     flow = _chart(ONE_PLACE, Selection(COLUMNS, complete=tuple("abcd")), counts)
     shown = [step.removed for step in flow.steps]
     assert [name for step in flow.steps for name in step.missing] == list("abcd")
@@ -123,3 +129,52 @@ def test_a_real_site_keeps_its_own_results_if_the_criteria_leave_out_one_of_its_
         "b",
         "c",
     }
+
+
+@pytest.fixture
+def totals(monkeypatch):
+    """Every masked total that a coordinator could read, by release."""
+    seen, by_release = defaultdict(list), link._Total.by_release
+
+    def recorded(total, releases):
+        for name, value in (found := by_release(total, releases)).items():
+            seen[name].append(value)
+        return found
+
+    monkeypatch.setattr(link._Total, "by_release", recorded)
+    return seen
+
+
+@pytest.mark.parametrize("plan", [{"describe": True}, {"formula": "died ~ sex + stage"}])
+def test_the_totals_of_one_selected_person_are_never_readable(tmp_path, totals, plan):
+    with pytest.raises(InputError, match="Fewer than 5 people remain"):
+        at_real_sites(tmp_path, trial()).serve(where="96 < age < 98", **plan)
+    counts = [t.rows for t in totals["table counts"]] + [
+        t.people.columns for t in totals["term counts"]
+    ]
+    assert len(counts) == 1 and counts[0].min() > 10**6
+
+
+def test_a_site_with_a_few_selected_people_still_counts_in_the_end(tmp_path, totals):
+    table = (
+        trial().query("site != 'c' or index < 30").assign(late=lambda rows: 1 * (rows.index > 20))
+    )
+    kept = table.query("late == 1")
+    assert (kept.site == "c").sum() == 3
+    study = at_real_sites(tmp_path, table)
+    found = study.serve(describe=True, formula="pressure ~ age", where="late > 0")
+    pooled = smf.ols("pressure ~ age + site", kept).fit()
+    assert found.params["age"] == pytest.approx(pooled.params["age"])
+    ages = found.description.table1.query("column == 'age' and group == 'all'")
+    assert ages["mean"].item() == pytest.approx(kept.age.mean())
+    scrambled, exact = (total.rows[0, 0] for total in totals["table counts"])
+    assert scrambled > 10**6 and exact == len(kept)
+
+
+def test_the_totals_of_a_group_of_one_are_never_readable(tmp_path, totals):
+    table = trial()
+    table.loc[0, "sex"] = np.nan
+    found = at_real_sites(tmp_path, table).serve(describe=True, by="sex")
+    assert not any(((t.rows[0] > 0) & (t.rows[0] < 5)).any() for t in totals["table counts"])
+    here = unskew.describe(table, site="site", by="sex", out=tmp_path / "here", quiet=True)
+    pd.testing.assert_frame_equal(found.table1, here.table1)

@@ -8,6 +8,8 @@ from unskew.federation.cost import Cost
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release
 from unskew.queries.base import Query, RowsQuery, Sites, T
+from unskew.queries.screened import Screened
+from unskew.queries.selection import Flow
 from unskew.queries.together import Together
 
 
@@ -37,7 +39,8 @@ class Consortium:
         waiting, self._waiting = self._waiting, []
         if not waiting:
             return self._exchange(query)
-        *results, result = self._exchange(Together((*(other for other, _ in waiting), query)))
+        kind = Screened if isinstance(waiting[0][0], Flow) else Together
+        *results, result = self._exchange(kind((*(other for other, _ in waiting), query)))
         for (_, take), other_result in zip(waiting, results, strict=True):
             take(other_result)
         return result

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from unskew.analyses.consortium import Consortium
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
@@ -11,6 +13,7 @@ from unskew.data.formulas.conditions import conditions_of
 from unskew.data.formulas.pinpoints import pinpoints
 from unskew.data.variables import Frame
 from unskew.learners.rare import is_rare
+from unskew.queries.base import T
 from unskew.queries.selection import Flow, FlowCounts, Selection
 
 
@@ -52,17 +55,38 @@ class _Removal(NamedTuple):
     people: int
 
 
-def count_flow(consortium: Consortium, selection: Selection) -> Callable[[], FlowChart]:
-    """Count the flow along with the next exchange, and return a way to get it afterwards.
+class _Scrambled(Exception):
+    """A site with only a few of the selected people has made the first exchange useless."""
+
+
+class Screening:
+    """Counts the flow along with an analysis's first exchange, which may ask only for counts.
 
     That exchange raises an error if the selection leaves too few people, or singles some out.
+
+    Attributes:
+        chart: The flow, once that exchange is over.
+        groups: Before then None, and afterwards the rows and the people by the levels of `by`.
     """
-    charts: list[FlowChart] = []
-    consortium.with_next(
-        Flow(selection, consortium.rules.min_cell),
-        lambda counts: charts.append(_chart(consortium, selection, counts)),
-    )
-    return lambda: charts[0]
+
+    chart: FlowChart
+
+    def __init__(self, consortium: Consortium, selection: Selection, by: str | None = None) -> None:
+        self._consortium, self._selection = consortium, selection
+        self.groups: np.ndarray | None = None
+        consortium.with_next(Flow(selection, consortium.rules.min_cell, by), self._take)
+
+    def run(self, first_steps: Callable[[], T]) -> T:
+        """Take an analysis's first steps. They are taken again if a site had to wait for the flow."""
+        try:
+            return first_steps()
+        except _Scrambled:
+            return first_steps()
+
+    def _take(self, counts: FlowCounts) -> None:
+        self.chart, self.groups = _chart(self._consortium, self._selection, counts), counts.groups
+        if counts.scrambled:
+            raise _Scrambled
 
 
 def _chart(consortium: Consortium, selection: Selection, counts: FlowCounts) -> FlowChart:

@@ -121,17 +121,21 @@ class FlowCounts:
         rows: By step. Two more entries follow: those left out by a site that does not say at which
             step, and those that remain.
         people: Likewise.
+        groups: The rows and the people that remain, by the levels of `by` and last without one.
         pinpointed: For each part of the conditions that could point at single people: those who
             fail it and those who meet it, as far as they were counted.
         lacking: For each variable, the sites whose file has no such column.
         emptied: The sites at which no row remains.
+        scrambled: The sites that made the rest of this exchange useless, as `Screened` explains.
     """
 
     rows: np.ndarray
     people: np.ndarray
+    groups: np.ndarray
     pinpointed: np.ndarray
     lacking: np.ndarray
     emptied: int
+    scrambled: int = 0
 
 
 FLOW = Release(
@@ -153,6 +157,7 @@ class Flow(RowsQuery[FlowCounts]):
 
     selection: Selection
     enough: int
+    by: str | None = None
 
     releases = (FLOW,)
 
@@ -164,13 +169,15 @@ class Flow(RowsQuery[FlowCounts]):
         lacking = np.array([not table.has(name) for name in names], np.int64)
         sides = _sides(frame, self.selection).clip(max=self.enough)
 
-        def counted(left_at: np.ndarray) -> FlowCounts:
+        def counted(left_at: np.ndarray, groups: np.ndarray) -> FlowCounts:
             rows = np.bincount(left_at, minlength=len(steps) + 1)
             people = people_by_code(left_at, frame.people, len(rows))
-            return FlowCounts(rows, people, sides, lacking, int(rows[-1] == 0))
+            return FlowCounts(rows, people, groups, sides, lacking, emptied=int(rows[-1] == 0))
+
+        groups = self._groups(frame[left_at == len(steps)])
 
         def alone(min_cell: int) -> FlowCounts:
-            counts = counted(left_at)
+            counts = counted(left_at, 0 * groups)
             if is_rare(counts.people[-1], min_cell) or _isolates_few(
                 site, self.selection, min_cell
             ):
@@ -179,10 +186,17 @@ class Flow(RowsQuery[FlowCounts]):
                     f"its people. Change --where, or {MASKS_NEEDED}"
                 )
             if is_rare(counts.people, min_cell).any():
-                return counted(np.maximum(left_at, len(steps) - 1))
+                return counted(np.maximum(left_at, len(steps) - 1), 0 * groups)
             return counts
 
-        return {FLOW: Pooled(counted(left_at), alone)}
+        return {FLOW: Pooled(counted(left_at, groups), alone)}
+
+    def _groups(self, remaining: Frame) -> np.ndarray:
+        if self.by is None:
+            return np.zeros((2, 0), np.int64)
+        size = len(remaining.variables[self.by].levels) + 1
+        codes = remaining.codes(self.by) % size
+        return np.array([people_by_code(codes, who, size) for who in (None, remaining.people)])
 
     def combine(self, answers: Answers) -> FlowCounts:
         return answers.total(FLOW)
@@ -190,12 +204,10 @@ class Flow(RowsQuery[FlowCounts]):
     def check(self, released: Mapping[str, Tree]) -> None:
         if (counts := released.get(FLOW.name)) is None:
             return
-        steps = len(conditions_of(self.selection.where)) + len(self.selection.complete)
-        shapes = counts.rows.shape, counts.people.shape, counts.lacking.shape
-        parts = pinpoints(self.selection.where, Frame.empty(self.selection.variables))
-        if counts.pinpointed.shape != (len(parts), 2) or shapes != (
-            (steps + 2,),
-            (steps + 2,),
-            (len(self.selection.variables),),
-        ):
+        nobody = Frame.empty(self.selection.variables)
+        steps = np.empty(len([*_steps(nobody, self.selection)]) + 2)
+        sent = counts.rows, counts.people, counts.groups, counts.pinpointed, counts.lacking
+        sides, variables = _sides(nobody, self.selection), np.empty(len(nobody.variables))
+        expected = steps, steps, self._groups(nobody), sides, variables
+        if [part.shape for part in sent] != [part.shape for part in expected] or counts.scrambled:
             raise ValueError("counts of the wrong shape")

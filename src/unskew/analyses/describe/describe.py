@@ -1,22 +1,29 @@
 """Table 1 and survival curves over several sites, in two exchanges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.describe import wording
 from unskew.analyses.describe.asking import later
-from unskew.analyses.describe.groups import WITHOUT_GROUP, group_names, with_small_groups_joined
+from unskew.analyses.describe.groups import (
+    WITHOUT_GROUP,
+    group_names,
+    too_small,
+    with_small_groups_joined,
+)
 from unskew.analyses.describe.results import Description, Group
 from unskew.analyses.describe.rows import count_or_none, missing_by_site, table_rows
 from unskew.analyses.describe.survival import SurvivalStudy
 from unskew.analyses.describe.table import Columns, ask_pooled, ask_sites, hidden_in_totals
 from unskew.analyses.describe.time_grid import check_times
-from unskew.analyses.flow import count_flow
+from unskew.analyses.flow import Screening
 from unskew.queries.describe.by_site import SmallCells
-from unskew.queries.describe.counts import TableLayout
+from unskew.queries.describe.counts import CellCounts, TableLayout
 from unskew.queries.describe.follow_up import SurvivalOutset
+from unskew.queries.describe.suppression import Limit
 from unskew.queries.describe.table import TableCounts
 from unskew.queries.selection import Selection
 
@@ -38,13 +45,18 @@ def describe_sites(
         times: Those at which to give survival. Default: round ones across the follow-up.
     """
     check_times(times)
-    layout, rules = TableLayout(selection, tuple(columns), by), consortium.rules
-    tells_sites = not rules.keeps_results
-    flow = count_flow(consortium, selection)
-    small_cells = later(consortium, SmallCells(layout)) if tells_sites and rules.masks else dict
-    outset = later(consortium, SurvivalOutset(layout)) if selection.time else None
-    counts = consortium.ask(TableCounts(layout))
+    unjoined, rules = TableLayout(selection, tuple(columns), by), consortium.rules
+    tells_sites, flow = not rules.keeps_results, Screening(consortium, selection, by)
 
+    def first_exchange() -> tuple[TableLayout, CellCounts, Callable, Callable | None]:
+        layout = unjoined
+        if by and flow.groups is not None:  # which only a repeat knows
+            layout = replace(layout, joined=too_small(*flow.groups, Limit(*[rules.min_cell] * 2)))
+        small_cells = later(consortium, SmallCells(layout)) if tells_sites and rules.masks else dict
+        outset = later(consortium, SurvivalOutset(unjoined)) if selection.time else None
+        return layout, consortium.ask(TableCounts(layout)), small_cells, outset
+
+    layout, counts, small_cells, outset = flow.run(first_exchange)
     limit = counts.limit(rules.min_cell)
     if by and rules.masks:
         layout, counts = with_small_groups_joined(layout, counts, limit)
@@ -63,7 +75,7 @@ def describe_sites(
     groups = [Group(name, count_or_none(table.rows[0, place])) for place, name in names.items()]
     rows = table_rows(layout, counts, table[list(names)], list(names.values()))
     survival, survival_notes = study.result(names, table.rows[0]) if study else (None, [])
-    notes = [*flow().notes, *wording.table_notes(rows, groups, by, rules)]
+    notes = [*flow.chart.notes, *wording.table_notes(rows, groups, by, rules)]
     if by and WITHOUT_GROUP in names.values():
         notes.append(wording.rows_without_group(by, WITHOUT_GROUP))
     if layout.joined:
@@ -71,7 +83,7 @@ def describe_sites(
     if counts.grouped:
         notes.append(wording.grouped_rows())
     return Description(
-        flow=flow(),
+        flow=flow.chart,
         by=by,
         sites=consortium.names,
         groups=groups,

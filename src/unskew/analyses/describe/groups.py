@@ -12,6 +12,12 @@ from unskew.queries.describe.suppression import Limit, hidden_in_line
 WITHOUT_GROUP = "(missing)"  # the name of the group of the rows that have no value in `by`
 
 
+def too_small(rows: np.ndarray, people: np.ndarray, limit: Limit) -> tuple[int, ...]:
+    """Number, from 1, the groups of these sizes that must be joined."""
+    is_joined = hidden_in_line(rows, limit.classes(people), rows, limit)
+    return tuple((np.flatnonzero(is_joined & (rows > 0)) + 1).tolist())
+
+
 def with_small_groups_joined(
     layout: TableLayout, counts: CellCounts, limit: Limit
 ) -> tuple[TableLayout, CellCounts]:
@@ -19,9 +25,11 @@ def with_small_groups_joined(
 
     Their figures together follow anyway, from everybody's less the other groups'.
     """
-    sizes = counts.rows[0, 1:]
-    is_joined = hidden_in_line(sizes, limit.classes(counts.people[0, 1:]), sizes, limit)
-    if not (joined := (np.flatnonzero(is_joined & (sizes > 0)) + 1).tolist()):
+    if not (
+        joined := sorted(
+            {*layout.joined, *too_small(counts.rows[0, 1:], counts.people[0, 1:], limit)}
+        )
+    ):
         return layout, counts
 
     def join(by_group: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from unskew.analyses.estimate.by_site import by_site_of, estimates_by_site, site
 from unskew.analyses.estimate.checks import check_geometry, check_people, check_values
 from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.analyses.estimate.fit import fit_model
+from unskew.analyses.estimate.imputation import imputed_models, pool_fits, pool_site_estimates
 from unskew.analyses.estimate.levels import without_rare_levels
 from unskew.analyses.estimate.random import fit_random
 from unskew.analyses.estimate.results import BySite, Estimates, Fitted
-from unskew.analyses.flow import count_flow
+from unskew.analyses.flow import Screening
 from unskew.core.errors import InputError
 from unskew.data.formulas.formula import parse_formula
 from unskew.queries.estimate.census import CountTerms, TermCensus
@@ -57,14 +59,10 @@ class Regression:
 def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimates:
     """Check a model's terms, fit it, and ask for the sites' own estimates if they are wanted."""
     model = _for_sites(regression.model, len(consortium.names))
-    flow = count_flow(consortium, model.selection)
-    if parse_formula(model.formula).needs_constants:
-        model = replace(model, constants=agree_on_constants(consortium, model))
-    model, census, notes = _with_enough_people(consortium, model, regression.infers_family)
+    flow = Screening(consortium, model.selection)
+    model, census, notes = flow.run(partial(_settled, consortium, model, regression.infers_family))
     models, methods = [model], [constants_in_words(model.constants)]
     if regression.imputations:
-        from unskew.analyses.estimate.imputation import imputed_models
-
         imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
         models, notes = list(imputed.models), [*notes, *imputed.notes]
         methods += imputed.methods
@@ -74,12 +72,12 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
         model=model,
         design=model.outline(),
         fitted=replace(fitted, methods=[*filter(None, methods), *fitted.methods]),
-        flow=flow(),
+        flow=flow.chart,
         events=census.events if model.family in ("binomial", "cox") else None,
         sites=consortium.names,
         imputations=0 if models[0].imputation is None else len(models),
         by_site=by_site,
-        notes=[*flow().notes, *notes, *fitted.notes, *(by_site.notes if by_site else ())],
+        notes=[*flow.chart.notes, *notes, *fitted.notes, *(by_site.notes if by_site else ())],
     )
 
 
@@ -92,16 +90,12 @@ def _fit_and_pool(consortium: Consortium, models: Sequence[Model]) -> Fitted:
     fits = [first, *(fit(consortium, model, first.beta) for model in models[1:])]
     if len(fits) == 1:
         return _in_own_units(models[0], first)
-    from unskew.analyses.estimate.imputation import pool_fits
-
     return pool_fits(list(map(_in_own_units, models, fits)))
 
 
 def _by_site(consortium: Consortium, models: Sequence[Model]) -> BySite:
     if len(models) == 1:
         return estimates_by_site(consortium, models[0])
-    from unskew.analyses.estimate.imputation import pool_site_estimates
-
     return by_site_of(pool_site_estimates([site_estimates(consortium, model) for model in models]))
 
 
@@ -117,10 +111,12 @@ def _for_sites(model: Model, sites: int) -> Model:
     return replace(model, site_effect="fixed")
 
 
-def _with_enough_people(
+def _settled(
     consortium: Consortium, model: Model, infers_family: bool
 ) -> tuple[Model, TermCensus, list[str]]:
-    """Merge rare levels, refuse what else is rare or invalid, and centre the columns."""
+    """Agree on any knots, merge rare levels, refuse what else is rare or invalid, and centre."""
+    if parse_formula(model.formula).needs_constants:
+        model = replace(model, constants=agree_on_constants(consortium, model))
     min_cell = consortium.rules.min_cell
     census = consortium.ask(CountTerms(model, max(min_cell, 1)))
     model, notes = without_rare_levels(model, census.people.levels, min_cell)

@@ -14,6 +14,7 @@ from unskew.deployment.messages import SiteFailure
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.queries.base import Ask
 from unskew.queries.catalogue import QUERIES
+from unskew.queries.screened import Screened
 from unskew.queries.together import Together
 from unskew.queries.training import REPLY, BatchNormExchange, TaskRequest
 from unskew.site.masker import MaskRequest
@@ -127,8 +128,8 @@ class SiteClient:
 
 
 def _is_known(query: Any) -> bool:
-    if type(query) is Together:
-        return conforms(query, Together) and all(
+    if type(query) in (Together, Screened):
+        return conforms(query, type(query)) and all(
             _is_listed(part, QUERIES) for part in query.queries
         )
     return _is_listed(query, (*QUERIES, Review))

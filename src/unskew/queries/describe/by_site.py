@@ -46,7 +46,7 @@ class SiteColumn:
 
 
 SITE_CLASSES = Release(
-    "table_small_cells",
+    "table small cells",
     "For Table 1 by site: which of the site's counts are zero or too small to tell, and its size "
     "to within a factor of two",
     Coarsened,
@@ -54,7 +54,7 @@ SITE_CLASSES = Release(
     result=True,
 )
 SITE_COLUMN = Release(
-    "table_by_site",
+    "table by site",
     "The site's own column of Table 1: counts, missing values, means, standard deviations and "
     "rounded quartiles",
     Coarsened,

@@ -86,7 +86,7 @@ class Outset:
 
 
 OUTSET = Release(
-    "follow_up",
+    "follow up",
     "How many rows have each length of follow-up, to two digits, and how many people of each group "
     "had the event",
     Pooled,

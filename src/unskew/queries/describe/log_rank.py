@@ -28,7 +28,7 @@ class RankSums:
 
 
 RANK_SUMS = Release(
-    "log_rank",
+    "log rank",
     "For the log-rank test: each group's observed less its expected events, and their variance",
     Pooled,
     RankSums,

@@ -52,7 +52,7 @@ class SiteCurve:
 
 
 LIFE_TABLES = Release(
-    "life_tables",
+    "life tables",
     "For survival curves: how many rows of each group had the event, or were censored, at each "
     "rounded time",
     Pooled,
@@ -62,7 +62,7 @@ LIFE_TABLES = Release(
 
 
 SITE_CURVE = Release(
-    "survival_by_site",
+    "survival by site",
     "The site's own survival curve and numbers at risk, at round times with enough events between "
     "them, and its median survival",
     Coarsened,

@@ -31,7 +31,7 @@ from unskew.queries.describe.histograms import (
 from unskew.queries.selection import selected
 
 TABLE_COUNTS = Release(
-    "table_counts",
+    "table counts",
     "For Table 1: how many rows of each group have each category, a missing value, or a number "
     "with a given leading digit, and how many differ from the commonest value",
     Pooled,
@@ -39,14 +39,14 @@ TABLE_COUNTS = Release(
     summed=True,
 )
 TABLE_MEANS = Release(
-    "table_means",
+    "table means",
     "For Table 1: each number's mean and standard deviation, by group",
     Pooled,
     ColumnStats,
     summed=True,
 )
 TABLE_HISTOGRAMS = Release(
-    "table_histograms",
+    "table histograms",
     "For Table 1: how many rows have each rounded value near a number's median and quartiles",
     Pooled,
     np.ndarray,

@@ -135,6 +135,6 @@ def _middles(rows: ModelRows, trimmed: int) -> tuple[np.ndarray, int]:
     sample = rows.design.x[:: len(rows.x) // CENTRED_ROWS + 1]
     sample = np.sort(sample[np.isfinite(sample).all(1)], 0)
     cut = max(len(sample) // 10, trimmed)
-    if len(sample) < 3 * cut:
+    if len(sample) < 3 * cut or count_people(rows.people, np.ones(len(rows.x), bool)) < trimmed:
         return np.zeros(sample.shape[1]), 0
     return sample[cut:-cut].mean(0), len(sample)
