@@ -38,22 +38,24 @@ def timed(name, fit):
 
 def federated(rows, names, **options):
     with tempfile.TemporaryDirectory() as folder:
-        formula, out = f"y ~ {' + '.join(names)}", Path(folder) / "estimates"
-        return unskew.estimate(
-            data=rows, site="site", formula=formula, family="binomial", out=out, **options
-        )
+        options |= {"site": "site", "out": Path(folder) / "estimates", "quiet": True}
+        return unskew.estimate(f"y ~ {' + '.join(names)}", data=rows, **options)
 
 
-def pooled(rows, names, kind, site_effect):
-    """Fit statsmodels' model from the same data frame, as far as its standard errors."""
+def design(rows, names, site_effect):
+    """Return statsmodels' matrix. Its time leaves this out, whereas ours starts at the data frame."""
     x = sm.add_constant(rows[names])
-    if site_effect == "fixed":
-        x = x.join(pd.get_dummies(rows.site, prefix="site", drop_first=True, dtype=float))
+    if site_effect == "none":
+        return x
+    return x.join(pd.get_dummies(rows.site, prefix="site", drop_first=True, dtype=float))
+
+
+def pooled(y, x, kind):
     if kind == "Logit":
-        result = sm.Logit(rows.y, x).fit(disp=False)
+        result = sm.Logit(y, x).fit(disp=False)
     else:
-        result = sm.GLM(rows.y, x, sm.families.Binomial()).fit()
-    return result.params[names], result.bse[names]
+        result = sm.GLM(y, x, sm.families.Binomial()).fit()
+    return result.params, result.bse
 
 
 def main():
@@ -68,9 +70,10 @@ def main():
     for effect in ("fixed", "none"):
         fit = partial(federated, rows, names, site_effect=effect)
         ours, result = timed(f"`estimate`, site effect {effect}", fit)
+        x = design(rows, names, effect)
         for kind in ("Logit", "GLM"):
             name = f"statsmodels' {kind}, {'with' if effect == 'fixed' else 'no'} site dummies"
-            theirs, (estimates, errors) = timed(name, partial(pooled, rows, names, kind, effect))
+            theirs, (estimates, errors) = timed(name, partial(pooled, rows.y, x, kind))
             gap = (abs(result.params[names] - estimates) / errors).max()
             findings.append(f"{ours / theirs:.2f} times {name}; within {gap:.0e} standard errors")
     print("", *findings, sep="\n")

@@ -94,7 +94,7 @@ def settings():
         yield family, f"{sites} sites", partial(across_sites, family, sites), "fixed"
     for family, (clusters, sites, unequal) in itertools.product(FAMILIES, CLUSTERS):
         if family != "quasipoisson":  # whose clustered errors are Poisson's
-            text = f"{clusters} {'unequal' if unequal else 'equal'} clusters at {sites} sites"
+            text = f"{clusters} {'unequal' if unequal else 'equal'} clusters, sites: {sites}"
             draw = partial(in_clusters, family, clusters, sites, unequal)
             yield family, text, draw, "fixed" if sites > 1 or family == "cox" else "none"
 

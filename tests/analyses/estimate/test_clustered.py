@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from tests.analyses.estimate.fits import errors, fit, patients, pooled_fit, pooled_model, prepared
+from tests.analyses.trial import at_real_sites, trial
 from unskew.analyses.estimate.fit import fit_model
 from unskew.core.errors import InputError
 
@@ -102,3 +103,20 @@ def test_too_few_groups_for_the_coefficients():
     assert "3 coefficients and only 3 groups" in fitted.notes[-1]
     with pytest.raises(InputError, match="a single group"):
         fit(rows.assign(ward=1, site=1), "x", "gaussian", **GROUPED)
+
+
+@pytest.mark.parametrize(
+    ("options", "masked"),
+    [
+        ({"formula": "age + treated", "time": "days", "event": "died"}, True),
+        ({"formula": "days ~ age + treated", "family": "poisson", "site_effect": "none"}, False),
+    ],
+)
+def test_real_sites_give_the_errors_of_files_in_one_place(estimate, tmp_path, options, masked):
+    table, options = trial(), options | {"group": "ward"}
+    table["ward"] = table.index % 36
+    here, study = estimate(table=table, **options), at_real_sites(tmp_path, table)
+    served = study.serve(**options, secure_aggregation=None if masked else False)
+    assert_allclose(served.cov_params(), here.cov_params(), rtol=1e-6)
+    assert_allclose(served.pvalues, 2 * stdtr(35, -abs(here.params / here.bse)), rtol=1e-5)
+    assert ("cluster sums" in study.released()) != masked
