@@ -202,6 +202,31 @@ def test_a_number_that_is_used_as_a_category_gets_only_its_own_values():
     assert set(completed(consortium, found.models[0])) == {10, 15, 20}
 
 
+def test_whole_numbers_that_are_compared_stay_whole():
+    rows = without(patients().assign(x=lambda rows: (2 * rows.x).round()))
+    consortium, found = imputed(rows, "y ~ I(x >= 1) + z", times=2)
+    assert not (completed(consortium, found.models[0]) % 1).any()
+    with pytest.raises(InputError, match="give --categorical 'x'"):
+        imputed(rows, "y ~ I(x == 1) + z")
+
+
+def test_a_trait_of_whole_sites_is_not_imputed_for_each_patient():
+    with pytest.raises(InputError, match="A trait of whole sites"):
+        imputed(patients().assign(x=lambda rows: rows.site.map({"a": 0, "b": 1})))
+
+
+def test_the_noise_of_imputation_does_not_hide_collinearity():
+    with pytest.raises(InputError, match="follows exactly from the other columns"):
+        imputed(without(patients().assign(w=lambda rows: 2 * rows.x - rows.z)), "y ~ x + z + w")
+
+
+def test_two_columns_that_nobody_has_together_are_refused():
+    rows = patients()
+    rows = rows.assign(x=rows.x.where(rows.site != "a"), z=rows.z.where(rows.site == "a"))
+    with pytest.raises(InputError, match="cannot be told apart"):
+        imputed(rows)
+
+
 def test_a_level_that_another_column_separates_is_imputed_from_that_column():
     rows = patients()
     rows["w"] = np.where(rows.z == 1, np.where(rows.x > 0.5, "p", "q"), "r")

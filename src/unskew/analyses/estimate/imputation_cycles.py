@@ -113,6 +113,11 @@ class Cycles:
                 )
             indicators = self.planner.are_indicators(target)
             regressions.append(Posterior.of(own, start, indicators, is_linear=not target.levels))
+            if regressions[-1].is_exact:
+                raise InputError(
+                    f"Wherever {self._name(target)} was observed it follows exactly from the other "
+                    "columns, so it is collinear with them. Leave one of them out of the formula."
+                )
         if sums.analysis is None:
             return Step(regressions, None)
         if sums.analysis.quadratic.overflows:

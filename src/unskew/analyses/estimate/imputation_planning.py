@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, quoted
 from unskew.learners.glm.likelihood import COUNTS
 from unskew.learners.rare import is_rare
 from unskew.queries.estimate.imputation_counts import LARGEST_COPIED_SHARE, MissingCounts
@@ -31,16 +31,12 @@ class Planner:
 
     def plan(self, seed: int) -> Plan:
         """Return the plan, or refuse a variable that cannot be imputed safely."""
-        scales = (
-            Scale() if column.off_scale or not column.not_binary else scale
-            for scale, column in zip(self.layout.scales, self.counts.columns, strict=True)
-        )
         targets = [self._target(place) for place in self._incomplete]
         imputed = tuple(self._with_regression(t) for t in targets if t.place in self._imputed)
         return Plan(
             model=self.layout.model,
             seed=seed,
-            scales=tuple(scales),
+            scales=tuple(map(self._scale, range(len(self.layout.variables)))),
             imputed=imputed,
             compatible=self._compatible(imputed),
             copied=tuple(target for target in targets if target.place not in self._imputed),
@@ -87,6 +83,13 @@ class Planner:
         column = self.counts.columns[place]
         return column.groups_lacking if self._is_by_group(place) else column.lacking
 
+    def _scale(self, place: int) -> Scale:
+        column, scale = self.counts.columns[place], self.layout.scales[place]
+        if self.layout.variables[place].levels or not column.not_binary:
+            return Scale()
+        is_rounded = not column.not_whole and bool(self.layout.comparisons_of(place))
+        return replace(Scale() if column.off_scale else scale, is_rounded=is_rounded)
+
     def _target(self, place: int) -> Target:
         variable, column = self.layout.variables[place], self.counts.columns[place]
         if column.observed < self._enough:
@@ -112,6 +115,7 @@ class Planner:
     def _with_regression(self, target: Target) -> Target:
         place, column = target.place, self.counts.columns[target.place]
         observed = self._by_block(column.observed_cells)
+        self._check_comparisons(target)
         self._check_cells(target, observed)
         usable = [
             (other,)
@@ -176,6 +180,20 @@ class Planner:
         ends = np.cumsum([self.layout.cells_in(block) for block in blocks])
         return dict(zip(blocks, np.split(cells, ends[:-1]), strict=True))
 
+    def _varies(self, place: int) -> bool:
+        """Tell whether a variable's observed values differ within any site."""
+        return bool(self._by_block(self.counts.columns[place].observed_cells)[place,].any())
+
+    def _check_comparisons(self, target: Target) -> None:
+        name = self._names[target.place]
+        for call in () if target.levels else self.layout.comparisons_of(target.place):
+            if call.function in ("==", "!=", "in", "not in"):
+                raise InputError(
+                    f"{name} would be imputed as a measurement, for which {call.text} has no "
+                    f"meaning. If its values are codes, give --categorical {quoted(name)}. Otherwise "
+                    "compare with < or >."
+                )
+
     def _check_cells(self, target: Target, observed: dict[Block, np.ndarray]) -> None:
         name, column = self._names[target.place], self.counts.columns[target.place]
         few = f"fewer than {self._enough} people" if self._enough > 1 else "nobody"
@@ -185,6 +203,17 @@ class Planner:
                 f"A value or a level of {name} was observed in {few}, which is too few to impute it "
                 "from. Merge levels with --recode, or leave it out of the formula."
             )
+        if not self._varies(target.place):
+            raise InputError(
+                f"{name} varies within sites for {few}. A trait of whole sites cannot be imputed from "
+                "their patients: have each site fill it in, or leave it out of the formula."
+            )
+        for other in self._imputed:
+            if observed[other,].max() < self._enough and self._varies(other):
+                raise InputError(
+                    f"Both {name} and {self._names[other]} were observed, and vary within sites, for "
+                    f"{few}. Their effects cannot be told apart, so leave one out of the formula."
+                )
         if observed[self.layout.outcome[:1]].min() < self._enough:
             raise InputError(
                 f"Where {name} was observed, the outcome varies within sites for {few}, so that "

@@ -22,7 +22,8 @@ LOGISTIC_SD = np.pi / np.sqrt(3)  # what a residual standard deviation is in log
 SITE_SD = 0.5  # a priori, between the sites' intercepts, in residual standard deviations
 PRIOR_SITES = 2  # the weight of that guess
 COLLINEAR = 1e-11  # an eigenvalue of a correlation matrix that is only rounding error
-LEAST_VARIANCE = 1e-100  # of a column that is constant within each site
+EXACT = 1e-9  # the residuals' share of the explained sum of squares, if they are only rounding
+LEAST_VARIANCE = 1e-100  # of a column that the others give exactly
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,15 @@ class Posterior:
         variance = 1 if self.residual_squares is None else self.residual_squares / self.freedom
         return not self.is_damped and step @ self.precision @ step <= variance
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the predictors give a number without error, which the prior would hide."""
+        if self.residual_squares is None:
+            return False
+        sums, slopes = self.sums, self.slopes.ravel()
+        explained = np.square(_inverse_root(sums.information).T @ sums.gradient).sum()
+        return sums.residual_squares - explained < EXACT * slopes @ sums.information @ slopes
+
     def draw(self, rng: np.random.Generator, *, between_sites: bool, is_pooled: bool) -> Draw:
         """Draw all the parameters. Without `between_sites`, intercepts get a flat prior."""
         residual_sd = None
@@ -138,13 +148,10 @@ class AnalysisPosterior:
     @staticmethod
     def of(sums: AnalysisSums, start: np.ndarray | None) -> "AnalysisPosterior":
         hessian = sums.quadratic.hessian
-        scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), np.inf))
-        values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
-        kept = values > COLLINEAR
-        root = vectors[:, kept] / np.sqrt(values[kept]) / scales[:, None]
+        root = _inverse_root(hessian)
         beta = root @ (root.T @ sums.quadratic.target)
         step = beta if start is None else beta - start
-        freedom = max(sums.freedom - int(kept.sum()), 1)
+        freedom = max(sums.freedom - root.shape[1], 1)
         return AnalysisPosterior(beta, root, sums, step @ hessian @ step, freedom)
 
     def draw(self, family: str, rng: np.random.Generator) -> AnalysisDraw:
@@ -161,6 +168,14 @@ class AnalysisPosterior:
             excess = nnls(root.T, np.linalg.solve(root, right))[0]
         noise = self.root @ rng.standard_normal(self.root.shape[1])
         return AnalysisDraw(self.beta + np.sqrt(dispersion) * noise, float(dispersion), excess)
+
+
+def _inverse_root(hessian: np.ndarray) -> np.ndarray:
+    """Return R, with a column for each direction that is not collinear, so that R·Rᵀ inverts it."""
+    scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), np.inf))
+    values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
+    kept = values > COLLINEAR
+    return vectors[:, kept] / np.sqrt(values[kept]) / scales[:, None]
 
 
 def _normal(precision: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -36,6 +36,7 @@ class ColumnCounts:
         few_lacking: The sites that, without masks, count the few who lack it among the `observed`.
         sparse_rows: Those without a value at sites that have few values of their own to go by.
         not_binary: The sites with a value other than 0 and 1.
+        not_whole: Those with a fraction.
         off_scale: Those with a value that the variable's scale cannot take.
         varying: Those at which it varies within a group.
         repeated: The groups with several values, up to the threshold.
@@ -54,6 +55,7 @@ class ColumnCounts:
     few_lacking: int
     sparse_rows: int
     not_binary: int
+    not_whole: int
     off_scale: int
     varying: int
     repeated: int
@@ -157,6 +159,7 @@ class CountMissing(RowsQuery[MissingCounts]):
             few_lacking=0,
             sparse_rows=(frame.size - len(known)) * (observed < AMPLE_SITE),
             not_binary=int(not is_binary),
+            not_whole=int((known % 1).any()),
             off_scale=int(not np.isfinite(scale.applied(known)).all()),
             varying=int(frame.groups is not None and (known != known[first][group]).any()),
             repeated=min(int((sizes > 1).sum()), self.enough),
@@ -201,17 +204,14 @@ def _alone(column: ColumnCounts, site: MissingCounts, min_cell: int) -> ColumnCo
                 f"Fewer than {min_cell} of its people lack a column, and imputing would show their "
                 f"rows in its unmasked sums. Leave out --impute, or {MASKS_NEEDED}"
             )
-        unseen = {"rows_lacking": 0, "lacking": 0, "total": 0.0, "summed_rows": 0}
-        return replace(column, **unseen, observed=site.people, few_lacking=1, sparse_rows=0)
+        column = replace(column, rows_lacking=0, sparse_rows=0, total=0.0, summed_rows=0)
+        return replace(column, lacking=0, observed=site.people, few_lacking=1)
     if is_rare(column.observed, min_cell) or is_rare(site.people - column.lacking, min_cell):
         column = replace(column, lacking=site.people)
     if is_rare(site.people - column.observed, min_cell):
         column = replace(column, observed=site.people)
     if is_rare(column.observed, min_cell):
-        everyone = {
-            "rows_lacking": site.rows,
-            "sparse_rows": site.rows,
-            "groups_lacking": site.people,
-        }
-        return replace(column, **everyone, observed=0, not_binary=0, off_scale=0, varying=0)
+        column = replace(column, observed=0, not_binary=0, not_whole=0, off_scale=0, varying=0)
+        rows, people = site.rows, site.people
+        return replace(column, rows_lacking=rows, sparse_rows=rows, groups_lacking=people)
     return column

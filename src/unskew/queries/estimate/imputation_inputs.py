@@ -9,8 +9,8 @@ import numpy as np
 
 from unskew.data.formulas.factors import Factor
 from unskew.data.formulas.formula import parse_formula
-from unskew.data.formulas.functions import LOGARITHMS
-from unskew.data.formulas.syntax import calls_of, columns_of
+from unskew.data.formulas.functions import COMPARISONS, LOGARITHMS
+from unskew.data.formulas.syntax import Call, calls_of, columns_of
 from unskew.data.variables import Frame, Variable
 from unskew.queries.estimate.imputation_scales import Scale, columns_used, is_linear_in, scale_of
 from unskew.queries.estimate.model import Model
@@ -159,6 +159,15 @@ class Layout:
         curved = [] if has_levels else self.curved.get(target, [])
         interacting = [term for term, places in self.interactions.items() if target in places]
         return list(dict.fromkeys([*curved, *interacting]))
+
+    def comparisons_of(self, target: int) -> list[Call]:
+        """List the comparisons in the formula that involve a variable."""
+        frame, name = Frame.empty(self.model.selection.variables), self.variables[target].name
+        factors = parse_formula(self.model.formula).factors
+        calls = (
+            call for f in factors for call in calls_of(f.value, (*COMPARISONS, "in", "not in"))
+        )
+        return [call for call in calls if name in columns_used(call, frame)]
 
     def cells_in(self, block: Block) -> int:
         return prod(self.inputs[place].cells for place in block)

@@ -20,11 +20,15 @@ STEPS = np.array([1.0, 2.0, 3.0])  # at which an expression is tried
 
 @record
 class Scale:
-    """`function(factor · x + shift)`, where `function` is "log", "sqrt", or "" for x itself."""
+    """`function(factor · x + shift)`, where `function` is "log", "sqrt", or "" for x itself.
+
+    With `is_rounded`, x is a whole number that the formula compares with a limit.
+    """
 
     function: str = ""
     factor: float = 1.0
     shift: float = 0.0
+    is_rounded: bool = False
 
     @np.errstate(all="ignore")
     def applied(self, values: np.ndarray) -> np.ndarray:
@@ -33,11 +37,12 @@ class Scale:
         return (np.log if self.function == "log" else np.sqrt)(self.factor * values + self.shift)
 
     def undone(self, values: np.ndarray) -> np.ndarray:
-        if not self.function:
-            return values
         if self.function == "sqrt":
-            return (values**2 - self.shift) / self.factor
-        return (np.exp(values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)) - self.shift) / self.factor
+            values = values**2
+        elif self.function == "log":
+            values = np.exp(values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
+        values = (values - self.shift) / self.factor
+        return values.round() if self.is_rounded else values
 
 
 def columns_used(node: Node, frame: Frame) -> tuple[str, ...]:
