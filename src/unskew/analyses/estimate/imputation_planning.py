@@ -107,7 +107,8 @@ class Planner:
         levels: tuple[int, ...] = ()
         usual = variable.centre if variable.centre is not None else 1.0
         if variable.levels or not column.not_binary:
-            levels, usual = tuple(np.flatnonzero(column.levels).tolist()), column.levels.argmax()
+            levels = tuple(np.flatnonzero(column.levels).tolist())
+            usual = float(column.levels.argmax())
         elif column.summed_rows:
             usual = column.total / column.summed_rows
         return Target(place, levels, float(usual), self._is_by_group(place))

@@ -201,8 +201,8 @@ class Regression:
                 of_slopes[first, :, second] = of_slopes[second, :, first] = weighted @ self.x
                 mixed[first, :, second] = mixed[second, :, first] = weighted.sum(1)
         size = equations * predictors
-        mixed = mixed.reshape(size, equations)
-        return of_slopes.reshape(size, size) - mixed @ np.linalg.solve(curvature, mixed.T)
+        cross = mixed.reshape(size, equations)
+        return of_slopes.reshape(size, size) - cross @ np.linalg.solve(curvature, cross.T)
 
 
 def _chances(margins: np.ndarray) -> np.ndarray:
