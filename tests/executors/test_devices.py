@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.helpers import clients
 from unskew.executors.hardware import exact_floats
 from unskew.models.zoo.adaptive_pool import pool_by_products
 
@@ -67,3 +68,18 @@ def test_a_model_may_set_cudnn_flags_and_the_host_gets_its_own_back(
     finally:
         setattr(owner, name, before)
     assert tf32_settings() == original
+
+
+@pytest.mark.parametrize(
+    ("options", "executor"),
+    [({}, "BatchedExecutor"), ({"cuda_graphs": True}, "GraphExecutor")],
+)
+def test_cuda_uses_graphs_only_if_asked(options, executor, run, monkeypatch):
+    def chosen(*_):
+        raise SystemError(executor)
+
+    monkeypatch.setattr("unskew.runs.resolve.pick_device", lambda name: "cuda")
+    monkeypatch.setattr("unskew.runs.prepare._device", lambda config: torch.device("cpu"))
+    monkeypatch.setattr(f"unskew.runs.simulation.{executor}", chosen)
+    with pytest.raises(SystemError, match=executor):
+        run(data=clients([8, 8]), rounds=1, **options)

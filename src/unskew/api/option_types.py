@@ -100,6 +100,7 @@ class _Training(_Everywhere, total=False):
     folds: int
     threshold: float | str
     replay: bool
+    cuda_graphs: bool
     converge: bool
     budget_bytes: int | str
     budget_gradients: int | str

@@ -104,7 +104,8 @@ def _begin(
 
 
 def _prepare_checkpoint(checkpoint: Path, earlier: RunSummary | None, summary: RunSummary) -> None:
-    if earlier and any(earlier.config[key] != summary.config[key] for key in folders.HARDWARE):
+    before = summary.config | (earlier.config if earlier else {})  # an old run lacks newer options
+    if any(before[key] != summary.config[key] for key in folders.HARDWARE):
         summary.notes.append("Resumed on other hardware, so its last digits may not repeat.")
         for snapshot in checkpoint.rglob("*.job"):  # jobs are formed by the number of workers
             snapshot.unlink()

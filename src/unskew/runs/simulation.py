@@ -64,7 +64,7 @@ def _engine(data: FederatedDataset, prepared: PreparedRun, runtime: Runtime) -> 
         executor = DaskExecutor(setup, runtime, config.scheduler, config.device)
     elif config.engine == "serial":
         executor = SerialExecutor(setup, runtime)
-    elif config.device == "cuda" and prepared.net and config.replay:
+    elif config.device == "cuda" and prepared.net and config.cuda_graphs:
         executor = GraphExecutor(setup, runtime)
     else:
         executor = BatchedExecutor(setup, runtime)
