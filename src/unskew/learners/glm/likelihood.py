@@ -26,7 +26,9 @@ def objective_of_family(family: str, y: np.ndarray) -> Objective:
     """Return a family's loss. For `cox`, `y` has the times and the events of one stratum."""
     if family == "cox":
         return Cox(np.pad(y, ((0, 0), (0, 1))))
-    return {"gaussian": Squared, "binomial": Logistic}.get(family, Poisson)(y)
+    if family in COUNTS:
+        return Poisson(y)
+    return Logistic(y) if family == "binomial" else Squared(y)
 
 
 @dataclass(frozen=True)
