@@ -194,6 +194,10 @@ def test_confounding_by_site_is_named(family):
     assert "of 'x' with" in note
 
 
+def test_sites_that_differ_only_in_risk_are_not_taken_for_confounded():
+    assert not fit(site_rows("binomial", [1000] * 20, sd=1.5), "binomial").notes
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_one_site_that_outweighs_the_rest_leaves_the_intervals_finite(family):
     rows = site_rows(family, [20]).loc[[*range(20)] * 105]

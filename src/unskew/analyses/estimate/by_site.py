@@ -89,7 +89,7 @@ def by_site_of(fits: SiteFits) -> BySite:
                 high=float(values[place] + reaches[place]),
                 weight=None if weights is None else float(weights[place]),
             )
-            for place, site in enumerate(given)
+            for place, site in enumerate(given.tolist())
         ]
     methods = _methods(list(heterogeneity.values()))
     return BySite(estimates, heterogeneity, methods, (*fits.notes, *_notes(fits)))

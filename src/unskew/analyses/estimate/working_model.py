@@ -130,9 +130,10 @@ class WorkingModel:
         from scipy.special import fdtrc  # slow to import
 
         within, between = self.totals.within, self.totals.between[0]
-        means = between[:-1, :-1]
-        information = (means - means @ self.covariance @ means).diagonal()
-        scores = between[:-1, -1] - means @ self.covariance @ self.products[:-1, -1]
+        averages = self.totals.averages  # a logistic model's weighted means move with the intercept
+        fitted = averages[:, :-2] @ self.covariance
+        information = averages[:, -1] - (fitted * averages[:, :-2]).sum(1)
+        scores = averages[:, -2] - fitted @ self.products[:-1, -1]
         is_tested = information > NO_SHARE * self.products.diagonal()[:-1]
         explained = scores**2 / np.where(is_tested, information, np.nan)
         spread = between[-1, -1] + np.square(within[-1, :-1] @ self._within_directions).sum()

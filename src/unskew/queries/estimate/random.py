@@ -39,6 +39,8 @@ class RandomSums:
             Its derivatives follow from `within` and `between`.
         determinant: ½·log(1 + ratio·W), with its derivatives in the coefficients and the ratio.
         squares: Each term's unweighted sum of squares, by which a step's length is judged.
+        averages: The products of the terms' unweighted site means with the weighted means and,
+            in a last column, with themselves. They are weighted with c.
         constant: The part of the log likelihood that depends on no parameter.
         rows: Their number.
         clusters: The number of groups, or of rows without `--group`.
@@ -53,6 +55,7 @@ class RandomSums:
     loss: float
     determinant: GlmSums
     squares: np.ndarray
+    averages: np.ndarray
     constant: float = 0.0
     rows: int = 0
     clusters: int = 0
@@ -65,7 +68,8 @@ class RandomSums:
         size = coefficients + 1
         determinant = GlmSums(0.0, np.zeros(size), np.zeros((size, size)), overflows)
         within, between = np.zeros((size, size)), np.zeros((3, size, size))
-        return RandomSums(within, between, np.zeros(3), 0.0, determinant, np.zeros(size - 1))
+        squares, averages = np.zeros(coefficients), np.zeros((coefficients, size + 1))
+        return RandomSums(within, between, np.zeros(3), 0.0, determinant, squares, averages)
 
 
 RANDOM_SUMS = Release(
@@ -151,7 +155,7 @@ def random_sums(likelihood: Likelihood, beta: np.ndarray | None, ratio: float) -
     weights = np.maximum(weights, LEAST_WEIGHT)
     total = weights.sum()
     columns = np.column_stack([x, eta - fixed - gradients / weights])
-    means = weights @ columns / total
+    means, averages = weights @ columns / total, x.mean(0)
     columns -= means
     powers = (total / (1 + ratio * total)) ** np.arange(1, 4)
     score = powers[0] * means[-1]  # the sum of the residuals, and the mode over the ratio
@@ -162,6 +166,7 @@ def random_sums(likelihood: Likelihood, beta: np.ndarray | None, ratio: float) -
         loss=float(likelihood.objective.losses(eta[:, None]).sum() + ratio * score**2 / 2),
         determinant=_determinant(likelihood, eta, weights, ratio, score),
         squares=np.einsum("ij,ij->j", x, x),
+        averages=powers[0] * np.column_stack([np.outer(averages, means), averages**2]),
     )
     return sums if sum(np.abs(part).sum() for part in leaves_of(sums)) < LARGEST_SUM else overflow
 
