@@ -55,6 +55,11 @@ nav:
           - Arrays and torch data sets: arrays.md
           - Known data sets: datasets.md
           - Regression and survival: outcomes.md
+      - Write a paper:
+          - Table 1 and survival curves: describe.md
+          - Regression: estimate.md
+          - Formulas and inclusion criteria: formulas.md
+          - Missing values: imputation.md
       - Train and compare:
           - Diagnose the skew: diagnose.md
           - Run one method: runs.md

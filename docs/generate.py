@@ -19,8 +19,9 @@ TOP_PAGES = {
 }
 LINK = re.compile(r"(?<=\]\()(?!http)[^)#\s]+")
 USE = ["run", "compare", "resume", "read", "diagnose", "measure", "load", "evaluate"]
+USE += ["describe", "estimate"]
 RESULTS = ["RunResult", "Comparison", "Diagnosis", "EvaluationResult", "Predictor", "RoundEnd"]
-RESULTS += ["InputError"]
+RESULTS += ["DescribeResult", "EstimateResult", "InputError"]
 NO_ENTRY = ["__version__"]
 
 
