@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, field_va
 from unskew.core.errors import InputError
 from unskew.options.compare import CompareConfig
 from unskew.options.data import DataOptions
-from unskew.options.fields import ANALYSIS, PRIVACY, OptionSet, option, split_commas
+from unskew.options.fields import ANALYSIS, DATA, PRIVACY, OptionSet, Repeated, option, split_commas
 from unskew.options.privacy import MIN_CELL
 from unskew.options.run import RunConfig
 from unskew.options.sites import SiteOptions
@@ -56,6 +56,15 @@ class AnalysisOptions(OptionSet):
 class AnalysisConfig(AnalysisOptions, SiteOptions, DataOptions):
     """All the options of a plan that describes, estimates, or does both."""
 
+    data: Repeated = option([], DATA, "PATH")
+    """A table (CSV, xlsx, Parquet, Stata, SPSS or SAS). Repeat it for one file a site."""
+    label: str | None = option(None, DATA, "COL")
+    """The column whose categories are the classes of --schema, if Table 1 is to have it."""
+    time: str | None = option(None, DATA, "COL")
+    """For survival: the time to the event or to censoring."""
+    group: str | None = option(None, DATA, "COL")
+    """The column that names the patient or the cluster. Standard errors are clustered by it, and the
+    small-cell rule counts its values as people."""
     seed: NonNegativeInt = option(0, ANALYSIS, "N")
     """The seed of --impute."""
     min_cell: NonNegativeInt = option(MIN_CELL, PRIVACY, "N")
