@@ -11,9 +11,10 @@ from unskew.report.tables import TextTable
 
 def hazards_table(estimates: Estimates) -> list[TextTable]:
     """Return the table of a Cox model's tests, or none."""
+    design = estimates.design
     lines = [
         Line(
-            term if term in estimates.design.terms else "All terms",
+            design.labels[design.terms[term][0]].term if term in design.terms else "All terms",
             [fixed(test.statistic, 2), fixed(test.freedom, 0), p_text(test.p)],
         )
         for term, test in estimates.fitted.proportional_hazards.items()

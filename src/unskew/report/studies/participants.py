@@ -37,6 +37,9 @@ def included_text(flow: FlowChart, record: StudyRecord) -> str:
 
 
 def _reason(step: FlowStep) -> str:
-    reasons = [f"not meeting {in_words(step.conditions, 'or')}"] * bool(step.conditions)
-    reasons += [f"missing {in_words(step.missing, 'or')}"] * bool(step.missing)
+    reasons = []
+    if step.conditions:
+        reasons.append(f"not meeting {in_words(step.conditions)}")
+    if step.missing:
+        reasons.append(f"missing {in_words(step.missing, 'or')}")
     return ", or ".join(reasons)
