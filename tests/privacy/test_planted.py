@@ -190,6 +190,8 @@ def test_no_mark_reaches_the_coordinator_by_any_query(visits, masked, tmp_path):
     study.ask(**common, methods="local,fedavg", model="logreg", rounds=1, seeds=0, folds=2)
     study.ask(**common, diagnose=True)
     study.ask("statistics", **common, schema=tmp_path / "codebook.toml", epsilon=1)
+    analyses = {**common, "label": None, "formula": "disease ~ pressure + weight + born"}
+    study.ask(**analyses, describe=True, by="diagnosis", where="pressure > 0", by_site=True)
     for result in results[1:]:
         publish(result.folder)
         unskew.load(result.folder).export(result.folder / "model.onnx")

@@ -154,3 +154,17 @@ def test_a_site_with_a_stricter_threshold_sets_it_for_the_study(tmp_path):
     study.demands_of["b"] = {"min_cell": 10}
     with pytest.raises(InputError, match="fewer than 10 people"):
         study.serve(formula="pressure ~ I(age >= 97)")
+
+
+def test_a_term_of_a_few_groups_says_that_groups_count_as_people(estimate):
+    table = trial().assign(team=lambda rows: rows.index % 9)
+    table["treated"] = 1 * (table.team < 4)
+    with pytest.raises(InputError, match="--group counts as one person.* lower --min-cell"):
+        estimate("pressure ~ treated", table, group="team")
+    # A column that is named for clusters needs no option.
+    assert (
+        estimate(
+            "pressure ~ treated", table.rename(columns={"team": "clinic"}), group="clinic"
+        ).nobs
+        == 300
+    )

@@ -50,7 +50,7 @@ def with_hazards_tested(
         return fitted
     methods = (
         "Proportional hazards were tested against log time by the score test of Grambsch and "
-        f"Therneau (1994){', which treats the rows as independent' * bool(fitted.clusters)}."
+        f"Therneau (1994){(', which treats the rows as independent' if fitted.clusters else '')}."
     )
     notes, methods_so_far = (*fitted.notes, *hazards_notes(tests)), (*fitted.methods, methods)
     return replace(fitted, proportional_hazards=tests, methods=methods_so_far, notes=notes)

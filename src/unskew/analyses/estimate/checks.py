@@ -19,6 +19,10 @@ from unskew.queries.estimate.leverage import whitening_of
 from unskew.queries.estimate.model import Model
 
 OUTCOME, OFFSET = -2, -1  # their places after the design's columns
+GROUPS = (
+    "Each value of --group counts as one person. If the groups are clusters of many people, lower "
+    "--min-cell."
+)
 SITE_LEVEL = (
     "A trait of whole sites cannot be told from their own intercepts: leave it out or, for any "
     "model but Cox, give --site-effect random."
@@ -53,10 +57,12 @@ def check_values(model: Model, design: Design, census: TermCensus) -> None:
         )
 
 
-def check_people(model: Model, design: Design, census: TermCensus, min_cell: int) -> None:
+def check_people(
+    model: Model, design: Design, census: TermCensus, min_cell: int, *, is_grouped: bool
+) -> None:
     """Refuse a model of which any part rests on fewer than `min_cell` people, or on none."""
     for message in _faults(model, design, census.people, max(min_cell, 1)):
-        raise InputError(message)
+        raise InputError(f"{message} {GROUPS}" if is_grouped and min_cell > 1 else message)
     for name in (name for name, people in census.unusual.items() if 0 < people < min_cell):
         raise InputError(
             f"The column '{name}' varies within sites for fewer than {min_cell} people, whom any term "

@@ -82,8 +82,8 @@ def _in_words(text: str, fitted: Fitted) -> str:
         return f"The polynomials of {text} were orthonormal over the rows of all sites."
     if "centre" in fitted:
         centre, scale = fitted["centre"][0], fitted["scale"][0]
-        steps = [f"centred at {centre:.6g}"] * bool(centre)
-        steps += [f"divided by {scale:.6g}"] * bool(scale != 1)
+        steps = [f"centred at {centre:.6g}"] if centre else []
+        steps += [f"divided by {scale:.6g}"] if scale != 1 else []
         return f"In {text}, the values were {' and '.join(steps) or 'left as they were'}."
     lower, *inner, upper = (
         str(np.datetime64(round(knot), "D")) if fitted["dated"][0] else f"{knot:.12g}"

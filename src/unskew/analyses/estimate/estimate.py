@@ -60,7 +60,9 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
     """Check a model's terms, fit it, and ask for the sites' own estimates if they are wanted."""
     model = _for_sites(regression.model, len(consortium.names))
     flow = Screening(consortium, model.selection)
-    model, census, notes = flow.run(partial(_settled, consortium, model, regression.infers_family))
+    model, census, notes = flow.run(
+        partial(_settled, consortium, flow, model, regression.infers_family)
+    )
     models, methods = [model], [constants_in_words(model.constants)]
     if regression.imputations:
         imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
@@ -112,7 +114,7 @@ def _for_sites(model: Model, sites: int) -> Model:
 
 
 def _settled(
-    consortium: Consortium, model: Model, infers_family: bool
+    consortium: Consortium, flow: Screening, model: Model, infers_family: bool
 ) -> tuple[Model, TermCensus, list[str]]:
     """Agree on any knots, merge rare levels, refuse what else is rare or invalid, and centre."""
     if parse_formula(model.formula).needs_constants:
@@ -126,7 +128,9 @@ def _settled(
         model = replace(model, family="binomial")
     design = model.outline()
     check_values(model, design, census)
-    check_people(model, design, census, min_cell)
+    check_people(
+        model, design, census, min_cell, is_grouped=flow.chart.people < flow.chart.analysed
+    )
     if not (model.has_intercept or model.is_within_sites):
         return model, census, notes
     centres = census.middles / max(census.rows, 1)

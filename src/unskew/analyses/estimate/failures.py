@@ -27,15 +27,14 @@ def no_convergence(model: Model, step: np.ndarray) -> InputError:
         f"The fit does not converge: the estimate of {listed(_at_fault(model, step))} keeps moving. "
         "Check the term for huge values, and name any codes in --missing or use its logarithm. If "
         "it nearly determines the outcome, take it out of --formula."
-        + f" {OFFSETS}"
-        * bool(parse_formula(model.formula).offsets)
+        + (f" {OFFSETS}" if parse_formula(model.formula).offsets else "")
     )
 
 
 def collinear(model: Model, place: int, sources: list[int]) -> InputError:
     """Report that the term at `place` follows from those at `sources`, or is constant."""
     names = [f"'{name}'" for name in model.outline().names]
-    cause = "does not vary" + " within any site" * (model.site_effect == "fixed")
+    cause = "does not vary" + (" within any site" if model.site_effect == "fixed" else "")
     if sources:
         cause = f"is collinear with {listed(names[source] for source in sources)}"
     scope = ""

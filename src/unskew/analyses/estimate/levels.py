@@ -43,9 +43,7 @@ def without_rare_levels(
         into = next(level for level in (variable.other, reference, common[0]) if level in common)
         kept = tuple(level for level in variable.levels if level not in rare)
         merged[variable.name] = replace(variable, levels=kept, other=into)
-        named = [f"'{level}'" for level in rare if level != OTHER] + ["any rarer value"] * (
-            OTHER in rare
-        )
+        named = ["any rarer value" if level == OTHER else f"'{level}'" for level in rare]
         text = f"{few} {listed(named, 12)} in '{variable.name}', so there is no estimate for that."
         if enough > 1:
             text += f" Any who do are analysed with '{into}'. To choose, give --recode."

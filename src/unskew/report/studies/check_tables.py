@@ -38,10 +38,11 @@ def heterogeneity_table(estimates: Estimates) -> list[TextTable]:
     as_ratio, name = has_ratios(estimates), effect_name(estimates).lower()
     lines = [Line(e.title, _cells(pooled[e.name], as_ratio, e.is_readable)) for e in effects]
     headers = ["Term", "Sites", f"Pooled {name}\n(95% CI)", "95% prediction\ninterval"]
+    scale = f"log {name}" if as_ratio else name
     notes = [
         "A random-effects meta-analysis of the sites' own estimates. I², the share of their "
         "variation that is beyond chance; τ, the standard deviation between sites of the "
-        f"{'log ' * as_ratio}{name}. The prediction interval is for the {name} at a new site, and "
+        f"{scale}. The prediction interval is for the {name} at a new site, and "
         "needs three sites."
     ]
     headers += ["I², %", "τ", "p for\nheterogeneity"]

@@ -65,7 +65,10 @@ def _lines(estimates: Estimates, fitted: Fitted) -> Iterator[Line]:
         together = p_text(joint[term].p) if len(places) > 1 or term in curved else ""
         if not design.term_factors[term]:
             found, _, *rest = cells(places[0])
-            yield Line(words + f" (baseline {_baseline(estimates)})" * as_ratio, [found, "", *rest])
+            yield Line(
+                words + (f" (baseline {_baseline(estimates)})" if as_ratio else ""),
+                [found, "", *rest],
+            )
         elif term in splines:
             yield Line(words, ["", together])
             yield from _spline_lines(splines[term], fitted, as_ratio)
@@ -116,9 +119,9 @@ def _reading_notes(estimates: Estimates) -> Iterator[str]:
     )
     terms = {term: own for term, own in design.term_factors.items() if own and design.terms[term]}
     sentences = ["CI, confidence interval"]
-    sentences += ["FMI, fraction of missing information"] * bool(estimates.imputations)
+    sentences += ["FMI, fraction of missing information"] if estimates.imputations else []
     sentences = [f"{'; '.join(sentences)}."]
-    sentences += ["Each term is adjusted for the others."] * (len(terms) > 1)
+    sentences += ["Each term is adjusted for the others."] if len(terms) > 1 else []
     if any(not design.is_categorical(term) for term in terms.keys() - curved):
         sentences.append(f"For a number, the {effect} is per unit.")
     if any(len(design.terms[term]) > 1 for term in terms):
@@ -128,7 +131,7 @@ def _reading_notes(estimates: Estimates) -> Iterator[str]:
         yield (
             f"A single coefficient of a spline or a polynomial is no {effect}, so none is shown. "
             "Their joint test is of any association, linear or not."
-        ) + " A spline's rows compare points on its curve." * bool(spline_terms(estimates))
+        ) + (" A spline's rows compare points on its curve." if spline_terms(estimates) else "")
     yield from _interaction_notes(estimates, [own for own in terms.values() if len(own) > 1])
     is_anchored = estimates.model.has_intercept or estimates.model.site_effect == "fixed"
     if not is_anchored and has_ratios(estimates):
@@ -162,7 +165,9 @@ def _interaction_notes(
     yield f"The rows of an interaction (×) are {meaning}." + (
         f" Those of {in_words(alone)} alone hold where the interaction's other factors are at their "
         "reference, or 0."
-    ) * bool(alone)
+        if alone
+        else ""
+    )
 
 
 def _fit_notes(estimates: Estimates) -> Iterator[str]:
@@ -182,7 +187,7 @@ def _fit_notes(estimates: Estimates) -> Iterator[str]:
         sentences.append("The counts are overdispersed, so report the quasi-Poisson intervals.")
     if fitted.log_likelihood is not None:
         is_restricted = (model.family, model.site_effect) == ("gaussian", "random")
-        kind = "partial " if model.family == "cox" else "restricted " * is_restricted
+        kind = "partial " if model.family == "cox" else ("restricted " if is_restricted else "")
         sentences.append(
             f"{capitalised(kind + 'log')} likelihood {fixed(fitted.log_likelihood, 1)}."
         )

@@ -35,7 +35,7 @@ def spline_plot(term: SplineTerm, fitted: Fitted, effect: str, *, as_ratio: bool
         axes.plot(values, estimate, color=COLOUR, linewidth=1.4)
         axes.plot(knots, estimate[np.isin(values, knots)], "o", color=COLOUR, markersize=4)
         axes.set_yticks(*_ticks(*axes.get_ylim(), as_ratio))
-        axes.set_ylabel(effect + " (log scale)" * as_ratio)
+        axes.set_ylabel(effect + (" (log scale)" if as_ratio else ""))
         axes.set_xlabel(shortened(term.spline.argument.text, 80))
         if term.is_dated:
             days = np.linspace(knots[0], knots[-1], 5)
@@ -72,7 +72,7 @@ def forest_plot(
         axes = figure.add_axes((PLOT_LEFT, 0.55 / height, PLOT_WIDTH, 1 - 0.6 / height))
         first, end = _span(estimate, low, high, pooled)
         axes.set(xlim=(first, end), ylim=(last, -0.8), yticks=[])
-        axes.set_xlabel(effect + " (log scale)" * as_ratio)
+        axes.set_xlabel(effect + (" (log scale)" if as_ratio else ""))
         axes.set_xticks(*_ticks(first, end, as_ratio))
         axes.spines.left.set_visible(False)
         axes.vlines(0, 0.6, last, "0.4", linewidth=0.8)

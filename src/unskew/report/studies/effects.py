@@ -43,6 +43,8 @@ def effects_of(estimates: Estimates) -> list[Effect]:
         is_readable = bool(design.term_factors[term]) and term not in curved
         for place in places:
             words, level = design.labels[place]
-            title = words + f": {level}" * bool(level) + f" vs {reference}" * bool(reference)
+            title = (
+                words + (f": {level}" if level else "") + (f" vs {reference}" if reference else "")
+            )
             effects.append(Effect(design.names[place], title, is_readable))
     return effects

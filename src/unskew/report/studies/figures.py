@@ -53,7 +53,7 @@ def _saved(name: str, caption: str, figure: Figure) -> SavedFigure:
 def _flow(study: Study) -> Iterator[SavedFigure]:
     if exclusions(study.flow):
         caption = "Flow of participants"
-        caption += " into the regression" * bool(study.description and study.estimates)
+        caption += " into the regression" if study.description and study.estimates else ""
         caption += ". Each is counted under the first reason that applies."
         yield _saved("flow", caption, describe_plots.flow_diagram(study.flow, study.record))
 
@@ -68,7 +68,7 @@ def _missing(description: Description, min_cell: int) -> Iterator[SavedFigure]:
     caption = "The share of each site's values that are missing. White is none"
     if any(cell.share is None for cell in cells):
         caption += f", and grey is withheld by the rule on counts below {min_cell}"
-    caption += "." + " Columns without missing values are left out." * bool(complete)
+    caption += "." + (" Columns without missing values are left out." if complete else "")
     yield _saved("missing", caption, describe_plots.missing_map(cells))
 
 
@@ -83,8 +83,10 @@ def _survival(description: Description, min_cell: int) -> Iterator[SavedFigure]:
             "whose steps are joined by straight lines."
         )
     figure = describe_plots.kaplan_meier(description)
-    caption += " The vertical axis does not start at 0." * bool(figure.axes[0].get_ylim()[0])
-    caption += " A step's events may have come at any time since the step before." * (min_cell > 1)
+    caption += " The vertical axis does not start at 0." if figure.axes[0].get_ylim()[0] else ""
+    caption += (
+        " A step's events may have come at any time since the step before." if min_cell > 1 else ""
+    )
     sentences = [caption, *log_rank_sentences(description.survival), description.survival.grid]
     yield _saved("survival", " ".join(sentences), figure)
 

@@ -54,7 +54,7 @@ def pasteable(stem: str, tables: Sequence[TextTable]) -> dict[str, str]:
     """Return the files, by name, from which the panels of a table are pasted into a manuscript."""
     floats = [page.latex() for table in tables for page in _pages(table)]
     # The floats share one number, and LaTeX can keep only so many waiting for a page.
-    between = "\\clearpage\n" * (len(floats) > 2) + "\\addtocounter{table}{-1}\n"
+    between = ("\\clearpage\n" if len(floats) > 2 else "") + "\\addtocounter{table}{-1}\n"
     return {
         f"{stem}.html": render("journal.html", title=tables[0].title, tables=tables),
         f"{stem}.md": "\n".join(table.markdown() for table in tables),
@@ -84,7 +84,7 @@ def _pages(table: TextTable) -> Iterator[TextTable]:
         end = first + PAGE_ROWS
         if end < len(table.rows):
             end = next((p for p in range(end, first, -1) if p not in table.indented), end)
-        title = table.title + f", part {number}" * (number > 1)
+        title = table.title + (f", part {number}" if number > 1 else "")
         yield replace(
             table,
             title=title,

@@ -31,7 +31,7 @@ def _setting(study: Study) -> Iterator[str]:
     record, description = study.record, study.description
     sites = counted(len(record.sites), "site")
     if record.is_simulated:
-        origin = f" from {sites}" * (len(record.sites) > 1)
+        origin = f" from {sites}" if len(record.sites) > 1 else ""
         yield f"Individual data{origin} were analysed in one place."
         return
     yield (
@@ -44,9 +44,10 @@ def _setting(study: Study) -> Iterator[str]:
     is_by_site = (description and description.missing_by_site) or (
         study.estimates and study.estimates.by_site
     )
+    by_site = "; figures reported by site were released separately" if is_by_site else ""
     yield (
         "Sums were combined by secure aggregation, which shows the coordinator only their totals "
-        f"over the sites{'; figures reported by site were released separately' * bool(is_by_site)}."
+        f"over the sites{by_site}."
     )
 
 
@@ -71,7 +72,7 @@ def _regression(estimates: Estimates, record: StudyRecord) -> Iterator[str]:
     is_joint = any(len(places) > 1 for places in estimates.design.terms.values())
     yield (
         f"{effect_name(estimates)}s are given with 95% Wald confidence intervals and two-sided "
-        f"p-values{', and terms with several coefficients were tested jointly' * is_joint}."
+        f"p-values{(', and terms with several coefficients were tested jointly' if is_joint else '')}."
     )
     if estimates.by_site:
         yield from estimates.by_site.methods

@@ -19,7 +19,7 @@ NAMES = {
 
 def model_name(estimates: Estimates) -> str:
     is_mixed = estimates.model.site_effect == "random"
-    return "mixed-effects " * is_mixed + NAMES[estimates.model.family][0]
+    return ("mixed-effects " if is_mixed else "") + NAMES[estimates.model.family][0]
 
 
 def effect_name(estimates: Estimates) -> str:
@@ -75,6 +75,8 @@ def model_title(estimates: Estimates) -> str:
 def size_sentence(estimates: Estimates, record: StudyRecord) -> str:
     """Count those analysed. A site of the study may have none of them."""
     events = "" if estimates.events is None else f" and {counted(estimates.events, 'event')}"
-    study = f", in a study of {len(estimates.sites):,} sites" * (len(estimates.sites) > 1)
-    imputed = f", with {counted(estimates.imputations, 'imputation')}" * bool(estimates.imputations)
+    study = f", in a study of {len(estimates.sites):,} sites" if len(estimates.sites) > 1 else ""
+    imputed = (
+        f", with {counted(estimates.imputations, 'imputation')}" if estimates.imputations else ""
+    )
     return f"{analysed_text(estimates.flow, record)}{events}{study}{imputed}."

@@ -15,7 +15,7 @@ def count_text(count: int | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def fixed(value: float | None, decimals: int) -> str:

@@ -15,7 +15,7 @@ def analysed_text(flow: FlowChart, record: StudyRecord) -> str:
     if flow.people == flow.analysed:
         return rows
     column = record.options.get("group")
-    return f"{rows} in {counted(flow.people, 'cluster')}" + f" ({column})" * bool(column)
+    return f"{rows} in {counted(flow.people, 'cluster')}" + (f" ({column})" if column else "")
 
 
 def exclusions(flow: FlowChart) -> list[str]:

@@ -62,7 +62,8 @@ def study_blocks(study: Study, folder: Path) -> list[Block]:
     """Return what is printed: the warnings, the first panel of each table, and the main notes."""
     tables = [
         replace(
-            first, notes=[*first.notes, *["Each group's column is in the report."] * bool(rest)]
+            first,
+            notes=[*first.notes, *(["Each group's column is in the report."] if rest else [])],
         )
         for first, *rest in study_tables(study).values()
     ]

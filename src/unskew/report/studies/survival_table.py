@@ -27,7 +27,7 @@ def survival_table(description: Description, min_cell: int) -> list[TextTable]:
     if any(curve.median is not None for curve in curves):
         lines.append(Line("Median survival (95% CI)", list(map(_median, curves))))
     is_open = any(NOT_REACHED in cell for cell in lines[-1].cells)
-    notes = [f"CI, confidence interval{f'; {NOT_REACHED}, not reached' * is_open}."]
+    notes = [f"CI, confidence interval{(f'; {NOT_REACHED}, not reached' if is_open else '')}."]
     at_times = {
         f"{survival.time} = {time_text(time)}": [curve.at_times[place] for curve in curves]
         for place, time in enumerate(survival.times)

@@ -28,7 +28,7 @@ def table1(description: Description, min_cell: int) -> list[TextTable]:
     difference = "SMD" if len(groups) == 3 else "Largest\nSMD"
     notes = list(_notes(description, len(groups) - 1, is_compared))
     title = f"Characteristics of the participants{by_phrase(description)}"
-    headers = ["Characteristic", *heads, *[difference] * is_compared]
+    headers = ["Characteristic", *heads, *([difference] if is_compared else [])]
     table = table_of(title, headers, lines, notes)
     return in_panels(table, len(groups) - 1, "groups" if description.by else "sites", min_cell)
 
@@ -46,7 +46,7 @@ def group_label(description: Description, group: str) -> str:
 
 
 def by_phrase(description: Description) -> str:
-    return f", by {description.by or 'site'}" * (len(shown_groups(description)) > 1)
+    return f", by {description.by or 'site'}" if len(shown_groups(description)) > 1 else ""
 
 
 def _by_level(rows: Sequence[Row], groups: Sequence[str]) -> list[list[Row]]:
@@ -65,7 +65,7 @@ def _lines(levels: Sequence[Sequence[Row]], is_compared: bool) -> Iterator[Line]
     ) -> Line:
         sizes = [abs(row.difference) for row in compared if row.difference is not None]
         largest = fixed(max(sizes), 2) if sizes else ""
-        return Line(label, cells + [largest] * is_compared, indented)
+        return Line(label, cells + ([largest] if is_compared else []), indented)
 
     rows = levels[0]
     column, kind = rows[0].column, rows[0].kind
@@ -121,7 +121,7 @@ def _value(row: Row, value: float | None, decimals: int) -> str:
 def _notes(description: Description, groups: int, is_compared: bool) -> Iterator[str]:
     kinds = {row.kind for row in description.rows}
     has_numbers = bool(kinds & {"number", "date"})
-    words = ["SD, standard deviation", "IQR, interquartile range"] * has_numbers
+    words = ["SD, standard deviation", "IQR, interquartile range"] if has_numbers else []
     if is_compared:
         between = "the two groups" if groups == 2 else "one group and all the others"
         words.append(f"SMD, absolute standardised mean difference between {between}")
