@@ -85,6 +85,12 @@ def in_statements(folder):
         ("serve", COMPARISON, {}),
         ("serve", COMPARISON, {"require_secure_aggregation": True}),
         ("serve", {"label": "disease", "diagnose": True}, {}),
+        ("serve", {"describe": True, "formula": "disease ~ balance", "by_site": True}, {}),
+        (
+            "serve",
+            {"describe": True, "formula": "disease ~ balance"},
+            {"require_secure_aggregation": True},
+        ),
         ("statistics", {"label": "disease", "schema": "codebook.toml", "epsilon": 1}, {}),
     ],
 )
@@ -159,7 +165,7 @@ def test_a_new_query_is_withheld_and_summed_alike_everywhere(where, tmp_path):
             listening(options, StopRequest(), print) as link,
         ):
             spec = DataSpec(ReadOptions(label="disease"), every_row)
-            total = Coordinator(link, options).ask(query, spec)
+            total = Coordinator(link, options).about(spec).ask(query)
         assert len(study.sent(CITIES)) == (0 if where == "masked" else 3)
     assert total == [60, 16, 10]  # site a withholds its 2, and its 9 so that no total tells them
 

@@ -30,11 +30,12 @@ from unskew.federation.aggregators.fixed_point import Encoded, from_words
 from unskew.learners.boost import cuts
 from unskew.outcomes.risks import RiskCounts
 from unskew.privacy import cells, scores
-from unskew.queries.catalogue import QUERIES
+from unskew.queries.catalogue import ANALYSES, QUERIES
 from unskew.queries.schema import summary
 from unskew.report.pages import publish
 from unskew.runs import prepare
 
+ANALYSIS_QUERIES = {query for queries in ANALYSES.values() for query in queries}
 PEOPLE = 60
 BORN = np.datetime64("1931-07-19")
 TEXTS = {
@@ -190,13 +191,41 @@ def test_no_mark_reaches_the_coordinator_by_any_query(visits, masked, tmp_path):
     study.ask(**common, methods="local,fedavg", model="logreg", rounds=1, seeds=0, folds=2)
     study.ask(**common, diagnose=True)
     study.ask("statistics", **common, schema=tmp_path / "codebook.toml", epsilon=1)
-    analyses = {**common, "label": None, "formula": "disease ~ pressure + weight + born"}
-    study.ask(**analyses, describe=True, by="diagnosis", where="pressure > 0", by_site=True)
     for result in results[1:]:
         publish(result.folder)
         unskew.load(result.folder).export(result.folder / "model.onnx")
     assert not study.errors
-    assert {type(entry.query) for entry in study.log} >= set(QUERIES)
+    assert {type(entry.query) for entry in study.log} >= set(QUERIES) - ANALYSIS_QUERIES
+    assert study.leaks() == set()
+
+
+@pytest.mark.parametrize(("visits", "masked"), [(1, False), (1, True), (6, True)])
+def test_no_mark_reaches_the_coordinator_by_describe_or_estimate(visits, masked, tmp_path):
+    study = Watched(
+        tmp_path,
+        visits,
+        lambda table: table.assign(
+            pulse=(table.weight * 7 % 31 + 60).mask(table.index % 4 == 1), ward_kind=table.index % 2
+        ),
+    )
+    common = {
+        "label": None,
+        "group": "record" if visits > 1 else None,
+        "secure_aggregation": None if masked else False,
+    }
+    survival = {"describe": True, "time": "weight", "event": "disease"}
+    study.ask(**common, **survival, formula="center(pressure) + born", by_site=True)
+    study.ask(**common, **survival, by="ward_kind")
+    study.ask(**common, formula="weight ~ poly(pressure, 2) + pulse", impute=2)
+    study.ask(
+        **common, formula="weight ~ pressure", site_effect="fixed" if visits > 1 else "random"
+    )
+    assert not study.errors
+    for formula in ("weight ~ `viral load`", "`viral load` ~ pressure", "weight ~ name"):
+        assert study.ask(**common, formula=formula) is None
+    study.ask(**common, describe=True, where=f"born <= '{BORN + 1}'")
+    asked = {type(part) for e in study.log for part in getattr(e.query, "queries", [e.query])}
+    assert visits > 1 or not masked or asked >= ANALYSIS_QUERIES
     assert study.leaks() == set()
 
 

@@ -1,8 +1,11 @@
 """The privacy statement of `describe` and `estimate`."""
 
-from unskew.analyses.consortium import Consortium
+from collections.abc import Iterable, Sequence
+
 from unskew.core.errors import listed
 from unskew.core.markdown import markdown_text
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Release
 from unskew.privacy.statement import (
     MASK_LIMITS,
     NO_MASKS,
@@ -24,9 +27,14 @@ SMALL_TOTALS = (
 NO_GUARANTEE = "The small-cell rule is off, so a figure may rest on a single person."
 
 
-def statement_of(consortium: Consortium) -> str:
+def statement_of(
+    releases: Iterable[Release],
+    rules: Protections,
+    sites: Sequence[str],
+    is_simulated: bool = False,
+) -> str:
     """Say in Markdown what left the sites, in what form, and what that does not protect."""
-    rules, guarantees, limits = consortium.rules, [], [DIFFERENCES]
+    guarantees, limits = [], [DIFFERENCES]
     counted = "over all the sites where sums are masked, and otherwise at each site"
     if rules.min_cell > 1:
         guarantees.append(
@@ -37,10 +45,10 @@ def statement_of(consortium: Consortium) -> str:
         limits = [NO_GUARANTEE]
     guarantees.append("No site runs a formula or a condition as code. It parses and checks them.")
     if rules.masks:
-        guarantees.append(mask_guarantee(len(consortium.names)))
+        guarantees.append(mask_guarantee(len(sites)))
     limits += [SMALL_TOTALS, *MASK_LIMITS] if rules.masks else [NO_MASKS]
-    lines = [f"# Privacy statement: analyses at {markdown_text(listed(consortium.names, 20))}"]
-    if consortium.is_simulated:
+    lines = [f"# Privacy statement: analyses at {markdown_text(listed(sites, 20))}"]
+    if is_simulated:
         lines.append(f"{SIMULATION} Masks need three sites or more.")
-    leaving = rows_of([TERMS, *consortium.releases], rules)
+    leaving = rows_of([TERMS, *releases], rules)
     return "\n\n".join([*lines, *statement_part(leaving, guarantees, limits)]) + "\n"

@@ -132,7 +132,10 @@ def analyse(
         with folders.claimed(out):
             _check_free(out)
             write_config(out / CONFIG, settings)
-            write_atomic(out / STATEMENT, statement_of(consortium))
+            statement = statement_of(
+                consortium.releases, record.rules, record.sites, record.is_simulated
+            )
+            write_atomic(out / STATEMENT, statement)
             return write_analyses(out, findings.description, findings.estimates, record)
 
 

@@ -3,16 +3,21 @@
 import hmac
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
+from secrets import token_hex
 from typing import Literal
 
+from unskew.analyses.statement import statement_of
 from unskew.certificates.bundle import Bundle
 from unskew.certificates.shared_secret import SecretHolder
 from unskew.comparison.verdicts import Review
 from unskew.core.codec import encode
 from unskew.core.errors import Refusal
+from unskew.core.files import write_atomic
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset
 from unskew.data.read_options import Unlabelled
+from unskew.data.splits.holdout import SiteSplit
 from unskew.deployment.checks import read
 from unskew.deployment.messages import RunSetup
 from unskew.deployment.site_process.policy import Policy
@@ -26,7 +31,9 @@ from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.releases import Release, Route
 from unskew.privacy.statement import FORMS
 from unskew.queries.base import Answer, Ask, RowsQuery, RunQuery
+from unskew.queries.catalogue import RELEASES
 from unskew.queries.setup import Sizes
+from unskew.runs.files.names import STATEMENT
 from unskew.runs.files.predictions import Predictions, has_predictions, read_predictions
 from unskew.site.cohort import Cohort
 from unskew.site.masker import Masker
@@ -62,6 +69,8 @@ class JoinedSite:
         self.begun: dict[str, bool] = {}  # by run: whether the site holds its final model
         self.leaving: list[str] = []  # the names of the releases in the latest answer
         self._announced: set[str] = set()
+        self._analysed: list[Release] = []
+        self._analysis_folder = state.run(f"analysis-{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}")
         self._setup = b""
         self._prepared: tuple[bytes, FederatedDataset, Dataset, str] | None = None
 
@@ -84,10 +93,23 @@ class JoinedSite:
             raise Refusal("It was asked about its rows, and not told how to read them.")
         self.policy.check_split(ask.data)
         rows = self._rows.split(ask.data)
-        if isinstance(ask.data.reading, Unlabelled):  # no run follows that would tell them
-            for text in (rows.dataset.description, *rows.dataset.notes):
-                self._say_once(text)
+        if isinstance(ask.data.reading, Unlabelled):
+            return self._answer_analysis(ask, rows)
         return self._runtime.answer(ask, rows)
+
+    def _answer_analysis(self, ask: Ask, rows: SiteSplit) -> Answer:
+        """Answer for `describe` or `estimate`, and keep the site's own statement of what left."""
+        for text in (rows.dataset.description, *rows.dataset.notes):
+            self._say_once(text)
+        answer = self._runtime.answer(ask, rows)
+        if new := [r for r in map(RELEASES.__getitem__, self.leaving) if r not in self._analysed]:
+            self._analysed += new
+            rules, sites = self.terms | (ask.rules or self.terms), ask.cohort or [self.name]
+            self._analysis_folder.mkdir(parents=True, exist_ok=True)
+            write_atomic(
+                self._analysis_folder / STATEMENT, statement_of(self._analysed, rules, sites)
+            )
+        return answer
 
     def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset, str]:
         """Return the rows as a model's inputs, what they were read from, and a digest of that."""

@@ -1,5 +1,0 @@
-"""Queries that the catalogue includes."""
-
-from unskew.queries.estimate.constants import CountArguments, MeasureArguments, RefineArguments
-
-QUERIES: tuple = (CountArguments, MeasureArguments, RefineArguments)

@@ -1,5 +1,0 @@
-"""Queries that the catalogue includes."""
-
-from unskew.queries.estimate.newton import Derivatives, FirstGuess
-
-QUERIES: tuple = (FirstGuess, Derivatives)
