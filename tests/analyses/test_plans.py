@@ -221,3 +221,12 @@ def test_a_few_other_words_among_yes_and_no_do_not_stop_a_study(estimate):
     table.loc[:1, "worded"] = "Zqperhaps"
     found = estimate("died ~ worded", table)
     assert list(found.params.index) == ["worded[T.Y]"] and "analysed with 'N'" in found.notes[0]
+
+
+def test_a_line_of_dashes_is_no_participant(tmp_path):
+    header, *lines = trial().to_csv(index=False).splitlines()
+    (tmp_path / "trial.csv").write_text("\n".join([header, ",-,,,-,-,-,-", *lines]))
+    found = unskew.describe(
+        data=tmp_path / "trial.csv", site="site", out=tmp_path / "d", quiet=True
+    )
+    assert found.nobs == 300 and set(found.table1.group) == {"all", *"abc"}

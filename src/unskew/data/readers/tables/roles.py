@@ -1,16 +1,16 @@
 """From tables to a data set: the label, the site and the domain are set apart from the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from unskew.core.errors import InputError, listed, quoted
+from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
-from unskew.data.checks.column_sets import alike, lacking_columns
+from unskew.data.checks.column_sets import lacking_columns
 from unskew.data.checks.columns import check_dates, check_no_units, saved_index
 from unskew.data.checks.identifiers import repeated_id_notes
 from unskew.data.checks.missing_codes import gap_code_notes
@@ -21,10 +21,8 @@ from unskew.data.names import (
     gaps_of,
     matching,
     merge_spellings,
-    no_column,
     number_text,
     recode_option,
-    rename_option,
     target_columns,
     usual_order,
     value_key,
@@ -57,6 +55,12 @@ from unskew.data.readers.tables.missing_values import (
     with_every_name,
     with_level_words,
     without_gaps,
+)
+from unskew.data.readers.tables.named_columns import columns_named
+from unskew.data.readers.tables.unlabelled import (
+    survival_columns,
+    unneeded_columns,
+    without_empty_rows,
 )
 from unskew.data.readers.tables.value_labels import shared_labels, with_shared_labels
 from unskew.data.schema.codings import MOST_VALUES, coding_notes
@@ -234,18 +238,23 @@ def _with_shared_header(sheets: list[Sheet]) -> list[Sheet]:
 def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     table, notes = sheet.table, list(sheet.notes)
     source = table.sources[0]
+    if isinstance(reading, Unlabelled):
+        table = without_empty_rows(table, notes)
     if not (reading.label_columns or isinstance(reading, Unlabelled)):
         flag = "--time and --event, each" if reading.outcome_kind == "survival" else "--label and"
         raise InputError(
             f"Say which column of {source} to predict, with {flag} its name or its number "
             f"from 1 to {len(table.headers)}. They are: {listed(table.headers, 15)}."
         )
-    roles = {role: _found(table, name, f"--{role}") for role, name in reading.label_columns.items()}
+    roles = {
+        role: columns_named(table, name, f"--{role}")
+        for role, name in reading.label_columns.items()
+    }
     for role, wanted in (("site", reading.site), ("domain", reading.domain)):
         if wanted is not None and not (is_test and not matching(wanted, table.headers)):
-            roles[role] = _found(table, wanted, f"--{role}")
+            roles[role] = columns_named(table, wanted, f"--{role}")
     if reading.group is not None:
-        roles["group"] = _found(table, reading.group, "--group")
+        roles["group"] = columns_named(table, reading.group, "--group")
     for first, second in combinations([*reading.label_columns, "site", "group"], 2):
         if first in reading.label_columns and set(roles[first]) & set(roles.get(second, ())):
             raise InputError(f"--{first} and --{second} name the same column. Change one.")
@@ -279,7 +288,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         notes += repeated_id_notes(table, others, apart.get("site"))
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
     if isinstance(reading, Unlabelled):
-        unused |= _unneeded(table, reading)
+        unused |= unneeded_columns(table, reading)
     if kinds is not None:
         unused |= table.columns.keys() - kinds.keys()
     elif table.headed and (index := saved_index(table)) and index not in unused:
@@ -289,7 +298,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
         name: cleaned(column, name) for name, column in table.columns.items() if name not in unused
     }
     if isinstance(reading, Unlabelled):
-        columns |= _survival_columns(table, reading, cleaned)
+        columns |= survival_columns(table, reading, cleaned)
     elif not columns:
         raise InputError(
             f"{source} has no column left to learn from. Check --drop, or give its --separator."
@@ -326,34 +335,6 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     )
 
 
-def _unneeded(table: Table, reading: Unlabelled) -> set[str]:
-    wanted = {name for text in reading.needed for name in matching(text, table.headers)}
-    return table.columns.keys() - wanted if reading.needed else set()
-
-
-def _survival_columns(
-    table: Table, reading: Unlabelled, cleaned: Callable[[Column, str, bool], Column]
-) -> dict[str, Column]:
-    """Return any time and event as numbers, checked as a label's are. Blank cells stay."""
-    if reading.time is None or reading.event is None:
-        return {}
-    time, event = (
-        _found(table, reading.time, "--time")[0],
-        _found(table, reading.event, "--event")[0],
-    )
-    if time == event:
-        raise InputError("--time and --event name the same column. Change one.")
-    check_marks_events(table.columns[event], event, table, reading)
-    columns = {
-        time: cleaned(table.columns[time], time, True),
-        event: cleaned(table.columns[event].with_codes(), event, True),
-    }
-    check_censored_are_filled(columns, table.sources[0])
-    filled = ~(columns[time].is_blank | columns[event].is_blank)
-    labels_of_columns({name: c[filled] for name, c in columns.items()}, table[filled], "survival")
-    return {name: column.as_numbers().without_originals() for name, column in columns.items()}
-
-
 def _unusable_rows(
     table: Table,
     labels: dict[str, Column],
@@ -384,22 +365,6 @@ def _unusable_rows(
     text = unlabelled_note(table, nameless, f"group in '{reading.group}'", source)
     notes.append(Note(f"{text} To use them, give each its person's id.", NoteKind.LEFT_OUT))
     return blank | nameless
-
-
-def _found(table: Table, wanted: str, flag: str) -> list[str]:
-    if names := matching(wanted, table.headers):
-        return names
-    source = table.sources[0]
-    if not table.headed and not wanted.isdecimal():
-        raise InputError(
-            f"{source} has no header, so no column is called '{wanted}'. Give {flag} a number from "
-            f"1 to {len(table.headers)}, or name the columns with --columns."
-        )
-    old = alike(wanted, table.headers) or "OLD"
-    fix = f"Correct {flag}, or add {rename_option(None, old, wanted)}."
-    if len(matching(f"{wanted}*", table.headers)) > 1:
-        fix = f"For one-hot columns, write {flag} {quoted(wanted + '*')}."
-    raise no_column(wanted, table.headers, source, fix)
 
 
 def one_column(table: Table, names: Sequence[str], strict: bool = True) -> Column:
