@@ -92,7 +92,7 @@ def carry_out(
     description = (
         _description(config, consortium, variables, selection) if config.describe else None
     )
-    estimates = regression and estimate_at_sites(consortium, regression)
+    estimates = estimate_at_sites(consortium, regression) if regression else None
     return Findings(description, estimates, variables.notes)
 
 

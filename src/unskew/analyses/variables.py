@@ -80,14 +80,16 @@ def variables_in(
     codebook: Codebook, consortium: Consortium, wanted: Wanted, reading: Unlabelled
 ) -> Variables:
     """Take the variables from a codebook. The sites are asked only for levels that it leaves open."""
-    entries, variables = dict(codebook.columns), {}
+    entries = codebook.columns
+    variables: dict[str, Variable] = {}
+    has_named_classes = not all(map(is_number, codebook.classes))
     for name in filter(None, [reading.label if wanted.everything else None, *wanted.outcomes]):
-        if not matching(name, [*entries, *variables]):
-            is_label = name not in (reading.time, reading.event) and not all(
-                map(is_number, codebook.classes)
-            )
-            kind = "category" if is_label else "number"
-            variables[name] = Variable(name, kind, codebook.classes if is_label else ())
+        if matching(name, [*entries, *variables]):
+            continue
+        if has_named_classes and name not in (reading.time, reading.event):
+            variables[name] = Variable(name, "category", codebook.classes)
+        else:
+            variables[name] = Variable(name, "number")
     names = [*entries, *variables]
     for written, option in wanted.columns.items():
         if not matching(written, names):
@@ -112,8 +114,9 @@ def variables_in(
 def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:
     if entry.categories:
         return _with_levels(Variable(name, "category"), entry.categories, entry.other)
-    kind = "date" if entry.date else "number"
-    variable = Variable(name, kind, centre=entry.mean, spread=entry.deviation)
+    variable = Variable(
+        name, "date" if entry.date else "number", centre=entry.mean, spread=entry.deviation
+    )
     low, high = entry.low, entry.high
     if not needs_levels or low is None or high is None:
         return variable
@@ -163,8 +166,8 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
                     Variable(name, "category"), _no_and_yes(levels), has_rare
                 )
             elif levels:
-                kind = "number" if name in with_levels else "category"
-                variables[name] = _with_levels(Variable(name, kind), levels, has_rare)
+                variable = Variable(name, "number" if name in with_levels else "category")
+                variables[name] = _with_levels(variable, levels, has_rare)
     notes = [
         _left_out(name, name in identifiers, wanted) for name in names if name not in variables
     ]

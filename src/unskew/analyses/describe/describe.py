@@ -51,7 +51,9 @@ def describe_sites(
     def first_exchange() -> tuple[TableLayout, CellCounts, Callable, Callable | None]:
         layout = unjoined
         if by and flow.groups is not None:  # which only a repeat knows
-            layout = replace(layout, joined=too_small(*flow.groups, Limit(*[rules.min_cell] * 2)))
+            rows, people = flow.groups
+            limit = Limit(people=rules.min_cell, rows=rules.min_cell)
+            layout = replace(layout, joined=too_small(rows, people, limit))
         small_cells = later(consortium, SmallCells(layout)) if tells_sites and rules.masks else dict
         outset = later(consortium, SurvivalOutset(unjoined)) if selection.time else None
         return layout, consortium.ask(TableCounts(layout)), small_cells, outset

@@ -90,9 +90,8 @@ class CountTerms(RowsQuery[TermCensus]):
         def alone(min_cell: int) -> TermCensus:
             rows.check_alone(min_cell)
             for name in _numbers_read(self.model):
-                if is_rare(
-                    people_apart(frame.columns[name], frame.people, min_cell or 1), min_cell
-                )[UNUSUAL]:
+                apart = people_apart(frame.columns[name], frame.people, max(min_cell, 1))
+                if is_rare(apart[UNUSUAL], min_cell):
                     raise sets_apart_few(f"the column {name}", min_cell)
             has_enough = count_people(rows.people, np.ones(len(outcome), bool)) >= 3 * min_cell
             return census if has_enough else replace(census, middles=0 * middles, rows=0)
