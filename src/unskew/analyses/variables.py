@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,6 +77,11 @@ class Variables:
         return tuple(variable for variable in self.all if variable.name in names)
 
 
+class _Levels(NamedTuple):
+    names: tuple[str, ...]
+    has_others: bool
+
+
 def variables_in(
     codebook: Codebook, consortium: Consortium, wanted: Wanted, reading: Unlabelled
 ) -> Variables:
@@ -86,7 +92,8 @@ def variables_in(
     for name in filter(None, [reading.label if wanted.everything else None, *wanted.outcomes]):
         if matching(name, [*entries, *variables]):
             continue
-        if has_named_classes and name not in (reading.time, reading.event):
+        is_label = name not in (reading.time, reading.event) and reading.label in (None, name)
+        if has_named_classes and is_label:
             variables[name] = Variable(name, "category", codebook.classes)
         else:
             variables[name] = Variable(name, "number")
@@ -152,22 +159,15 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
     )
     summaries, rows = consortium.ask(query), sum(layout.rows for layout in layouts.values())
     variables, identifiers = _numbers(query, summaries, censuses, rows)
-    if query.categories:
-        only_names = replace(query, numbers=())
-        told = consortium.pooled.ask(only_names) if consortium.pooled else summaries
-        flags = told.total(IDENTIFIERS)[0][-len(query.categories) :]
-        for (name, (levels, has_rare)), flag in zip(
-            _levels(query, told).items(), flags, strict=True
-        ):
-            if 2 * flag > rows:
-                identifiers.append(name)
-            elif name in answers:
-                variables[name] = _with_levels(
-                    Variable(name, "category"), _no_and_yes(levels), has_rare
-                )
-            elif levels:
-                variable = Variable(name, "number" if name in with_levels else "category")
-                variables[name] = _with_levels(variable, levels, has_rare)
+    for name, found in _categories(consortium, query, summaries, rows).items():
+        if found is None:
+            identifiers.append(name)
+        elif name in answers:
+            variable = Variable(name, "category")
+            variables[name] = _with_levels(variable, _no_and_yes(found.names), found.has_others)
+        elif found.names:
+            variable = Variable(name, "number" if name in with_levels else "category")
+            variables[name] = _with_levels(variable, *found)
     notes = [
         _left_out(name, name in identifiers, wanted) for name in names if name not in variables
     ]
@@ -222,7 +222,20 @@ def _numbers(
     return variables, identifiers
 
 
-def _levels(query: Summary, answers: Answers) -> dict[str, tuple[tuple[str, ...], bool]]:
+def _categories(
+    consortium: Consortium, query: Summary, summaries: Answers, rows: int
+) -> dict[str, _Levels | None]:
+    """Return each categorical column's levels, or None if it looks like an identifier."""
+    if not query.categories:
+        return {}
+    if consortium.pooled:  # a level that is rare at every site may be common over them all
+        summaries = consortium.pooled.ask(replace(query, numbers=()))
+    flags = summaries.total(IDENTIFIERS)[0][-len(query.categories) :]
+    pairs = zip(_levels(query, summaries).items(), flags, strict=True)
+    return {name: None if 2 * flag > rows else levels for (name, levels), flag in pairs}
+
+
+def _levels(query: Summary, answers: Answers) -> dict[str, _Levels]:
     """Return by column the values that some site named, and whether there may be others."""
     levels = {}
     for place, name in enumerate(query.categories):
@@ -230,7 +243,7 @@ def _levels(query: Summary, answers: Answers) -> dict[str, tuple[tuple[str, ...]
         shared = merge_spellings(dict.fromkeys(names, 1) for names, _ in told)
         fix = f"Leave it out with --drop {quoted(name)}."
         limits.check(len(shared), limits.CATEGORIES, f"Column '{name}' has {{}} categories", fix)
-        levels[name] = tuple(shared), any(has_rare for _, has_rare in told)
+        levels[name] = _Levels(tuple(shared), any(has_rare for _, has_rare in told))
     return levels
 
 
