@@ -148,7 +148,10 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
         lacking_columns(columns, {f"Site {site}": site for site in layouts})
     census = Census((), tuple(names))
     counts = consortium.ask(census)
-    censuses = census.by_column(consortium.pooled.ask(census) if consortium.pooled else counts)
+    censuses = census.by_column(counts)
+    if consortium.pooled and (gapped := tuple(name for name in names if censuses[name].blanks)):
+        again = Census((), gapped)  # each site counts a few values among blanks as blank too
+        censuses |= again.by_column(consortium.pooled.ask(again))
     by_kind = summary_query(censuses, layouts, reading)
     answers = {name for name in by_kind.numbers if _holds_only_answers(censuses[name])}
     with_levels = answers | _found(wanted.as_categories, by_kind.numbers)

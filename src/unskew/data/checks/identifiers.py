@@ -80,9 +80,9 @@ def repeating_identifiers(
     for header in headers:
         column, is_person = table.columns[header], _PERSON_HEADER.fullmatch(header)
         is_named = is_person or _ID_HEADER.search(header)
-        if column.dated or (column.numbers % 1 > 0).any():
-            continue
         if not (is_named or len(column.texts) >= FEWEST_IDS or _are_long(column.numbers)):
+            continue
+        if column.dated or (column.numbers % 1 > 0).any():
             continue
         ids = _numbered(blanked(column, MISSING, ()))
         if site is not None:  # each site may count from 1
@@ -96,14 +96,18 @@ def repeating_identifiers(
             yield header, ids
 
 
-def repeated_id_notes(table: Table, headers: Sequence[str], site: Column | None) -> list[str]:
+def repeated_id_notes(
+    table: Table, headers: Sequence[str], site: Column | None, trains: bool = True
+) -> list[str]:
     """Warn of each column that looks like a patient's id with repeats, dropped or not."""
+    harm = "one patient is both trained and tested on, and every score flatters"
+    if not trains:
+        harm = "one patient counts as several people, and intervals are too narrow"
     return [
         Note(
             f"Column '{header}' looks like an id that repeats: {len(np.unique(ids[ids >= 0])):,} "
             f"values in {(ids >= 0).sum():,} rows of {table.sources[0]}. If it names the patient, "
-            f"give --group {quoted(header)}. Otherwise one patient is both trained and tested on, "
-            "and every score flatters.",
+            f"give --group {quoted(header)}. Otherwise {harm}.",
             NoteKind.DOUBT,
             f"column {header}",
         )

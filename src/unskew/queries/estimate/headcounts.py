@@ -51,7 +51,11 @@ def headcounts_of(
 
     columns = [*design.x.T, outcome, design.offset]
     is_binary = [_is_binary(values) for values in design.x.T]
-    unequal, equal = _pairs(design.x, np.array(is_binary, bool), people, enough)
+    for rows in _first_rows_then_all(enough):
+        persons = None if people is None else people[rows]
+        unequal, equal = _pairs(design.x[rows], np.array(is_binary, bool), persons, enough)
+        if (np.minimum(unequal, equal) >= enough).all():
+            break
     cells = {}
     for term, factors in design.term_factors.items():
         if len(factors) > 1 and (parts := list(_crossed(design, factors))):
@@ -81,7 +85,7 @@ def headcounts_of(
 
 def people_apart(values: np.ndarray, people: np.ndarray | None, enough: int) -> list[int]:
     """Count the people whose value is not 0, not 1, and not the usual one."""
-    for rows in (slice(200 * enough), slice(None)):  # the first rows mostly settle it
+    for rows in _first_rows_then_all(enough):
         known = ~np.isnan(values[rows])
         present, own = values[rows][known], None if people is None else people[rows][known]
         counts = [count_people(own, present != value) for value in (0, 1)]
@@ -89,6 +93,11 @@ def people_apart(values: np.ndarray, people: np.ndarray | None, enough: int) -> 
         if min(counts) >= enough:
             break
     return [min(count, enough) for count in counts]
+
+
+def _first_rows_then_all(enough: int) -> tuple[slice, slice]:
+    """The first rows mostly have enough people of every kind, which saves a pass over the rest."""
+    return slice(200 * enough), slice(None)
 
 
 def _is_binary(values: np.ndarray) -> bool:
@@ -110,6 +119,7 @@ def _pairs(
                 difference = np.abs(x[:, places[i]] - x[:, places[j]])
                 rows[i, j] = count_people(people, difference == 1 - side)
         counts[side][np.ix_(places, places)] = np.minimum(rows, enough)
+        np.fill_diagonal(counts[side], enough)
     return counts[0], counts[1]
 
 

@@ -1,7 +1,7 @@
 """A regression model as the sites are told it, and a site's rows under that model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -85,6 +85,9 @@ class ModelRows:
     people: np.ndarray | None
     design: Design
 
+    def centred(self, centres: np.ndarray | None) -> "ModelRows":
+        return self if centres is None else replace(self, x=self.design.x - centres)
+
     def sums(self, value: Tree) -> Pooled:
         """Wrap sums over these rows for the gate. Unmasked, the site checks its own small cells."""
         return Pooled(value, partial(self._alone, value))
@@ -113,9 +116,14 @@ def model_frame(site: SiteSplit, model: Model) -> Frame:
 
 def model_rows(site: SiteSplit, model: Model) -> ModelRows:
     """Return the site's rows under `model`. They are built once for all of a fit's queries."""
-    return site.remembered(
-        "model rows", encode(model), lambda: rows_of(model_frame(site, model), model)
+    # The census comes before the family and the centres are settled, which leave the design alone.
+    key = encode(
+        replace(model, centres=None, family="cox" if model.family == "cox" else "gaussian")
     )
+    rows = site.remembered(
+        "design", key, lambda: rows_of(model_frame(site, model), replace(model, centres=None))
+    )
+    return site.remembered("model rows", encode(model), lambda: rows.centred(model.centres))
 
 
 def rows_of(frame: Frame, model: Model) -> ModelRows:
@@ -124,5 +132,5 @@ def rows_of(frame: Frame, model: Model) -> ModelRows:
     y = design.outcome
     if model.family == "cox":
         y = np.column_stack([frame.columns[n or ""] for n in (selection.time, selection.event)])
-    x = design.x if model.centres is None else design.x - model.centres
-    return ModelRows(x, y, design.offset, frame.groups, frame.people, design)
+    rows = ModelRows(design.x, y, design.offset, frame.groups, frame.people, design)
+    return rows.centred(model.centres)

@@ -285,7 +285,7 @@ def _part(sheet: Sheet, reading: ReadOptions, is_test: bool) -> _Part:
     unused = {name for names in roles.values() for name in names}
     if reading.group is None and not is_test:
         others = [name for name in table.columns if name not in unused]
-        notes += repeated_id_notes(table, others, apart.get("site"))
+        notes += repeated_id_notes(table, others, apart.get("site"), bool(reading.label_columns))
     unused |= {name for wanted in reading.drop for name in matching(wanted, table.headers)}
     if isinstance(reading, Unlabelled):
         unused |= unneeded_columns(table, reading)
