@@ -1,17 +1,24 @@
 """Files in one place as the sites of an analysis. They answer as real sites do under masks."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, quoted
+from unskew.core.notes import Note, NoteKind
 from unskew.data.dataset import Dataset
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.names import header_key
 from unskew.data.splits.groups import with_groups_by_site
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
+from unskew.options.analyses import AnalysisConfig
 from unskew.privacy.protections import Protections
 from unskew.transport.local import LocalSites
+
+SITE_COLUMN = re.compile(r"(study)?(site|hospital|centre|center|institution|clinic)(id|name|code)?")
 
 
 def consortium_in_one_place(dataset: Dataset, rules: Protections) -> Consortium:
@@ -40,3 +47,20 @@ def consortium_in_one_place(dataset: Dataset, rules: Protections) -> Consortium:
     rules = replace(rules, masks=True)
     pooled = LocalSites({dataset.name: everyone}, rules)
     return Consortium(LocalSites(sites, rules), list(sites), rules, pooled)
+
+
+def ignored_sites(config: AnalysisConfig, dataset: Dataset) -> list[str]:
+    """Warn if a regression takes a table for one site although a column seems to name several."""
+    if config.formula is None or config.site_effect == "none" or dataset.train.site is not None:
+        return []
+    used = set(map(header_key, [*parse_formula(config.formula).columns, config.group or ""]))
+    return [
+        Note(
+            f"The model does not allow for '{name}', so differences between sites can pass for "
+            f"effects. If that column names the sites, give --site {quoted(name)}. To ignore it, "
+            "give --site-effect none.",
+            NoteKind.DOUBT,
+        )
+        for name in dataset.train.x.headers
+        if SITE_COLUMN.fullmatch(header_key(name)) and header_key(name) not in used
+    ]

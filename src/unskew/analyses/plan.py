@@ -1,6 +1,6 @@
 """Carrying out a plan that describes, estimates or does both, wherever its sites are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from unskew.analyses.consortium import Consortium
@@ -10,11 +10,12 @@ from unskew.analyses.estimate.estimate import Regression, estimate_at_sites
 from unskew.analyses.estimate.results import Estimates
 from unskew.analyses.variables import Variables, Wanted, surveyed_variables, variables_in
 from unskew.core.errors import InputError
-from unskew.data.formulas.conditions import columns_in, holds
+from unskew.core.notes import Note, NoteKind
+from unskew.data.formulas.conditions import columns_in, holds, levels_left
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.read_options import Unlabelled
 from unskew.data.schema.codebook import Codebook
-from unskew.data.variables import Frame
+from unskew.data.variables import Frame, Variable
 from unskew.options.analyses import AnalysisConfig
 from unskew.queries.selection import Selection
 
@@ -93,7 +94,23 @@ def carry_out(
         _description(config, consortium, variables, selection) if config.describe else None
     )
     estimates = estimate_at_sites(consortium, regression) if regression else None
-    return Findings(description, estimates, variables.notes)
+    notes = [*variables.notes]
+    if selection.where and not consortium.is_simulated and _lacks_a_site(description, estimates):
+        text = (
+            "A site also keeps its own figures if --where leaves out only a few of its people. It "
+            "can give them once it has removed those rows from its file."
+        )
+        notes.append(Note(text, NoteKind.LEFT_OUT))
+    return Findings(description, estimates, notes)
+
+
+def _lacks_a_site(description: Description | None, estimates: Estimates | None) -> bool:
+    """Tell whether some site's whole column of Table 1, or all of its estimates, are blank."""
+    if description and not description.by and any(g.size is None for g in description.groups):
+        return True
+    if estimates is None or estimates.by_site is None:
+        return False
+    return bool(set(estimates.sites) - {own.site for own in estimates.by_site.estimates})
 
 
 def _description(
@@ -102,7 +119,14 @@ def _description(
     by = None if config.by in (None, config.site) else variables.name_of(config.by or "")
     set_apart = {by, selection.time, selection.event, *variables.outcomes_only}
     columns = [variable.name for variable in variables.all if variable.name not in set_apart]
-    return describe_sites(consortium, selection, columns, by, config.times)
+    description = describe_sites(consortium, selection, columns, by, config.times)
+    ruled_out = {
+        (variable.name, level)
+        for variable in variables.all
+        for level in set(variable.levels) - set(levels_left(selection.where, variable))
+    }
+    rows = [row for row in description.rows if (row.column, row.level) not in ruled_out]
+    return replace(description, rows=rows)
 
 
 def _regression(config: AnalysisConfig, variables: Variables, selection: Selection) -> Regression:
@@ -113,7 +137,7 @@ def _regression(config: AnalysisConfig, variables: Variables, selection: Selecti
     in_model = [*outcomes, *formula.columns]
     complete = dict.fromkeys(map(variables.name_of, outcomes if config.impute else in_model))
     used = variables.only([*in_model, *columns_in(selection.where)])
-    return Regression.checked(
+    regression = Regression.checked(
         replace(selection, variables=used, complete=tuple(complete)),
         config.formula or "",
         family=config.family if formula.has_outcome else "cox",
@@ -122,3 +146,20 @@ def _regression(config: AnalysisConfig, variables: Variables, selection: Selecti
         imputations=config.impute or 0,
         seed=config.seed,
     )
+    narrowed = tuple(_narrowed(variables.only(formula.columns), selection.where, config.formula))
+    return replace(regression, model=replace(regression.model, merged=narrowed))
+
+
+def _narrowed(variables: Sequence[Variable], where: str, formula: str | None) -> Iterator[Variable]:
+    """Give the variables of which `where` rules out some levels, without those levels.
+
+    Where the formula quotes one, or nothing would be left to compare, the counts give the error.
+    """
+    for variable in variables:
+        left = levels_left(where, variable)
+        lost = set(variable.levels) - set(left)
+        is_quoted = any(f"{q}{level}{q}" in (formula or "") for level in lost for q in "'\"")
+        if lost and len(left) > 1 and not is_quoted:
+            yield replace(
+                variable, levels=left, other=None if variable.other in lost else variable.other
+            )

@@ -26,7 +26,7 @@ from unskew.data.read_options import Unlabelled
 from unskew.data.schema.codebook import Codebook, ColumnEntry
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.table import TRUTHS
-from unskew.data.variables import Variable
+from unskew.data.variables import OTHER, Variable
 from unskew.queries.base import Answers
 from unskew.queries.other_levels import OtherValues
 from unskew.queries.schema.agree import summary_query
@@ -36,7 +36,6 @@ from unskew.queries.schema.features import scales_of
 from unskew.queries.schema.outline import LAYOUT, Outline
 from unskew.queries.schema.summary import CATEGORY_NAMES, IDENTIFIERS, MOMENTS, Summary
 
-OTHER = "(other)"  # the level of the values that too few people share for them to be named
 MOST_WHOLE_LEVELS = 20
 
 
@@ -152,6 +151,7 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
     if consortium.pooled and (gapped := tuple(name for name in names if censuses[name].blanks)):
         again = Census((), gapped)  # each site counts a few values among blanks as blank too
         censuses |= again.by_column(consortium.pooled.ask(again))
+    _check_filled(wanted, censuses)
     by_kind = summary_query(censuses, layouts, reading)
     answers = {name for name in by_kind.numbers if _holds_only_answers(censuses[name])}
     with_levels = answers | _found(wanted.as_categories, by_kind.numbers)
@@ -192,10 +192,10 @@ def _check_known(
             continue
         fix = f"Correct {option}. A name with spaces or signs goes in `backticks`."
         if reading.site and header_key(written) == header_key(reading.site):
-            raise InputError(
-                f"{option} names '{written}', which is the site's column. Leave it out: describe "
-                "goes by site unless --by is given, and estimate has --site-effect and --by-site."
-            )
+            fix = "Leave it out, and use --site-effect and --by-site."
+            if option == "--where":
+                fix = "To leave a site out, remove its rows or its file. `serve` has --sites."
+            raise InputError(f"{option} names '{written}', which is the site's column. {fix}")
         if matching(written, headers):
             raise InputError(
                 f"{option} names '{written}', which --drop or --group has taken. Change one of them."
@@ -203,6 +203,16 @@ def _check_known(
         raise no_column(written, headers, "The data", fix)
     if not names:
         raise InputError("The data has no column left to describe. Check --drop and --separator.")
+
+
+def _check_filled(wanted: Wanted, censuses: Mapping[str, ColumnCensus]) -> None:
+    """Refuse a formula with an empty column, which not even imputation could fill."""
+    in_formula = [name for name, option in wanted.columns.items() if option == "--formula"]
+    for name in sorted(_found(in_formula, list(censuses))):
+        if not (censuses[name].numbers or censuses[name].truths or censuses[name].words):
+            raise InputError(
+                f"Column '{name}' has no values, or too few at every site. Leave it out of --formula."
+            )
 
 
 def _numbers(

@@ -1,13 +1,13 @@
 """`describe` and `estimate`: a paper's Table 1, survival curves and regressions."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from unskew.analyses.consortium import Consortium
-from unskew.analyses.one_place import consortium_in_one_place
+from unskew.analyses.one_place import consortium_in_one_place, ignored_sites
 from unskew.analyses.plan import carry_out, columns_wanted, reading_of
 from unskew.analyses.statement import statement_of
 from unskew.api.arguments import Arguments, gather
@@ -17,9 +17,11 @@ from unskew.api.study_results import DescribeResult, EstimateResult, StudyRecord
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
 from unskew.core.plugins import path_restored
+from unskew.data.names import header_key, is_number
 from unskew.data.read_options import Unlabelled
 from unskew.data.schema.codebook import read_entries
 from unskew.options.analyses import DESCRIBE_ONLY, ESTIMATE_ONLY, AnalysisConfig, analysis_config
+from unskew.options.fields import split_commas
 from unskew.options.files import write_config
 from unskew.options.run import Options
 from unskew.options.sites import SiteOptions
@@ -38,7 +40,7 @@ def describe(
     """Make a paper's Table 1 and, with `time` and `event`, its Kaplan-Meier curves.
 
     Args:
-        config: A TOML file of options, which `options` override. Or the data, as a data frame.
+        config: A .toml file of options, which `options` override. Or the data.
         quiet: Print no progress.
         **options: Those of `unskew describe`.
 
@@ -55,12 +57,17 @@ def describe(
 
 
 def estimate(
-    config: Any = None, *, quiet: bool = False, **options: Unpack[EstimateOptions]
+    config: Any = None,
+    table: Any = None,
+    *,
+    quiet: bool = False,
+    **options: Unpack[EstimateOptions],
 ) -> EstimateResult:
     """Fit a regression across sites, for odds ratios, hazard ratios, intervals and p-values.
 
     Args:
-        config: A TOML file of options, which `options` override. Or the formula.
+        config: A .toml file of options, which `options` override. Or the formula.
+        table: The same as `data`, in the place where statsmodels and R take it.
         quiet: Print no progress.
         **options: Those of `unskew estimate`.
 
@@ -70,6 +77,8 @@ def estimate(
     Example:
         >>> unskew.estimate("died ~ age + sex", data="trial.csv", site="hospital").conf_int()
     """
+    if table is not None:
+        options["data"] = table
     given = _gathered(config, options, "estimate", without=DESCRIBE_ONLY)
     if "formula" not in given.values:
         raise InputError(
@@ -86,13 +95,9 @@ def _gathered(config: Any, options: Mapping[str, Any], kind: str, without: set[s
     known = {*AnalysisConfig.model_fields, "out", "epsilon"} - without
     if odd := [key for key, value in options.items() if key not in known and value is not None]:
         raise unknown(f"option of {kind}:", odd[0], sorted(known))
-    if config is not None and not isinstance(config, str | os.PathLike):
-        config, options = None, {"data": config, **options}
-    elif kind == "estimate" and isinstance(config, str) and _is_formula(config):
-        config, options = (
-            None,
-            {k: v for k, v in options.items() if v is not None} | {"formula": config},
-        )
+    options = {key: value for key, value in options.items() if value is not None}
+    if config is not None and (option := _option_meant(config, kind, options)):
+        config, options = None, {**options, option: config}
     given = gather(config, options, kind)
     if "data" not in given.values:
         option = "--describe" if kind == "describe" else "--formula"
@@ -101,11 +106,32 @@ def _gathered(config: Any, options: Mapping[str, Any], kind: str, without: set[s
         )
     unused = {*without, *SiteOptions.model_fields}
     values = {key: value for key, value in given.values.items() if key not in unused}
+    if coded := _coded_categories(given.objects.values(), values):
+        values["categorical"] = [*split_commas(values.get("categorical", [])), *coded]
     return Arguments(values, given.objects, given.out)
 
 
-def _is_formula(text: str) -> bool:
-    return bool(set(text) & set("~+")) and not text.lower().endswith(".toml")
+def _coded_categories(frames: Iterable[Any], values: Mapping[str, Any]) -> list[str]:
+    """Name the columns of pandas' type `category` that would otherwise be taken for numbers."""
+    taken = {header_key(str(values.get(role))) for role in ("site", "group", "time", "event")}
+    names = {
+        str(name): None
+        for frame in frames
+        if hasattr(frame, "select_dtypes")
+        for name, column in frame.select_dtypes("category").items()
+        if all(is_number(str(level)) for level in column.cat.categories)
+    }
+    return [name for name in names if header_key(name) not in taken]
+
+
+def _option_meant(first: Any, kind: str, given: Collection[str]) -> str | None:
+    """Say whether a command's first argument is its formula or its data, and not a config file."""
+    if not isinstance(first, str | os.PathLike):
+        return "data"
+    if str(first).lower().endswith(".toml"):
+        return None
+    options = ("formula", "data") if kind == "estimate" else ("data",)
+    return next((option for option in options if option not in given), None)
 
 
 @path_restored()
@@ -114,10 +140,10 @@ def analyse(
 ) -> DescribeResult | EstimateResult:
     """Carry out the plan that `values` make, and write its folder."""
     config, out = analysis_config(values), given.out
-    codebook = read_entries(Path(config.schema)) if config.schema else None
+    codebook = read_entries(Path(config.schema), needs_scales=False) if config.schema else None
     reading = reading_of(config, columns_wanted(config), codebook)
     _check_free(out)
-    with _connected(config, reading, given, place, progress) as (consortium, account):
+    with _connected(config, reading, given, place, progress) as (consortium, account, notes):
         findings = carry_out(config, consortium, reading, codebook)
         settings = config.model_dump(exclude_unset=True, exclude=set(SiteOptions.model_fields))
         record = StudyRecord(
@@ -127,7 +153,7 @@ def analyse(
             sites=consortium.names,
             options=settings,
             reading=account,
-            notes=findings.notes,
+            notes=[*notes, *findings.notes],
         )
         with folders.claimed(out):
             _check_free(out)
@@ -142,15 +168,16 @@ def analyse(
 @contextmanager
 def _connected(
     config: AnalysisConfig, reading: Unlabelled, given: Arguments, place: Place, progress: Progress
-) -> Iterator[tuple[Consortium, str]]:
-    """Give the sites and, for files in one place, an account of how those were read."""
+) -> Iterator[tuple[Consortium, str, list[str]]]:
+    """Give the sites and, for files in one place, an account of those and notes for the report."""
     options = Options.of(config.model_dump(include={*Options.model_fields}, exclude_unset=True))
     if place == "here":
         dataset = Inputs(options, given.objects).read(reading)
         progress.say(dataset.description)
         for note in dataset.notes:  # they may quote a cell, and so stay out of the report
             progress.warn(note)
-        yield consortium_in_one_place(dataset, study_rules(options, sites=0)), dataset.description
+        consortium = consortium_in_one_place(dataset, study_rules(options, sites=0))
+        yield consortium, dataset.description, ignored_sites(config, dataset)
         return
     from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
 
@@ -160,7 +187,7 @@ def _connected(
         else:
             sites = rehearsed_sites(options, reading, given.out, progress, stop)
         with sites as consortium:
-            yield consortium, ""
+            yield consortium, "", []
 
 
 def _check_free(out: Path) -> None:

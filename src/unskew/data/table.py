@@ -201,9 +201,14 @@ def join_tables(parts: Sequence[Table], usual: Table) -> Table:
     if len(parts) == 1 and parts[0] is usual:
         return usual
     first = np.cumsum([0, *(len(part.sources) for part in parts)])
+
+    def joined(name: str) -> Column:
+        columns = [part.column(name) for part in parts]
+        return replace(join_columns(columns), order=max((c.order for c in columns), key=len))
+
     return replace(
         parts[0],
-        columns={name: join_columns([part.column(name) for part in parts]) for name in order},
+        columns={name: joined(name) for name in order},
         headers=usual.headers,
         headed=usual.headed,
         other_headers=tuple({h: None for p in parts for h in p.headers if h not in known}),

@@ -13,6 +13,8 @@ from unskew.data.missing_words import LEVEL_WORDS
 from unskew.data.names import is_number, missing_option, value_key
 from unskew.data.table import TRUTHS, Column, Table
 
+OTHER = "(other)"  # the level of the values that too few people share for them to be named
+
 
 @record
 class Variable:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 from unskew.core.errors import InputError
 from unskew.options.compare import CompareConfig
@@ -65,6 +65,8 @@ class AnalysisConfig(AnalysisOptions, SiteOptions, DataOptions):
     group: str | None = option(None, DATA, "COL")
     """The column that names the patient or the cluster. Standard errors are clustered by it, and the
     small-cell rule counts its values as people."""
+    min_category: PositiveInt = option(5, DATA, "N")
+    """A site names no category that fewer of its people have."""
     seed: NonNegativeInt = option(0, ANALYSIS, "N")
     """The seed of --impute."""
     min_cell: NonNegativeInt = option(MIN_CELL, PRIVACY, "N")

@@ -183,7 +183,8 @@ class Flow(RowsQuery[FlowCounts]):
             ):
                 raise Refusal(
                     f"The analysis would use, or --where would set apart, fewer than {min_cell} of "
-                    f"its people. Change --where, or {MASKS_NEEDED}"
+                    f"its people. Change --where, have the site remove those rows from its file, "
+                    f"or {MASKS_NEEDED}"
                 )
             if is_rare(counts.people, min_cell).any():
                 return counted(np.maximum(left_at, len(steps) - 1), 0 * groups)

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.analyses.variables import OTHER
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.variables import Variable
+from unskew.data.variables import OTHER, Variable
 from unskew.queries.estimate.model import Model
 
 

@@ -1,6 +1,7 @@
 """Inclusion criteria, as --where gives them. They are parsed and interpreted, and never run."""
 
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from unskew.data.formulas.grammar import check_condition
 from unskew.data.formulas.interpreter import Interpreter
 from unskew.data.formulas.syntax import Call, Node, calls_of, columns_of, parse_expression
 from unskew.data.formulas.tokens import cannot_use
-from unskew.data.variables import Frame
+from unskew.data.names import header_key, is_number, value_key
+from unskew.data.variables import Frame, Variable
 
 
 def conditions_of(text: str) -> list[str]:
@@ -28,6 +30,21 @@ def holds(condition: str, frame: Frame) -> np.ndarray:
     A frame without rows raises every error that one with rows would.
     """
     return Interpreter(frame).truth(_parsed(condition)) == 1
+
+
+def levels_left(text: str, variable: Variable) -> tuple[str, ...]:
+    """List the levels that criteria do not rule out by their wording, as `stage != 4` does one."""
+    if variable.kind == "category":
+        values = np.arange(len(variable.levels), dtype=float)
+    else:
+        keys = map(value_key, variable.levels)
+        values = np.array([float(key) if is_number(key) else np.nan for key in keys])
+    frame = Frame({variable.name: variable}, {variable.name: values}, len(values))
+    is_left = np.ones(len(values), bool)
+    for condition in conditions_of(text):
+        if set(map(header_key, columns_in(condition))) == {header_key(variable.name)}:
+            is_left &= holds(condition, frame) | np.isnan(values)
+    return tuple(compress(variable.levels, is_left))
 
 
 def comparisons_in(condition: str, frame: Frame) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from unskew.data.formulas.tokens import cannot_use
 from unskew.data.names import header_key, no_column, number_text, value_key
 from unskew.data.spellings import name_places
 from unskew.data.table import TRUTHS
-from unskew.data.variables import Frame, Variable
+from unskew.data.variables import OTHER, Frame, Variable
 
 _ANSWERS = TRUTHS | {"1": 1.0, "0": 0.0}
 
@@ -41,6 +41,11 @@ def place_of_level(literal: Node, name: str, levels: Sequence[str], whole: str) 
         places += [place for place, answer in enumerate(answers) if answer == wanted]
     if not places:
         fix = f"Choose from these, in quotes: {listed(levels, 20)}."
+        if OTHER in levels:
+            fix += (
+                f" Values too rare for a site to name are all '{OTHER}'. To tell them apart, list "
+                "the column's categories in a --schema file."
+            )
         raise cannot_use(whole, f"'{name}' has no level {literal.text}. {fix}")
     return places[0]
 

@@ -15,6 +15,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
@@ -26,6 +27,7 @@ from unskew.data.schema.schema import Feature, Schema
 from unskew.data.spellings import code_key
 
 T = TypeVar("T")
+WITHOUT_SCALES = "a number needs no scale"
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -55,9 +57,11 @@ class ColumnEntry(Entry):
     date: bool = False
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _one_kind(self, info: ValidationInfo) -> Self:
         stated = {name for name in self.model_fields_set if getattr(self, name) is not None}
         given = stated - {"blanks", "other", "date"}
+        if not given and info.context == WITHOUT_SCALES:
+            return self
         if given not in ({"mean", "deviation"}, {"low", "high"}, {"categories"}):
             raise ValueError("give either mean and deviation, or low and high, or categories")
         if given == {"categories"} and not self.categories:
@@ -141,9 +145,10 @@ def read_codebook(path: Path) -> Schema:
     return _read(path, schema_of)
 
 
-def read_entries(path: Path) -> Codebook:
-    """As they are written, with their bounds."""
-    return _read(path, Codebook.model_validate)
+def read_entries(path: Path, needs_scales: bool = True) -> Codebook:
+    """As they are written, with their bounds. Unless it `needs_scales`, `{}` is a number."""
+    context = None if needs_scales else WITHOUT_SCALES
+    return _read(path, lambda values: Codebook.model_validate(values, context=context))
 
 
 def _read(path: Path, validate: Callable[[Any], T]) -> T:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from unskew.core.errors import listed
 from unskew.core.notes import Note, NoteKind
@@ -23,8 +23,11 @@ def two_codes(mean: float, variance: float) -> list[str]:
     return [str(low), str(low + 1)] if both and abs(low) < 10 else []
 
 
-def coding_notes(name: str, values: Values) -> Iterator[str]:
-    """Where a site's few values are unlike the usual ones, as M and F are, or are them plus one."""
+def coding_notes(name: str, values: Values, partial: Collection[str] = ()) -> Iterator[str]:
+    """Where a site's few values are unlike the usual ones, as M and F are, or are them plus one.
+
+    The `partial` sites have further values that are too rare to name, so a shift cannot be seen.
+    """
     if twin := stripped_twin(values):
         site, plain, other_site, padded = twin
         yield Note(
@@ -40,7 +43,8 @@ def coding_notes(name: str, values: Values) -> Iterator[str]:
         return
     for site, own in sets.items():
         apart = not any(own & other for other in sets.values() if other != own)
-        if own != sets[usual] and (apart or _shifted(own, sets[usual])):
+        is_shifted = _shifted(own, sets[usual]) and site not in partial and usual not in partial
+        if own != sets[usual] and (apart or is_shifted):
             yield _note(f"Column '{name}' has", name, site, usual, values)
             return
 

@@ -201,9 +201,9 @@ class TableSurvey:
             yield from coding_notes(name, codes)
         categories = self.summaries.by_site(CATEGORY_NAMES)
         for place, name in enumerate(self.asked.categories):
-            yield from coding_notes(
-                name, {site: told[place][0] for site, told in categories.items()}
-            )
+            named = {site: told[place][0] for site, told in categories.items()}
+            partial = {site for site, told in categories.items() if told[place][1]}
+            yield from coding_notes(name, named, partial)
 
     def _class_warnings(self) -> Iterator[str]:
         classes = self.schema.classes

@@ -15,6 +15,7 @@ from unskew.data import limits
 from unskew.data.checks.identifiers import names_people, numbers_people
 from unskew.data.names import header_key, matching
 from unskew.data.read_options import Unlabelled
+from unskew.data.readers.tables.class_order import ordered_levels
 from unskew.data.sparse import is_sparse
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
@@ -93,8 +94,13 @@ class Summary(RowsQuery[Answers]):
             signs.append((is_id, may_be))
             sampled.append(column.numbers[sample])
         for name in self.categories:
-            counts, codes = table.column(name)[rows].as_names()
-            tally = Tally.of(list(counts), codes, people)
+            column = table.column(name)[rows]
+            counts, codes = column.as_names()
+            levels = list(counts)
+            if isinstance(site.dataset.reading, Unlabelled):  # the first is then a reference
+                place = {level: n for n, level in enumerate(ordered_levels(column))}
+                levels, codes = list(place), np.array([*map(place.get, levels), -1])[codes]
+            tally = Tally.of(levels, codes, people)
             others = (c[rows] for c in table.columns.values() if c is not table.column(name))
             may_be = header_key(name) not in vouched and names_people(
                 name, tally, codes, others if people is None else None

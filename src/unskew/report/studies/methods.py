@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from unskew.analyses.estimate.inference import quasi_poisson
 from unskew.analyses.estimate.results import Estimates
 from unskew.core.version import VERSION
+from unskew.data.formulas.conditions import levels_left
+from unskew.data.variables import Variable
+from unskew.queries.estimate.model import Model
 from unskew.report.studies.model_words import (
     effect_name,
     model_name,
@@ -84,6 +87,13 @@ def _small_cells(study: Study) -> Iterator[str]:
         return
     if not study.description:  # whose own methods state the rule
         yield f"To protect privacy, figures resting on fewer than {least} people were withheld."
-    if study.estimates and (merged := study.estimates.model.merged):
+    if study.estimates and (merged := _merged(study.estimates.model)):
         columns = in_words([f"{variable.name} (with {variable.other})" for variable in merged])
         yield f"In the model, levels with fewer people were merged in {columns}."
+
+
+def _merged(model: Model) -> list[Variable]:
+    """List the variables that lost a level which the inclusion criteria allow."""
+    allowed = {v.name: levels_left(model.selection.where, v) for v in model.selection.variables}
+    latest = {variable.name: variable for variable in model.merged}
+    return [v for v in latest.values() if v.levels != allowed.get(v.name)]

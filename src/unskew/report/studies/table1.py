@@ -42,7 +42,10 @@ def shown_groups(description: Description) -> list[str]:
 def group_label(description: Description, group: str) -> str:
     if group == ALL:
         return "All"
-    return f"{description.by} = {group}" if description.by else group
+    if not description.by:
+        return group
+    level = ALL if group == f"{description.by} {ALL}" else group  # renamed to differ from everybody
+    return f"{description.by} = {level}"
 
 
 def by_phrase(description: Description) -> str:

@@ -31,6 +31,13 @@ def ordered_classes(label: Column) -> dict[str, int]:
     return {name: counts[name] for name in names}
 
 
+def ordered_levels(column: Column) -> list[str]:
+    """List a category's values for an analysis: like classes, but a declared order always holds."""
+    names = list(ordered_classes(column))
+    places = dict(zip(names, name_places(column.order, names), strict=True))
+    return names if -1 in places.values() else sorted(names, key=places.__getitem__)
+
+
 def _is_reversed(names: Sequence[str], is_zero_and_one: bool) -> bool:
     first, second = map(value_key, names)
     if is_zero_and_one:  # the code says which is the outcome, as in the program that wrote it

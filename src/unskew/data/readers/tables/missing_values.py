@@ -42,7 +42,7 @@ def input_cells(column: Column, reading: ReadOptions, is_category: bool = False)
     has_blanks = _has_empty_cells(column)
     column = blanked(column, MISSING)
     if reading.legacy_values or column.originals is None:
-        return column.without_originals()
+        return replace(column, originals=None)
     is_worded = reading.formats is None and (_holds_words(column) or _has_third_answer(column))
     if not (is_category or is_worded):
         return column

@@ -14,7 +14,7 @@ from unskew.core.notes import Note, NoteKind
 from unskew.data import limits
 from unskew.data.names import rows_of, tidy
 from unskew.data.originals import Original, Originals
-from unskew.data.read_options import ReadOptions
+from unskew.data.read_options import ReadOptions, Unlabelled
 from unskew.data.readers.tables import by_cell
 from unskew.data.readers.tables.cells import ColumnParser, decimal_marks
 from unskew.data.readers.tables.compression import check_unpacked
@@ -31,6 +31,7 @@ from unskew.data.readers.tables.summary_rows import summary_rows
 from unskew.data.table import Column, Table
 
 SAMPLE_ROWS = 5000
+FRAME = "data frame"
 
 
 def read_parquet(file: IO[bytes], path: Path, reading: ReadOptions) -> Sheet:
@@ -63,7 +64,7 @@ def read_frame(frame: Any, name: str, reading: ReadOptions) -> Sheet:
             texts = list(map(_with_any_mark if reading.formats else str, series))
             return pa.array(texts, pa.string(), mask=series.isna().to_numpy())
 
-    return _sheet(list(map(str, frame.columns)), len(frame), cells, reading, name, "data frame")
+    return _sheet(list(map(str, frame.columns)), len(frame), cells, reading, name, FRAME)
 
 
 def _with_any_mark(value: Any) -> str:
@@ -88,13 +89,16 @@ def _sheet(
     unused = unused_columns(names, reading)
     coded = coded_columns(names, reading)
     kinds = by_cell.kinds_of(names, reading) if reading.formats else {}
+    for_analysis = isinstance(reading, Unlabelled)
     columns, strings, orders = {}, {}, {}
     for place, name in enumerate(names):
         array = pa.nulls(rows) if name in unused else cells(place)
         if isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
         if pa.types.is_dictionary(array.type):
-            if array.type.ordered and name in coded:
+            # An unordered dictionary in a file may list its values as the rows have them.
+            is_declared = array.type.ordered or (for_analysis and kind == FRAME)
+            if is_declared and (for_analysis or name in coded):
                 orders[name] = list(map(str, array.dictionary.to_pylist()))
             array = array.dictionary_decode()
         if name in coded and pa.types.is_integer(array.type):
