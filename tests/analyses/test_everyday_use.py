@@ -70,6 +70,8 @@ def test_a_level_that_where_rules_out_is_not_reported_as_rare(estimate, tmp_path
     assert not found.notes and "merged" not in found.methods
     described = unskew.describe(table, site="site", where=where, out=tmp_path / "table1")
     assert set(described.table1.query("column == 'grade'").level) == set(GRADES) - {"awful"}
+    by_grade = unskew.describe(table, site="site", where=where, by="grade", out=tmp_path / "by")
+    assert set(by_grade.table1.group) == {"all", *GRADES} - {"awful"}
     table.loc[:1, "grade"] = "odd"
     assert "merged in grade" in estimate("died ~ grade", table, where=where).methods
 
@@ -97,6 +99,7 @@ def test_a_codebook_needs_no_bounds_for_an_analysis(estimate, tmp_path):
         ("died ~ age + empty", {"impute": 2}, "'empty' has no values"),
         ("died ~ age", {"where": "site != 'a'"}, "To leave a site out"),
         ("died ~ age", {"where": "stage != 'rare'"}, r"all '\(other\)'.*--schema"),
+        ("died ~ age", {"where": "sex == M"}, "A level goes in 'quotes'"),
         ("died ~ ward", {}, r"ward\[T.own\].*--recode"),
     ],
 )

@@ -11,6 +11,7 @@ from unskew.core.notes import Note, NoteKind
 from unskew.data.dataset import Dataset
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.names import header_key
+from unskew.data.read_options import Unlabelled
 from unskew.data.splits.groups import with_groups_by_site
 from unskew.data.splits.holdout import SiteSplit
 from unskew.data.table import Table
@@ -47,6 +48,13 @@ def consortium_in_one_place(dataset: Dataset, rules: Protections) -> Consortium:
     rules = replace(rules, masks=True)
     pooled = LocalSites({dataset.name: everyone}, rules)
     return Consortium(LocalSites(sites, rules), list(sites), rules, pooled)
+
+
+def with_declared_categories(reading: Unlabelled, dataset: Dataset) -> Unlabelled:
+    """Take the numbers of a column for codes if its type is a category, as pandas' may be."""
+    columns = dataset.train.x.columns
+    coded = [name for name, column in columns.items() if column.order and not column.texts]
+    return replace(reading, categorical=(*reading.categorical, *coded))
 
 
 def ignored_sites(config: AnalysisConfig, dataset: Dataset) -> list[str]:

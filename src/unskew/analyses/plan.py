@@ -125,8 +125,16 @@ def _description(
         for variable in variables.all
         for level in set(variable.levels) - set(levels_left(selection.where, variable))
     }
-    rows = [row for row in description.rows if (row.column, row.level) not in ruled_out]
-    return replace(description, rows=rows)
+    empty = {g.name for g in description.groups if g.size == 0 and (by, g.name) in ruled_out}
+    return replace(
+        description,
+        groups=[group for group in description.groups if group.name not in empty],
+        rows=[
+            row
+            for row in description.rows
+            if (row.column, row.level) not in ruled_out and row.group not in empty
+        ],
+    )
 
 
 def _regression(config: AnalysisConfig, variables: Variables, selection: Selection) -> Regression:

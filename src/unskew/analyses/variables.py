@@ -99,6 +99,7 @@ def variables_in(
     names = [*entries, *variables]
     for written, option in wanted.columns.items():
         if not matching(written, names):
+            _check_not_site(written, option, reading)
             fix = f"Correct {option}, or add the column to the --schema file."
             raise no_column(written, names, "The codebook", fix)
     named = _found(wanted.columns, names)
@@ -191,11 +192,9 @@ def _check_known(
         if matching(written, names):
             continue
         fix = f"Correct {option}. A name with spaces or signs goes in `backticks`."
-        if reading.site and header_key(written) == header_key(reading.site):
-            fix = "Leave it out, and use --site-effect and --by-site."
-            if option == "--where":
-                fix = "To leave a site out, remove its rows or its file. `serve` has --sites."
-            raise InputError(f"{option} names '{written}', which is the site's column. {fix}")
+        if option == "--where":
+            fix += " A level goes in 'quotes'."
+        _check_not_site(written, option, reading)
         if matching(written, headers):
             raise InputError(
                 f"{option} names '{written}', which --drop or --group has taken. Change one of them."
@@ -203,6 +202,14 @@ def _check_known(
         raise no_column(written, headers, "The data", fix)
     if not names:
         raise InputError("The data has no column left to describe. Check --drop and --separator.")
+
+
+def _check_not_site(written: str, option: str, reading: Unlabelled) -> None:
+    if reading.site and header_key(written) == header_key(reading.site):
+        fix = "Leave it out, and use --site-effect and --by-site."
+        if option == "--where":
+            fix = "To leave a site out, remove its rows or its file. `serve` has --sites."
+        raise InputError(f"{option} names '{written}', which is the site's column. {fix}")
 
 
 def _check_filled(wanted: Wanted, censuses: Mapping[str, ColumnCensus]) -> None:

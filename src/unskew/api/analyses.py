@@ -1,13 +1,17 @@
 """`describe` and `estimate`: a paper's Table 1, survival curves and regressions."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 from unskew.analyses.consortium import Consortium
-from unskew.analyses.one_place import consortium_in_one_place, ignored_sites
+from unskew.analyses.one_place import (
+    consortium_in_one_place,
+    ignored_sites,
+    with_declared_categories,
+)
 from unskew.analyses.plan import carry_out, columns_wanted, reading_of
 from unskew.analyses.statement import statement_of
 from unskew.api.arguments import Arguments, gather
@@ -17,11 +21,9 @@ from unskew.api.study_results import DescribeResult, EstimateResult, StudyRecord
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
 from unskew.core.plugins import path_restored
-from unskew.data.names import header_key, is_number
 from unskew.data.read_options import Unlabelled
 from unskew.data.schema.codebook import read_entries
 from unskew.options.analyses import DESCRIBE_ONLY, ESTIMATE_ONLY, AnalysisConfig, analysis_config
-from unskew.options.fields import split_commas
 from unskew.options.files import write_config
 from unskew.options.run import Options
 from unskew.options.sites import SiteOptions
@@ -32,6 +34,15 @@ from unskew.runs.privacy.masking import study_rules
 from unskew.runs.progress import Progress
 
 Place = Literal["here", "served", "rehearsed"]
+
+
+class _Sites(NamedTuple):
+    """The sites of a plan. Files in one place have an `account` of how they were read, and `notes`."""
+
+    consortium: Consortium
+    reading: Unlabelled
+    account: str = ""
+    notes: Sequence[str] = ()
 
 
 def describe(
@@ -106,22 +117,7 @@ def _gathered(config: Any, options: Mapping[str, Any], kind: str, without: set[s
         )
     unused = {*without, *SiteOptions.model_fields}
     values = {key: value for key, value in given.values.items() if key not in unused}
-    if coded := _coded_categories(given.objects.values(), values):
-        values["categorical"] = [*split_commas(values.get("categorical", [])), *coded]
     return Arguments(values, given.objects, given.out)
-
-
-def _coded_categories(frames: Iterable[Any], values: Mapping[str, Any]) -> list[str]:
-    """Name the columns of pandas' type `category` that would otherwise be taken for numbers."""
-    taken = {header_key(str(values.get(role))) for role in ("site", "group", "time", "event")}
-    names = {
-        str(name): None
-        for frame in frames
-        if hasattr(frame, "select_dtypes")
-        for name, column in frame.select_dtypes("category").items()
-        if all(is_number(str(level)) for level in column.cat.categories)
-    }
-    return [name for name in names if header_key(name) not in taken]
 
 
 def _option_meant(first: Any, kind: str, given: Collection[str]) -> str | None:
@@ -143,7 +139,8 @@ def analyse(
     codebook = read_entries(Path(config.schema), needs_scales=False) if config.schema else None
     reading = reading_of(config, columns_wanted(config), codebook)
     _check_free(out)
-    with _connected(config, reading, given, place, progress) as (consortium, account, notes):
+    with _connected(config, reading, given, place, progress) as sites:
+        consortium, reading, account, notes = sites
         findings = carry_out(config, consortium, reading, codebook)
         settings = config.model_dump(exclude_unset=True, exclude=set(SiteOptions.model_fields))
         record = StudyRecord(
@@ -168,8 +165,8 @@ def analyse(
 @contextmanager
 def _connected(
     config: AnalysisConfig, reading: Unlabelled, given: Arguments, place: Place, progress: Progress
-) -> Iterator[tuple[Consortium, str, list[str]]]:
-    """Give the sites and, for files in one place, an account of those and notes for the report."""
+) -> Iterator[_Sites]:
+    """Read the files in one place, or wait for the real sites."""
     options = Options.of(config.model_dump(include={*Options.model_fields}, exclude_unset=True))
     if place == "here":
         dataset = Inputs(options, given.objects).read(reading)
@@ -177,7 +174,8 @@ def _connected(
         for note in dataset.notes:  # they may quote a cell, and so stay out of the report
             progress.warn(note)
         consortium = consortium_in_one_place(dataset, study_rules(options, sites=0))
-        yield consortium, dataset.description, ignored_sites(config, dataset)
+        reading = with_declared_categories(reading, dataset)
+        yield _Sites(consortium, reading, dataset.description, ignored_sites(config, dataset))
         return
     from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
 
@@ -187,7 +185,7 @@ def _connected(
         else:
             sites = rehearsed_sites(options, reading, given.out, progress, stop)
         with sites as consortium:
-            yield consortium, "", []
+            yield _Sites(consortium, reading)
 
 
 def _check_free(out: Path) -> None:
