@@ -14,7 +14,12 @@ NEAR = 0.004  # how far off a step may be, to stand in for an estimate that is w
 
 
 def shown_curves(
-    names: Sequence[str], estimates: Estimates, shown: Shown, medians: np.ndarray, grid: TimeGrid
+    names: Sequence[str],
+    estimates: Estimates,
+    shown: Shown,
+    medians: np.ndarray,
+    grid: TimeGrid,
+    fewest: int,
 ) -> list[Curve]:
     """Make a curve for each of the `names`, except those of which only the start may be shown."""
     times, wanted = np.append(0.0, grid.points), places_of(grid.times, grid.points)
@@ -35,7 +40,7 @@ def shown_curves(
             if at in places:
                 return at
             gaps = np.abs(survival[places, curve] - survival[at, curve])
-            is_near = gaps.min() <= NEAR and estimates.at_risk[at, curve] > 0
+            is_near = gaps.min() <= NEAR and estimates.at_risk[at, curve] >= fewest
             return int(places[gaps.argmin()]) if is_near else None
 
         median, median_low, median_high = (t if t >= 0 else None for t in medians[curve].tolist())

@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.analyses.describe.results import ALL
-from unskew.queries.describe.counts import CellCounts, TableLayout
-from unskew.queries.describe.suppression import Limit, hidden_in_line
+from unskew.queries.describe.counts import CellCounts, TableLayout, small_groups
+from unskew.queries.describe.suppression import Limit
 
 WITHOUT_GROUP = "(missing)"  # the name of the group of the rows that have no value in `by`
 
 
 def too_small(rows: np.ndarray, people: np.ndarray, limit: Limit) -> tuple[int, ...]:
     """Number, from 1, the groups of these sizes that must be joined."""
-    is_joined = hidden_in_line(rows, limit.classes(people), rows, limit)
-    return tuple((np.flatnonzero(is_joined & (rows > 0)) + 1).tolist())
+    is_joined = small_groups(rows, limit.classes(people), limit)
+    is_joined[-1] &= rows[-1] > 0
+    return tuple((np.flatnonzero(is_joined) + 1).tolist())
 
 
 def with_small_groups_joined(

@@ -127,9 +127,16 @@ class SurvivalStudy:
         by_table = np.vstack([told.shifted.sum(0), told.shifted[:-1]])[is_usable]
         shifted[places_of(grid.times, grid.points), : len(by_table)] = by_table.T * (fewest // 2)
         is_rough = shifted * estimates.survival > MOST_CHANGED * estimates.at_risk
+        if not self._consortium.rules.masks and fewest > 1:
+            # Where each site has only its last run of rows left, blurring decides their order.
+            is_end = estimates.at_risk[1:END] < fewest * len(self._consortium.names)
+            is_end[:, len(by_table) :] = False
+            is_rough[1:END] |= is_end
+            shown.at_risk[1:END][is_end] = False
         shown.survival[is_rough] = False
         estimates.survival[is_rough] = np.nan
-        return shown_curves([names[place] for place in places], estimates, shown, medians, grid)
+        groups = [names[place] for place in places]
+        return shown_curves(groups, estimates, shown, medians, grid, fewest)
 
 
 def _with_sites(pooled: Estimates, sites: Sequence[SiteCurve], grid: TimeGrid) -> Estimates:

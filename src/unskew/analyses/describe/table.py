@@ -142,4 +142,6 @@ def _kept_back(
     sizes = with_complement(sites.counts[0] == SMALL, sites.counts[0], sites.sizes)
     everybody = Hidden(hidden.counts[:, :1], hidden.moments[:, :1])
     limit = counts.limit(consortium.rules.min_cell)
-    return hidden_by_group(sites, sizes, counts.rows[:, 0], everybody, layout, limit)
+    return hidden_by_group(
+        sites, sizes, counts.rows[:, 0], everybody, layout, limit, are_sites=True
+    )

@@ -22,7 +22,13 @@ from unskew.queries.describe.figures import FIGURES, QUARTILES, number_figures
 from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import origin_of
 from unskew.queries.describe.quantiles import own_quantiles
-from unskew.queries.describe.suppression import SMALL, Limit, hidden_in_line, with_complement
+from unskew.queries.describe.suppression import (
+    SMALL,
+    Limit,
+    hidden_in_line,
+    with_complement,
+    with_empty_levels,
+)
 from unskew.queries.selection import own_result, selected
 
 
@@ -141,7 +147,7 @@ class SiteColumns(RowsQuery[dict[str, SiteColumn]]):
             costs = self.layout.costs(name, rows)
             own = hidden_in_line(rows, classes[span], costs, limit)
             if self.layout.by or not marked[span].any():  # as in its sums, which may be unmasked
-                hidden[span] |= own
+                hidden[span] |= with_empty_levels(own, classes[span])
             elif (own & ~hidden[span]).any():
                 hidden[span] = with_complement(hidden[span], classes[span], costs)
         return hidden

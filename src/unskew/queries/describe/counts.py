@@ -19,6 +19,7 @@ from unskew.queries.describe.suppression import (
     hidden_in_line,
     hidden_in_table,
     with_complement,
+    with_empty_levels,
 )
 from unskew.queries.selection import Selection
 
@@ -225,17 +226,22 @@ def hidden_of(counts: CellCounts, layout: TableLayout, limit: Limit) -> Hidden:
     totals[0] = classes.counts[0, 0] == SMALL
     for name, span in layout.lines.items():
         rows = counts.rows[span, 0]
-        costs = layout.costs(name, rows)
-        totals[span] = totals[0] | hidden_in_line(rows, classes.counts[span, 0], costs, limit)
+        costs, own = layout.costs(name, rows), classes.counts[span, 0]
+        totals[span] = totals[0] | with_empty_levels(hidden_in_line(rows, own, costs, limit), own)
     everybody = Hidden(totals[:, None], classes.moments[:, :1] == SMALL)
     if layout.by is None:
         return everybody
     groups = classes[1:]
-    sizes = hidden_in_line(groups.sizes, groups.counts[0], groups.sizes, limit)
+    sizes = small_groups(groups.sizes, groups.counts[0], limit)
     hidden = hidden_by_group(groups, sizes, counts.rows[:, 0], everybody, layout, limit)
     return Hidden(
         np.hstack([everybody.counts, hidden.counts]), np.hstack([everybody.moments, hidden.moments])
     )
+
+
+def small_groups(rows: np.ndarray, classes: np.ndarray, limit: Limit) -> np.ndarray:
+    """Mark those groups of `by` whose sizes cannot be shown."""
+    return with_empty_levels(hidden_in_line(rows, classes, rows, limit), classes)
 
 
 def hidden_by_group(
@@ -245,13 +251,24 @@ def hidden_by_group(
     everybody: Hidden,
     layout: TableLayout,
     limit: Limit,
+    *,
+    are_sites: bool = False,
 ) -> Hidden:
-    """Choose what to withhold of the `groups`, given their `totals` and what is withheld of those."""
+    """Choose what to withhold of the `groups`, given their `totals` and what is withheld of those.
+
+    A line that has only a few people in all counts as small in every group, since its zeros would
+    tell their group, which may be their outcome. Sites keep their zeros in a single such line.
+    """
     counts = np.tile(hidden_sizes, (len(totals), 1))
     for name, span in layout.lines.items():
         costs = np.outer(layout.costs(name, totals[span]), groups.sizes)
+        is_few = everybody.counts[span, 0] & (totals[span] < limit.rows)
+        if are_sites and is_few.sum() == 1:
+            is_few[:] = False
+        classes = np.where(np.outer(is_few, groups.counts[0] != EMPTY), SMALL, groups.counts[span])
+        rows = np.maximum(totals[span], is_few)
         counts[span] = hidden_in_table(
-            groups.counts[span], totals[span], everybody.counts[span, 0], hidden_sizes, costs, limit
+            classes, rows, everybody.counts[span, 0], hidden_sizes, costs, limit
         )
     moments = (groups.moments == SMALL) | hidden_sizes | everybody.moments
     for number, classes in enumerate(groups.moments):

@@ -49,6 +49,11 @@ def shown_points(
     survivors = curves.at_risk - curves.tied
     is_safe = ~(_is_few(survivors, fewest) | _is_few(curves.at_risk[0] - curves.events, fewest))
     is_safe[:-1] &= (curves.at_risk[:-1] != 0) | (curves.survival[:-1] == 0)  # nobody is followed
+    # Once a wanted point has only a few at risk, a later 0 would mark the longest time of all.
+    in_order = sorted({*wanted} - {END})
+    is_thin = np.zeros_like(is_safe)
+    is_thin[in_order] = np.logical_or.accumulate(_is_few(curves.at_risk[in_order], fewest))
+    is_safe &= ~is_thin
     for point in wanted:
         shown.survival[point] = events.admit(curves.events[point], is_safe[point])
 
@@ -62,7 +67,7 @@ def shown_points(
         is_plain = shown.survival[point] & (censored + tied == 0)
         later = curves.censored[END] - curves.censored[point]
         allowed = (is_mixed | is_plain) & ~(shown.survival[END] & _is_few(later + tied, fewest))
-        allowed |= curves.at_risk[point] == 0
+        allowed = (allowed | (curves.at_risk[point] == 0)) & ~is_thin[point]
         shown.at_risk[point] = is_told = at_risk.admit(curves.at_risk[point], allowed)
         censored_earlier = np.where(is_told, curves.censored[point], censored_earlier)
         since = curves.events[point] - tied - curves.events[:point]

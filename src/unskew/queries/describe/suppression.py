@@ -51,6 +51,15 @@ def hidden_in_line(
     return with_complement(is_small, classes, costs)
 
 
+def with_empty_levels(hidden: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Withhold the empty levels too if one is small. The last place is for the missing values.
+
+    Otherwise a codebook that lists many values, or patients' numbers, would show which occur.
+    """
+    is_level = np.arange(len(classes)) < len(classes) - 1
+    return hidden | (is_level & (classes == EMPTY) & (classes[is_level] == SMALL).any())
+
+
 def hidden_in_table(
     classes: np.ndarray,
     totals: np.ndarray,
