@@ -4,13 +4,17 @@ Each message is the same whether a few people or none are behind a term, so that
 whether such a person exists.
 """
 
+import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
+from unskew.analyses.estimate.failures import OFFSETS
 from unskew.core.errors import InputError, listed
 from unskew.data.formulas.design import Design
+from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
 from unskew.queries.estimate.census import TermCensus
 from unskew.queries.estimate.geometry import CrossProducts, Leverage
@@ -19,6 +23,8 @@ from unskew.queries.estimate.leverage import whitening_of
 from unskew.queries.estimate.model import Model
 
 OUTCOME, OFFSET = -2, -1  # their places after the design's columns
+MAY_BE_UNDEFINED = re.compile(r"(log\w*|sqrt|exp)\(|/|\*\*|\^")
+FARTHEST_OFFSET = 12.0  # from the mean, on the scale of logarithms
 GROUPS = (
     "Each value of --group counts as one person. If the groups are clusters of many people, lower "
     "--min-cell."
@@ -31,10 +37,9 @@ SITE_LEVEL = (
 
 def check_values(model: Model, design: Design, census: TermCensus) -> None:
     """Refuse a formula that gives infinite values, and an outcome that the family cannot have."""
-    if census.not_finite.any():
-        names = [*design.names, design.outcome_name, "offset"]
+    if census.not_finite:
         raise InputError(
-            f"The term {names[census.not_finite.argmax()]} is infinite or undefined for some rows, as "
+            f"{_undefined(model, design, census)} is infinite or undefined for some rows, as "
             "the logarithm of 0 is. Change the term, leave those rows out with --where, or name a "
             "code for missing values in --missing."
         )
@@ -55,6 +60,21 @@ def check_values(model: Model, design: Design, census: TermCensus) -> None:
             f"--family poisson needs counts, and {name} has fractions. For a rate, model the count "
             "with offset(log(time)). Or give --family quasipoisson."
         )
+
+
+def _undefined(model: Model, design: Design, census: TermCensus) -> str:
+    """Name a term that is undefined for many people, or else all that could be.
+
+    Which of `log(99 - age) + log(98 - age)` fails for only a few would tell the highest age.
+    """
+    names = [*design.names, design.outcome_name or "", "offset"]
+    if census.often_not_finite.any():
+        return f"The term {names[np.flatnonzero(census.often_not_finite)[0]]}"
+    suspects = list(filter(MAY_BE_UNDEFINED.search, names))
+    suspects += names[OFFSET:] if parse_formula(model.formula).offsets else []
+    if len(suspects) == 1:
+        return f"The term {suspects[0]}"
+    return f"One of the terms {listed(suspects, 12)}" if suspects else "A term"
 
 
 def check_people(
@@ -110,16 +130,37 @@ def _faults(model: Model, design: Design, counts: Headcounts, enough: int) -> It
         )
 
 
-def check_geometry(consortium: Consortium, model: Model) -> None:
+def offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | None:
+    """Return the offsets beyond which one row would outweigh the others, and so show in the fit.
+
+    Under a logarithmic link, a row weighs as the exponential of its offset.
+    """
+    rows, total = census.offsets.tolist()
+    if model.family == "gaussian" or not (rows and parse_formula(model.formula).offsets):
+        return None
+    above = FARTHEST_OFFSET if model.family == "binomial" else math.log(9 * rows)
+    return total / rows - FARTHEST_OFFSET, total / rows + above
+
+
+def check_geometry(
+    consortium: Consortium, model: Model, offsets: tuple[float, float] | None
+) -> None:
     """Look for collinear terms with the next exchange, and for high leverage with the one after."""
     names = model.outline().names
 
-    def check_leverage(sites: np.ndarray) -> None:
+    def check_leverage(counts: np.ndarray) -> None:
+        sites = counts[:OFFSET]
+        if counts[OFFSET]:
+            raise InputError(
+                "Some offsets lie so far from the others that a few people would decide the fit, and "
+                f"could be read off it. {OFFSETS} Correct any extreme value, or name it in --missing."
+            )
         if sites.any():
             raise InputError(
                 f"One person would decide the estimate of {listed(np.array(names)[sites > 0])} nearly "
                 "alone, and could be read off it. Correct any huge value or name it in --missing, "
-                "take a logarithm, or use fewer terms or knots."
+                "take a logarithm, use fewer terms or knots, or for a spline use cr(), whose ends are "
+                "straight."
             )
 
     def check_collinearity(gram: np.ndarray) -> None:
@@ -133,6 +174,6 @@ def check_geometry(consortium: Consortium, model: Model) -> None:
                 "its own. Leave one of them out."
             )
         if consortium.rules.min_cell > 1:
-            consortium.with_next(Leverage(model, whitening_of(gram)), check_leverage)
+            consortium.with_next(Leverage(model, whitening_of(gram), offsets), check_leverage)
 
     consortium.with_next(CrossProducts(model), check_collinearity)

@@ -9,7 +9,12 @@ import numpy as np
 
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.by_site import by_site_of, estimates_by_site, site_estimates
-from unskew.analyses.estimate.checks import check_geometry, check_people, check_values
+from unskew.analyses.estimate.checks import (
+    check_geometry,
+    check_people,
+    check_values,
+    offset_bounds,
+)
 from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.analyses.estimate.fit import fit_model
 from unskew.analyses.estimate.imputation import imputed_models, pool_fits, pool_site_estimates
@@ -68,6 +73,7 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
         imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
         models, notes = list(imputed.models), [*notes, *imputed.notes]
         methods += imputed.methods
+    check_geometry(consortium, models[0], offset_bounds(model, census))
     fitted = _fit_and_pool(consortium, models)
     by_site = _by_site(consortium, models) if regression.by_site else None
     return Estimates(
@@ -86,7 +92,6 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
 def _fit_and_pool(consortium: Consortium, models: Sequence[Model]) -> Fitted:
     """Fit each completed data set, or the only one. The later fits start from the first."""
     fit = fit_random if models[0].site_effect == "random" else fit_model
-    check_geometry(consortium, models[0])
     first = fit(consortium, models[0])
     consortium.finish()
     fits = [first, *(fit(consortium, model, first.beta) for model in models[1:])]

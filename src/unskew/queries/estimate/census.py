@@ -29,27 +29,31 @@ class TermCensus:
         people: Whom each part of the model sets apart.
         unusual: By numeric column that the formula reads, the people whose value is not the usual
             one at their site. A rare column could hide in a sum, as in `I(age + rare)`.
-        not_finite: For each column, then the outcome and the offset: the sites at which the formula
-            gives an infinite or undefined value.
+        not_finite: The sites at which the formula gives an infinite or undefined value.
+        often_not_finite: For each column, then the outcome and the offset: those at which it does
+            so for enough people.
         outcome_faults: The sites with an outcome that is not 0 or 1, is negative, and is not whole.
         events: The rows with the event, at sites whose outcome is 0 or 1.
         middles: For each column, the middle of its values times the rows behind that.
         rows: Those rows.
+        offsets: How many rows have an offset, and its sum.
     """
 
     people: Headcounts
     unusual: dict[str, int]
-    not_finite: np.ndarray
+    not_finite: int
+    often_not_finite: np.ndarray
     outcome_faults: np.ndarray
     events: int
     middles: np.ndarray
     rows: int
+    offsets: np.ndarray
 
 
 TERM_COUNTS = Release(
     "term counts",
     "For a regression: whether enough people are behind each term, whether its values are valid, "
-    "a rough middle of each term, and the number of events",
+    "a rough middle of each term and of any offset, and the number of events",
     Pooled,
     TermCensus,
     summed=True,
@@ -70,7 +74,8 @@ class CountTerms(RowsQuery[TermCensus]):
         outcome = rows.y[:, EVENT] if self.model.family == "cox" else rows.y
         is_complete = ~np.any([np.isnan(values) for values in frame.columns.values()], 0)
         parts = rows.design.x, outcome[:, None], rows.offset[:, None]
-        not_finite = np.concatenate([_not_finite(part, is_complete) for part in parts])
+        not_finite = np.concatenate([_not_finite(part, is_complete, rows.people) for part in parts])
+        offsets = rows.offset[np.isfinite(rows.offset)]
         faults = [((outcome != 0) & (outcome != 1)).any(), (outcome < 0).any()]
         faults.append((np.floor(outcome) != outcome).any())
         middles, weight = _middles(rows, self.enough)
@@ -80,11 +85,13 @@ class CountTerms(RowsQuery[TermCensus]):
                 name: people_apart(frame.columns[name], frame.people, self.enough)[UNUSUAL]
                 for name in _numbers_read(self.model)
             },
-            not_finite=not_finite.astype(np.int64),
+            not_finite=int(not_finite.any()),
+            often_not_finite=(not_finite >= self.enough).astype(np.int64),
             outcome_faults=np.array(faults, np.int64),
             events=0 if faults[0] else int(outcome.sum()),
             middles=weight * middles,
             rows=weight,
+            offsets=np.array([len(offsets), offsets.sum()]),
         )
 
         def alone(min_cell: int) -> TermCensus:
@@ -92,7 +99,7 @@ class CountTerms(RowsQuery[TermCensus]):
             for name in _numbers_read(self.model):
                 apart = people_apart(frame.columns[name], frame.people, max(min_cell, 1))
                 if is_rare(apart[UNUSUAL], min_cell):
-                    raise sets_apart_few(f"the column {name}", min_cell)
+                    raise sets_apart_few([f"the column {name}"], min_cell)
             has_enough = count_people(rows.people, np.ones(len(outcome), bool)) >= 3 * min_cell
             return census if has_enough else replace(census, middles=0 * middles, rows=0)
 
@@ -108,8 +115,10 @@ class CountTerms(RowsQuery[TermCensus]):
         expected = (
             headcounts_of(design, design.outcome, None, self.enough),
             np.zeros(len(design.names)),
+            np.zeros(len(design.names) + 2),
+            np.zeros(2),
         )
-        sent = census.people, census.middles
+        sent = census.people, census.middles, census.often_not_finite, census.offsets
         if [part.shape for part in leaves_of(sent)] != [part.shape for part in leaves_of(expected)]:
             raise ValueError("counts of the wrong shape")
 
@@ -121,12 +130,15 @@ def _numbers_read(model: Model) -> list[str]:
     return list({name: None for text in written for name in matching(text, list(variables))})
 
 
-def _not_finite(values: np.ndarray, is_complete: np.ndarray) -> np.ndarray:
-    """Find the columns that are infinite somewhere, or undefined in a row that lacks no value."""
+def _not_finite(
+    values: np.ndarray, is_complete: np.ndarray, people: np.ndarray | None
+) -> np.ndarray:
+    """Count by column the people with an infinite value, or an undefined one in a complete row."""
     with np.errstate(all="ignore"):
         if np.isfinite(values.sum()):
-            return np.zeros(values.shape[1], bool)
-    return (np.isinf(values) | (np.isnan(values) & is_complete[:, None])).any(0)
+            return np.zeros(values.shape[1], np.int64)
+    is_faulty = np.isinf(values) | (np.isnan(values) & is_complete[:, None])
+    return np.array([count_people(people, rows) for rows in is_faulty.T])
 
 
 def _middles(rows: ModelRows, trimmed: int) -> tuple[np.ndarray, int]:

@@ -44,30 +44,36 @@ class CrossProducts(RowsQuery[np.ndarray]):
         return answers.total(CROSS_PRODUCTS)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        _check_shape(released.get(CROSS_PRODUCTS.name), self.model, axes=2)
+        _check_shape(released.get(CROSS_PRODUCTS.name), (len(self.model.outline().names),) * 2)
 
 
 @record
 class Leverage(RowsQuery[np.ndarray]):
-    """Count, by coefficient, the sites at which one person decides it. WWᵀ inverts the total XᵀX."""
+    """Count, by coefficient, the sites at which one person decides it. WWᵀ inverts the total XᵀX.
+
+    The last count is of the sites with an offset outside `offsets`, which are its two bounds.
+    """
 
     model: Model
     whitening: np.ndarray
+    offsets: tuple[float, float] | None = None
 
     releases = (LEVERAGE,)
 
     def compute(self, site: SiteSplit) -> Computed:
         rows = model_rows(site, self.model)
         marked = dominated_columns(rows.x, rows.people, self.whitening, self.model.is_within_sites)
-        return {LEVERAGE: rows.sums(marked.astype(np.int64))}
+        low, high = self.offsets or (-np.inf, np.inf)
+        is_outside = ((rows.offset < low) | (rows.offset > high)).any()
+        return {LEVERAGE: rows.sums(np.append(marked, is_outside).astype(np.int64))}
 
     def combine(self, answers: Answers) -> np.ndarray:
         return answers.total(LEVERAGE)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        _check_shape(released.get(LEVERAGE.name), self.model, axes=1)
+        _check_shape(released.get(LEVERAGE.name), (len(self.model.outline().names) + 1,))
 
 
-def _check_shape(sums: np.ndarray | None, model: Model, axes: int) -> None:
-    if sums is not None and sums.shape != (len(model.outline().names),) * axes:
+def _check_shape(sums: np.ndarray | None, shape: tuple[int, ...]) -> None:
+    if sums is not None and sums.shape != shape:
         raise ValueError("sums of the wrong shape")
