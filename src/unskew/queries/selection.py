@@ -17,6 +17,7 @@ from unskew.learners.rare import is_rare
 from unskew.privacy.cells import Coarsened, Pooled, count_people, people_by_code
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
+from unskew.queries.recoded_outliers import check_recodes
 
 MASKS_NEEDED = "mask the sums over three or more sites, whose people are then counted together."
 
@@ -91,7 +92,10 @@ def _all_rows(site: SiteSplit, selection: Selection) -> Frame:
             for v in selection.variables
         }
         variables = {variable.name: variable for variable in selection.variables}
-        return Frame(variables, columns, len(site.train), groups=site.groups, people=site.people)
+        frame = Frame(variables, columns, len(site.train), groups=site.groups, people=site.people)
+        if site.is_real:
+            check_recodes(frame, site.dataset.reading)
+        return frame
 
     key = encode((selection.variables, selection.time, selection.event))
     return site.remembered("all rows", key, make)
