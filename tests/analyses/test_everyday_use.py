@@ -131,3 +131,10 @@ def test_a_note_says_that_where_can_cost_a_site_its_own_estimates(tmp_path):
         formula="died ~ age", where="age >= 18", by_site=True
     )
     assert any("keeps its own figures if --where" in note for note in found.notes)
+
+
+def test_a_lower_min_cell_names_rarer_levels(tmp_path):
+    table = trial()
+    table.loc[:1, "stage"] = "rare"
+    found = unskew.describe(table, site="site", min_cell=0, out=tmp_path).table1
+    assert found.query("level == 'rare' and group == 'all'").n.tolist() == [2]

@@ -66,6 +66,8 @@ def reading_of(config: AnalysisConfig, wanted: Wanted, codebook: Codebook | None
     if wanted.everything:
         needed = [*codebook.columns, *filter(None, [config.label]), *needed] if codebook else []
     values = config.model_dump() | {"needed": needed, "label_above": None}
+    if "min_category" not in config.model_fields_set:
+        values["min_category"] = min(config.min_category, max(config.min_cell, 1))
     if codebook is not None:
         values |= {key: values[key] or getattr(codebook, key) for key in ("decimal", "dates")}
     return Unlabelled.of(values)

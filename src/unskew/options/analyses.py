@@ -66,7 +66,7 @@ class AnalysisConfig(AnalysisOptions, SiteOptions, DataOptions):
     """The column that names the patient or the cluster. Standard errors are clustered by it, and the
     small-cell rule counts its values as people."""
     min_category: PositiveInt = option(5, DATA, "N")
-    """A site names no category that fewer of its people have."""
+    """A site names no category that fewer of its people have. A lower --min-cell lowers the default."""
     seed: NonNegativeInt = option(0, ANALYSIS, "N")
     """The seed of --impute."""
     min_cell: NonNegativeInt = option(MIN_CELL, PRIVACY, "N")
