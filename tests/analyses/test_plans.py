@@ -10,6 +10,8 @@ import unskew
 from tests.analyses.trial import CODEBOOK, at_real_sites, summary_of, trial
 from unskew.cli.main import app
 from unskew.core.errors import InputError
+from unskew.deployment.site_process.policy import Policy
+from unskew.options.sites import JoinOptions
 
 FORMULA = "died ~ age + sex + treated"
 SURVIVAL = {"time": "days", "event": "died"}
@@ -230,3 +232,9 @@ def test_a_line_of_dashes_is_no_participant(tmp_path):
         data=tmp_path / "trial.csv", site="site", out=tmp_path / "d", quiet=True
     )
     assert found.nobs == 300 and set(found.table1.group) == {"all", *"abc"}
+
+
+def test_a_site_that_accepts_only_analyses_is_not_told_of_training():
+    only, anything = (Policy(JoinOptions.of({"accept": names})) for names in ("describe", None))
+    assert "Table 1" in only.disclosure() and "regression" not in only.disclosure()
+    assert {"replies", "gain"} <= {r.name for r in {*anything.releases} - {*only.releases}}

@@ -1,6 +1,7 @@
 """What a site's operator allows. The coordinator's words only ever choose among these."""
 
 from collections import defaultdict
+from itertools import chain
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, unknown
@@ -14,10 +15,12 @@ from unskew.options.sites import JoinOptions
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.privacy.statement import thresholds
-from unskew.queries.base import DataSpec
+from unskew.queries.base import DataSpec, Query
 from unskew.queries.catalogue import ANALYSES, RELEASES
+from unskew.queries.gains import Pairing
 from unskew.queries.noisy_statistics import NOISY_SUMS
-from unskew.queries.training import REPLY
+from unskew.queries.scores import ScoreRequest
+from unskew.queries.training import REPLY, TaskRequest
 from unskew.runs.inputs import label_of
 from unskew.runs.privacy import coverage
 from unskew.site.runtime import NEEDS_EPSILON, NEEDS_MASKS
@@ -39,6 +42,10 @@ def terms_of(options: JoinOptions) -> Protections:
         hides_labels=bool(options.classes),
         max_epsilon=options.max_epsilon,
     )
+
+
+def _releases_of(*queries: type[Query]) -> set[Release]:
+    return {release for query in queries for release in query.releases}
 
 
 class Policy:
@@ -74,10 +81,12 @@ class Policy:
     @property
     def releases(self) -> list[Release]:
         """All that any study can take from this site. The gate lets nothing else through."""
-        barred = {NOISY_SUMS} if self._named and STATISTICS not in self._named else set()
-        of_analyses = {name: {r for q in own for r in q.releases} for name, own in ANALYSES.items()}
-        barred |= set().union(*of_analyses.values())
-        barred -= set().union(*(of_analyses[name] for name in self._analyses))
+        barred = _releases_of(*chain(*ANALYSES.values()))
+        barred -= _releases_of(*chain(*map(ANALYSES.__getitem__, self._analyses)))
+        if self._named and STATISTICS not in self._named:
+            barred.add(NOISY_SUMS)
+        if not self._methods:
+            barred |= _releases_of(TaskRequest, ScoreRequest, Pairing)
         return [r for r in RELEASES.values() if r.route(self.terms) and r not in barred]
 
     @property

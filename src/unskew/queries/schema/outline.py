@@ -35,7 +35,7 @@ class Layout:
 
 LAYOUT = Release(
     "layout",
-    "Its number of training rows, and its columns' names or its inputs' shape",
+    "Its number of rows to train on or analyse, and its columns' names or its inputs' shape",
     Public,
     Layout,
 )
