@@ -113,3 +113,19 @@ def test_a_coordinator_cannot_mark_a_person_by_recoding(study, plan):
     with pytest.raises(InputError, match="--recode would give fewer than 5"):
         study("masked", planted(), recode=["age:97=1000000"], **plan)
     assert summary_of(study("masked", planted(), recode=["age:97=90"], **plan))["n"] == 300
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("site_effect", ["fixed", "none"])
+def test_one_huge_outcome_cannot_write_its_row_into_the_coefficients(study, place, site_effect):
+    with pytest.raises(InputError, match="days lies so far from the model for one person"):
+        study(place, planted(days=73519), formula="days ~ died + age", site_effect=site_effect)
+
+
+@pytest.mark.parametrize(("people", "visits"), [(1, 1), (1, 6), (3, 1)])
+def test_an_outcome_cannot_repeat_a_term_for_all_but_a_few(estimate, people, visits):
+    table = planted().assign(patient=range(300))
+    table["age"] = np.where(table.index < people, 59, table.age.replace(59, 58))
+    formula, rows = "I(age >= 59) ~ I(age >= 60) + died", table.loc[table.index.repeat(visits)]
+    with pytest.raises(InputError, match="follows from .* for all but fewer than 5"):
+        estimate(formula, rows, family="gaussian", group="patient")

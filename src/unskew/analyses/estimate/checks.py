@@ -13,14 +13,15 @@ import numpy as np
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.failures import OFFSETS
 from unskew.core.errors import InputError, listed
-from unskew.data.formulas.design import Design
+from unskew.data.formulas.design import INTERCEPT, Design
 from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
 from unskew.queries.estimate.census import TermCensus
-from unskew.queries.estimate.geometry import CrossProducts, Leverage
+from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage, Products
 from unskew.queries.estimate.headcounts import NOT_ONE, NOT_ZERO, UNUSUAL, Headcounts
 from unskew.queries.estimate.leverage import whitening_of
 from unskew.queries.estimate.model import Model
+from unskew.queries.estimate.residuals import LeastSquares
 
 OUTCOME, OFFSET = -2, -1  # their places after the design's columns
 MAY_BE_UNDEFINED = re.compile(r"(log\w*|sqrt|exp)\(|/|\*\*|\^")
@@ -130,7 +131,7 @@ def _faults(model: Model, design: Design, counts: Headcounts, enough: int) -> It
         )
 
 
-def offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | None:
+def _offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | None:
     """Return the offsets beyond which one row would outweigh the others, and so show in the fit.
 
     Under a logarithmic link, a row weighs as the exponential of its offset.
@@ -142,15 +143,14 @@ def offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | Non
     return total / rows - FARTHEST_OFFSET, total / rows + above
 
 
-def check_geometry(
-    consortium: Consortium, model: Model, offsets: tuple[float, float] | None
-) -> None:
+def check_geometry(consortium: Consortium, model: Model, census: TermCensus) -> None:
     """Look for collinear terms with the next exchange, and for high leverage with the one after."""
-    names = model.outline().names
+    design, min_cell = model.outline(), consortium.rules.min_cell
+    names = design.names
 
-    def check_leverage(counts: np.ndarray) -> None:
-        sites = counts[:OFFSET]
-        if counts[OFFSET]:
+    def check_leverage(influence: Influence) -> None:
+        sites = influence.terms
+        if influence.offsets:
             raise InputError(
                 "Some offsets lie so far from the others that a few people would decide the fit, and "
                 f"could be read off it. {OFFSETS} Correct any extreme value, or name it in --missing."
@@ -162,8 +162,25 @@ def check_geometry(
                 "take a logarithm, use fewer terms or knots, or for a spline use cr(), whose ends are "
                 "straight."
             )
+        if (
+            not census.outcome_faults[0]
+            and 0 < max(influence.misfits, influence.outcomes) < min_cell
+        ):
+            raise InputError(
+                f"Near separation: the outcome {design.outcome_name} follows from "
+                f"{listed(name for name in design.terms if name != INTERCEPT)} for all but fewer "
+                f"than {min_cell} people, whom the estimates would give away. Leave out the term "
+                "that nearly repeats the outcome."
+            )
+        if influence.outcomes:
+            raise InputError(
+                f"The outcome {design.outcome_name} lies so far from the model for one person that "
+                "they would decide the estimates, and could be read off them. Correct any huge value "
+                "or name it in --missing, or take a logarithm."
+            )
 
-    def check_collinearity(gram: np.ndarray) -> None:
+    def check_collinearity(products: Products) -> None:
+        gram = products.terms
         for place, sources in dependent_terms(gram, LEAST_PIVOT * gram.diagonal()):
             others = listed(names[source] for source in sources)
             sites = " and the sites' own intercepts" if model.is_within_sites else ""
@@ -173,7 +190,12 @@ def check_geometry(
                 f"The term {names[place]} is collinear with {others}{sites}, so it has no estimate of "
                 "its own. Leave one of them out."
             )
-        if consortium.rules.min_cell > 1:
-            consortium.with_next(Leverage(model, whitening_of(gram), offsets), check_leverage)
+        if min_cell > 1:
+            whitening = whitening_of(gram)
+            fit, offsets = (
+                LeastSquares.of(products.outcome, whitening),
+                _offset_bounds(model, census),
+            )
+            consortium.with_next(Leverage(model, whitening, offsets, fit, min_cell), check_leverage)
 
     consortium.with_next(CrossProducts(model), check_collinearity)

@@ -13,7 +13,6 @@ from unskew.analyses.estimate.checks import (
     check_geometry,
     check_people,
     check_values,
-    offset_bounds,
 )
 from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.analyses.estimate.fit import fit_model
@@ -73,7 +72,7 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
         imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
         models, notes = list(imputed.models), [*notes, *imputed.notes]
         methods += imputed.methods
-    check_geometry(consortium, models[0], offset_bounds(model, census))
+    check_geometry(consortium, models[0], census)
     fitted = _fit_and_pool(consortium, models)
     by_site = _by_site(consortium, models) if regression.by_site else None
     return Estimates(
