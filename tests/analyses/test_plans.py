@@ -238,3 +238,11 @@ def test_a_site_that_accepts_only_analyses_is_not_told_of_training():
     only, anything = (Policy(JoinOptions.of({"accept": names})) for names in ("describe", None))
     assert "Table 1" in only.disclosure() and "regression" not in only.disclosure()
     assert {"replies", "gain"} <= {r.name for r in {*anything.releases} - {*only.releases}}
+
+
+def test_a_level_such_as_none_that_the_codebook_lacks_is_not_taken_for_missing(estimate, codebook):
+    table = trial()
+    table.loc[:49, "stage"] = "None"
+    with pytest.raises(InputError, match="'None' in row .* --missing 'stage=None'"):
+        estimate("died ~ stage", table, schema=codebook)
+    assert estimate("died ~ stage", table, schema=codebook, missing="stage=None").nobs == 250

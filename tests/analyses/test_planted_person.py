@@ -129,3 +129,25 @@ def test_an_outcome_cannot_repeat_a_term_for_all_but_a_few(estimate, people, vis
     formula, rows = "I(age >= 59) ~ I(age >= 60) + died", table.loc[table.index.repeat(visits)]
     with pytest.raises(InputError, match="follows from .* for all but fewer than 5"):
         estimate(formula, rows, family="gaussian", group="patient")
+
+
+def test_the_flow_does_not_tell_the_highest_age(study):
+    where = "age < 98 and days > 10 and age < 97 and days > 20 and age < 96 and days > 30"
+    first, second = (study("masked", planted(age), where=where) for age in (96, 97))
+    steps = [[s["conditions"] for s in summary_of(f)["flow"]["steps"]] for f in (first, second)]
+    assert steps[0] == steps[1]
+
+
+def test_a_refusal_does_not_name_the_criterion_that_somebody_meets(study):
+    where, messages = "age * died == 97 or age * (1 - died) == 97 or sex == 'F'", set()
+    for died in (0, 1):
+        with pytest.raises(InputError, match="fewer than 5") as refusal:
+            study("masked", planted(died=died), where=where)
+        messages.add(str(refusal.value))
+    assert len(messages) == 1
+
+
+def test_one_plan_does_not_give_the_events_with_and_without_one_person(tmp_path):
+    sites = at_real_sites(tmp_path, planted())
+    found = sites.serve(describe=True, formula="died ~ age", missing="age=97")
+    assert summary_of(found)["events"] is None

@@ -10,8 +10,6 @@ from unskew.analyses.consortium import Consortium
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
 from unskew.data.formulas.conditions import conditions_of
-from unskew.data.formulas.pinpoints import pinpoints
-from unskew.data.variables import Frame
 from unskew.learners.rare import is_rare
 from unskew.queries.base import T
 from unskew.queries.selection import Flow, FlowCounts, Selection
@@ -133,13 +131,10 @@ def _check_differences(
     selection: Selection, counts: FlowCounts, excluded: int, min_cell: int
 ) -> None:
     """Refuse criteria whose results, less those of another analysis, would be a few people's."""
-    parts = list(pinpoints(selection.where, Frame.empty(selection.variables)))
-    rare = [
-        part for part, n in zip(parts, counts.pinpointed, strict=True) if is_rare(n, min_cell).any()
-    ]
-    if rare or is_rare(excluded, min_cell):
+    if is_rare(np.append(counts.pinpointed, excluded), min_cell).any():
+        # To name the part would tell which of several values somebody has.
         raise InputError(
-            f"In --where, {rare[0] if rare else selection.where} sets apart fewer than {min_cell} "
+            f"In --where, {selection.where}, or a part of it, sets apart fewer than {min_cell} "
             "people, whose values would follow by comparison with an analysis without it. Change "
             "the condition, or have the sites remove such rows from their files."
         )
@@ -148,12 +143,16 @@ def _check_differences(
 def _without_small_steps(
     removal: Callable[[Sequence[int]], _Removal], steps: int, min_cell: int
 ) -> list[_Removal]:
-    """Join each step of a few people with those after it or, at the end, with those before it."""
+    """Join each step of a few people with those after it or, at the end, with those before it.
+
+    The empty steps are then joined too, or `age < 99 and age < 98` would tell the highest age.
+    """
     joined: list[_Removal] = []
+    least = 0 if any(0 < removal([step]).people < min_cell for step in range(steps)) else 1
     for step in range(steps):
-        is_open = joined and 0 < joined[-1].people < min_cell
+        is_open = joined and least <= joined[-1].people < min_cell
         joined.append(removal([*(joined.pop().steps if is_open else ()), step]))
-    while len(joined) > 1 and 0 < joined[-1].people < min_cell:
+    while len(joined) > 1 and least <= joined[-1].people < min_cell:
         joined[-2:] = [removal([*joined[-2].steps, *joined[-1].steps])]
     return joined
 

@@ -96,6 +96,8 @@ def carry_out(
         _description(config, consortium, variables, selection) if config.describe else None
     )
     estimates = estimate_at_sites(consortium, regression) if regression else None
+    if description and estimates and _are_close(description, estimates, consortium.rules.min_cell):
+        estimates = replace(estimates, events=None)
     notes = [*variables.notes]
     if selection.where and not consortium.is_simulated and _lacks_a_site(description, estimates):
         text = (
@@ -104,6 +106,11 @@ def carry_out(
         )
         notes.append(Note(text, NoteKind.LEFT_OUT))
     return Findings(description, estimates, notes)
+
+
+def _are_close(description: Description, estimates: Estimates, min_cell: int) -> bool:
+    """Tell whether a few people are only described. The events of both would give their outcomes."""
+    return 0 < description.flow.people - estimates.flow.people < min_cell
 
 
 def _lacks_a_site(description: Description | None, estimates: Estimates | None) -> bool:

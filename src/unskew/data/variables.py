@@ -9,7 +9,6 @@ import numpy as np
 from unskew.core.errors import InputError, listed, quoted
 from unskew.core.tree import record
 from unskew.data.lookup import places_among
-from unskew.data.missing_words import LEVEL_WORDS
 from unskew.data.names import is_number, missing_option, value_key
 from unskew.data.table import TRUTHS, Column, Table
 
@@ -127,7 +126,7 @@ def values_of(variable: Variable, column: Column, table: Table) -> np.ndarray:
 
 
 def _places(variable: Variable, column: Column, table: Table) -> np.ndarray:
-    places = places_among(column, variable.levels, LEVEL_WORDS)
+    places = places_among(column, variable.levels)
     truths = [TRUTHS.get(value_key(level)) for level in variable.levels if level != variable.other]
     if truths in ([0, 1], [1, 0]):  # Y, yes, true and 1 are then one level
         numbers = column.as_numbers().numbers
@@ -148,5 +147,5 @@ def _unlisted(variable: Variable, value: str, place: str) -> InputError:
     return InputError(
         f"Column '{variable.name}' has '{value}' in {place}, and the codebook lists only "
         f"{listed(variable.levels, 12)}. Correct the value, translate it with --recode, or add it "
-        "to the codebook."
+        f"to the codebook. If it means missing, give {missing_option(variable.name, value)}."
     )

@@ -119,7 +119,11 @@ def _faults(model: Model, design: Design, counts: Headcounts, enough: int) -> It
         if min(people[NOT_ZERO], people[NOT_ONE]) < enough:
             yield f"The term {name} is constant, or sets apart {few}{why}. Leave it out."
         if people[UNUSUAL] < enough and (model.is_within_sites or people[UNUSUAL]):
-            level = " If it is just one level, merge it with another by --recode." * ("[T." in name)
+            level = (
+                " If it is just one level, merge it with another by --recode."
+                if "[T." in name
+                else ""
+            )
             yield f"The term {name} varies within sites for {few}. {SITE_LEVEL}{level}"
     apart = counts.unequal
     if model.has_intercept or model.is_within_sites:

@@ -40,7 +40,9 @@ def check_unmasked(
 
 
 def sets_apart_few(parts: Sequence[str], min_cell: int) -> Refusal:
-    part = " or ".join([*parts[:MOST_NAMED], *["another term"] * (len(parts) > MOST_NAMED)])
+    part = " or ".join(
+        [*parts[:MOST_NAMED], *(["another term"] if len(parts) > MOST_NAMED else [])]
+    )
     return Refusal(
         f"There {part} sets apart fewer than {min_cell} people, whose rows its unmasked sums would "
         f"show. Change the formula, merge levels with --recode, or {MASKS_NEEDED}"
