@@ -246,3 +246,9 @@ def test_a_level_such_as_none_that_the_codebook_lacks_is_not_taken_for_missing(e
     with pytest.raises(InputError, match="'None' in row .* --missing 'stage=None'"):
         estimate("died ~ stage", table, schema=codebook)
     assert estimate("died ~ stage", table, schema=codebook, missing="stage=None").nobs == 250
+
+
+@pytest.mark.parametrize("train", [unskew.run, unskew.compare, unskew.diagnose])
+def test_training_does_not_ignore_inclusion_criteria(train):
+    with pytest.raises(InputError, match="'where' belongs to `unskew describe`"):
+        train(data=trial(), label="died", where="age > 50")

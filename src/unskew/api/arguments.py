@@ -12,6 +12,7 @@ from unskew.core.errors import InputError
 from unskew.data.readers.sources import by_site
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
+from unskew.options.analyses import AnalysisOptions
 from unskew.options.files import IN_MEMORY, anchored, read_config
 from unskew.options.functions import FunctionOptions
 from unskew.options.run import Options, merged
@@ -43,6 +44,13 @@ def gather(
     objects: dict[str, Any] = {}
     flags = anchored(_as_text(renamed(options), objects), Path.cwd())
     values = merged(renamed(read_config(Path(config)) if config else {}), flags)
+    if kind in ("run", "compare", "diagnosis") and (
+        odd := values.keys() & AnalysisOptions.model_fields
+    ):
+        raise InputError(
+            f"The option '{min(odd)}' belongs to `unskew describe` and `unskew estimate`. Use one of "
+            "those, or drop it."
+        )
     out = values.pop("out", None)
     if out and (earlier := read_summary(Path(str(out)))):  # the command that began it continues it
         values = with_defaults(values, earlier.inherited)
