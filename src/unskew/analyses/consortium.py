@@ -57,10 +57,8 @@ class Consortium:
 
     def _exchange(self, query: Query[T]) -> T:
         answers = self._sites.answers(query)
-        sent = payload_bytes([*answers.clear.values()])
-        sent += payload_bytes(answers.masked) * len(self.names)
         self.cost.bytes_down += payload_bytes(query) * len(self.names)
-        self.cost.bytes_up += sent
+        self.cost.bytes_up += answers.bytes_up
         self.cost.round_trips += 1
         self.releases |= dict.fromkeys(r for r in query.releases if r.name in answers.released)
         return query.combine(answers)

@@ -11,7 +11,7 @@ import optree
 
 from unskew.core.errors import InputError
 from unskew.core.moments import ColumnStats, pooled
-from unskew.core.tree import NAMESPACE, Tree, record
+from unskew.core.tree import NAMESPACE, Tree, payload_bytes, record
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
 from unskew.data.splits.holdout_options import Holdout
@@ -113,6 +113,11 @@ class Answers:
     def released(self) -> list[str]:
         """The names of the releases that any site gave."""
         return list({name: None for parts in (*self.clear.values(), self.masked) for name in parts})
+
+    @property
+    def bytes_up(self) -> int:
+        """What the sites sent. Each one's part in a masked sum is as large as the total."""
+        return payload_bytes([*self.clear.values()]) + payload_bytes(self.masked) * len(self.clear)
 
     def by_site(self, release: Release) -> dict[str, Any]:
         """Return each site's own, by the site's name. A site that kept it is absent."""

@@ -10,6 +10,7 @@ from unskew.data.variables import Variable
 from unskew.privacy.cells import Pooled
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
+from unskew.queries.forms import check_shapes
 from unskew.queries.selection import Selection, selected
 
 OTHER_VALUES = Release(
@@ -40,7 +41,5 @@ class OtherValues(RowsQuery[np.ndarray]):
         return answers.total(OTHER_VALUES)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        if OTHER_VALUES.name in released and released[OTHER_VALUES.name].shape != (
-            len(self.variables),
-        ):
-            raise ValueError("flags of the wrong shape")
+        if OTHER_VALUES.name in released:
+            check_shapes(released[OTHER_VALUES.name], np.zeros(len(self.variables)), "flags")

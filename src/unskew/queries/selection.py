@@ -17,6 +17,7 @@ from unskew.learners.rare import is_rare
 from unskew.privacy.cells import Coarsened, Pooled, count_people, people_by_code
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
+from unskew.queries.forms import check_shapes
 from unskew.queries.recoded_outliers import check_recodes
 
 MASKS_NEEDED = "mask the sums over three or more sites, whose people are then counted together."
@@ -214,5 +215,6 @@ class Flow(RowsQuery[FlowCounts]):
         sent = counts.rows, counts.people, counts.groups, counts.pinpointed, counts.lacking
         sides, variables = _sides(nobody, self.selection), np.empty(len(nobody.variables))
         expected = steps, steps, self._groups(nobody), sides, variables
-        if [part.shape for part in sent] != [part.shape for part in expected] or counts.scrambled:
+        check_shapes(sent, expected, "counts")
+        if counts.scrambled:  # only a masked answer can be
             raise ValueError("counts of the wrong shape")

@@ -19,7 +19,7 @@ from unskew.deployment.messages import Sealed
 from unskew.options.run import Options
 from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
 from unskew.privacy.protections import Protections
-from unskew.queries.base import Answers, Ask, DataSpec, Query, Sites, T
+from unskew.queries.base import Answers, Ask, DataSpec, Query, Sites
 from unskew.queries.schema.agree import agree_on_schema
 from unskew.queries.setup import KEYS, SIZES, TERMS, Keys, SiteSizes, Sizes, Terms
 from unskew.runs.privacy import masking
@@ -56,7 +56,7 @@ class _SitesRows(Sites):
         return self.coordinator.answers(query, self.data)
 
 
-class Coordinator:
+class Coordinator(Sites):
     """With `simulated`, the sites are a rehearsal's and hold a simulation's schema already."""
 
     def __init__(
@@ -92,9 +92,6 @@ class Coordinator:
     def answers(self, query: Query, data: DataSpec | None = None) -> Answers:
         """Put a query to all the sites, under the study's rules."""
         return self._ask_all(Ask(query, self.rules, data))
-
-    def ask(self, query: Query[T]) -> T:
-        return query.combine(self.answers(query))
 
     def about(self, data: DataSpec) -> Sites:
         return _SitesRows(self, data)

@@ -19,7 +19,6 @@ from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.describe.counts import CellCounts, TableLayout, classes_of, counts_of, hidden_of
 from unskew.queries.describe.figures import FIGURES, QUARTILES, number_figures
-from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import origin_of
 from unskew.queries.describe.quantiles import own_quantiles
 from unskew.queries.describe.suppression import (
@@ -29,6 +28,7 @@ from unskew.queries.describe.suppression import (
     with_complement,
     with_empty_levels,
 )
+from unskew.queries.forms import check_form
 from unskew.queries.selection import own_result, selected
 
 

@@ -12,8 +12,8 @@ from unskew.privacy.cells import Pooled, count_people
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.describe.counts import TableLayout
-from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import blurred
+from unskew.queries.forms import check_form
 from unskew.queries.selection import selected
 
 # Times to two significant digits. Cell i is from TIME_EDGES[i] to just below the next.

@@ -12,7 +12,7 @@ from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.describe.counts import TableLayout
 from unskew.queries.describe.follow_up import FollowUp
-from unskew.queries.describe.forms import check_form
+from unskew.queries.forms import check_form
 
 
 @record

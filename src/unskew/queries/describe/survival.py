@@ -13,10 +13,10 @@ from unskew.privacy.small_cells import fewest_rows
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.describe.counts import TableLayout, counts_of, hidden_of
 from unskew.queries.describe.follow_up import FollowUp
-from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import blurred
 from unskew.queries.describe.life_table import kaplan_meier, life_table, pair_order
 from unskew.queries.describe.steps import END, shown_points
+from unskew.queries.forms import check_form
 from unskew.queries.selection import own_result, selected
 
 

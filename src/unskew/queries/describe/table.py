@@ -20,7 +20,6 @@ from unskew.queries.describe.counts import (
     hidden_of,
     rows_of_each_person,
 )
-from unskew.queries.describe.forms import check_form
 from unskew.queries.describe.histograms import (
     FineGrid,
     blurred,
@@ -28,6 +27,7 @@ from unskew.queries.describe.histograms import (
     fine_histogram,
     origin_of,
 )
+from unskew.queries.forms import check_form
 from unskew.queries.selection import selected
 
 TABLE_COUNTS = Release(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unskew.core.tree import Tree, leaves_of, record
+from unskew.core.tree import Tree, record
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.names import matching
 from unskew.data.splits.holdout import SiteSplit
@@ -17,6 +17,7 @@ from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.headcounts import UNUSUAL, Headcounts, headcounts_of, people_apart
 from unskew.queries.estimate.model import Model, ModelRows, model_frame, model_rows
 from unskew.queries.estimate.unmasked import sets_apart_few
+from unskew.queries.forms import check_shapes
 
 CENTRED_ROWS = 2000
 
@@ -119,8 +120,7 @@ class CountTerms(RowsQuery[TermCensus]):
             np.zeros(2),
         )
         sent = census.people, census.middles, census.often_not_finite, census.offsets
-        if [part.shape for part in leaves_of(sent)] != [part.shape for part in leaves_of(expected)]:
-            raise ValueError("counts of the wrong shape")
+        check_shapes(sent, expected, "counts")
 
 
 def _numbers_read(model: Model) -> list[str]:

@@ -19,7 +19,8 @@ from unskew.queries.estimate.imputation_gaps import Gaps
 from unskew.queries.estimate.imputation_plan import Plan
 from unskew.queries.estimate.imputation_regression import RegressionSums
 from unskew.queries.estimate.model import model_frame, rows_of
-from unskew.queries.estimate.newton import check_sums, likelihood_of
+from unskew.queries.estimate.newton import likelihood_of
+from unskew.queries.forms import check_sums
 
 
 @record

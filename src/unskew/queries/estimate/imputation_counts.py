@@ -16,7 +16,7 @@ from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.imputation_inputs import Layout
 from unskew.queries.estimate.imputation_scales import Scale
 from unskew.queries.estimate.model import Model, model_frame
-from unskew.queries.estimate.newton import check_sums
+from unskew.queries.forms import check_sums
 from unskew.queries.selection import MASKS_NEEDED
 
 LARGE_SITE = 10  # the fewest people with a value from whom a site's own mean enters a sum

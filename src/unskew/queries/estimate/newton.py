@@ -7,7 +7,7 @@ import numpy as np
 import optree
 
 from unskew.core.errors import Refusal
-from unskew.core.tree import NAMESPACE, Tree, leaves_of, record
+from unskew.core.tree import NAMESPACE, Tree, record
 from unskew.data.splits.holdout import SiteSplit
 from unskew.learners.glm.clusters import ClusterSums, Information, cluster_sums, row_information
 from unskew.learners.glm.first_guess import Quadratic, own_quadratic
@@ -18,6 +18,7 @@ from unskew.privacy.cells import Figures, Pooled, count_people
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.model import Model, ModelRows, model_rows
+from unskew.queries.forms import check_sums
 
 
 @record
@@ -205,14 +206,3 @@ def _in_range(sums: Tree) -> Tree:
     return optree.tree_map(
         lambda part: np.nan_to_num(part).clip(-LARGEST_SUM, LARGEST_SUM), sums, namespace=NAMESPACE
     )
-
-
-def check_sums(released: Mapping[str, Tree], release: Release, zeros: Tree) -> None:
-    """Raise ValueError unless a site's `release` is finite, and shaped as `zeros`."""
-    if release.name not in released:
-        return
-    parts = leaves_of(released[release.name], np.ndarray)
-    if [np.shape(part) for part in parts] != [np.shape(z) for z in leaves_of(zeros, np.ndarray)]:
-        raise ValueError("sums of the wrong shape")
-    if not all(np.isfinite(part).all() for part in parts):
-        raise ValueError("sums that are not finite")

@@ -19,7 +19,8 @@ from unskew.privacy.cells import Pooled, count_people
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.model import Model, model_rows
-from unskew.queries.estimate.newton import check_sums, likelihood_of
+from unskew.queries.estimate.newton import likelihood_of
+from unskew.queries.forms import check_sums
 
 LEAST_WEIGHT = 1e-30  # of a row, so that its working residual is finite
 LARGEST_LOG_MEAN = 90  # of a count, beyond which the sums overflow

@@ -48,8 +48,7 @@ class _Counted:
 
     def ask(self, query: Query[Answers]) -> Answers:
         answers = self._sites.ask(query)
-        self.bytes_up += payload_bytes([*answers.clear.values()])
-        self.bytes_up += payload_bytes(answers.masked) * len(answers.clear)
+        self.bytes_up += answers.bytes_up
         self.bytes_down += payload_bytes(query) * len(answers.clear)
         self.round_trips += 1
         self.released |= dict.fromkeys(answers.released)
