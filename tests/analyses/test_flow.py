@@ -178,3 +178,11 @@ def test_the_totals_of_a_group_of_one_are_never_readable(tmp_path, totals):
     assert not any(((t.rows[0] > 0) & (t.rows[0] < 5)).any() for t in totals["table counts"])
     here = unskew.describe(table, site="site", by="sex", out=tmp_path / "here", quiet=True)
     pd.testing.assert_frame_equal(found.table1, here.table1)
+
+
+def test_the_offset_of_one_selected_person_is_never_readable(tmp_path, totals):
+    with pytest.raises(InputError, match="Fewer than 5 people remain"):
+        at_real_sites(tmp_path, trial()).serve(
+            formula="died ~ sex + offset(log(days))", family="poisson", where="96 < age < 98"
+        )
+    assert [total.offsets.min() > 10**6 for total in totals["term counts"]] == [True]

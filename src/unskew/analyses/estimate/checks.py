@@ -16,7 +16,7 @@ from unskew.core.errors import InputError, listed
 from unskew.data.formulas.design import INTERCEPT, Design
 from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
-from unskew.queries.estimate.census import TermCensus
+from unskew.queries.estimate.census import OFFSET_UNIT, TermCensus
 from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage, Products
 from unskew.queries.estimate.headcounts import NOT_ONE, NOT_ZERO, UNUSUAL, Headcounts
 from unskew.queries.estimate.leverage import whitening_of
@@ -140,7 +140,7 @@ def _offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | No
 
     Under a logarithmic link, a row weighs as the exponential of its offset.
     """
-    rows, total = census.offsets.tolist()
+    rows, total = (census.offsets * (1, OFFSET_UNIT)).tolist()
     if model.family == "gaussian" or not (rows and parse_formula(model.formula).offsets):
         return None
     above = FARTHEST_OFFSET if model.family == "binomial" else math.log(9 * rows)

@@ -20,6 +20,7 @@ from unskew.queries.estimate.unmasked import sets_apart_few
 from unskew.queries.forms import check_shapes
 
 CENTRED_ROWS = 2000
+OFFSET_UNIT = 2.0**-10
 
 
 @record
@@ -37,7 +38,8 @@ class TermCensus:
         events: The rows with the event, at sites whose outcome is 0 or 1.
         middles: For each column, the middle of its values times the rows behind that.
         rows: Those rows.
-        offsets: How many rows have an offset, and its sum.
+        offsets: How many rows have an offset, and its sum in units of `OFFSET_UNIT`. They are whole
+            numbers, since only those are scrambled at a site with a few people.
     """
 
     people: Headcounts
@@ -77,6 +79,7 @@ class CountTerms(RowsQuery[TermCensus]):
         parts = rows.design.x, outcome[:, None], rows.offset[:, None]
         not_finite = np.concatenate([_not_finite(part, is_complete, rows.people) for part in parts])
         offsets = rows.offset[np.isfinite(rows.offset)]
+        offset_sum = np.nan_to_num(offsets.sum() / OFFSET_UNIT).clip(-(2**40), 2**40)
         faults = [((outcome != 0) & (outcome != 1)).any(), (outcome < 0).any()]
         faults.append((np.floor(outcome) != outcome).any())
         middles, weight = _middles(rows, self.enough)
@@ -92,7 +95,7 @@ class CountTerms(RowsQuery[TermCensus]):
             events=0 if faults[0] else int(outcome.sum()),
             middles=weight * middles,
             rows=weight,
-            offsets=np.array([len(offsets), offsets.sum()]),
+            offsets=np.array([len(offsets), round(offset_sum)], np.int64),
         )
 
         def alone(min_cell: int) -> TermCensus:
