@@ -20,6 +20,7 @@ KEY, CERTIFICATE, AUTHORITY = "key.pem", "cert.pem", "authority.pem"
 REQUEST, ROSTER = "request.pem", "roster.json"
 ROSTER_FORMAT = 1
 PEM = serialization.Encoding.PEM
+FOREIGN = "comes from another authority"
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def objection(certificate: x509.Certificate, authority: x509.Certificate) -> str
     try:
         certificate.verify_directly_issued_by(authority)
     except (ValueError, TypeError, InvalidSignature):
-        return "comes from another authority"
+        return FOREIGN
     if datetime.now(UTC) > certificate.not_valid_after_utc:
         return f"expired on {certificate.not_valid_after_utc:%Y-%m-%d}"
     return None

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,17 @@ _UMASK_LOCK = threading.Lock()
 _outer_umasks: list[int] = []  # one for each open `creating_privately`
 
 
-def write_atomic(path: Path, content: bytes | str) -> None:
+def write_atomic(path: Path, content: bytes | str, mode: int | None = None) -> None:
+    """Write a whole file or none. It gets the permissions in `mode`, if its disk keeps any."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
+        if mode is not None:
+            with suppress(OSError):
+                partial.chmod(mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

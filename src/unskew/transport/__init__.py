@@ -1,1 +1,1 @@
-"""Carrying queries to the sites and their answers back. Nothing here decides what may leave."""
+"""Bytes between a coordinator and its sites: gRPC streams over mutual TLS, or sealed files."""

@@ -1,0 +1,1 @@
+"""Messages as files, which people carry between the coordinator and the sites."""
