@@ -50,7 +50,7 @@ def on_the_wire(study, site):
     """Each release that a site sent and its form, read from the messages themselves."""
     sent = set()
     for answer in (e.answer for e in study.log if e.site == site and isinstance(e.answer, Answer)):
-        masked = answer.offer.forms if answer.offer else {}
+        masked = answer.masked.forms if answer.masked else {}
         sent |= {(n, FORMS[n in answer.clear, n in masked]) for n in {*answer.clear, *masked}}
     return sent
 

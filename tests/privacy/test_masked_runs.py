@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import unskew
-from tests.privacy.in_process import ANSWERED, MOMENTS, UNHEARD, Study
+from tests.privacy.in_process import ANSWERED, MOMENTS, UNANSWERED, UNHEARD, Study
 from tests.processes import Network, net, until
 from unskew.api.train import read_result
 from unskew.core.codec import decode, encode
@@ -22,7 +22,6 @@ from unskew.deployment.messages import SiteFailure
 from unskew.privacy.words import Words
 from unskew.queries.base import Ask
 from unskew.queries.training import REPLY, TaskRequest
-from unskew.site.masker import Masked, MaskRequest
 
 pytestmark = pytest.mark.slow
 
@@ -62,14 +61,19 @@ def unbroken(tmp_path_factory):
     return study, study.serve(**SECURE)
 
 
+def words_of(entry):
+    return getattr(entry.answer, "masked", None)
+
+
 def attempts(log):
     """For each attempt: its ask, the sites that it named, and the masked words that left."""
     found = {}
     for entry in log:
-        if isinstance(request := entry.request, Ask) and request.attempt:
-            found.setdefault(request.attempt, (request.query, request.cohort, {}))
-        if isinstance(entry.answer, Masked):
-            assert found[request.attempt][2].setdefault(entry.site, entry.answer) is entry.answer
+        if entry.answer and (keys := entry.request.keys):
+            attempt = tuple(key.public_key for key in keys)
+            _, _, sent = found.setdefault(attempt, (entry.query, entry.request.cohort, {}))
+            if masked := words_of(entry):
+                assert sent.setdefault(entry.site, masked) is masked
     return list(found.values())
 
 
@@ -114,7 +118,7 @@ def test_the_frames_show_no_sites_update_or_statistics(unbroken):
     study = unbroken[0]
     stored = [next(study.state(name).glob("runs/*/state/1_0_0.answer")) for name in "abc"]
     true = [decode(path.read_bytes()).answer.reply.narrow for path in stored]
-    (sent,) = (s for ask, _, s in attempts(study.log) if getattr(ask, "round", None) == 1)
+    *_, sent = (s for ask, _, s in attempts(study.log) if getattr(ask, "round", None) == 1)
     assert np.array_equal(sum(masked.narrow for masked in sent.values()), sum(true))
     for sites in (*combinations(range(3), 1), *combinations(range(3), 2)):
         mask = sum(sent[site].narrow - true[site] for site in sites)
@@ -124,22 +128,19 @@ def test_the_frames_show_no_sites_update_or_statistics(unbroken):
     words = [w for _, _, sent in attempts(study.log) for m in sent.values() for w in m.narrow]
     assert len(set(words)) == len(words)  # no mask is used twice
     for entry in study.log:
-        if isinstance(entry.answer, Masked):
-            assert bytes(6) not in entry.answer.wide  # as every unmasked wide word has
-        else:
-            values = leaves_of(entry.answer)
-            assert not any(isinstance(v, float | torch.Tensor) for v in values)
-            assert not any(isinstance(v, np.ndarray) and v.size for v in values)
+        if masked := words_of(entry):
+            assert bytes(6) not in masked.wide  # as every unmasked wide word has
+        values = leaves_of(replace(entry.answer, masked=None))
+        assert not any(isinstance(v, float | torch.Tensor) for v in values)
+        assert not any(isinstance(v, np.ndarray) and v.size for v in values)
 
 
-@pytest.mark.parametrize(("step", "moment"), list(product([Ask, MaskRequest], MOMENTS)))
-def test_a_site_may_die_at_this_step_of_every_sum(step, moment, study, unbroken):
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_site_may_die_at_this_step_of_every_sum(moment, study, unbroken):
     spared = set()  # the sums in which a site has died already
 
     def kill(entry, now):
-        if (type(entry.request), now, entry.site) != (step, moment, study.kills % 3):
-            return None
-        if not entry.request.attempt:
+        if (now, entry.site) != (moment, study.kills % 3) or not entry.request.cohort:
             return None
         if (finished := sum(len(sent) == 3 for _, _, sent in attempts(study.log))) not in spared:
             spared.add(finished)
@@ -156,14 +157,13 @@ def test_a_site_may_die_at_this_step_of_every_sum(step, moment, study, unbroken)
 
 def kill_coordinator_everywhere(study):
     """Before and after each message of a sum, in the odd rounds, whose asks are then repeated."""
-    plan = [(Ask, 0, UNHEARD), *product([Ask, MaskRequest], range(3), [ANSWERED])]
+    plan = [(0, UNHEARD), *product(range(3), [UNANSWERED, ANSWERED])]
 
     def kill(entry, moment):
-        now = getattr(next(e.query for e in study.log[::-1] if e.query), "round", None)
-        due = study.kills < len(plan) and now == study.kills // 4 * 2 + 1
-        if due and plan[study.kills] == (type(entry.request), entry.site, moment):
-            return "coordinator"
-        return None
+        due = (
+            study.kills < len(plan) and getattr(entry.query, "round", 0) == study.kills // 4 * 2 + 1
+        )
+        return "coordinator" if due and plan[study.kills] == (entry.site, moment) else None
 
     study.kill = kill
     return len(plan)
@@ -227,7 +227,6 @@ def another_model_for_c(site, request, ask):
         (changed(round=0), "with another model or options"),
         (changed(round=0, settled=(1, 0)), "before a checkpoint"),
         (lambda site, request, ask: replace(request, cohort=list("abcd")), "could be solved"),
-        (another_model_for_c, "same request, model and options"),
     ],
 )
 def test_a_site_refuses_what_would_single_it_out(change, reason, study):
@@ -236,6 +235,18 @@ def test_a_site_refuses_what_would_single_it_out(change, reason, study):
         study.serve(**SECURE, checkpoint_every=9)
     assert isinstance(study.log[-1].answer, SiteFailure)
     assert list(sums_by_ask(study.log)) == [(0, 0, 0)]
+
+
+def test_sites_that_were_sent_different_models_give_no_sum(study):
+    study.demands["min_update"] = 0
+    altering(study, another_model_for_c)
+    with pytest.raises(InputError, match="same request, model and options"):
+        study.serve(**SECURE)
+    stored = [next(study.state(name).glob("runs/*/state/1_0_0.answer")) for name in "abc"]
+    true = [decode(path.read_bytes()).answer.reply.narrow for path in stored]
+    masks = [words_of(entry).narrow - own for entry, own in zip(study.log[-3:], true, strict=True)]
+    for count in (1, 2, 3):
+        assert all(sum(some).all() for some in combinations(masks, count))
 
 
 def test_a_false_claim_to_need_only_sums_is_stopped_at_the_site(study):
@@ -284,7 +295,7 @@ def test_it_refuses_a_study_in_which_its_peers_would_tell_their_results(study):
     study.alter = alter
     with pytest.raises(InputError, match="Serve with --secure-aggregation"):
         study.serve(**SECURE)
-    assert not any(isinstance(entry.answer, Masked) for entry in study.log)
+    assert not any(map(words_of, study.log))
 
 
 def test_only_a_study_that_reads_nothing_but_sums_pins_the_sites(tmp_path):
@@ -312,10 +323,10 @@ def test_an_update_rests_on_twenty_people_of_the_sum_or_of_the_site(masked, enou
 
 def test_the_coordinator_cannot_overstate_the_people_behind_a_sum(tmp_path):
     def alter(site, message):
-        if not isinstance(request := decode(message), MaskRequest) or not request.offers[0].people:
+        if not getattr(request := decode(message), "keys", None) or not request.keys[0].people:
             return message
-        offers = [o if n == site else replace(o, people=99) for n, o in enumerate(request.offers)]
-        return encode(replace(request, offers=offers))
+        keys = [key if n == site else replace(key, people=99) for n, key in enumerate(request.keys)]
+        return encode(replace(request, keys=keys))
 
     (study := Study(tmp_path, [40] * 3)).alter = alter
     with pytest.raises(InputError, match="not signed by that site"):

@@ -1,6 +1,9 @@
 """The masks against a worked example, and what a site refuses to mask."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,15 +15,15 @@ from unskew.certificates.authority import Authority
 from unskew.certificates.bundle import Bundle
 from unskew.core.errors import Refusal
 from unskew.privacy import masks
+from unskew.privacy.masks import Masked
 from unskew.privacy.protections import Protections
 from unskew.privacy.words import Words, to_narrow
 from unskew.queries.base import Ask
-from unskew.queries.setup import Terms
+from unskew.queries.setup import Keys, Terms
 from unskew.site.cohort import Cohort
-from unskew.site.masker import KeyLost, Masked, Masker, MaskRequest
+from unskew.site.masker import Masker
 
-ATTEMPT = bytes(16)
-ONLY_SUMS = Protections(masks=True, keeps_results=True)
+ONLY_SUMS = Protections(masks=True, keeps_results=True, min_update=20)
 
 
 def test_the_worked_example():
@@ -52,60 +55,160 @@ def masker(tmp_path):
     authority = Authority(tmp_path / "certs")
     authority.add_sites(list("abcd"))
 
-    def make(name, certs="certs"):
+    def make(name, certs="certs", study=b"study"):
         (state := tmp_path / f"{name}-{certs}").mkdir(exist_ok=True)
         bundle = Bundle.read(tmp_path / certs / name, for_server=False)
-        return Masker(bundle, Cohort(state, name, lambda text: None))
+        return Masker(bundle, Cohort(state, name, lambda text: None), study)
 
     return make
 
 
-def offer(site, names="abc", digest=b"model"):
+def first_keys(sites):
+    return [site.first_key() for site in sites]
+
+
+def answer(site, keys, names="abc", run=b"model", people=None, counts=(0, 1, 2), **asked):
+    """The site's masked words, if it gives any, and its next key."""
     site.check_cohort(names, ONLY_SUMS)
-    ask = Ask(Terms(), cohort=list(names), attempt=ATTEMPT)
-    return site.offer(ask, digest, {"counts": np.arange(3)}, None, ONLY_SUMS)
+    ask = Ask(**{"query": Terms(), "cohort": list(names), "keys": keys} | asked)
+    return site.mask(ask, run, {"counts": np.array(counts)}, people, ONLY_SUMS)
+
+
+def one_sum(sites, keys, people=(None,) * 3, **asked):
+    answers = [answer(site, keys, people=n, **asked) for site, n in zip(sites, people, strict=True)]
+    return [masked for masked, _ in answers], [key for _, key in answers]
+
+
+def total(parts):
+    return sum(masked.narrow for masked in parts).tolist()
+
+
+def test_each_answer_brings_the_key_for_the_next_sum(masker):
+    sites = list(map(masker, "abc"))
+    keys, words = first_keys(sites), []
+    for _ in range(3):
+        parts, keys = one_sum(sites, keys)
+        assert total(parts) == [0, 3, 6]
+        words += [word for masked in parts for word in masked.narrow]
+    assert len(set(words)) == 27
 
 
 def test_a_key_masks_once(masker):
     sites = list(map(masker, "abc"))
-    request = MaskRequest(ATTEMPT, list(map(offer, sites)))
-    assert sum(site.mask(request).narrow for site in sites).tolist() == [0, 3, 6]
-    assert isinstance(sites[0].mask(request), KeyLost)
-    offer(sites[0])
-    assert isinstance(sites[0].mask(replace(request, attempt=b"old")), KeyLost)
+    keys = first_keys(sites)
+    assert total(one_sum(sites, keys)[0]) == [0, 3, 6]
+    parts, new_keys = one_sum(sites, keys)
+    assert parts == [None] * 3
+    assert total(one_sum(sites, new_keys)[0]) == [0, 3, 6]
+
+
+def test_asking_again_for_the_first_key_does_not_spoil_it(masker):
+    sites = list(map(masker, "abc"))
+    keys = first_keys(sites)
+    first_keys(sites)
+    assert total(one_sum(sites, keys)[0]) == [0, 3, 6]
+
+
+def test_a_restarted_site_gives_words_only_if_its_key_was_restored(masker):
+    a, b, c = map(masker, "abc")
+    keys, restarted = first_keys([a, b, c]), masker("c")
+    restarted.held = c.held
+    parts, keys = one_sum([a, b, restarted], keys)
+    assert total(parts) == [0, 3, 6]
+    parts, keys = one_sum([a, b, restarted := masker("c")], keys)
+    assert parts[2] is None
+    assert total(one_sum([a, b, restarted], keys)[0]) == [0, 3, 6]
+
+
+def test_an_ask_without_keys_gets_only_a_key(masker):
+    sites = list(map(masker, "abc"))
+    parts, keys = one_sum(sites, None)
+    assert parts == [None] * 3
+    assert total(one_sum(sites, keys)[0]) == [0, 3, 6]
+
+
+@pytest.mark.parametrize("difference", ["query", "rules", "run", "cohort", "form", "stale key"])
+def test_sites_that_were_asked_different_things_give_nothing_away(difference, masker):
+    a, b, c, d = map(masker, "abcd")
+    stale = b.first_key()
+    answer(b, None)
+    keys = first_keys([a, b, c])
+    told_c = {
+        "query": {"query": Keys()},
+        "rules": {"rules": Protections(min_cell=1)},
+        "run": {"run": b"another model"},
+        "cohort": {"names": "abcd", "keys": [*keys, d.first_key()]},
+        "form": {"counts": [[0, 1, 2]]},
+        "stale key": {"keys": [keys[0], stale, keys[2]]},
+    }[difference]
+    parts = [answer(a, keys)[0], answer(b, keys)[0], answer(c, **{"keys": keys} | told_c)[0]]
+    left = [masked.narrow - np.arange(3) for masked in parts]
+    for count in (1, 2, 3):
+        assert all((np.abs(sum(some)) > 2**20).all() for some in combinations(left, count))
 
 
 @pytest.mark.parametrize(
-    "fault", ["key", "people", "places", "own", "missing", "model", "authority"]
+    "fault", ["key", "people", "request", "places", "twice", "missing", "study", "authority"]
 )
-def test_offers_that_are_not_the_cohorts_own_are_refused(fault, masker, tmp_path):
-    a, b, c = map(masker, "abc")
-    earlier, offers = offer(a), [offer(a), offer(b), offer(c)]
+def test_keys_that_are_not_the_cohorts_own_are_refused(fault, masker, tmp_path):
+    a, b, c, d = map(masker, "abcd")
+    keys = first_keys([a, b, c])
     Authority(tmp_path / "other").add_sites(["c"])
-    other_key = replace(offers[2].key, public_key=earlier.key.public_key)
     wrong = {
-        "key": [*offers[:2], replace(offers[2], key=other_key)],
-        "people": [*offers[:2], replace(offers[2], people=99)],
-        "places": [offers[0], offers[2], offers[1]],
-        "own": [earlier, *offers[1:]],
-        "missing": offers[:2],
-        "model": [*offers[:2], offer(c, digest=b"another model")],
-        "authority": [*offers[:2], offer(masker("c", "other"))],
+        "key": [*keys[:2], replace(keys[2], public_key=d.first_key().public_key)],
+        "people": [*keys[:2], replace(keys[2], people=99)],
+        "request": [*keys[:2], replace(keys[2], request=bytes(32))],
+        "places": [keys[0], keys[2], keys[1]],
+        "twice": [*keys[:2], keys[1]],
+        "missing": keys[:2],
+        "study": [*keys[:2], masker("c", study=b"another").first_key()],
+        "authority": [*keys[:2], masker("c", "other").first_key()],
     }
-    with pytest.raises(Refusal, match=r"not signed|as it was offered"):
-        a.mask(MaskRequest(ATTEMPT, wrong[fault]))
+    with pytest.raises(Refusal, match=r"not signed|one key for each site"):
+        answer(a, wrong[fault])
+    assert total(one_sum([a, b, c], keys)[0]) == [0, 3, 6]  # the refusal used up no key
+
+
+def test_a_certificate_that_expires_during_a_study_is_refused(masker):
+    sites = list(map(masker, "abc"))
+    _, keys = one_sum(sites, first_keys(sites))
+    with patch("unskew.certificates.shared_secret.datetime") as clock:
+        clock.now.return_value = datetime.max.replace(tzinfo=UTC)
+        with pytest.raises(Refusal, match="not signed"):
+            answer(sites[0], keys)
+
+
+def test_only_a_site_with_too_few_people_waits_for_its_peers_counts(masker):
+    sites, people = list(map(masker, "abc")), (20, 19, None)
+    parts, keys = one_sum(sites, first_keys(sites), people)
+    assert [masked is None for masked in parts] == [False, True, False]
+    assert total(one_sum(sites, keys, people)[0]) == [0, 3, 6]
+
+
+def test_too_few_people_in_the_whole_sum_are_refused(masker):
+    sites, people = list(map(masker, "abc")), (7, 6, 6)
+    parts, keys = one_sum(sites, first_keys(sites), people)
+    assert parts == [None] * 3
+    with pytest.raises(Refusal, match="--min-update 20"):
+        one_sum(sites, keys, people)
+
+
+def test_people_counted_for_another_request_do_not_count(masker):
+    sites = list(map(masker, "abc"))
+    _, keys = one_sum(sites, first_keys(sites), (50, 50, 50), query=Keys())
+    assert one_sum(sites, keys, (1, 1, 1))[0] == [None] * 3
 
 
 @pytest.mark.parametrize("names", ["ab", "abb", "bcd"])
 def test_fewer_than_three_sites_are_refused(names, masker):
     with pytest.raises(Refusal, match="3 or more"):
-        offer(masker("a"), names)
+        answer(masker("a"), None, names)
 
 
 def test_a_site_keeps_to_its_first_cohort_until_its_operator_says_otherwise(masker, tmp_path):
     def add_up(names):
         sites = list(map(masker, names))
-        return sites[0].mask(MaskRequest(ATTEMPT, [offer(site, names) for site in sites]))
+        return answer(sites[0], first_keys(sites), names)[0]
 
     add_up("abc")
     with pytest.raises(Refusal, match=r"removes cohort\.json"):

@@ -7,6 +7,8 @@ that made the certificates' keys can open what passes.
 
 import hmac
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -76,13 +78,27 @@ def signed_offer(bundle: Bundle, public_key: bytes, message: bytes) -> Offer:
 
 def is_signed(bundle: Bundle, name: str, offer: Offer, message: bytes) -> bool:
     """Whether the site `name`, certified by the authority of `bundle`, signed `message`."""
+    if (certified := _certified(bundle.authority, name, offer.certificate)) is None:
+        return False
+    key, expiry = certified
     try:
-        certificate = x509.load_pem_x509_certificate(offer.certificate)
-        key = certificate.public_key()
-        if not isinstance(key, ec.EllipticCurvePublicKey):
-            return False
         key.verify(offer.signature, message, SIGNING)
     except (ValueError, InvalidSignature):
         return False
-    doubted = is_server(certificate) or objection(certificate, bundle.authority)
-    return name_of(certificate) == name and not doubted
+    return datetime.now(UTC) <= expiry
+
+
+@lru_cache(1024)  # the same certificates come with every masked sum
+def _certified(
+    authority: x509.Certificate, name: str, pem: bytes
+) -> tuple[ec.EllipticCurvePublicKey, datetime] | None:
+    """Return the key and expiry of a certificate, if `authority` issued it to the site `name`."""
+    try:
+        certificate = x509.load_pem_x509_certificate(pem)
+        key = certificate.public_key()
+    except ValueError:
+        return None
+    doubted = is_server(certificate) or objection(certificate, authority)
+    if doubted or name_of(certificate) != name or not isinstance(key, ec.EllipticCurvePublicKey):
+        return None
+    return key, certificate.not_valid_after_utc

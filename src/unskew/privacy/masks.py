@@ -1,7 +1,7 @@
 """Pairwise masks that cancel in the sum over all sites (Bonawitz et al., 2017, without dropouts)."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -10,12 +10,38 @@ from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from unskew.core.tree import record
 from unskew.privacy.words import WIDE_BYTES, Words
 
-SUM_PURPOSE, MASK_PURPOSE = b"unskew sum 1", b"unskew mask 1"
+SUM_PURPOSE, MASK_PURPOSE = b"unskew sum 2", b"unskew mask 1"
 NONCE = bytes(16)  # a key masks one vector
 CHUNK_WORDS = 2**14  # so that the keystream stays in the cache
 ZEROS = memoryview(bytes(8 * CHUNK_WORDS))
+
+
+@record
+class MaskKey:
+    """A site's one-time public key for its next sum. The signature covers the study as well.
+
+    Attributes:
+        request: The digest of the request that the site has just answered. Empty with a first key.
+        people: The people behind its update for that request, if it has one without noise.
+    """
+
+    public_key: bytes
+    request: bytes
+    people: int | None
+    signature: bytes
+    certificate: bytes
+
+
+@record
+class Masked:
+    """The releases' words in turn, and last a word that adds up to the number of sites."""
+
+    forms: dict[str, bytes]  # of each release, by name
+    narrow: np.ndarray
+    wide: bytes
 
 
 def joined(*fields: bytes) -> bytes:
@@ -23,10 +49,16 @@ def joined(*fields: bytes) -> bytes:
     return b"".join(len(field).to_bytes(4, "big") + field for field in fields)
 
 
-def context_of(ask: bytes, attempt: bytes, digest: bytes, names: Sequence[str]) -> bytes:
-    """What all the sites of one attempt must agree on, for their masks to cancel."""
+def request_digest(study: bytes, run: bytes, ask: bytes, names: Sequence[str]) -> bytes:
+    """Hash what a site was asked. It is the same at every site, and when a sum is repeated."""
     cohort = joined(*(name.encode() for name in sorted(names)))
-    return hashlib.sha256(joined(SUM_PURPOSE, ask, attempt, digest, cohort)).digest()
+    return hashlib.sha256(joined(SUM_PURPOSE, study, run, ask, cohort)).digest()
+
+
+def context_of(request: bytes, forms: Mapping[str, bytes], keys: Sequence[bytes]) -> bytes:
+    """Hash all that the sites of one sum must agree on, for their masks to cancel."""
+    layout = joined(*(joined(name.encode(), form) for name, form in forms.items()))
+    return hashlib.sha256(joined(request, layout, *keys)).digest()
 
 
 def add_masks(words: Words, key: X25519PrivateKey, keys: Sequence[bytes], context: bytes) -> None:

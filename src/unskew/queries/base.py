@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -17,6 +17,7 @@ from unskew.data.schema.schema import Schema
 from unskew.data.splits.holdout_options import Holdout
 from unskew.federation.aggregators.fixed_point import UNLIKE
 from unskew.privacy.cells import Cells
+from unskew.privacy.masks import MaskKey
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release
 
@@ -83,22 +84,34 @@ class Ask:
         rules: The study's protections, to which the site adds its own. A run has them already.
         data: For a query about rows, how to read them.
         cohort: Under masks, the names of all the sites in the sum.
-        attempt: Under masks, a random name for this try at the sum.
+        keys: Under masks, those sites' one-time keys in turn, once the coordinator has them all.
     """
 
     query: Any
     rules: Protections | None = None
     data: DataSpec | None = None
     cohort: list[str] | None = None
-    attempt: bytes | None = None
+    keys: list[MaskKey] | None = None
+
+    def without_keys(self) -> "Ask":
+        """Return what is asked. Only the keys differ when a sum is repeated."""
+        return replace(self, keys=None)
 
 
 @record
 class Answer:
-    """What a site sends: its releases in the clear, by name, and its offer to a masked sum."""
+    """What a site sends.
+
+    Attributes:
+        clear: Its releases in the clear, by name.
+        masked: Its part in a masked sum, which at a real site is `Masked`.
+        key: Its key for the next sum, in its answer to `Terms` and to every sum. If a sum gets a
+            key and nothing else, it must be asked for again.
+    """
 
     clear: dict[str, Tree]
-    offer: Any = None
+    masked: Any = None
+    key: MaskKey | None = None
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree
 from unskew.privacy.cells import Cells, Noised, Pooled, Reply, check_update_size
+from unskew.privacy.masks import MaskKey
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.queries.base import Answer, Ask, Query
+from unskew.queries.setup import Terms
 
 EVERYONE = 10**12  # a threshold that no cell meets
 NEEDS_MASKS = "It requires secure aggregation. Serve with --secure-aggregation."
@@ -24,14 +26,17 @@ class Masks(Protocol):
 
     def check_cohort(self, names: Sequence[str], rules: Protections) -> None: ...
 
-    def offer(
+    def first_key(self) -> MaskKey | None: ...
+
+    def mask(
         self,
         ask: Ask,
         context: bytes,
         summed: Mapping[str, Tree],
         people: int | None,
         rules: Protections,
-    ) -> Any: ...
+    ) -> tuple[Any, MaskKey | None]:
+        """Return the site's part in the sum, or None if it has none yet, and its next key."""
 
 
 class SiteRuntime:
@@ -62,7 +67,7 @@ class SiteRuntime:
         query, asked = ask.query, ask.rules or Protections()
         rules = self._terms | asked
         self._check_ask(ask, asked, rules)
-        clear, summed, people = {}, {}, None
+        clear, summed, people, leaving = {}, {}, None, []
         for release, cells in query.compute(site).items():
             route = release.route(rules)
             self._check_release(query, release, cells, route)
@@ -80,11 +85,18 @@ class SiteRuntime:
                 check_update_size(people, rules.min_update)
             if Route.CLEAR in route:
                 clear[release.name] = value
-            self._announce(release, route)
-        if not summed:
-            return Answer(clear)
-        assert self._masker is not None
-        return Answer(clear, self._masker.offer(ask, context, summed, people, rules))
+            leaving.append((release, route))
+        masked, key = None, None
+        if summed:
+            assert self._masker is not None
+            masked, key = self._masker.mask(ask, context, summed, people, rules)
+            if masked is None:
+                return Answer({}, key=key)
+        elif isinstance(query, Terms) and self._masker is not None:
+            key = self._masker.first_key()
+        for told in leaving:
+            self._announce(*told)
+        return Answer(clear, masked, key)
 
     def _released(self, query: Query, site: Any, cells: Cells, rules: Protections) -> Tree:
         draw = partial(cells.withheld, rules.min_cell)

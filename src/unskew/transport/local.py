@@ -24,23 +24,26 @@ class LocalSites(Sites):
         names = list(self._sites)
         ask = Ask(query, self._rules, cohort=names)
         answers = [self._runtime.answer(ask, site) for site in self._sites.values()]
-        parts = Answers(names, {site: answer.offer or {} for site, answer in enumerate(answers)})
+        parts = Answers(names, {site: answer.masked or {} for site, answer in enumerate(answers)})
         totals = {r.name: parts.total(r) for r in query.releases if r.name in parts.released}
         return Answers(names, {site: answer.clear for site, answer in enumerate(answers)}, totals)
 
 
 class _WithoutMasks:
-    """Offers a site's part in a sum as it is."""
+    """Gives a site's part in a sum as it is."""
 
     def check_cohort(self, names: Sequence[str], rules: Protections) -> None:
         pass
 
-    def offer(
+    def first_key(self) -> None:
+        pass
+
+    def mask(
         self,
         ask: Ask,
         context: bytes,
         summed: Mapping[str, Tree],
         people: int | None,
         rules: Protections,
-    ) -> Mapping[str, Tree]:
-        return summed
+    ) -> tuple[Mapping[str, Tree], None]:
+        return summed, None

@@ -8,7 +8,7 @@ from typing import Any
 from unskew.comparison.verdicts import Review
 from unskew.core.codec import encode
 from unskew.core.errors import Diverged, InputError, Refusal
-from unskew.core.tree import Tree, map_tensors
+from unskew.core.tree import map_tensors
 from unskew.deployment.checks import conforms, read
 from unskew.deployment.messages import SiteFailure
 from unskew.deployment.site_process.joined import JoinedSite
@@ -17,7 +17,6 @@ from unskew.queries.catalogue import QUERIES
 from unskew.queries.screened import Screened
 from unskew.queries.together import Together
 from unskew.queries.training import REPLY, BatchNormExchange, TaskRequest
-from unskew.site.masker import MaskRequest
 from unskew.transport.grpc.call import SETUP_CALL
 from unskew.transport.grpc.client import Done, GrpcClient, Received
 from unskew.transport.grpc.frames import BadFrame
@@ -70,17 +69,16 @@ class SiteClient:
             self._answer(received, client)
 
     def _answer(self, received: Received, client: GrpcClient) -> None:
-        request = read(received.message, Ask | MaskRequest | BatchNormExchange, self._device)
+        request = read(received.message, Ask | BatchNormExchange, self._device)
         if isinstance(request, BatchNormExchange):  # of an exchange that was given up
             return
-        query = getattr(request, "query", request)
-        if isinstance(request, Ask) and not _is_known(query):
+        if not _is_known(query := request.query):
             raise BadFrame("a query that this site does not know")
         parts = query.queries if isinstance(query, Together) else [query]
         what = " + ".join(q.task if isinstance(q, TaskRequest) else type(q).__name__ for q in parts)
         self._last, leaving = (received.call, b""), []
         try:
-            message = encode(self._reply(request, partial(self._exchange, received, client)))
+            message = encode(self._site.answer(request, partial(self._exchange, received, client)))
             leaving = self._site.leaving
         except Diverged as error:  # its reason may quote a loss
             self._site.say(f"Training diverged here: {error.reason}.")
@@ -98,12 +96,6 @@ class SiteClient:
         if not had_exchanges:
             self._last = received.call, message
         self._send(received, what, message, leaving)
-
-    def _reply(self, request: Ask | MaskRequest, exchange: Any) -> Tree:
-        if isinstance(request, Ask):
-            return self._site.answer(request, exchange)
-        self._site.leaving = []
-        return self._site.masker.mask(request)
 
     def _exchange(self, received: Received, client: GrpcClient, part: Any) -> Any:
         self._last = SETUP_CALL, b""  # a repeat of this call must be run, exchanges and all

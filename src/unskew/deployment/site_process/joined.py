@@ -57,7 +57,7 @@ class JoinedSite:
         self.hardware, self.say, self._rows = hardware, say, rows
         self.ledger = PrivacyLedger(state.folder)
         self.secret_holder = SecretHolder(bundle, state.seed)
-        self.masker = Masker(bundle, Cohort(state.folder, bundle.name, say))
+        self.masker = Masker(bundle, Cohort(state.folder, bundle.name, say), study=b"")
         self._runtime = SiteRuntime(
             self.terms,
             approved=set(policy.releases),
