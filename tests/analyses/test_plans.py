@@ -1,5 +1,7 @@
 """`describe` and `estimate` as whole studies: in one place, at real sites, and from the command."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,12 +129,12 @@ def test_a_column_of_names_is_neither_described_nor_a_term(estimate, tmp_path):
 
 def test_a_first_row_that_may_be_a_patient_never_leaves_as_the_header(tmp_path):
     study = at_real_sites(tmp_path, trial())
-    rows = pd.DataFrame({"name": ["Zq", *map(str.upper, "abcdefghijklmnopqrst")]})
+    rows = pd.DataFrame({"name": ["Zqname", *map(str.upper, "abcdefghijklmnopqrst")]})
     rows = rows.assign(town=["Zqtown", *["Bern", "Chur"] * 10], job=["Zqjob", *["a", "b"] * 10])
     rows.assign(sex=np.resize(["F", "M"], 21)).to_csv(study.files[0], index=False, header=False)
     with pytest.raises(InputError, match="site a stopped"):
         study.serve(describe=True)
-    assert not any(b"Zq" in entry.raw for entry in study.log)
+    assert not any(re.search(b"Zq(name|town|job)", entry.raw) for entry in study.log)
     assert any("--header none" in line for line in study.said)
 
 

@@ -18,10 +18,13 @@ from unskew.api.train import read_result
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
 from unskew.core.tree import leaves_of
+from unskew.deployment.coordinator.link import MOST_ATTEMPTS
 from unskew.deployment.messages import SiteFailure
 from unskew.privacy.words import Words
 from unskew.queries.base import Ask
 from unskew.queries.training import REPLY, TaskRequest
+from unskew.site.masker import Masker
+from unskew.transport.grpc.frames import BadFrame
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +78,11 @@ def attempts(log):
             if masked := words_of(entry):
                 assert sent.setdefault(entry.site, masked) is masked
     return list(found.values())
+
+
+def assert_no_key_masked_twice(log):
+    used = [entry.request.keys[entry.site].public_key for entry in log if words_of(entry)]
+    assert len(set(used)) == len(used) > 0
 
 
 def sums_by_ask(log):
@@ -135,6 +143,52 @@ def test_the_frames_show_no_sites_update_or_statistics(unbroken):
         assert not any(isinstance(v, np.ndarray) and v.size for v in values)
 
 
+def test_a_sum_takes_one_exchange_unless_a_site_has_too_few_people_of_its_own(unbroken):
+    log = unbroken[0].log
+    sums = attempts(log)
+    assert len(sums) == sum(entry.site == 0 and bool(entry.request.cohort) for entry in log)
+    wordless = [(type(ask), sorted(sent)) for ask, _, sent in sums if 0 < len(sent) < 3]
+    assert wordless == [(TaskRequest, [1])] * 2  # only b trains on twenty people
+    assert sum(len(sent) == 3 for _, _, sent in sums) >= 5
+
+
+def test_a_site_without_its_key_sends_only_a_new_one_and_is_not_asked_for_ever(study):
+    study.kill = lambda entry, moment: "site" if (entry.site, moment) == (2, ANSWERED) else None
+    with pytest.raises(InputError, match="c still gave no part.*keeps restarting"):
+        study.serve(**SECURE)
+    sent = [entry.answer for entry in study.log if entry.site == 2 and entry.request.cohort]
+    assert [(answer.clear, answer.masked) for answer in sent] == [({}, None)] * MOST_ATTEMPTS
+    assert len({answer.key.public_key for answer in sent}) == MOST_ATTEMPTS
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda masked: replace(masked, wide=masked.wide[32:]), "wrong shape"),
+        (lambda masked: replace(masked, narrow=masked.narrow * 1.0), "wrong shape"),
+        (lambda masked: replace(masked, forms={"terms": b""}), "wrong form"),
+        (lambda masked: replace(masked, forms=dict.fromkeys(masked.forms, b"")), "wrong form"),
+        (lambda masked: replace(masked, wide=masked.wide[::-1]), "did not cancel"),
+    ],
+)
+def test_words_that_are_not_the_protocols_give_no_result(spoil, reason, study, monkeypatch):
+    def mask(masker, *arguments, honest=Masker.mask):
+        masked, key = honest(masker, *arguments)
+        return spoil(masked), key
+
+    def dismiss(line, why):
+        raise BadFrame(why)
+
+    def alter(site, message):
+        study._server.dismiss = dismiss
+        return message
+
+    monkeypatch.setattr(Masker, "mask", mask)
+    study.alter = alter
+    with pytest.raises((InputError, BadFrame), match=reason):
+        study.serve(**SECURE)
+
+
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_site_may_die_at_this_step_of_every_sum(moment, study, unbroken):
     spared = set()  # the sums in which a site has died already
@@ -153,6 +207,7 @@ def test_a_site_may_die_at_this_step_of_every_sum(moment, study, unbroken):
     torch.testing.assert_close(broken.state_dict(), unbroken[1].state_dict(), rtol=0, atol=0)
     assert broken.test == unbroken[1].test
     assert sums_by_ask(study.log) == sums_by_ask(unbroken[0].log)
+    assert_no_key_masked_twice(study.log)
 
 
 def kill_coordinator_everywhere(study):
@@ -176,6 +231,7 @@ def test_the_coordinator_may_die_at_any_step(study, run):
     plain = run(data=study.files, out=study.folder / "plain", **PLAIN | longer)
     torch.testing.assert_close(broken.state_dict(), plain.state_dict(), rtol=0, atol=1e-6)
     assert [len(set(sums)) for sums in sums_by_ask(study.log).values()] == [1] * 4
+    assert_no_key_masked_twice(study.log)
     kept = sorted(path.name for path in study.state("a").glob("runs/*/state/*.answer"))
     assert kept == ["2_0_0.answer", "3_0_0.answer"]
 

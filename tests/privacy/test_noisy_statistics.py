@@ -277,8 +277,8 @@ def test_under_a_public_schema_no_count_of_labels_is_summed(asked, tmp_path):
     study = sites(tmp_path)
     summary = study.serve(**asked, **PRIVATE, secure_aggregation=True).summary
     assert not any(summary.label_totals)
-    offers = filter(None, (getattr(entry.answer, "offer", None) for entry in study.log))
-    assert {name for offer in offers for name in offer.forms} == {"replies"}
+    sums = filter(None, (getattr(entry.answer, "masked", None) for entry in study.log))
+    assert {name for masked in sums for name in masked.forms} == {"replies"}
 
 
 @pytest.mark.parametrize("secure", [False, True])

@@ -44,8 +44,8 @@ def test_no_statistic_leaves_a_site(tmp_path, files, secure):
         (("age", "Sex"), (), ())
     }
     assert study.released() - {"replies"} == {"terms", "layout", "sizes", "keys", "counters"}
-    offers = filter(None, (getattr(entry.answer, "offer", None) for entry in study.log))
-    assert {name for offer in offers for name in offer.forms} <= {"replies"}
+    sums = filter(None, (getattr(entry.answer, "masked", None) for entry in study.log))
+    assert {name for masked in sums for name in masked.forms} <= {"replies"}
     assert result.summary.privacy.unit == "group"
     assert [charge.group for charge in PrivacyLedger(study.state("a")).charges] == ["patient"]
     assert "holds only given" not in (result.folder / "privacy.md").read_text()
