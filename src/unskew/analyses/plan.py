@@ -92,10 +92,12 @@ def carry_out(
     if selection.where:
         holds(selection.where, Frame.empty(variables.all))  # which raises any error in it
     regression = None if config.formula is None else _regression(config, variables, selection)
-    description = (
-        _description(config, consortium, variables, selection) if config.describe else None
+    description, estimates = consortium.side_by_side(
+        lambda sites: (
+            _description(config, sites, variables, selection) if config.describe else None
+        ),
+        lambda sites: estimate_at_sites(sites, regression) if regression else None,
     )
-    estimates = estimate_at_sites(consortium, regression) if regression else None
     if description and estimates and _are_close(description, estimates, consortium.rules.min_cell):
         estimates = replace(estimates, events=None)
     notes = [*variables.notes]

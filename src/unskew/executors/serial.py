@@ -8,6 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from unskew.core.codec import decode, encode
+from unskew.core.errors import InputError
+from unskew.core.lockstep import in_lockstep
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree, payload_bytes
 from unskew.core.weights import Update
@@ -16,7 +18,6 @@ from unskew.executors.base import Executor, ModelRows
 from unskew.executors.batched.fused import fused_gradients
 from unskew.executors.hardware import exact_floats, set_threads, threads_restored
 from unskew.executors.jobs import FitResult, FitSpec, JointPart
-from unskew.executors.lockstep import in_lockstep
 from unskew.federation.cost import Cost
 from unskew.training import joint
 from unskew.training.runner import ModelRunner
@@ -49,7 +50,7 @@ class SerialExecutor(Executor):
             for part, runner in zip(parts, self._site_runners, strict=False)
         ]
         with globals_restored(self.device):
-            return in_lockstep(passes, partial(self._serve, cost))
+            return in_lockstep(passes, partial(self._serve, cost, len(passes)))
 
     def predict(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
         return self.predict_plainly(split, batches)
@@ -58,7 +59,12 @@ class SerialExecutor(Executor):
     def _site_runners(self) -> list[ModelRunner]:
         return []
 
-    def _serve(self, cost: Cost, parts: list[Any]) -> list[Any]:
+    def _serve(self, cost: Cost, sites: int, parts: list[Any]) -> list[Any]:
+        if len(parts) < sites:
+            raise InputError(
+                "The model ran different BatchNorm layers at different sites. Make its path "
+                "independent of the rows, or use group norm."
+            )
         whole = joint.combine([self.deliver(part) for part in parts])
         cost.count_trip(payload_bytes(whole) * len(parts), payload_bytes(parts))
         return [self.deliver(whole) for _ in parts]

@@ -17,25 +17,31 @@ from unskew.learners.rare import is_rare
 from unskew.privacy import entropy
 from unskew.privacy.cells import Pooled
 from unskew.queries.base import Computed
-from unskew.queries.selection import FLOW
+from unskew.queries.selection import FLOW, Flow
 from unskew.queries.together import Together
 
 
 @record
 class Screened(Together):
-    """Its first query is a `Flow`, whose answer tells how many sites scrambled the others'."""
+    """Each `Flow` among its queries screens those after it, up to the next `Flow`.
 
-    def compute(self, site: SiteSplit) -> Computed:
-        computed = Together.compute(self, site)
-        flow = computed[FLOW]
-        assert isinstance(flow, Pooled)
-        people = np.append(flow.value.groups[1], flow.value.people[-1])
-        if not (site.is_real and is_rare(people, self.queries[0].enough).any()):
-            return computed
-        for release, cells in computed.items():
-            if isinstance(cells, Pooled):
-                computed[release] = replace(cells, value=_scrambled(cells.value))
-        return computed | {FLOW: replace(flow, value=replace(flow.value, scrambled=1))}
+    The flow's answer tells how many sites scrambled their counts.
+    """
+
+    def _parts(self, site: SiteSplit) -> list[Computed]:
+        parts, has_few = Together._parts(self, site), False
+        for query, computed in zip(self.queries, parts, strict=True):
+            if isinstance(query, Flow):
+                flow = computed[FLOW]
+                assert isinstance(flow, Pooled)
+                people = np.append(flow.value.groups[1], flow.value.people[-1])
+                if has_few := site.is_real and bool(is_rare(people, query.enough).any()):
+                    computed[FLOW] = replace(flow, value=replace(flow.value, scrambled=1))
+            elif has_few:
+                for release, cells in computed.items():
+                    if isinstance(cells, Pooled):
+                        computed[release] = replace(cells, value=_scrambled(cells.value))
+        return parts
 
 
 def _scrambled(sums: Tree) -> Tree:

@@ -17,7 +17,7 @@ from unskew.data.formulas.design import INTERCEPT, Design
 from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
 from unskew.queries.estimate.census import OFFSET_UNIT, TermCensus
-from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage, Products
+from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage
 from unskew.queries.estimate.headcounts import NOT_ONE, NOT_ZERO, UNUSUAL, Headcounts
 from unskew.queries.estimate.leverage import whitening_of
 from unskew.queries.estimate.model import Model
@@ -148,58 +148,54 @@ def _offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | No
 
 
 def check_geometry(consortium: Consortium, model: Model, census: TermCensus) -> None:
-    """Look for collinear terms with the next exchange, and for high leverage with the one after."""
-    design, min_cell = model.outline(), consortium.rules.min_cell
-    names = design.names
+    """Look for collinear terms in one exchange, and for high leverage in another."""
+    products, min_cell = consortium.ask(CrossProducts(model)), consortium.rules.min_cell
+    _check_collinearity(model, products.terms)
+    if min_cell > 1:
+        whitening = whitening_of(products.terms)
+        fit, offsets = LeastSquares.of(products.outcome, whitening), _offset_bounds(model, census)
+        influence = consortium.ask(Leverage(model, whitening, offsets, fit, min_cell))
+        _check_influence(model, census, influence, min_cell)
 
-    def check_leverage(influence: Influence) -> None:
-        sites = influence.terms
-        if influence.offsets:
-            raise InputError(
-                "Some offsets lie so far from the others that a few people would decide the fit, and "
-                f"could be read off it. {OFFSETS} Correct any extreme value, or name it in --missing."
-            )
-        if sites.any():
-            raise InputError(
-                f"One person would decide the estimate of {listed(np.array(names)[sites > 0])} nearly "
-                "alone, and could be read off it. Correct any huge value or name it in --missing, "
-                "take a logarithm, use fewer terms or knots, or for a spline use cr(), whose ends are "
-                "straight."
-            )
-        if (
-            not census.outcome_faults[0]
-            and 0 < max(influence.misfits, influence.outcomes) < min_cell
-        ):
-            raise InputError(
-                f"Near separation: the outcome {design.outcome_name} follows from "
-                f"{listed(name for name in design.terms if name != INTERCEPT)} for all but fewer "
-                f"than {min_cell} people, whom the estimates would give away. Leave out the term "
-                "that nearly repeats the outcome."
-            )
-        if influence.outcomes:
-            raise InputError(
-                f"The outcome {design.outcome_name} lies so far from the model for one person that "
-                "they would decide the estimates, and could be read off them. Correct any huge value "
-                "or name it in --missing, or take a logarithm."
-            )
 
-    def check_collinearity(products: Products) -> None:
-        gram = products.terms
-        for place, sources in dependent_terms(gram, LEAST_PIVOT * gram.diagonal()):
-            others = listed(names[source] for source in sources)
-            sites = " and the sites' own intercepts" if model.is_within_sites else ""
-            if not sources:
-                raise InputError(f"The term {names[place]} is constant within sites. {SITE_LEVEL}")
-            raise InputError(
-                f"The term {names[place]} is collinear with {others}{sites}, so it has no estimate of "
-                "its own. Leave one of them out."
-            )
-        if min_cell > 1:
-            whitening = whitening_of(gram)
-            fit, offsets = (
-                LeastSquares.of(products.outcome, whitening),
-                _offset_bounds(model, census),
-            )
-            consortium.with_next(Leverage(model, whitening, offsets, fit, min_cell), check_leverage)
+def _check_collinearity(model: Model, gram: np.ndarray) -> None:
+    names = model.outline().names
+    for place, sources in dependent_terms(gram, LEAST_PIVOT * gram.diagonal()):
+        others = listed(names[source] for source in sources)
+        sites = " and the sites' own intercepts" if model.is_within_sites else ""
+        if not sources:
+            raise InputError(f"The term {names[place]} is constant within sites. {SITE_LEVEL}")
+        raise InputError(
+            f"The term {names[place]} is collinear with {others}{sites}, so it has no estimate of "
+            "its own. Leave one of them out."
+        )
 
-    consortium.with_next(CrossProducts(model), check_collinearity)
+
+def _check_influence(model: Model, census: TermCensus, influence: Influence, min_cell: int) -> None:
+    design = model.outline()
+    if influence.offsets:
+        raise InputError(
+            "Some offsets lie so far from the others that a few people would decide the fit, and "
+            f"could be read off it. {OFFSETS} Correct any extreme value, or name it in --missing."
+        )
+    if influence.terms.any():
+        decided = np.array(design.names)[influence.terms > 0]
+        raise InputError(
+            f"One person would decide the estimate of {listed(decided)} nearly "
+            "alone, and could be read off it. Correct any huge value or name it in --missing, "
+            "take a logarithm, use fewer terms or knots, or for a spline use cr(), whose ends are "
+            "straight."
+        )
+    if not census.outcome_faults[0] and 0 < max(influence.misfits, influence.outcomes) < min_cell:
+        raise InputError(
+            f"Near separation: the outcome {design.outcome_name} follows from "
+            f"{listed(name for name in design.terms if name != INTERCEPT)} for all but fewer "
+            f"than {min_cell} people, whom the estimates would give away. Leave out the term "
+            "that nearly repeats the outcome."
+        )
+    if influence.outcomes:
+        raise InputError(
+            f"The outcome {design.outcome_name} lies so far from the model for one person that "
+            "they would decide the estimates, and could be read off them. Correct any huge value "
+            "or name it in --missing, or take a logarithm."
+        )

@@ -1,9 +1,9 @@
 """One regression across sites, from the checks of its terms to its estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from unskew.analyses.estimate.checks import (
 from unskew.analyses.estimate.constants import agree_on_constants, constants_in_words
 from unskew.analyses.estimate.fit import fit_model
 from unskew.analyses.estimate.imputation import imputed_models, pool_fits, pool_site_estimates
-from unskew.analyses.estimate.levels import without_rare_levels
+from unskew.analyses.estimate.levels import census_after_merging, without_rare_levels
 from unskew.analyses.estimate.random import fit_random
 from unskew.analyses.estimate.results import BySite, Estimates, Fitted
 from unskew.analyses.flow import Screening
@@ -26,6 +26,8 @@ from unskew.data.formulas.formula import parse_formula
 from unskew.queries.estimate.census import CountTerms, TermCensus
 from unskew.queries.estimate.model import Family, Model, SiteEffect
 from unskew.queries.selection import Selection
+
+MOST_CELLS_AT_ONCE = 100_000  # in the Hessians of one exchange, whose message must stay small
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,14 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
         imputed = imputed_models(consortium, model, regression.imputations, regression.seed)
         models, notes = list(imputed.models), [*notes, *imputed.notes]
         methods += imputed.methods
-    check_geometry(consortium, models[0], census)
-    fitted = _fit_and_pool(consortium, models)
-    by_site = _by_site(consortium, models) if regression.by_site else None
+
+    def check_then_fit_alone(sites: Consortium) -> BySite | None:
+        check_geometry(sites, models[0], census)
+        return _by_site(sites, models) if regression.by_site else None
+
+    by_site, fitted = consortium.side_by_side(
+        check_then_fit_alone, partial(_fit_and_pool, models=models)
+    )
     return Estimates(
         model=model,
         design=model.outline(),
@@ -89,20 +96,26 @@ def estimate_at_sites(consortium: Consortium, regression: Regression) -> Estimat
 
 
 def _fit_and_pool(consortium: Consortium, models: Sequence[Model]) -> Fitted:
-    """Fit each completed data set, or the only one. The later fits start from the first."""
+    """Fit each completed data set, or the only one."""
     fit = fit_random if models[0].site_effect == "random" else fit_model
-    first = fit(consortium, models[0])
-    consortium.finish()
-    fits = [first, *(fit(consortium, model, first.beta) for model in models[1:])]
-    if len(fits) == 1:
-        return _in_own_units(models[0], first)
-    return pool_fits(list(map(_in_own_units, models, fits)))
+    fits = list(map(_in_own_units, models, _for_each(consortium, fit, models)))
+    return fits[0] if len(fits) == 1 else pool_fits(fits)
 
 
 def _by_site(consortium: Consortium, models: Sequence[Model]) -> BySite:
     if len(models) == 1:
         return estimates_by_site(consortium, models[0])
-    return by_site_of(pool_site_estimates([site_estimates(consortium, model) for model in models]))
+    return by_site_of(pool_site_estimates(_for_each(consortium, site_estimates, models)))
+
+
+def _for_each(
+    consortium: Consortium, fit: Callable[..., Any], models: Sequence[Model]
+) -> list[Any]:
+    """Apply `fit` to the models side by side, or to as many at a time as a message can hold."""
+    at_once = max(MOST_CELLS_AT_ONCE // len(models[0].outline().names) ** 2, 1)
+    fits = [partial(fit, model=model) for model in models]
+    turns = (fits[first : first + at_once] for first in range(0, len(fits), at_once))
+    return [result for turn in turns for result in consortium.side_by_side(*turn)]
 
 
 def _for_sites(model: Model, sites: int) -> Model:
@@ -125,9 +138,10 @@ def _settled(
         model = replace(model, constants=agree_on_constants(consortium, model))
     min_cell = consortium.rules.min_cell
     census = consortium.ask(CountTerms(model, max(min_cell, 1)))
-    model, notes = without_rare_levels(model, census.people.levels, min_cell)
+    merged, notes = without_rare_levels(model, census.people.levels, min_cell)
     if notes:
-        census = consortium.ask(CountTerms(model, max(min_cell, 1)))
+        known = census_after_merging(model, merged, census)
+        model, census = merged, known or consortium.ask(CountTerms(merged, max(min_cell, 1)))
     if infers_family and not census.outcome_faults[0]:
         model = replace(model, family="binomial")
     design = model.outline()

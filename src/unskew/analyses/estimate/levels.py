@@ -5,9 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from unskew.analyses.estimate.checks import OFFSET, OUTCOME
 from unskew.core.errors import InputError, listed
 from unskew.core.notes import Note, NoteKind
-from unskew.data.variables import OTHER, Variable
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.variables import OTHER, Frame, Variable
+from unskew.queries.estimate.census import TermCensus
+from unskew.queries.estimate.imputation_scales import columns_used
 from unskew.queries.estimate.model import Model
 
 
@@ -48,3 +52,37 @@ def without_rare_levels(
             text += f" Any who do are analysed with '{into}'. To choose, give --recode."
         notes.append(Note(text, NoteKind.LEFT_OUT, f"rare levels of {variable.name}"))
     return replace(model, merged=(*model.merged, *merged.values())), notes
+
+
+def census_after_merging(before: Model, after: Model, census: TermCensus) -> TermCensus | None:
+    """Work out the census of the model that has lost rare levels, or None if the sites must count.
+
+    People who join the reference of a main effect change no other column, so the counts for those
+    still hold. Only `people.levels` is left as it was.
+    """
+    design, frame = after.outline(), Frame.empty(after.selection.variables)
+    formula = parse_formula(after.formula)
+    factors = [*formula.factors, *formula.offsets, *filter(None, [formula.outcome])]
+    for variable in after.merged[len(before.merged) :]:
+        users = [f.name for f in factors if variable.name in columns_used(f.value, frame)]
+        terms = [own for own in design.term_factors.values() if users[0] in own]
+        if terms != [tuple(users)] or len(users) > 1:
+            return None
+        if design.references.get(users[0]) != variable.other:
+            return None
+    names = before.outline().names
+    if not set(design.names) <= set(names):
+        return None
+    kept = [names.index(name) for name in design.names]
+    with_outcome, pairs, people = [*kept, OUTCOME, OFFSET], np.ix_(kept, kept), census.people
+    return replace(
+        census,
+        people=replace(
+            people,
+            columns=people.columns[with_outcome],
+            unequal=people.unequal[pairs],
+            equal=people.equal[pairs],
+        ),
+        often_not_finite=census.often_not_finite[with_outcome],
+        middles=census.middles[kept],
+    )

@@ -1,11 +1,12 @@
 """The search for a regression's maximum likelihood across the sites, in few exchanges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.failures import collinear, no_convergence, separated, too_large
+from unskew.learners.glm.bending import bent_step
 from unskew.learners.glm.clusters import Information
 from unskew.learners.glm.collinear import dependent_terms
 from unskew.learners.glm.newton import ROUNDING, Iterate, Newton
@@ -14,8 +15,9 @@ from unskew.queries.estimate.model import Model
 from unskew.queries.estimate.newton import Derivatives, FirstGuess, Totals
 
 MOST_EXCHANGES = 60
+BY_FILES = 2e-3  # the tolerance, once a study by files cannot afford another exchange
 SLACK = 1e-7  # a fall in the log likelihood that may be rounding error
-LAST_STEP = 1e4  # a step whose decrement is within this many tolerances may well be the last
+LAST_STEP = 1e5  # a step whose decrement is within this many tolerances may well be the last
 LEAST_DISPERSION = 1e-6
 FADING = 1.5  # a fall in the curvature along the step, since the last, that shows a runaway
 FIRST_LEAP = 1e-2  # the decrement from which a runaway is put to the test
@@ -40,7 +42,10 @@ class Maximum:
 def maximise(
     consortium: Consortium, model: Model, start: np.ndarray | None, tolerance: float
 ) -> Maximum:
-    """Take Newton steps until one is within `tolerance` standard errors, or raise InputError."""
+    """Take Newton steps until one is within `tolerance` standard errors, or raise InputError.
+
+    A study by files that has used up its exchanges stops at `BY_FILES` instead.
+    """
     return _Search(consortium, model, tolerance).run(start)
 
 
@@ -65,12 +70,15 @@ class _Search:
             step = _step(here)
             # Separated rows lose weight at every step, though the likelihood hardly rises.
             fades = before and step @ before.sums.hessian @ step > FADING * here.decrement
-            if not fades and self._is_finished(here):
+            if not fades and self._is_finished(here, has_stepped=before is not None):
                 return self._maximum(here)
             there = None
             if fades and here.decrement <= leap_from:
                 there, leap_from = self._leap(here), here.decrement / LEAP
-            there = there or self._newton.after(here)
+            if before and not fades:
+                there = self._newton.after(replace(here, step=bent_step(before, here)))
+            else:
+                there = there or self._newton.after(here)
             if there is None or there.step is None:
                 raise no_convergence(self._model, step * self._scales)
             before, here, self._here = here, there, there
@@ -133,7 +141,11 @@ class _Search:
         if here and self._exchanges > MOST_EXCHANGES:
             raise no_convergence(self._model, _step(here) * self._scales)
         squared_step = self._squared_step(here) if here else 1.0
-        may_be_last = family == "gaussian" or squared_step <= LAST_STEP * self._tolerance
+        may_be_last = (
+            family == "gaussian"
+            or squared_step <= LAST_STEP * self._tolerance
+            or not self._consortium.can_afford(2)
+        )
         if here and may_be_last and (sums := self._totals(here).sums).groups:
             information = sums.row_information if family == "cox" else here.sums.hessian
             leverage = Information(here.beta, information)
@@ -151,10 +163,12 @@ class _Search:
         sums = self._totals(iterate).sums
         return iterate.decrement / np.clip(sums.pearson / sums.rows, LEAST_DISPERSION, 1)
 
-    def _is_finished(self, iterate: Iterate) -> bool:
-        totals = self._totals(iterate)
+    def _is_finished(self, iterate: Iterate, has_stepped: bool) -> bool:
+        totals, tolerance = self._totals(iterate), self._tolerance
+        if has_stepped and not self._consortium.can_afford(1):  # it takes a step to see a runaway
+            tolerance = max(tolerance, BY_FILES)
         return (
-            self._squared_step(iterate) <= self._tolerance**2
+            self._squared_step(iterate) <= tolerance**2
             and (totals.schoenfeld is not None or self._model.family != "cox")
             and (totals.clusters is not None or not totals.sums.groups)
         )
