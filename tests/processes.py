@@ -122,7 +122,7 @@ class Network:
 
     def join(self, name, *more, certs=None, state=None, data=None, models=NETS):
         return self.start(
-            *("join", self.address, "--certs", certs or self.certs / name, "--workers", 1),
+            *("join", self.address, "--yes", "--certs", certs or self.certs / name, "--workers", 1),
             *("--state", self.folder / (state or f"{name}-state"), "--device", "cpu"),
             *("--data", data or self.folder / f"{name}.npz", *self.terms, *more),
             *(word for model in models for word in ("--model", net(model))),

@@ -25,7 +25,7 @@ from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.executors.hardware import threads_restored
 from unskew.options.data import DataOptions
 from unskew.options.sites import JoinOptions
-from unskew.transport.grpc.call import SETUP_CALL
+from unskew.transport.grpc.call import PLAN_CALL, SETUP_CALL
 from unskew.transport.grpc.client import Received
 from unskew.transport.grpc.server import Connection, Incoming
 
@@ -96,7 +96,7 @@ class Study:
     def _patched(self):
         with (
             threads_restored(),
-            patch("unskew.deployment.coordinator.coordinator.GrpcServer", self._listen),
+            patch("unskew.deployment.coordinator.connect.GrpcServer", self._listen),
             patch("unskew.api.launch.publish"),
             patch("unskew.api.launch.publish_briefly"),
         ):
@@ -152,7 +152,7 @@ class Study:
         client, answers = self._client(self._server.names[line.site]), []
         message = self.alter(line.site, message)
         received = Received(call, message, SimpleNamespace(send=lambda _, m: answers.append(m)))
-        if call == SETUP_CALL:
+        if call in (SETUP_CALL, PLAN_CALL):
             client.handle(received, None)
             return
         self.log.append(exchange := Exchange(line.site, decode(message)))
@@ -176,7 +176,8 @@ class Study:
             self.kills += 1
             self._stop(self._server.names[exchange.site])
             if moment == ANSWERED:  # the line is kept for its answer, but must be set up again
-                self._server.lines[exchange.site].setup = None
+                line = self._server.lines[exchange.site]
+                line.setup, line.has_proposal = None, False
             else:
                 self._connect(exchange.site)
         return victim is not None

@@ -18,8 +18,11 @@ from unskew.core.stop import StopRequest
 from unskew.data.read_options import ReadOptions
 from unskew.data.splits.holdout import split_site
 from unskew.data.splits.holdout_options import Holdout
-from unskew.deployment.coordinator.coordinator import Coordinator, listening
+from unskew.deployment.coordinator.connect import connected
+from unskew.deployment.coordinator.coordinator import Coordinator
+from unskew.deployment.plans.plan import plan_of
 from unskew.options.run import Options
+from unskew.options.studies import study_config
 from unskew.privacy.cells import Counts, Moments, Public, Tally
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release
@@ -158,11 +161,12 @@ def test_a_new_query_is_withheld_and_summed_alike_everywhere(where, tmp_path):
     else:
         study = Study(tmp_path, None, files=files)
         options = Options.of(study.network.place | {"secure_aggregation": where == "masked"})
+        plan = plan_of(study_config(options.given() | {"label": "disease"}))
         with (
             study._patched(),
             patch("unskew.deployment.site_process.client.QUERIES", (*catalogue.QUERIES, ByCity)),
             patch.dict(catalogue.RELEASES, cities=CITIES),
-            listening(options, StopRequest(), print) as link,
+            connected(options, plan, None, StopRequest(), print) as link,
         ):
             spec = DataSpec(ReadOptions(label="disease"), every_row)
             total = Coordinator(link, options).about(spec).ask(query)

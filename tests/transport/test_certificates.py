@@ -43,7 +43,9 @@ def test_a_site_makes_its_own_key_and_has_it_signed_and_renewed(folder, tmp_path
         shutil.copytree(folder / "c", tmp_path / "own/c", dirs_exist_ok=True)
         serials.add(serial_of(site(tmp_path / "own/c").certificate))
     certs("--revoke", "c", "--out", folder)
-    assert Roster.read(folder / "server") == Roster(["a", "b"], sorted(serials))
+    roster = Roster.read(folder / "server")
+    assert (roster.sites, roster.revoked) == (["a", "b"], sorted(serials))
+    assert list(roster.certificates) == ["a", "b"]
     assert len(serials) == 2
 
 

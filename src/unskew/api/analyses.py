@@ -33,6 +33,7 @@ from unskew.runs.inputs import Inputs
 from unskew.runs.privacy.masking import study_rules
 from unskew.runs.progress import Progress
 
+OF_THE_CONNECTION = SiteOptions.model_fields.keys() - {"purpose"}
 Place = Literal["here", "served", "rehearsed"]
 
 
@@ -62,7 +63,8 @@ def describe(
         >>> unskew.describe(data="trial.csv", site="hospital", by="arm").table1
     """
     given = _gathered(config, options, "describe", without=ESTIMATE_ONLY)
-    result = analyse(given, given.values | {"describe": True}, "here", Progress(quiet))
+    settings = analysis_config(given.values | {"describe": True})
+    result = analyse(given, settings, "here", Progress(quiet))
     assert isinstance(result, DescribeResult)
     return result
 
@@ -96,7 +98,7 @@ def estimate(
             'Give --formula, as in "died ~ age + sex". For a Cox model, give --time and --event '
             'and only the right side, as in "age + sex".'
         )
-    result = analyse(given, given.values, "here", Progress(quiet))
+    result = analyse(given, analysis_config(given.values), "here", Progress(quiet))
     assert isinstance(result, EstimateResult)
     return result
 
@@ -132,17 +134,17 @@ def _option_meant(first: Any, kind: str, given: Collection[str]) -> str | None:
 
 @path_restored()
 def analyse(
-    given: Arguments, values: Mapping[str, Any], place: Place, progress: Progress
+    given: Arguments, config: AnalysisConfig, place: Place, progress: Progress
 ) -> DescribeResult | EstimateResult:
-    """Carry out the plan that `values` make, and write its folder."""
-    config, out = analysis_config(values), given.out
+    """Carry out a plan, and write its folder."""
+    out = given.out
     codebook = read_entries(Path(config.schema), needs_scales=False) if config.schema else None
     reading = reading_of(config, columns_wanted(config), codebook)
     _check_free(out)
     with _connected(config, reading, given, place, progress) as sites:
         consortium, reading, account, notes = sites
         findings = carry_out(config, consortium, reading, codebook)
-        settings = config.model_dump(exclude_unset=True, exclude=set(SiteOptions.model_fields))
+        settings = config.model_dump(exclude_unset=True, exclude=OF_THE_CONNECTION)
         record = StudyRecord(
             cost=consortium.cost,
             rules=consortium.rules,
@@ -180,11 +182,8 @@ def _connected(
     from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
 
     with stoppable(given.out) as stop:
-        if place == "served":
-            sites = served_sites(config, options, reading, progress, stop)
-        else:
-            sites = rehearsed_sites(options, reading, given.out, progress, stop)
-        with sites as consortium:
+        reach = served_sites if place == "served" else rehearsed_sites
+        with reach(config, options, reading, given.out, progress, stop) as consortium:
             yield _Sites(consortium, reading)
 
 

@@ -1,10 +1,12 @@
 """`serve` and `rehearse`: analyses, a diagnosis, a run of one `method`, or else a comparison."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from unskew.api.analyses import analyse
-from unskew.api.arguments import PathLike, gather
+from unskew.api.arguments import Arguments, PathLike, gather
 from unskew.api.diagnose import Diagnosis, launch_diagnosis
 from unskew.api.launch import launch_comparison, launch_run, stoppable
 from unskew.api.results import Comparison, RunResult
@@ -18,8 +20,15 @@ from unskew.deployment.coordinator.prepare import (
     RealSites,
 )
 from unskew.deployment.coordinator.serve import rehearsed, resolved, served, without_simulation
-from unskew.options.analyses import AnalysisOptions
+from unskew.deployment.plans.handout import handed_out
+from unskew.deployment.plans.plan import Plan
+from unskew.options.analyses import AnalysisConfig
 from unskew.options.compare import CompareConfig
+from unskew.options.diagnose import DiagnoseConfig
+from unskew.options.run import RunConfig
+from unskew.options.sites import ONLY_SERVED
+from unskew.options.statistics import StatisticsConfig
+from unskew.options.studies import study_config
 from unskew.runs.progress import Progress
 
 Result = RunResult | Comparison | Diagnosis | DescribeResult | EstimateResult
@@ -40,10 +49,21 @@ def serve(
         >>> from unskew.api.serve import serve
         >>> serve(certs="certs", label="disease", method="fedavg", out="runs/study")
     """
-    given, progress = gather(config, options, "serve"), Progress(quiet)
-    if _asks_for_analyses(given.values, diagnose):
-        return analyse(given, without_simulation(given.values, progress), "served", progress)
-    return _launch(served, given, diagnose, progress)
+    given = gather(config, options | {"diagnose": diagnose or None}, "serve")
+    return _serve(given, Progress(quiet))
+
+
+def resume_served(values: Mapping[str, Any], out: Path, quiet: bool) -> Result:
+    """Continue a served study from its stored options, under the plan that its sites approved."""
+    given = gather(None, {**values, "out": out}, "serve")
+    return _serve(given, Progress(quiet), handed_out(out))
+
+
+def _serve(given: Arguments, progress: Progress, begun: Plan | None = None) -> Result:
+    settings = _study_config(without_simulation(given.values, progress))
+    if isinstance(settings, AnalysisConfig):
+        return analyse(given, settings, "served", progress)
+    return _launch(partial(served, begun=begun), settings, given, progress)
 
 
 def rehearse(
@@ -61,36 +81,28 @@ def rehearse(
         >>> from unskew.api.serve import rehearse
         >>> rehearse(data=["a.csv", "b.csv"], label="disease", method="fedavg")
     """
-    given, progress = gather(config, options, "rehearsal"), Progress(quiet)
-    if _asks_for_analyses(given.values, diagnose):
-        return analyse(given, given.values, "rehearsed", progress)
-    return _launch(rehearsed, given, diagnose, progress)
+    given = gather(config, options | {"diagnose": diagnose or None}, "rehearsal")
+    values = {key: value for key, value in given.values.items() if key not in ONLY_SERVED}
+    if isinstance(settings := _study_config(values), AnalysisConfig):
+        return analyse(given, settings, "rehearsed", Progress(quiet))
+    return _launch(rehearsed, settings, given, Progress(quiet))
 
 
-def _asks_for_analyses(values: dict[str, Any], diagnose: bool) -> bool:
-    """Tell whether a study describes or estimates. One that does cannot also train."""
-    if values.get("describe") is False:
-        del values["describe"]
-    if not ("describe" in values or "formula" in values):
-        if odd := [key for key in AnalysisOptions.model_fields if key in values]:
-            flag = odd[0].replace("_", "-")
-            raise InputError(f"--{flag} belongs to --describe or --formula. Add one, or drop it.")
-        return False
-    if other := "diagnose" if diagnose else next(filter(values.get, ["method", "methods"]), None):
-        raise InputError(
-            f"--describe and --formula make a study of their own, without --{other}. Serve the two "
-            "one after the other."
-        )
-    return True
+def _study_config(values: Mapping[str, Any]) -> AnalysisConfig | RunConfig | CompareConfig:
+    if isinstance(settings := study_config(values), StatisticsConfig):
+        raise InputError("This is a plan of noisy statistics. Give it to `unskew statistics`.")
+    return settings
 
 
 @path_restored()
-def _launch(connect: Callable[..., Any], given: Any, diagnose: bool, progress: Progress) -> Result:
-    out = given.out
-    with (
-        stoppable(out) as stop,
-        connect(given.values, given.objects, out, diagnose, progress, stop) as study,
-    ):
+def _launch(
+    connect: Callable[..., Any],
+    asked: RunConfig | CompareConfig,
+    given: Arguments,
+    progress: Progress,
+) -> Result:
+    out, diagnose = given.out, isinstance(asked, DiagnoseConfig)
+    with stoppable(out) as stop, connect(asked, given.objects, out, progress, stop) as study:
         settings, inputs, coordinator = study
         if isinstance(settings, CompareConfig):
             summary = plan(settings, inputs, runs_begun(out))

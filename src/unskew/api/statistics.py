@@ -109,11 +109,16 @@ def _real(
     settings: StatisticsConfig, given: Arguments, public: Schema, progress: Progress
 ) -> Iterator[tuple[Sites, list[str], Protections]]:
     extras.require("sites", "--certs")
-    from unskew.deployment.coordinator.coordinator import Coordinator, listening
+    from unskew.deployment.coordinator.connect import connected
+    from unskew.deployment.coordinator.coordinator import Coordinator
     from unskew.deployment.coordinator.serve import without_simulation
+    from unskew.deployment.plans.plan import plan_of
 
     settings = statistics_config(without_simulation(given.values, progress))
-    with stoppable(given.out) as stop, listening(settings, stop, progress.tell) as link:
+    with (
+        stoppable(given.out) as stop,
+        connected(settings, plan_of(settings), given.out, stop, progress.tell) as link,
+    ):
         coordinator = Coordinator(link, _options(settings))
         spec = DataSpec(ReadOptions.of(settings.model_dump()), ALL_ROWS, codebook=public)
         yield coordinator.about(spec), coordinator.names, coordinator.rules

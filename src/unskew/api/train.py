@@ -111,7 +111,7 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     values = read_config(config_file) if config_file.exists() else summary.config
     values = with_defaults(values, summary.inherited)
     if values.get("engine") == "sites":
-        return _at_sites(values, out, quiet)
+        return _at_sites(values, out, quiet, is_resumed=True)
     if isinstance(summary, RunSummary):
         return _run(RunConfig.of(values), {}, out, quiet)
     settings = CompareConfig.of(values)
@@ -134,11 +134,13 @@ def read_result(folder: PathLike) -> RunResult | Comparison:
     return RunResult(out, summary) if isinstance(summary, RunSummary) else Comparison(out, summary)
 
 
-def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool) -> Any:
+def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool, is_resumed: bool = False) -> Any:
     """Repeat or continue what `serve` or `rehearse` began."""
     extras.require("sites", "A study across real sites")
-    from unskew.api.serve import rehearse, serve
+    from unskew.api.serve import rehearse, resume_served, serve
 
+    if is_resumed and values.get("certs"):
+        return resume_served(values, out, quiet)
     return (serve if values.get("certs") else rehearse)(out=out, quiet=quiet, **values)
 
 

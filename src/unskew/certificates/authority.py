@@ -66,19 +66,28 @@ class Authority:
         """A new certificate for the same key, which the authority need not hold."""
         if name not in (SERVER, *self.roster.sites):
             raise unknown("site", name, [SERVER, *self.roster.sites])
-        latest = max(self._issued(name), key=lambda issued: issued.stat().st_mtime_ns)
-        old = read_certificate(latest)
+        old = self._latest(name)
         hosts = [
             e.value for e in old.extensions if isinstance(e.value, x509.SubjectAlternativeName)
         ]
         self._issue(name, old.public_key(), *hosts)
+        self.publish()
 
     def revoke(self, name: str) -> None:
         """Void every certificate of a site. The name is then free for a new key."""
         if name not in self.roster.sites:
             raise unknown("site", name, self.roster.sites)
         serials = {*self.roster.revoked, *(issued.stem for issued in self._issued(name))}
-        self._publish(Roster([s for s in self.roster.sites if s != name], sorted(serials)))
+        self.roster = Roster([s for s in self.roster.sites if s != name], sorted(serials))
+        self.publish()
+
+    def publish(self) -> None:
+        """Write the roster, with each site's newest certificate, here and for the coordinator."""
+        pems = {name: self._latest(name).public_bytes(PEM).decode() for name in self.roster.sites}
+        self.roster = Roster(self.roster.sites, self.roster.revoked, pems)
+        for folder in (self._home, self._folder / SERVER):
+            folder.mkdir(exist_ok=True)
+            self.roster.write(folder)
 
     def _found(self) -> None:
         if self._folder.exists() and {p.name for p in self._folder.iterdir()} - {HOME}:
@@ -94,7 +103,8 @@ class Authority:
 
     def _enrol(self, name: str, public_key: Any) -> None:
         self._issue(name, public_key)
-        self._publish(Roster([*self.roster.sites, name], self.roster.revoked))
+        self.roster = Roster([*self.roster.sites, name], self.roster.revoked)
+        self.publish()
 
     def _issue(self, name: str, public_key: Any, *extensions: x509.ExtensionType) -> None:
         # One use each, so that no site can pose as the coordinator.
@@ -115,11 +125,11 @@ class Authority:
     def _issued(self, name: str) -> list[Path]:
         return list((self._home / "issued" / name).glob("*.pem"))
 
-    def _publish(self, roster: Roster) -> None:
-        self.roster = roster
-        for folder in (self._home, self._folder / SERVER):
-            folder.mkdir(exist_ok=True)
-            roster.write(folder)
+    def _latest(self, name: str) -> x509.Certificate:
+        """Return a party's newest certificate. Copying a folder may have reset its files' times."""
+        paths = [path for path in self._issued(name) if path.stem not in self.roster.revoked]
+        paths.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        return max(map(read_certificate, paths), key=lambda issued: issued.not_valid_before_utc)
 
 
 def make_request(name: str, folder: Path) -> Path:

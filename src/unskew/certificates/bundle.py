@@ -1,9 +1,10 @@
 """A folder with one party's key, its certificate, and the authority that it trusts."""
 
+import hashlib
 import json
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from pydantic import TypeAdapter
 
 from unskew.core.errors import InputError
 from unskew.core.files import OTHERS, existing_file, read_json, restrict_to_owner, write_atomic
@@ -25,20 +27,33 @@ FOREIGN = "comes from another authority"
 
 @dataclass(frozen=True)
 class Roster:
-    """The sites that the coordinator expects, in order, and the serial numbers that it refuses."""
+    """The sites that the coordinator expects, in order, and the serial numbers that it refuses.
+
+    `certificates` has each site's in PEM, by name. A roster of an earlier release has none.
+    """
 
     sites: list[str]
     revoked: list[str]
+    certificates: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def read(folder: Path) -> "Roster":
         found = read_json(folder / ROSTER, "roster")
         if not isinstance(found, dict) or found.get("format") != ROSTER_FORMAT:
             raise InputError(f"{folder / ROSTER} is no roster of this version. Upgrade unskew.")
-        lists = [found.get("sites"), found.get("revoked")]
-        if not all(isinstance(x, list) and all(isinstance(i, str) for i in x) for x in lists):
-            raise InputError(f"{folder / ROSTER} is damaged. Copy it again from the authority.")
-        return Roster(found["sites"], found["revoked"])
+        try:
+            roster = TypeAdapter(Roster).validate_python(found)
+            for name in roster.certificates:
+                roster.certificate(name)
+        except ValueError:
+            raise InputError(
+                f"{folder / ROSTER} is damaged. Copy it again from the authority."
+            ) from None
+        return roster
+
+    def certificate(self, name: str) -> x509.Certificate | None:
+        pem = self.certificates.get(name)
+        return None if pem is None else x509.load_pem_x509_certificate(pem.encode())
 
     def write(self, folder: Path) -> None:
         write_atomic(folder / ROSTER, json.dumps({"format": ROSTER_FORMAT, **vars(self)}, indent=2))
@@ -93,6 +108,12 @@ def name_of(signed: x509.Certificate | x509.CertificateSigningRequest) -> str:
 
 def serial_of(certificate: x509.Certificate) -> str:
     return f"{certificate.serial_number:x}"
+
+
+def key_digest(certificate: x509.Certificate) -> str:
+    """Hash a certificate's public key, which a renewal keeps."""
+    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    return hashlib.sha256(certificate.public_key().public_bytes(*form)).hexdigest()
 
 
 def is_server(certificate: x509.Certificate) -> bool:

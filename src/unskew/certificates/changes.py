@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unskew.certificates import bundle
 from unskew.certificates.authority import HOME, SERVER, Authority, check_names, make_request
+from unskew.certificates.bundle import Roster
 from unskew.core.errors import InputError
 from unskew.core.files import restrict_to_owner
 
@@ -31,9 +32,10 @@ def request_certificate(name: str, out: Path) -> list[str]:
 
 
 def certify(changes: CertificateChanges, out: Path, days: int) -> list[str]:
-    if not any(vars(changes).values()):
-        raise InputError("Say what to do, as in: unskew certs --sites a,b --host HOST --out DIR.")
     founding = not (out / HOME / bundle.CERTIFICATE).exists()
+    # With nothing else to do, it gives an earlier release's roster the sites' certificates.
+    if not any(vars(changes).values()) and (founding or Roster.read(out / HOME).certificates):
+        raise InputError("Say what to do, as in: unskew certs --sites a,b --host HOST --out DIR.")
     if founding and (changes.requests or changes.renewed or changes.revoked):
         raise InputError(f"{out} holds no authority. Give --out the folder that it was made in.")
     check_names(changes.sites)
@@ -51,10 +53,11 @@ def certify(changes: CertificateChanges, out: Path, days: int) -> list[str]:
     for name in changes.renewed:
         authority.renew(name)
         done.append(f"{out / name / bundle.CERTIFICATE}: replaces the one that {name} has")
+    authority.publish()
     restrict_to_owner(out.resolve(), *out.rglob("*"))
     if founding:
         done.append(f"{out / HOME}: the signing key. Keep it, away from the coordinator")
-    elif changes.sites or changes.requests or changes.revoked:
+    else:
         done.append(
             f"{out / SERVER / bundle.ROSTER}: copy it to the coordinator, if that is elsewhere"
         )

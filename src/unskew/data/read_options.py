@@ -9,6 +9,8 @@ from unskew.core.tree import record
 from unskew.data.edit import Edit
 from unskew.outcomes.base import OutcomeKind
 
+LAYOUT = ("header", "columns", "separator", "sheet", "encoding")  # a site's business alone
+
 # A "hospital number" or a "clinic id" is often a patient's, so these take no such suffix.
 _CLUSTER_HEADER = re.compile(
     r"(gp)?practice|clinic|hospital|cent(er|re)|facility|ward"

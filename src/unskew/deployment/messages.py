@@ -12,7 +12,6 @@ from unskew.privacy.protections import Protections
 from unskew.queries.setup import Sizes
 
 DIAGNOSE, STATISTICS = "diagnose", "statistics"
-OWN = "own:"  # before the name of a model or method that a site's operator must supply
 
 
 @record

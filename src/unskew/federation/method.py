@@ -107,6 +107,7 @@ class Method(BaseModel, metaclass=_Checked):
     needs_classes: ClassVar[bool] = False  # whether it refuses regression and survival
     tolerates_absence: ClassVar[bool] = False  # whether a round can do without some replies
     sum_only: ClassVar[bool | None] = None  # whether its server reads no single site's reply
+    single_reply_params: ClassVar[tuple[str, ...]] = ()  # the switches with which it does read one
     epsilon_units: ClassVar[tuple[str, ...]] = ()  # the --privacy-unit values that it suits
     small_updates: ClassVar[bool] = False  # whether, by definition, few people are behind an update
     replaces_loss: ClassVar[bool] = False  # whether it trains on a loss other than the run's
@@ -141,7 +142,7 @@ class Method(BaseModel, metaclass=_Checked):
     @property
     def prefers_single_replies(self) -> bool:
         """Whether its parameters rule masks out, although its class needs only sums."""
-        return False
+        return any(getattr(self, name) for name in self.single_reply_params)
 
     @classmethod
     def trains_net(cls) -> bool:

@@ -39,6 +39,7 @@ class Glm(FromSums):
     learner_name = GlmLearner.name
     personal: ClassVar[Any] = _WithSiteIntercepts()
     sum_only = True
+    single_reply_params = ("site_intercepts",)
     sends = (
         "sums over its rows: counts by class and category and of missing values, which of these are "
         "rare, the usual value of a nearly constant column, the training and validation losses, the "
@@ -55,10 +56,6 @@ class Glm(FromSums):
     @property
     def uses_validation(self) -> bool:
         return self.l2 is None
-
-    @property
-    def prefers_single_replies(self) -> bool:
-        return self.site_intercepts
 
     def check(self, fed: Federation) -> None:
         if self.site_intercepts and fed.secure:

@@ -13,10 +13,13 @@ from unskew.core.files import check_format, read_text, write_atomic
 from unskew.data.splits.partitions.spec import OWN_FUNCTION
 from unskew.options.fields import Scope
 from unskew.options.run import RunConfig
+from unskew.options.sites import JoinOptions
 from unskew.options.upgrade import upgraded_config
 from unskew.options.variants import split_models, split_variant
 
 FORMAT = 2
+PATHS = {*RunConfig.within(Scope.PATH), *JoinOptions.within(Scope.PATH)}
+PLAN_ONLY = {"purpose", "schema", "formula", "describe", "diagnose", "methods", "cohort", "sites"}
 IN_MEMORY = "<python> "  # marks an object that was passed to the Python API
 
 
@@ -43,6 +46,20 @@ def read_config(path: Path | str) -> dict[str, Any]:
     if stored_format == 1:
         values = upgraded_config(values)
     return anchored(values, Path(path).parent)
+
+
+def read_site_options(path: Path | str | None, flags: Mapping[str, Any]) -> JoinOptions:
+    """Return a site's options: those in its TOML file, if it has one, under the `flags`."""
+    given = anchored({key: v for key, v in flags.items() if v is not None}, Path.cwd())
+    stored = read_config(path) if path else {}
+    if planned := sorted(stored.keys() & PLAN_ONLY):
+        raise InputError(
+            f"{path} sets '{planned[0]}', as a study's plan does. Give a plan with --plan, and keep "
+            "this file for the site's own options."
+        )
+    if given.keys() & {"address", "mailbox"}:  # each takes the other's place
+        stored = {key: v for key, v in stored.items() if key not in ("address", "mailbox")}
+    return JoinOptions.of(stored | given)
 
 
 def write_config(path: Path, values: Mapping[str, Any]) -> None:
@@ -84,7 +101,7 @@ def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
         found = [(part, OWN_FUNCTION.fullmatch(part.strip())) for part in text.split(",")]
         return ",".join(code(own["function"]) + own["rest"] if own else part for part, own in found)
 
-    changes = dict.fromkeys(("out", *RunConfig.within(Scope.PATH)), path)
+    changes = dict.fromkeys(("out", *PATHS), path)
     changes |= dict.fromkeys(RunConfig.within(Scope.CODE), code)
     changes |= {"data": data, "method": joined, "methods": codes, "model": models}
     changes |= {"own_metric": codes, "partition": partitions}

@@ -24,11 +24,20 @@ from unskew.options.privacy import MIN_CELL
 MIN_UPDATE = 20
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 DEFAULT_TIMEOUT = 60
+LONGEST_PURPOSE = 4000  # characters
+ONLY_SERVED = {"listen", "certs", "sites", "cohort", "mailbox", "max_exchanges"}  # not rehearsed
 
 
 class SiteOptions(OptionSet):
     common_scope = Scope.EPSILON | Scope.FREE
 
+    purpose: str | None = option(None, SITES, "TEXT", max_length=LONGEST_PURPOSE)
+    """What the study is for, in words that each site's operator reads before approving it."""
+    mailbox: str | None = option(None, SITES, "DIR", Scope.PATH)
+    """Exchange files through DIR/<site>/, and exit with 75 while answers are awaited. The same
+    command continues. With --listen too, sites may also connect."""
+    max_exchanges: PositiveInt | None = option(None, SITES, "N")
+    """With --mailbox, the most exchanges of files that the study may take."""
     listen: str | None = option(
         None, SITES, "HOST:PORT", description=f"Where sites dial in. Default: {DEFAULT_ADDRESS}."
     )
@@ -36,6 +45,8 @@ class SiteOptions(OptionSet):
     """The server folder that `unskew certs` made."""
     sites: Names | None = option(None, SITES, "A,B")
     """The sites that take part. Default: all that have a certificate."""
+    cohort: str | None = option(None, SITES, "FINGERPRINT")
+    """The fingerprint that the sites' keys must have. The plan that serve writes for them has it."""
     min_sites: PositiveInt | None = option(None, SITES, "N", Scope.NO_STATISTICS)
     """Go on without silent sites once this many have answered. Default: wait."""
     timeout: PositiveFloat | None = option(
@@ -54,10 +65,18 @@ class JoinOptions(DataOptions):
 
     data: Repeated = option([], DATA, "PATH")
     """This site's table, image folder or .npz file."""
-    certs: str | None = option(None, SITES, "DIR")
+    address: str | None = option(None, SITES, "HOST:PORT")
+    """The coordinator's address."""
+    mailbox: str | None = option(None, SITES, "DIR", Scope.PATH)
+    """In place of an address: answer the request in DIR/<site>/, and exit."""
+    certs: str | None = option(None, SITES, "DIR", Scope.PATH)
     """This site's folder from `unskew certs`."""
-    state: str | None = option(None, SITES, "DIR")
+    state: str | None = option(None, SITES, "DIR", Scope.PATH)
     """Where its state, log and models are kept."""
+    plan: Repeated = option([], SITES, "FILE", Scope.PATH)
+    """Take part in exactly this plan, without asking. Repeatable."""
+    yes: bool = option(False, SITES, "")
+    """Take part in any plan within this site's limits, without asking."""
     accept: Names = option([], SITES, "A,B")
     """Take part only in these methods, describe, estimate, diagnose or statistics. Stratify, whose
     updates come from a few people each, runs only if it is named here."""

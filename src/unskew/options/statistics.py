@@ -24,7 +24,7 @@ class StatisticsConfig(PrivacyOptions, SiteOptions, DataOptions):
 def statistics_config(values: Mapping[str, Any]) -> StatisticsConfig:
     """The options may come from the file of a run or a comparison. What only training needs is left."""
     for_training = {*RunConfig.model_fields, *CompareConfig.model_fields}
-    unused = UNUSED | (for_training - StatisticsConfig.model_fields.keys())
+    unused = {*UNUSED, "statistics"} | (for_training - StatisticsConfig.model_fields.keys())
     config = StatisticsConfig.of({k: v for k, v in values.items() if k not in unused})
     if config.schema is None:
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree
@@ -19,6 +19,15 @@ NEEDS_EPSILON = "It requires differential privacy. Serve with --epsilon."
 NEEDS_SCHEMA = "It gives no exact statistics in a private study. Serve with --schema."
 
 Pay = Callable[[Any, Any, Protections, Callable[[], Tree]], Tree]
+
+
+class Leaving(NamedTuple):
+    """A release on its way out: what leaves in the `clear`, and the site's part in a masked sum."""
+
+    release: Release
+    route: Route
+    clear: Tree = None
+    summed: Tree = None
 
 
 class Masks(Protocol):
@@ -57,7 +66,7 @@ class SiteRuntime:
         approved: Container[Release] | None = None,
         masker: Masks | None = None,
         pay: Pay = lambda query, site, rules, draw: draw(),
-        announce: Callable[[Release, Route], None] = lambda release, route: None,
+        announce: Callable[[Leaving], None] = lambda leaving: None,
     ) -> None:
         self._terms, self._approved, self._masker = terms, approved, masker
         self._pay, self._announce = pay, announce
@@ -85,7 +94,9 @@ class SiteRuntime:
                 check_update_size(people, rules.min_update)
             if Route.CLEAR in route:
                 clear[release.name] = value
-            leaving.append((release, route))
+            leaving.append(
+                Leaving(release, route, clear.get(release.name), summed.get(release.name))
+            )
         masked, key = None, None
         if summed:
             assert self._masker is not None
@@ -95,7 +106,7 @@ class SiteRuntime:
         elif isinstance(query, Terms) and self._masker is not None:
             key = self._masker.first_key()
         for told in leaving:
-            self._announce(*told)
+            self._announce(told)
         return Answer(clear, masked, key)
 
     def _released(self, query: Query, site: Any, cells: Cells, rules: Protections) -> Tree:

@@ -13,7 +13,8 @@ from unskew.core.errors import InputError
 from unskew.options.analyses import AnalysisOptions
 from unskew.options.compare import CompareConfig
 from unskew.options.fields import Scope, split_commas
-from unskew.options.sites import JoinOptions
+from unskew.options.files import read_site_options
+from unskew.options.sites import ONLY_SERVED, JoinOptions
 
 PANEL = "Real sites"
 _NOT_SERVED = {"methods", "engine", "scheduler"}
@@ -66,27 +67,46 @@ _add_study_command(
 _add_study_command(
     "rehearse",
     "Play a simulated study out with a coordinator and site processes on this machine.",
-    {"listen", "certs", "sites"},
+    ONLY_SERVED,
 )
 
 
 @app.command(rich_help_panel=PANEL)
-@with_flags(JoinOptions, {"site", "normalize"})
+@with_flags(JoinOptions, {"site", "normalize", "address"})
 def join(
-    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The coordinator.")],
+    where: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[HOST:PORT] [SITE.toml]",
+            help="The coordinator, and a TOML file of this site's options. Flags override it.",
+            show_default=False,
+        ),
+    ] = None,
     simulated: Annotated[str | None, typer.Option(hidden=True)] = None,
     while_locked: Annotated[str | None, typer.Option(hidden=True)] = None,
     **options: Any,
 ) -> None:
-    """Be one site. It only dials out, and retries until the coordinator is up."""
+    """Be one site: approve a plan, and answer by connection or by files. It only ever dials out."""
     if while_locked:
         threading.Thread(target=_exit_once_free, args=[while_locked], daemon=True).start()
     with explained():
         prepare_for_sites("join")
         from unskew.deployment.site_process.join import join
 
-        for folder in join(address, options, simulated):
+        for folder in join(_site_options(where or [], options), simulated):
             print(folder)
+
+
+def _site_options(arguments: list[str], flags: dict[str, Any]) -> JoinOptions:
+    files = [word for word in arguments if word.lower().endswith(".toml")]
+    addresses = [word for word in arguments if word not in files]
+    if len(files) > 1 or len(addresses) > 1:
+        raise InputError(
+            "Give at most one address and one file of this site's options. Put --plan before a "
+            "plan, and --data before the data."
+        )
+    address = {"address": addresses[0]} if addresses else {}
+    return read_site_options(files[0] if files else None, flags | address)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -2,9 +2,10 @@
 
 import json
 import tomllib
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -26,7 +27,6 @@ from unskew.data.read_options import CellByCell, CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.spellings import code_key
 
-T = TypeVar("T")
 WITHOUT_SCALES = "a number needs no scale"
 
 
@@ -136,22 +136,16 @@ def cell_by_cell(reading: ReadOptions, schema: Schema) -> ReadOptions:
 
 def read_codebook(path: Path) -> Schema:
     """From TOML or JSON, or from the `summary.json` of a run on public data."""
-
-    def schema_of(values: Any) -> Schema:
-        if isinstance(values, dict) and (values.get("kind") == "run" or "form" in values):
-            return Schema.from_json(values.get("inputs", values))
-        return Codebook.model_validate(values).as_schema()
-
-    return _read(path, schema_of)
+    return schema_in(codebook_values(path), f"The --schema file {path}")
 
 
 def read_entries(path: Path, needs_scales: bool = True) -> Codebook:
     """As they are written, with their bounds. Unless it `needs_scales`, `{}` is a number."""
-    context = None if needs_scales else WITHOUT_SCALES
-    return _read(path, lambda values: Codebook.model_validate(values, context=context))
+    return entries_in(codebook_values(path), f"The --schema file {path}", needs_scales)
 
 
-def _read(path: Path, validate: Callable[[Any], T]) -> T:
+def codebook_values(path: Path) -> dict[str, Any]:
+    """Parse a codebook's file. Of a run's `summary.json`, only the part on its inputs counts."""
     text, is_json = read_text(path, "--schema file"), path.suffix.lower() == ".json"
     try:
         values: Any = json.loads(text) if is_json else tomllib.loads(text)
@@ -160,8 +154,28 @@ def _read(path: Path, validate: Callable[[Any], T]) -> T:
             f"The --schema file {path} is not valid {'JSON' if is_json else 'TOML'}: {error}. "
             "Correct it, with straight quotes and plain spaces."
         ) from None
+    is_summary = isinstance(values, dict) and values.get("kind") == "run"
+    return values.get("inputs", values) if is_summary else values
+
+
+def schema_in(values: Any, source: str) -> Schema:
+    """Make the schema of a codebook's `values`. A message on them begins with `source`."""
+    with _explained(source):
+        if isinstance(values, dict) and (values.get("kind") == "run" or "form" in values):
+            return Schema.from_json(values)
+        return Codebook.model_validate(values).as_schema()
+
+
+def entries_in(values: Any, source: str, needs_scales: bool = True) -> Codebook:
+    """Validate a codebook's `values`. A message on them begins with `source`."""
+    with _explained(source):
+        return Codebook.model_validate(values, context=None if needs_scales else WITHOUT_SCALES)
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
     try:
-        return validate(values)
+        yield
     except ValidationError as error:
         problem = error.errors()[0]
         place = f" at '{'.'.join(map(str, problem['loc']))}'" if problem["loc"] else ""
@@ -169,4 +183,4 @@ def _read(path: Path, validate: Callable[[Any], T]) -> T:
         if problem["type"] == "extra_forbidden":
             known = ColumnEntry if len(problem["loc"]) > 1 else Codebook
             reason = f"the keys are {', '.join(known.model_fields)}"
-        raise InputError(f"The --schema file {path} is wrong{place}: {reason}.") from None
+        raise InputError(f"{source} is wrong{place}: {reason}.") from None

@@ -10,9 +10,11 @@ from unskew.analyses.consortium import Consortium
 from unskew.core.stop import StopRequest
 from unskew.data.read_options import Unlabelled
 from unskew.data.splits.holdout_options import Holdout
-from unskew.deployment.coordinator.coordinator import Coordinator, listening
+from unskew.deployment.coordinator.connect import connected
+from unskew.deployment.coordinator.coordinator import Coordinator
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.coordinator.rehearsal import Rehearsal
+from unskew.deployment.plans.plan import plan_of
 from unskew.options.analyses import AnalysisConfig
 from unskew.options.run import Options
 from unskew.queries.base import DataSpec
@@ -26,20 +28,27 @@ def served_sites(
     config: AnalysisConfig,
     options: Options,
     reading: Unlabelled,
+    out: Path,
     progress: Progress,
     stop: StopRequest,
 ) -> Iterator[Consortium]:
     """Listen for sites that run elsewhere."""
-    with listening(config, stop, progress.tell) as link:
+    with connected(config, plan_of(config), out, stop, progress.tell) as link:
         yield _consortium(link, options, reading)
 
 
 @contextmanager
 def rehearsed_sites(
-    options: Options, reading: Unlabelled, out: Path, progress: Progress, stop: StopRequest
+    config: AnalysisConfig,
+    options: Options,
+    reading: Unlabelled,
+    out: Path,
+    progress: Progress,
+    stop: StopRequest,
 ) -> Iterator[Consortium]:
     """Start a process for each site's file on this machine, and listen for them."""
-    with Rehearsal.of_analyses(options, out).running(options, stop, progress.tell) as link:
+    rehearsal = Rehearsal.of_analyses(options, out)
+    with rehearsal.running(options, plan_of(config), stop, progress.tell) as link:
         yield _consortium(link, options, reading)
 
 

@@ -1,30 +1,22 @@
 """The coordinator of real sites. It has no data: all it knows of them, they have told it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
-from unskew.certificates.bundle import Bundle, Roster
 from unskew.certificates.shared_secret import Offer
 from unskew.core.codec import encode
-from unskew.core.errors import InputError, Interrupted, listed, unknown
-from unskew.core.stop import StopRequest
+from unskew.core.errors import InputError, listed
 from unskew.data.schema.schema import Schema
 from unskew.deployment.checks import conforms
 from unskew.deployment.coordinator.answers import SetupAnswers
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.messages import Sealed
 from unskew.options.run import Options
-from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Answers, Ask, DataSpec, Query, Sites
 from unskew.queries.schema.agree import agree_on_schema
 from unskew.queries.setup import KEYS, SIZES, TERMS, Keys, SiteSizes, Sizes, Terms
 from unskew.runs.privacy import masking
-from unskew.transport.grpc.call import CallTimeout
-from unskew.transport.grpc.server import GrpcServer
 
 
 @dataclass(frozen=True)
@@ -129,48 +121,3 @@ class Coordinator(Sites):
         if ask.rules and ask.rules.masks and any(r.summed for r in ask.query.releases):
             return self.link.ask(asks, masked=True)
         return self._answers.ask(asks, ask, self.options.min_sites)
-
-
-@contextmanager
-def listening(
-    options: SiteOptions,
-    stop: StopRequest,
-    say: Callable[[str], None],
-    watch: Callable[[], None] = lambda: None,
-    names: Sequence[str] = (),
-) -> Iterator[Link]:
-    """A link to the sites, who are sent home if the block ends well. `watch` may end any wait."""
-
-    def check() -> None:
-        if stop.overdue:
-            raise Interrupted
-        watch()
-
-    if options.certs is None:
-        raise InputError("Give --certs the server folder that `unskew certs` made.")
-    bundle = Bundle.read(Path(options.certs), for_server=True)
-    names = names or _chosen_sites(options, Roster.read(bundle.folder))
-    server, done = GrpcServer(bundle, names, options.listen or DEFAULT_ADDRESS, say), False
-    try:
-        server.limit = options.max_message or server.limit
-        server.timeout = options.timeout or DEFAULT_TIMEOUT
-        say(f"Listening on {server.address} for {listed(names, 20)}.")
-        yield Link(server, CallTimeout(server.timeout, check))
-        done = True
-    finally:
-        server.close(done=done)
-
-
-def _chosen_sites(options: SiteOptions, roster: Roster) -> list[str]:
-    """In the order that a simulation gives sites of these names."""
-    for name in options.sites or []:
-        if name not in roster.sites:
-            raise unknown("site", name, roster.sites, "Only sites with a certificate can join.")
-    names = sorted(set(options.sites or roster.sites))
-    if not names:
-        raise InputError("No site has a certificate yet. Add some with `unskew certs --sites`.")
-    if (options.min_sites or 0) > len(names):
-        raise InputError(
-            f"--min-sites {options.min_sites} exceeds the {len(names)} sites. Lower it."
-        )
-    return names

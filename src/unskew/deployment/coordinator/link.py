@@ -36,18 +36,19 @@ _word_counts = lru_cache(16)(word_counts)  # every site sends the same forms, ro
 
 @dataclass(frozen=True)
 class Link:
-    """A site gets the `setup` before any request, and again whenever it comes back.
+    """A site gets the `proposal` and any `setup` before a request, and again when it comes back.
 
     `keys` has each site's key for the next sum. The copies that `replace` makes share it.
     """
 
     server: GrpcServer
     call_timeout: CallTimeout
+    proposal: bytes
     setup: bytes | None = None
     keys: dict[int, MaskKey] = field(default_factory=dict)
 
     def call(self) -> Call:
-        return Call(self.server, self.call_timeout, self.setup)
+        return Call(self.server, self.call_timeout, self.setup, self.proposal)
 
     def ask(
         self,

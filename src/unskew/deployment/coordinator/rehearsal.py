@@ -15,12 +15,13 @@ from unskew.certificates.authority import SERVER, Authority
 from unskew.core import plugins
 from unskew.core.errors import InputError
 from unskew.core.stop import StopRequest
+from unskew.data.read_options import LAYOUT
 from unskew.data.readers.sources import Source, site_names
 from unskew.data.splits.partitions.spec import parse
-from unskew.deployment.coordinator.coordinator import listening
+from unskew.deployment.coordinator.connect import connected
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.messages import DIAGNOSE
-from unskew.deployment.site_process.own_file import LAYOUT
+from unskew.deployment.plans.plan import Plan
 from unskew.options.data import DataOptions
 from unskew.options.files import IN_MEMORY, write_config
 from unskew.options.run import Options, RunConfig
@@ -100,12 +101,12 @@ class Rehearsal:
 
     @contextmanager
     def running(
-        self, options: SiteOptions, stop: StopRequest, say: Callable[[str], None]
+        self, options: SiteOptions, plan: Plan, stop: StopRequest, say: Callable[[str], None]
     ) -> Iterator[Link]:
         """Start the sites, and give the link to them."""
         own = options.model_dump(include={"min_sites", "timeout", "max_message"})
         place = SiteOptions.of(own | {"certs": str(self._certify()), "listen": "127.0.0.1:0"})
-        with closing(self), listening(place, stop, say, self.watch, self.names) as link:
+        with closing(self), connected(place, plan, None, stop, say, self.watch, self.names) as link:
             self.start(link.server.address)
             yield link
 
@@ -146,7 +147,7 @@ class Rehearsal:
             else ["--data", self._files[name]]
         )
         words = [
-            *(sys.executable, "-m", "unskew", "join", address, *rows, *self._own_code),
+            *(sys.executable, "-m", "unskew", "join", address, "--yes", *rows, *self._own_code),
             *("--certs", folder / "certs" / name, "--state", folder / "states" / name),
             *("--workers", cores, "--device", self._options.device),
             *("--while-locked", self._lock.lock_file),

@@ -11,13 +11,16 @@ from unskew.core.errors import Diverged, InputError, Refusal
 from unskew.core.tree import map_tensors
 from unskew.deployment.checks import conforms, read
 from unskew.deployment.messages import SiteFailure
+from unskew.deployment.site_process.audit import Outgoing, entry_of
 from unskew.deployment.site_process.joined import JoinedSite
+from unskew.privacy.releases import Route
 from unskew.queries.base import Ask
 from unskew.queries.catalogue import QUERIES
 from unskew.queries.screened import Screened
 from unskew.queries.together import Together
 from unskew.queries.training import REPLY, BatchNormExchange, TaskRequest
-from unskew.transport.grpc.call import SETUP_CALL
+from unskew.site.runtime import Leaving
+from unskew.transport.grpc.call import PLAN_CALL, SETUP_CALL
 from unskew.transport.grpc.client import Done, GrpcClient, Received
 from unskew.transport.grpc.frames import BadFrame
 
@@ -61,6 +64,8 @@ class SiteClient:
                 received = later.by
 
     def handle(self, received: Received, client: GrpcClient) -> None:
+        if received.call == PLAN_CALL:
+            return
         if received.call == SETUP_CALL:
             self._site.set_up(received.message)
         elif received.call == self._last[0]:  # the line broke while the answer was being made
@@ -99,7 +104,8 @@ class SiteClient:
 
     def _exchange(self, received: Received, client: GrpcClient, part: Any) -> Any:
         self._last = SETUP_CALL, b""  # a repeat of this call must be run, exchanges and all
-        self._send(received, "BatchNorm exchange", encode(BatchNormExchange(part)), [REPLY.name])
+        leaving = [Leaving(REPLY, Route.CLEAR, part)]
+        self._send(received, "BatchNorm exchange", encode(BatchNormExchange(part)), leaving)
         following = client.receive()
         if following.outbox is not received.outbox or following.call != received.call:
             raise _Superseded(following)
@@ -107,11 +113,12 @@ class SiteClient:
         return map_tensors(lambda tensor: tensor.to(self._device), whole)
 
     def _send(
-        self, received: Received, what: str, message: bytes, releases: list[str] | None = None
+        self, received: Received, what: str, message: bytes, releases: list[Leaving] | None = None
     ) -> None:
         """Write the audit record, and only then let the message leave."""
         run = self._site.run.name if self._site.run else None
-        self._site.state.audit(run, what, len(received.message), message, releases or [])
+        outgoing = Outgoing(None, run, what, len(received.message), message, releases or [])
+        self._site.state.audit.append(entry_of(outgoing))
         received.answer(message)
 
     @property

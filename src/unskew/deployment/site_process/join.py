@@ -4,10 +4,8 @@ import hmac
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from unskew.certificates.bundle import Bundle
 from unskew.core import plugins
@@ -20,7 +18,7 @@ from unskew.deployment.site_process.site_data import OwnData, SimulatedData, Sit
 from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.executors.hardware import pick_device, usable_cores
 from unskew.options.data import DataOptions
-from unskew.options.files import anchored, read_config
+from unskew.options.files import read_config
 from unskew.options.sites import JoinOptions
 from unskew.privacy.ledger import DELTA, PrivacyLedger
 from unskew.runs.files.names import STATEMENT
@@ -28,10 +26,9 @@ from unskew.transport.grpc.addresses import checked_address
 from unskew.transport.grpc.client import GrpcClient
 
 
-def join(address: str, values: Mapping[str, Any], simulated: str | None = None) -> list[Path]:
+def join(options: JoinOptions, simulated: str | None = None) -> list[Path]:
     """Take part until the coordinator has finished. It returns the folders of the site's models."""
-    options = JoinOptions.of(anchored(values, Path.cwd()))
-    checked_address(address)
+    checked_address(address := options.address or "")
     if options.certs is None or options.state is None:
         raise InputError("Give --certs this site's folder, and --state a folder for its state.")
     bundle = Bundle.read(Path(options.certs), for_server=False)

@@ -28,16 +28,15 @@ from unskew.deployment.site_process.state_folder import StateFolder
 from unskew.deployment.site_process.statistics import PaidStatistics
 from unskew.privacy.cells import count_people
 from unskew.privacy.ledger import PrivacyLedger
-from unskew.privacy.releases import Release, Route
+from unskew.privacy.releases import Release
 from unskew.privacy.statement import FORMS
 from unskew.queries.base import Answer, Ask, RowsQuery, RunQuery
-from unskew.queries.catalogue import RELEASES
 from unskew.queries.setup import Sizes
 from unskew.runs.files.names import STATEMENT
 from unskew.runs.files.predictions import Predictions, has_predictions, read_predictions
 from unskew.site.cohort import Cohort
 from unskew.site.masker import Masker
-from unskew.site.runtime import SiteRuntime
+from unskew.site.runtime import Leaving, SiteRuntime
 from unskew.training.joint import Exchange
 
 
@@ -67,7 +66,7 @@ class JoinedSite:
         )
         self.run: SiteRun | None = None
         self.begun: dict[str, bool] = {}  # by run: whether the site holds its final model
-        self.leaving: list[str] = []  # the names of the releases in the latest answer
+        self.leaving: list[Leaving] = []  # the releases in the latest answer
         self._announced: set[str] = set()
         self._analysed: list[Release] = []
         self._analysis_folder = state.run(f"analysis-{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}")
@@ -102,7 +101,7 @@ class JoinedSite:
         for text in (rows.dataset.description, *rows.dataset.notes):
             self._say_once(text)
         answer = self._runtime.answer(ask, rows)
-        if new := [r for r in map(RELEASES.__getitem__, self.leaving) if r not in self._analysed]:
+        if new := [part.release for part in self.leaving if part.release not in self._analysed]:
             self._analysed += new
             rules, sites = self.terms | (ask.rules or self.terms), ask.cohort or [self.name]
             self._analysis_folder.mkdir(parents=True, exist_ok=True)
@@ -163,9 +162,9 @@ class JoinedSite:
             self.say(f"Running {setup.run}.")
         return self.run
 
-    def _announce(self, release: Release, route: Route) -> None:
-        self.leaving.append(release.name)
-        self._say_once(f"Leaving this site: {release.text}. {FORMS[route]}.")
+    def _announce(self, leaving: Leaving) -> None:
+        self.leaving.append(leaving)
+        self._say_once(f"Leaving this site: {leaving.release.text}. {FORMS[leaving.route]}.")
 
     def _say_once(self, line: str) -> None:
         if line not in self._announced:

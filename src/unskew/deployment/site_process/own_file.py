@@ -16,7 +16,7 @@ from unskew.data.checks.identifiers import determines, repeating_identifiers
 from unskew.data.dataset import Dataset
 from unskew.data.edit import Edit
 from unskew.data.names import matching, value_key
-from unskew.data.read_options import ReadOptions, Unlabelled
+from unskew.data.read_options import LAYOUT, ReadOptions, Unlabelled
 from unskew.data.readers.sources import Source, is_table, load_dataset, made_by, train_and_test
 from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
 from unskew.data.readers.tables.files import read_sheet
@@ -25,7 +25,6 @@ from unskew.data.schema.schema import Schema
 from unskew.data.table import Table
 from unskew.options.data import DataOptions
 
-LAYOUT = ("header", "columns", "separator", "sheet", "encoding")
 NEVER_TAKEN = {*LAYOUT, "site", "domain"}  # from the coordinator
 ROLES = ("label", "time", "event", "group")
 

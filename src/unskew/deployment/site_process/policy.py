@@ -1,12 +1,15 @@
 """What a site's operator allows. The coordinator's words only ever choose among these."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, unknown
 from unskew.data.read_options import Unlabelled
-from unskew.deployment.messages import DIAGNOSE, OWN, STATISTICS, RunSetup
+from unskew.deployment.messages import DIAGNOSE, STATISTICS, RunSetup
+from unskew.deployment.plans.plan import OWN
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS, checked, find_method
 from unskew.methods.composed import compose
@@ -136,6 +139,14 @@ class Policy:
         if kind and kind.sends_counts and self.terms.min_cell > 1 and not self.names(name):
             return f"sends counts from which the small ones cannot be withheld. {consent}"
         return None
+
+    def accepted(self, names: Sequence[str]) -> dict[str, type[Method] | None]:
+        """Return those of a plan's methods that the site has and accepts, by name."""
+        found = {}
+        for name in names:
+            with suppress(InputError):
+                found[name] = self.method(name)
+        return found
 
     def method(self, name: str) -> type[Method] | None:
         """None for the diagnosis."""

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from unskew.core.errors import Diverged, InputError, Refusal, printable
 from unskew.data.names import header_key
-from unskew.deployment.messages import OWN, RunSetup
+from unskew.deployment.messages import RunSetup
+from unskew.deployment.plans.plan import OWN
 from unskew.deployment.site_process.engine import SiteEngine
 from unskew.engines.private_tasks import keeps_its_model
 from unskew.federation.method import Method

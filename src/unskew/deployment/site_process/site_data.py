@@ -11,11 +11,12 @@ from unskew.core.errors import InputError, Refusal, unknown
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset, Split
 from unskew.data.names import value_key
+from unskew.data.read_options import LAYOUT
 from unskew.data.schema.scales import unit_doubts
 from unskew.data.splits.holdout import SiteSplit, federate, split_site
 from unskew.data.splits.partitions.spec import parse
 from unskew.data.table import Table
-from unskew.deployment.site_process.own_file import LAYOUT, OwnFile
+from unskew.deployment.site_process.own_file import OwnFile
 from unskew.options.data import DataOptions
 from unskew.options.run import Options
 from unskew.privacy.cells import Moments

@@ -1,12 +1,9 @@
 """A site's state folder: who it is, its audit log, and a folder for each run."""
 
-import hashlib
-import json
 import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 from unskew.certificates.bundle import write_private
@@ -18,11 +15,13 @@ from unskew.core.files import (
     restrict_to_owner,
     write_json,
 )
+from unskew.deployment.site_process.audit import AuditLog
+from unskew.deployment.site_process.studies import StudyFolder
 from unskew.runs.files import folders
 from unskew.runs.files.names import SITE
 
 FORMAT = 1
-SEED, AUDIT = "seed", "audit.jsonl"
+SEED = "seed"
 
 
 class StateFolder:
@@ -39,31 +38,18 @@ class StateFolder:
         self._restrict()
         self.identity = str(about["identity"])
         self.seed = (folder / SEED).read_bytes()
-        self._log = (folder / AUDIT).open("a", encoding="utf-8", buffering=1)
+        self.audit = AuditLog(folder)
 
     def run(self, name: str) -> Path:
         if not re.fullmatch(r"\w[\w.+=-]{0,120}", name):
             raise Refusal("It was sent a run name that is no plain folder name.")
         return self.folder / "runs" / name
 
-    def audit(
-        self, run: str | None, request: str, received: int, sent: bytes, releases: list[str]
-    ) -> None:
-        """It is written before `sent` leaves."""
-        entry = {
-            "format": FORMAT,
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "run": run,
-            "request": request,
-            "releases": releases,
-            "bytes_in": received,
-            "bytes_out": len(sent),
-            "sha256_out": hashlib.sha256(sent).hexdigest(),
-        }
-        self._log.write(json.dumps(entry) + "\n")
+    def study(self, fingerprint: str) -> StudyFolder:
+        return StudyFolder(self.folder / "studies" / fingerprint)
 
     def close(self) -> None:
-        self._log.close()
+        self.audit.close()
         self._restrict()
 
     def _restrict(self) -> None:

@@ -26,6 +26,7 @@ from unskew.runs.inputs import LATER_DIGESTS, label_of
 
 LOCK = ".lock"
 SITE_ANSWERS = ".site-answers"
+FOR_SITES = "for-sites"  # the plan and the instruction that the coordinator hands out
 ROUNDING = 1e-4  # of a standard deviation
 HARDWARE = RunConfig.within(Scope.HARDWARE)
 FREE_TO_CHANGE = {*RunConfig.within(Scope.FREE | Scope.HARDWARE | Scope.PATH)}  # files have digests
@@ -80,7 +81,7 @@ def _is_leftover(path: Path) -> bool:
     """Whether a process that ended before it had written a summary may have left this."""
     if path.name == CHECKPOINT and path.is_dir():
         return not any(path.iterdir())
-    return path.name in (LOCK, SITE_ANSWERS) or path.suffix == PARTIAL_SUFFIX
+    return path.name in (LOCK, SITE_ANSWERS, FOR_SITES) or path.suffix == PARTIAL_SUFFIX
 
 
 def has_progress(folder: Path) -> bool:

@@ -22,7 +22,7 @@ def masks_by_default(options: Options, method: Method, sites: int) -> bool:
     """Tell whether real sites would mask this run's sums, where the user left that open."""
     allowed = method.needs_only_sums() and not method.prefers_single_replies
     is_open = options.secure_aggregation is None and sites >= FEWEST_MASKED_SITES
-    return bool(is_open and allowed and not _partial_participation(options, sites))
+    return bool(is_open and allowed and not partial_participation(options, sites))
 
 
 def resolved_options(options: Options, method: Method, sites: int) -> dict[str, bool]:
@@ -50,14 +50,15 @@ def check_cohort(options: Options, sites: int) -> None:
             f"--secure-aggregation needs {FEWEST_MASKED_SITES} or more sites with rows, not {sites}: "
             "with two, each could subtract its own part from the sum. Add sites, or drop the option."
         )
-    if flag := _partial_participation(options, sites):
+    if flag := partial_participation(options, sites):
         raise InputError(
             "Secure aggregation needs every site in every sum, since sums over changing sets can "
             f"be solved for single sites. Drop {flag}, or begin anew with --no-secure-aggregation."
         )
 
 
-def _partial_participation(options: Options, sites: int) -> str | None:
+def partial_participation(options: Options, sites: int) -> str | None:
+    """Name the option under which some sites may sit a round out, if there is one."""
     partial = {
         "--min-sites": options.min_sites,
         "--schedule": options.schedule,

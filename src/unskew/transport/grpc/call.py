@@ -16,7 +16,7 @@ from unskew.transport.grpc.frames import BadFrame, wire_bytes
 from unskew.transport.grpc.server import Connection, GrpcServer
 
 T = TypeVar("T")
-SETUP_CALL = 0  # the call number of a message that sets the scene and gets no reply
+SETUP_CALL, PLAN_CALL = 0, 1  # the call numbers of messages that set the scene and get no reply
 POLL_SECONDS = 0.1
 
 
@@ -43,13 +43,17 @@ class _Thread:
 
 class Call:
     def __init__(
-        self, server: GrpcServer, call_timeout: CallTimeout, setup: bytes | None = None
+        self,
+        server: GrpcServer,
+        call_timeout: CallTimeout,
+        setup: bytes | None = None,
+        proposal: bytes | None = None,
     ) -> None:
         self.bytes_down = self.bytes_up = self.messages = 0  # of frames, without repeats
         self._server = server
         self._timeout = call_timeout
-        self._setup = setup
-        self._number = 1 + secrets.randbits(62)
+        self._setup, self._proposal = setup, proposal
+        self._number = 2 + secrets.randbits(62)
         self._threads: dict[int, _Thread] = {}
 
     def send(self, site: int, message: bytes) -> None:
@@ -111,6 +115,9 @@ class Call:
         if line is None or line is thread.line or self._is_silent(site):
             return False
         thread.line, thread.repeats, line.awaited = line, thread.heard, self._number
+        if self._proposal is not None and not line.has_proposal:
+            line.has_proposal = True
+            line.outbox.send(PLAN_CALL, self._proposal)
         if self._setup is not None and line.setup is not self._setup:
             line.setup = self._setup
             line.outbox.send(SETUP_CALL, self._setup)

@@ -39,6 +39,7 @@ class Connection:
     certificate: x509.Certificate
     outbox: Outbox = field(default_factory=Outbox)
     is_open: bool = True
+    has_proposal: bool = False
     setup: bytes | None = None  # the latest that it was sent
     awaited: int = 0  # the call whose replies are wanted; any others are dropped
 

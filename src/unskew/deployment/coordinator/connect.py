@@ -1,0 +1,108 @@
+"""Reaching a study's sites, to whom its plan is put before anything is asked of them."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from cryptography import x509
+
+from unskew.certificates.bundle import Bundle, Roster, key_digest
+from unskew.core.codec import encode
+from unskew.core.errors import InputError, Interrupted, listed, unknown
+from unskew.core.stop import StopRequest
+from unskew.deployment.coordinator.link import Link
+from unskew.deployment.plans.handout import hand_out
+from unskew.deployment.plans.plan import Plan, Proposal
+from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
+from unskew.transport.grpc.call import POLL_SECONDS, CallTimeout
+from unskew.transport.grpc.server import GrpcServer
+
+
+@contextmanager
+def connected(
+    options: SiteOptions,
+    plan: Plan,
+    out: Path | None,
+    stop: StopRequest,
+    say: Callable[[str], None],
+    watch: Callable[[], None] = lambda: None,
+    names: Sequence[str] = (),
+) -> Iterator[Link]:
+    """Give a link to the sites, who are sent home if the block ends well.
+
+    Args:
+        options: Where the coordinator listens, and for whom.
+        plan: What the sites are asked to approve.
+        out: The study's folder, which gets the files to hand out. A rehearsal gives None.
+        stop: Ends any wait when the user interrupts.
+        say: Tells the user.
+        watch: It is called during every wait, and may raise to end it.
+        names: The sites, if they are not to be chosen from the roster.
+    """
+
+    def check() -> None:
+        if stop.overdue:
+            raise Interrupted
+        watch()
+
+    if options.certs is None:
+        raise InputError("Give --certs the server folder that `unskew certs` made.")
+    bundle = Bundle.read(Path(options.certs), for_server=True)
+    roster = Roster.read(bundle.folder)
+    names = names or _chosen_sites(options, roster)
+    server, done = GrpcServer(bundle, names, options.listen or DEFAULT_ADDRESS, say), False
+    try:
+        server.limit = options.max_message or server.limit
+        server.timeout = options.timeout or DEFAULT_TIMEOUT
+        say(f"Listening on {server.address} for {listed(names, 20)}.")
+        proposal = propose(plan, _certificates(roster, server, check), secrets.token_hex(8))
+        if out is not None:
+            say(hand_out(out, proposal, options))
+        yield Link(server, CallTimeout(server.timeout, check), encode(proposal))
+        done = True
+    finally:
+        server.close(done=done)
+
+
+def propose(
+    plan: Plan, certificates: Mapping[str, x509.Certificate], instance: str, by_files: bool = False
+) -> Proposal:
+    """Put a plan to the sites with these `certificates`, unless it was written for other keys."""
+    keys = {name: key_digest(certificate) for name, certificate in certificates.items()}
+    proposal = Proposal(plan, keys, instance, by_files)
+    if plan.cohort not in (None, proposal.cohort):
+        raise InputError(
+            "The sites or their keys are not those that the plan's `cohort` stands for. Delete that "
+            "line, and have the sites approve the plan anew."
+        )
+    return proposal
+
+
+def _certificates(
+    roster: Roster, server: GrpcServer, check: Callable[[], None]
+) -> dict[str, x509.Certificate]:
+    """Return the sites' certificates. Those that the roster lacks are learnt as the sites dial in."""
+    known = {name: roster.certificate(name) for name in server.names}
+    while None in known.values():
+        check()
+        time.sleep(POLL_SECONDS)
+        for line in list(server.lines.values()):
+            known[server.names[line.site]] = line.certificate
+    return {name: certificate for name, certificate in known.items() if certificate}
+
+
+def _chosen_sites(options: SiteOptions, roster: Roster) -> list[str]:
+    """List the study's sites, in the order that a simulation gives sites of these names."""
+    for name in options.sites or []:
+        if name not in roster.sites:
+            raise unknown("site", name, roster.sites, "Only sites with a certificate can join.")
+    names = sorted(set(options.sites or roster.sites))
+    if not names:
+        raise InputError("No site has a certificate yet. Add some with `unskew certs --sites`.")
+    if (options.min_sites or 0) > len(names):
+        raise InputError(
+            f"--min-sites {options.min_sites} exceeds the {len(names)} sites. Lower it."
+        )
+    return names

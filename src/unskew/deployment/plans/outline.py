@@ -1,0 +1,179 @@
+"""A plan in the plain words that a site's operator approves."""
+
+import json
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from unskew.core.errors import listed, printable
+from unskew.deployment.plans.plan import OWN
+from unskew.deployment.plans.scope import Scope
+from unskew.deployment.site_process.policy import DIAGNOSIS, Policy
+from unskew.federation.method import Method
+from unskew.options.analyses import AnalysisConfig
+from unskew.options.sites import LONGEST_PURPOSE
+from unskew.privacy.protections import FEWEST_MASKED_SITES, Protections
+from unskew.privacy.releases import Release
+from unskew.privacy.statement import FORMS, thresholds
+from unskew.queries.scores import ScoreRequest
+from unskew.queries.training import REPLY, TRAINING_LOSS, replies_of
+
+WIDTH = 100  # of a line at the terminal
+LONGEST_LINE = 20_000  # characters, enough for a list of many columns
+OF_A_RUN = REPLY, TRAINING_LOSS, *ScoreRequest.releases  # masked only if the method allows it
+# The options that the outline puts into sentences.
+WORDED = {"purpose", "describe", "formula", "where", "by", "time", "event", "label", "label_above"}
+WORDED |= {"method", "methods", "schema"}
+
+
+class PlanOutline(BaseModel):
+    """What a study is for and what it would take from one site. Its texts may be the coordinator's.
+
+    Attributes:
+        purpose: The coordinator's own words, or "".
+        analyses: A sentence for each thing that is computed or trained.
+        columns: Those that are used, or None for all that the site does not drop.
+        leaving: Each thing that could leave the site, with its form.
+        protections: A sentence for each rule that holds, and for each that does not.
+        sites: All the study's sites, or none if they are not known yet.
+        options: The plan's other options, as `name = value`.
+    """
+
+    purpose: str
+    analyses: list[str]
+    columns: list[str] | None
+    leaving: list[tuple[str, str]]
+    protections: list[str]
+    sites: list[str]
+    options: list[str]
+
+    @property
+    def columns_in_words(self) -> str:
+        if self.columns is None:
+            return "Every column of the file, but for identifiers and those that the site drops."
+        return ", ".join(self.columns)
+
+    def __str__(self) -> str:
+        by_form = defaultdict(list)
+        for what, form in self.leaving:
+            by_form[f"What would leave this site: {form[0].lower()}{form[1:]}"].append(what)
+        parts = {
+            "Purpose, in the coordinator's words": [self.purpose or "None was given."],
+            "Sites": [", ".join(self.sites) or "The plan does not list them."],
+            "Columns used": [self.columns_in_words],
+            "Analyses": self.analyses,
+            "Other options": ["; ".join(self.options)] if self.options else [],
+            **by_form,
+            "Protections": self.protections,
+        }
+        return "\n".join(
+            line for title, texts in parts.items() if texts for line in (title, *map(_item, texts))
+        )
+
+
+def _item(text: str) -> str:
+    """Indent every line, so that no text of the coordinator's can pass for a heading."""
+    text = printable(text, LONGEST_LINE)
+    return textwrap.fill(text, WIDTH, initial_indent="  - ", subsequent_indent="    ")
+
+
+def outline_of(scope: Scope, sites: Sequence[str], policy: Policy) -> PlanOutline:
+    """Word a plan for the site with this `policy`. Without `sites`, three or more are assumed."""
+    count = len(sites) or FEWEST_MASKED_SITES
+    rules, methods = scope.rules(count) | policy.terms, policy.accepted(scope.methods)
+    masked = {name: rules.masks and scope.masks(kind, count) for name, kind in methods.items()}
+    allowed = policy.releases
+    releases = [release for release in scope.releases if release in allowed]
+    options = scope.plan.options.items()
+    return PlanOutline(
+        purpose=(scope.config.purpose or "")[:LONGEST_PURPOSE],
+        analyses=list(_analyses(scope)),
+        columns=scope.columns,
+        leaving=list(dict.fromkeys(_leaving(releases, rules, methods, masked))),
+        protections=list(_protections(scope, rules, methods, bool(sites))),
+        sites=list(sites),
+        options=[
+            f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in options if k not in WORDED
+        ],
+    )
+
+
+def _leaving(
+    releases: Sequence[Release],
+    rules: Protections,
+    methods: Mapping[str, type[Method] | None],
+    masked: Mapping[str, bool],
+) -> Iterator[tuple[str, str]]:
+    """List the releases with their forms. Those of a run depend on its method."""
+
+    def row(release: Release, is_masked: bool, names: Sequence[str] = ()) -> list[tuple[str, str]]:
+        route = release.route(replace(rules, masks=is_masked))
+        who = f" (for {_names(names)})" if names and len(names) < len(methods) else ""
+        return [(release.text + who, FORMS[route])] if route else []
+
+    for release in releases:
+        if release not in OF_A_RUN or not methods:
+            yield from row(release, rules.masks)
+            continue
+        alike = defaultdict(list)
+        for name, kind in methods.items():
+            worded = replies_of(kind.sends if kind else DIAGNOSIS) if release == REPLY else release
+            alike[worded.text, masked[name] and release.summed].append(name)
+        for (text, is_masked), names in alike.items():
+            yield from row(replace(release, text=text), is_masked, names)
+
+
+def _analyses(scope: Scope) -> Iterator[str]:
+    config, reading = scope.config, scope.reading
+    survival = f"the time '{reading.time}' and the event '{reading.event}'"
+    if isinstance(config, AnalysisConfig):
+        if config.describe:
+            groups = f"by '{config.by}'" if config.by else "by site"
+            yield f"A table of the people's characteristics (Table 1), in all and {groups}."
+            if config.time:
+                yield f"Kaplan-Meier curves of {survival}."
+        if config.formula is not None:
+            model = f"A Cox regression of {survival}" if config.is_cox else "A regression"
+            yield f"{model}: {config.formula}"
+        if config.where:
+            yield f"Only these rows are used: {config.where}"
+        return
+    outcome = survival if reading.time else f"'{reading.label}'" if reading.label else "the label"
+    if reading.label_above is not None:
+        outcome = f"whether {outcome} is above {reading.label_above:g}"
+    if scope.plan.kind == "statistics":
+        yield "Counts, means and standard deviations, with noise."
+    elif scope.plan.kind == "diagnosis":
+        yield f"Measuring how the sites' data differ, in the columns and in {outcome}."
+    elif scope.plan.kind == "run":
+        yield f"Training a model that predicts {outcome}, by the method {_names(scope.methods)}."
+    else:
+        yield f"Comparing models that predict {outcome}, by the methods {_names(scope.methods)}."
+    for label, digest in scope.plan.code.items():
+        copy = f" The coordinator's file has the SHA-256 {digest}." if digest else ""
+        yield f"It uses the code {label}, which a site runs only from its own copy.{copy}"
+
+
+def _protections(
+    scope: Scope, rules: Protections, methods: Mapping[str, type[Method] | None], knows_sites: bool
+) -> Iterator[str]:
+    yield "No row leaves the site, and the site sends nothing that is not listed here."
+    yield from thresholds(rules if methods else replace(rules, min_update=0), "people")
+    if not rules.masks:
+        yield "There are no masks: the coordinator reads this site's own figures."
+    elif not knows_sites:
+        yield f"Masks need {FEWEST_MASKED_SITES} or more sites. With fewer, sums leave in the clear."
+    if rules.noise:
+        yield f"Noise gives differential privacy, with ε = {scope.options.epsilon:g}."
+    for name, kind in methods.items():
+        if kind and kind.small_updates:
+            yield f"But {_names([name])} sends updates from so few people that they give rows away."
+        elif kind and kind.sends_counts:
+            yield f"But {_names([name])} sends counts from which the small ones cannot be withheld."
+
+
+def _names(methods: Sequence[str]) -> str:
+    return listed((name.replace(OWN, "") for name in methods), len(methods))

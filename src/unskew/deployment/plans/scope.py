@@ -1,0 +1,172 @@
+"""What a plan covers: how the sites' files are read, which columns, methods and releases."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from unskew.analyses.plan import columns_wanted, reading_of
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.names import matching
+from unskew.data.read_options import ReadOptions
+from unskew.data.schema.codebook import Codebook, entries_in, schema_in
+from unskew.data.schema.schema import Schema
+from unskew.deployment.messages import DIAGNOSE
+from unskew.deployment.plans.plan import Plan
+from unskew.federation.method import Method
+from unskew.options.analyses import AnalysisConfig
+from unskew.options.compare import SHORT_LIST, CompareConfig
+from unskew.options.diagnose import DiagnoseConfig
+from unskew.options.run import Options, RunConfig
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Release
+from unskew.queries.base import Query
+from unskew.queries.catalogue import ANALYSES
+from unskew.queries.describe.follow_up import SurvivalOutset
+from unskew.queries.describe.log_rank import LogRankSums
+from unskew.queries.describe.survival import SiteCurves, SurvivalTables
+from unskew.queries.estimate.by_site import FitAlone
+from unskew.queries.estimate.constants import CountArguments, MeasureArguments, RefineArguments
+from unskew.queries.estimate.imputation import ImputationStep
+from unskew.queries.estimate.imputation_counts import CountMissing
+from unskew.queries.estimate.random import RandomIntercept
+from unskew.queries.gains import Pairing
+from unskew.queries.noisy_statistics import NOISY_SUMS
+from unskew.queries.schema.census import Census
+from unskew.queries.schema.outline import LAYOUT, Outline
+from unskew.queries.schema.summary import Summary
+from unskew.queries.scores import ScoreRequest
+from unskew.queries.setup import KEYS, SIZES, TERMS
+from unskew.queries.training import COUNTERS, REPLY, TRAINING_LOSS
+from unskew.runs.privacy.masking import partial_participation, study_rules
+
+CODEBOOK = "The plan's codebook"
+
+
+class Scope:
+    """All that follows from a plan before any data is read. Making it validates the plan.
+
+    Attributes:
+        config: The plan's options.
+        codebook: Its codebook as written, or None if it has none or takes a run's summary as one.
+        schema: For training and statistics, what the codebook makes of the inputs.
+        reading: How it has the sites read their files, before their own options apply.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.config = plan, plan.config
+        self.codebook: Codebook | None = None
+        self.schema: Schema | None = None
+        if plan.codebook is not None and "form" not in plan.codebook:
+            self.codebook = entries_in(plan.codebook, CODEBOOK, needs_scales=False)
+        if isinstance(self.config, AnalysisConfig):
+            self._wanted = columns_wanted(self.config)
+            self.reading: ReadOptions = reading_of(self.config, self._wanted, self.codebook)
+            return
+        self.reading = ReadOptions.of(self.config.model_dump())
+        if plan.codebook is not None:
+            self.schema = replace(schema_in(plan.codebook, CODEBOOK), public=True)
+
+    @cached_property
+    def columns(self) -> list[str] | None:
+        """The columns that it uses, or None for all that the site does not drop."""
+        reading = self.reading
+        roles = [reading.label, reading.time, reading.event, reading.group]
+        if not isinstance(self.config, AnalysisConfig):
+            if self.schema is None or self.schema.form != "table":
+                return None
+            named = [feature.name for feature in self.schema.features]
+        elif not self._wanted.everything:
+            named, roles = list(self._wanted.columns), [reading.group]
+        elif self.codebook is None:
+            return None
+        else:
+            listed = list(self.codebook.columns)
+            dropped = {name for wanted in reading.drop for name in matching(wanted, listed)}
+            named = [*(name for name in listed if name not in dropped), *self._wanted.columns]
+        columns: list[str] = []
+        for name in filter(None, [*named, *roles]):
+            if not matching(name, columns):
+                columns.append(name)
+        return columns
+
+    @cached_property
+    def methods(self) -> list[str]:
+        """The methods that it may train, under the names that a site knows them by."""
+        config = self.config
+        if isinstance(config, DiagnoseConfig):
+            return [DIAGNOSE]
+        if isinstance(config, RunConfig):
+            return [config.method]
+        if not isinstance(config, CompareConfig):
+            return []
+        names = config.bare_methods
+        if "methods" not in config.model_fields_set:
+            names = [*(name for name in SHORT_LIST if name != "pooled"), "glm", "boost", "auto"]
+        if {"local", "best"} & {*names} or "baseline" in config.model_fields_set:
+            names = [*names, "local", "best"]
+        return list(dict.fromkeys(names))
+
+    @cached_property
+    def options(self) -> Options:
+        """Its options as those of training, of which the rules on masks are a part."""
+        if isinstance(self.config, Options):
+            return self.config
+        options = self.config.model_dump(include={*Options.model_fields}, exclude_unset=True)
+        return Options.of(options | ({"min_cell": 0} if self.plan.kind == "statistics" else {}))
+
+    def rules(self, sites: int) -> Protections:
+        """Return the protections that it promises to each of so many sites."""
+        return study_rules(self.options, sites)
+
+    def masks(self, kind: type[Method] | None, sites: int) -> bool:
+        """Tell whether it promises masks for the runs of a method. None is the diagnosis."""
+        if kind is None or not self.rules(sites).masks:
+            return False
+        given = {key.rpartition(".")[2] for key in self.options.param}
+        may_ask_singly = given & {*kind.single_reply_params}
+        by_default = kind.needs_only_sums() and not may_ask_singly
+        is_open = by_default and not partial_participation(self.options, sites)
+        return bool(self.options.secure_aggregation or is_open)
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        """All that it may take from a site, in about the order in which it would."""
+        survey = _releases_of(Outline, Census, Summary)
+        if isinstance(self.config, AnalysisConfig):
+            if self.codebook is not None:
+                survey = _releases_of(Summary) if self._leaves_levels_open() else []
+            return [TERMS, *survey, *self._of_analyses(self.config)]
+        if self.plan.kind == "statistics":
+            return [TERMS, LAYOUT, NOISY_SUMS]
+        training = [SIZES, KEYS, REPLY, TRAINING_LOSS, COUNTERS]
+        if self.plan.kind != "diagnosis":
+            training += _releases_of(ScoreRequest)
+        if self.plan.kind == "comparison":
+            training += _releases_of(Pairing)
+        return [TERMS, *(survey if self.schema is None else [LAYOUT]), *training]
+
+    def _leaves_levels_open(self) -> bool:
+        """Tell whether a column needs levels that the codebook may not give."""
+        assert self.codebook is not None
+        listed = [name for name, entry in self.codebook.columns.items() if entry.categories]
+        return any(not matching(name, listed) for name in self._wanted.as_categories)
+
+    @staticmethod
+    def _of_analyses(config: AnalysisConfig) -> list[Release]:
+        unused: list[type[Query]] = []
+        if config.time is None:
+            unused += [SurvivalOutset, SurvivalTables, LogRankSums, SiteCurves]
+        if not config.by_site:
+            unused.append(FitAlone)
+        if not config.impute:
+            unused += [CountMissing, ImputationStep]
+        if config.site_effect != "random":
+            unused.append(RandomIntercept)
+        if not (config.formula and parse_formula(config.formula).needs_constants):
+            unused += [CountArguments, MeasureArguments, RefineArguments]
+        asked = {"describe": config.describe, "estimate": config.formula is not None}
+        queries = (query for name in filter(asked.get, asked) for query in ANALYSES[name])
+        return _releases_of(*(query for query in queries if query not in unused))
+
+
+def _releases_of(*queries: type[Query]) -> list[Release]:
+    return list(dict.fromkeys(release for query in queries for release in query.releases))
