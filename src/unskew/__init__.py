@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from unskew.api.public import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "AnswersAwaited",
     "Comparison",
     "DescribeResult",
     "Diagnosis",

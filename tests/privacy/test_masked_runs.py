@@ -24,7 +24,7 @@ from unskew.privacy.words import Words
 from unskew.queries.base import Ask
 from unskew.queries.training import REPLY, TaskRequest
 from unskew.site.masker import Masker
-from unskew.transport.grpc.frames import BadFrame
+from unskew.transport.base import BadFrame
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import pytest
 from tests.processes import until
 from tests.transport.relay import Relay
 from unskew.transport.grpc import client, frames
-from unskew.transport.grpc.call import Call, CallTimeout
+from unskew.transport.grpc.call import CallTimeout, GrpcCall
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def echoed(server, site, message, check):
                 request.answer(request.message)
 
     threading.Thread(target=echo, daemon=True).start()
-    call = Call(server, CallTimeout(PATIENCE, check))
+    call = GrpcCall(server, CallTimeout(PATIENCE, check))
     call.send(0, message)
     return call.gather([0], lambda _, answer: answer)[0]
 

@@ -38,7 +38,9 @@ def run_config(config: DiagnoseConfig) -> RunConfig:
     return RunConfig.of(values | {"converge": False})
 
 
-def check_free(folder: Path) -> None:
+def check_free(folder: Path, mailbox: str | None = None) -> None:
+    if mailbox and folders.has_journal(folder):
+        return
     if (folder / FILE).exists():
         raise InputError(f"{folder} already holds a diagnosis. Choose a new or empty --out.")
     folders.earlier_work(folder, "diagnosis")

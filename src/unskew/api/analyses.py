@@ -140,7 +140,7 @@ def analyse(
     out = given.out
     codebook = read_entries(Path(config.schema), needs_scales=False) if config.schema else None
     reading = reading_of(config, columns_wanted(config), codebook)
-    _check_free(out)
+    _check_free(out, config.mailbox)
     with _connected(config, reading, given, place, progress) as sites:
         consortium, reading, account, notes = sites
         findings = carry_out(config, consortium, reading, codebook)
@@ -155,7 +155,7 @@ def analyse(
             notes=[*notes, *findings.notes],
         )
         with folders.claimed(out):
-            _check_free(out)
+            _check_free(out, config.mailbox)
             write_config(out / CONFIG, settings)
             statement = statement_of(
                 consortium.releases, record.rules, record.sites, record.is_simulated
@@ -187,8 +187,10 @@ def _connected(
             yield _Sites(consortium, reading)
 
 
-def _check_free(out: Path) -> None:
+def _check_free(out: Path, mailbox: str | None) -> None:
     """Refuse a folder with other work. An analysis that was cut off while writing may start again."""
+    if mailbox and folders.has_journal(out):
+        return
     if (out / SUMMARY).exists():
         raise InputError(f"{out} already holds results. Choose a new or empty --out.")
     if not ((out / CONFIG).exists() and (out / STATEMENT).exists()):

@@ -29,6 +29,7 @@ class Arguments:
     values: dict[str, Any]
     objects: dict[str, Any]
     out: Path
+    is_out_given: bool = True
 
 
 def gather(
@@ -54,7 +55,7 @@ def gather(
     out = values.pop("out", None)
     if out and (earlier := read_summary(Path(str(out)))):  # the command that began it continues it
         values = with_defaults(values, earlier.inherited)
-    return Arguments(values, objects, Path(str(out)) if out else _new_folder(kind))
+    return Arguments(values, objects, Path(str(out)) if out else _new_folder(kind), bool(out))
 
 
 def _as_text(options: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:

@@ -113,7 +113,7 @@ def launch_diagnosis(
     prepared: PreparedRun, measures: Sequence[str], out: Path, progress: Progress
 ) -> Diagnosis:
     with folders.claimed(out):
-        check_free(out)
+        check_free(out, prepared.config.mailbox)
         summary = diagnose_run(prepared, measures, progress)
         publish_diagnosis(out, summary)
     return Diagnosis(out, summary)

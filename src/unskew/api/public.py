@@ -10,7 +10,7 @@ from unskew.api.read import read
 from unskew.api.results import Comparison, RunResult
 from unskew.api.study_results import DescribeResult, EstimateResult
 from unskew.api.train import compare, resume, run
-from unskew.core.errors import InputError
+from unskew.core.errors import AnswersAwaited, InputError
 from unskew.core.params import Params
 from unskew.core.tree import record
 from unskew.core.weights import Update, Weights

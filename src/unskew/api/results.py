@@ -221,3 +221,13 @@ class Comparison(_Result):
             call = f"unskew.run({str(config)!r}, ...), with the same Python objects"
         what = "each site's own model" if use == ALONE else use
         return f"To train {what} for use: {call}"
+
+
+@dataclass(frozen=True)
+class FinishedStudy:
+    """A study by files that had finished before this call. Its results are the files in `folder`."""
+
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"The study has finished. Its results are in {self.folder}."

@@ -7,9 +7,10 @@ from typing import Any
 
 from unskew.api.analyses import analyse
 from unskew.api.arguments import Arguments, PathLike, gather
+from unskew.api.by_files import with_mailbox
 from unskew.api.diagnose import Diagnosis, launch_diagnosis
 from unskew.api.launch import launch_comparison, launch_run, stoppable
-from unskew.api.results import Comparison, RunResult
+from unskew.api.results import Comparison, FinishedStudy, RunResult
 from unskew.api.study_results import DescribeResult, EstimateResult
 from unskew.comparison.plan import plan
 from unskew.comparison.run import runs_begun
@@ -31,7 +32,7 @@ from unskew.options.statistics import StatisticsConfig
 from unskew.options.studies import study_config
 from unskew.runs.progress import Progress
 
-Result = RunResult | Comparison | Diagnosis | DescribeResult | EstimateResult
+Result = RunResult | Comparison | Diagnosis | DescribeResult | EstimateResult | FinishedStudy
 
 
 def serve(
@@ -44,6 +45,9 @@ def serve(
         quiet: Print no progress.
         diagnose: Diagnose the sites' data instead of training.
         **options: Those of `unskew serve`.
+
+    Raises:
+        AnswersAwaited: With `mailbox`, while answers are awaited. The same call continues.
 
     Example:
         >>> from unskew.api.serve import serve
@@ -61,9 +65,15 @@ def resume_served(values: Mapping[str, Any], out: Path, quiet: bool) -> Result:
 
 def _serve(given: Arguments, progress: Progress, begun: Plan | None = None) -> Result:
     settings = _study_config(without_simulation(given.values, progress))
-    if isinstance(settings, AnalysisConfig):
-        return analyse(given, settings, "served", progress)
-    return _launch(partial(served, begun=begun), settings, given, progress)
+
+    def carry_out(given: Arguments) -> Result:
+        if isinstance(settings, AnalysisConfig):
+            return analyse(given, settings, "served", progress)
+        return _launch(partial(served, begun=begun), settings, given, progress)
+
+    if settings.mailbox:
+        return with_mailbox(settings, given, progress, carry_out)
+    return carry_out(given)
 
 
 def rehearse(

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,18 +56,25 @@ class StatisticsResult:
         return "\n\n".join([*map(str, statistics_tables(self.summary)), f"{spent}\n{use}"])
 
 
-def statistics(
-    config: PathLike | None = None, *, quiet: bool = False, **options: Any
-) -> StatisticsResult:
+def statistics(config: PathLike | None = None, *, quiet: bool = False, **options: Any) -> Any:
     """The options are those of `unskew statistics`. With `certs`, the sites are real."""
     if options.get("epsilon") is None:  # a config file's is that of its runs
         raise InputError("Give --epsilon: what each site is to spend on these statistics.")
     given, progress = gather(config, options, "statistics"), Progress(quiet)
-    settings, out = statistics_config(given.values), given.out
+    if (settings := statistics_config(given.values)).mailbox:
+        extras.require("sites", "--mailbox")
+        from unskew.api.by_files import with_mailbox
+
+        return with_mailbox(settings, given, progress, partial(_measure, settings, progress))
+    return _measure(settings, progress, given)
+
+
+def _measure(settings: StatisticsConfig, progress: Progress, given: Arguments) -> StatisticsResult:
+    out = given.out
     assert settings.schema and settings.epsilon
     extras.require("privacy", "unskew statistics")
     codebook, public = read_bounds(Path(settings.schema))
-    _check_free(out)
+    _check_free(out, settings.mailbox)
     connect = _simulated if settings.certs is None else _real
     with connect(settings, given, public, progress) as (sites, names, rules), folders.claimed(out):
         reading = ReadOptions.of(settings.model_dump())
@@ -74,7 +82,7 @@ def statistics(
         columns = columns_to_measure(codebook, agreement.schema)
         query = NoisyStatistics(columns, settings.epsilon, settings.delta or DELTA)
         unit, is_simulated = "group" if settings.group else "row", settings.certs is None
-        _check_free(out)
+        _check_free(out, settings.mailbox)
         if not is_simulated:
             query = replace(query, name=_release_name(out / RECORD, (reading, query)))
         found = statistics_of(query, sites.ask(query), names, unit, rules.masks)
@@ -117,7 +125,7 @@ def _real(
     settings = statistics_config(without_simulation(given.values, progress))
     with (
         stoppable(given.out) as stop,
-        connected(settings, plan_of(settings), given.out, stop, progress.tell) as link,
+        connected(settings, plan_of(settings), given.out, stop, progress) as link,
     ):
         coordinator = Coordinator(link, _options(settings))
         spec = DataSpec(ReadOptions.of(settings.model_dump()), ALL_ROWS, codebook=public)
@@ -138,7 +146,9 @@ def _release_name(record: Path, asked: Tree) -> str:
     return f"{stem}-{hashlib.sha256(encode(asked)).hexdigest()[:8]}"
 
 
-def _check_free(out: Path) -> None:
+def _check_free(out: Path, mailbox: str | None) -> None:
+    if mailbox and folders.has_journal(out):
+        return
     if (out / FILE).exists():
         raise InputError(
             f"{out} already holds statistics, and new ones would spend more. Use its {SCHEMA}, or "

@@ -18,7 +18,7 @@ from unskew.options.compare import CompareConfig
 from unskew.options.files import read_config
 from unskew.options.run import RunConfig
 from unskew.options.upgrade import with_defaults
-from unskew.runs.files.folders import differences
+from unskew.runs.files.folders import JOURNAL, differences
 from unskew.runs.files.names import CONFIG
 from unskew.runs.files.summary import RunSummary, read_summary
 from unskew.runs.inputs import Inputs
@@ -93,7 +93,7 @@ def _seed_notes(given: Any) -> list[str]:
 
 
 def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
-    """Continue a run or a comparison that was stopped.
+    """Continue a run or a comparison that was stopped, or any study by files.
 
     Args:
         folder: The folder that was its `out`.
@@ -105,6 +105,8 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     Example:
         >>> unskew.resume("runs/study")
     """
+    if (stored := Path(folder) / JOURNAL / CONFIG).exists():
+        return _by_files(read_config(stored), Path(folder), quiet)
     earlier = read_result(folder)
     out, summary = earlier.folder, earlier.summary
     config_file = out / CONFIG
@@ -132,6 +134,17 @@ def read_result(folder: PathLike) -> RunResult | Comparison:
     if summary is None:
         raise InputError(f"{out} holds no run or comparison. Give the folder that was its --out.")
     return RunResult(out, summary) if isinstance(summary, RunSummary) else Comparison(out, summary)
+
+
+def _by_files(values: dict[str, Any], out: Path, quiet: bool) -> Any:
+    """Continue a study of any kind that was begun with a mailbox."""
+    extras.require("sites", "A study across real sites")
+    from unskew.api.serve import serve
+    from unskew.api.statistics import statistics
+
+    return (statistics if values.pop("statistics", False) else serve)(
+        out=out, quiet=quiet, **values
+    )
 
 
 def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool, is_resumed: bool = False) -> Any:

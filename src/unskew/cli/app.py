@@ -11,9 +11,9 @@ import typer
 
 import unskew
 from unskew.core import plugins
-from unskew.core.errors import InputError
+from unskew.core.errors import AnswersAwaited, InputError
 
-FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
+FAILED, BAD_INPUT, DIVERGED, AWAITING, INTERRUPTED = 1, 2, 3, 75, 130
 DATA_SUFFIX = re.compile(r"(?i)\.(csv|tsv|data|xlsx|parquet|npz|gz|zip)$")
 
 app = typer.Typer(
@@ -73,6 +73,9 @@ def explained() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         print(f"Interrupted. {stop}".rstrip(), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
+    except AnswersAwaited as awaited:
+        print(awaited, file=sys.stderr)
+        raise typer.Exit(AWAITING) from None
     except Exception as error:
         if os.environ.get("UNSKEW_TRACEBACK") or isinstance(error, typer.Exit | BrokenPipeError):
             raise

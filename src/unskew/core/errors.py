@@ -4,6 +4,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -33,6 +34,26 @@ class Diverged(Exception):
         super().__init__(reason)
         self.reason = reason
         self.site = site
+
+
+class AnswersAwaited(Exception):
+    """A study by files awaits answers. The command exits with status 75, and the same call continues.
+
+    Attributes:
+        folder: The study's folder.
+        sites: Those that have not answered.
+        exchange: The number of the exchange, from 1.
+
+    Example:
+        >>> try:
+        ...     unskew.resume("runs/study")
+        ... except unskew.AnswersAwaited as awaited:
+        ...     print(awaited.sites)
+    """
+
+    def __init__(self, notice: str, folder: Path, sites: list[str], exchange: int) -> None:
+        super().__init__(notice)
+        self.folder, self.sites, self.exchange = folder, sites, exchange
 
 
 class Interrupted(KeyboardInterrupt):

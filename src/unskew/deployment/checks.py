@@ -20,7 +20,7 @@ from unskew.core.weights import Update, Weights
 from unskew.federation.site import Task
 from unskew.privacy.cells import Public, Reply
 from unskew.queries.base import Answer, Query
-from unskew.transport.grpc.frames import BadFrame
+from unskew.transport.base import BadFrame
 
 
 def read(message: bytes, hint: Any, device: Any = "cpu") -> Any:

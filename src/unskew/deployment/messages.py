@@ -43,6 +43,23 @@ class RunSetup:
 
 
 @record
+class Letter:
+    """What a file from the coordinator holds: all that a site needs in order to act on it.
+
+    Attributes:
+        proposal: The study's.
+        replaces: The instances of earlier studies that the coordinator has given up for this one.
+        setup: That of the run to which the request belongs, if any.
+        message: The request. A closing notice has none.
+    """
+
+    proposal: bytes
+    replaces: list[str]
+    setup: bytes | None
+    message: bytes | None
+
+
+@record
 class SiteFailure:
     reason: str
     diverged: bool = False

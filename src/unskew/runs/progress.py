@@ -37,6 +37,7 @@ class Progress:
         self._runs, self._runs_ended = 1, 0
         self._score = ""
         self._said: set[str] = set()
+        self.is_replaying = False  # over what an earlier command did, and said
         self._drawn_at = self._logged_at = time.monotonic()
 
     @contextmanager
@@ -99,8 +100,9 @@ class Progress:
         topic = topic or as_note(text).topic or text
         if text and topic not in self._said:
             self._said.add(topic)
-            console = self._warnings if is_warning and self._quiet else self._console
-            console.print(text, soft_wrap=True)
+            if not self.is_replaying:
+                console = self._warnings if is_warning and self._quiet else self._console
+                console.print(text, soft_wrap=True)
 
     def tell(self, text: str) -> None:
         """Print `text` now. Any thread may."""

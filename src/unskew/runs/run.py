@@ -60,7 +60,8 @@ def execute_run(
             summary = _begin(prepared, folder, summary, progress)
             prepared = settle(prepared, summary, folder, progress, stop)
             engine = prepared.engine(Runtime(folder / CHECKPOINT, stop, progress.say))
-            _note_lost_work(engine, folder)
+            if not prepared.config.mailbox:  # whose journal has every answer
+                _note_lost_work(engine, folder)
             loop = Loop(prepared, engine, folder, progress)
             with closing(engine.store), globals_restored(engine.device), engine.running():
                 try:

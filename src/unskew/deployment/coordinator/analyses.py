@@ -33,7 +33,7 @@ def served_sites(
     stop: StopRequest,
 ) -> Iterator[Consortium]:
     """Listen for sites that run elsewhere."""
-    with connected(config, plan_of(config), out, stop, progress.tell) as link:
+    with connected(config, plan_of(config), out, stop, progress) as link:
         yield _consortium(link, options, reading)
 
 
@@ -48,7 +48,7 @@ def rehearsed_sites(
 ) -> Iterator[Consortium]:
     """Start a process for each site's file on this machine, and listen for them."""
     rehearsal = Rehearsal.of_analyses(options, out)
-    with rehearsal.running(options, plan_of(config), stop, progress.tell) as link:
+    with rehearsal.running(options, plan_of(config), stop, progress) as link:
         yield _consortium(link, options, reading)
 
 

@@ -25,11 +25,11 @@ class SetupAnswers:
             try:
                 self._known = decode(path.read_bytes())
             except CodecError:
-                link.server.say(f"{path} cannot be read, so every site must join to go on.")
+                link.transport.say(f"{path} cannot be read, so every site must join to go on.")
 
     def ask(self, asks: Mapping[int, Ask], topic: Tree, needed: int | None) -> Answers:
         """Get every site's answer. If all have answered on `topic` before, `needed` of them suffice."""
-        key = hashlib.sha256(encode((list(self._link.server.names), topic))).hexdigest()
+        key = hashlib.sha256(encode((list(self._link.transport.names), topic))).hexdigest()
         earlier = self._known.get(key, {})
         fresh = self._link.ask(asks, needed=needed if earlier else None)
         self._known[key] = {**earlier, **fresh.clear}
@@ -45,7 +45,7 @@ def kept_answers(link: Link, out: Path) -> Iterator[SetupAnswers]:
     path, is_new, complete = out / folders.SITE_ANSWERS, not out.exists(), False
     try:
         yield SetupAnswers(link, path)
-        complete = len(link.server.lines) == len(link.server.names)
+        complete = not link.transport.misses_a_site
     finally:
         if complete or not (out / SUMMARY).exists():
             with suppress(OSError):

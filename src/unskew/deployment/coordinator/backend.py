@@ -27,7 +27,7 @@ class SitesBackend(Backend):
     def gains(self, folder: Path, pairing: Pairing, sites: int) -> Sequence[Gain | Withheld | None]:
         answers = self._ask(named := _as_sites_name_it(pairing, folder))
         if absent := [name for site, name in enumerate(answers.names) if site not in answers.clear]:
-            self._coordinator.link.server.say(
+            self._coordinator.link.transport.say(
                 f"{listed(absent)} gave no verdict. Resume when it is back to add it."
             )
         return named.combine(answers)

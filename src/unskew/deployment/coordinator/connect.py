@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from cryptography import x509
@@ -12,12 +12,18 @@ from unskew.certificates.bundle import Bundle, Roster, key_digest
 from unskew.core.codec import encode
 from unskew.core.errors import InputError, Interrupted, listed, unknown
 from unskew.core.stop import StopRequest
+from unskew.deployment.coordinator.by_files.journal import Journal
+from unskew.deployment.coordinator.by_files.study import by_files, folder_for
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.plans.handout import hand_out
 from unskew.deployment.plans.plan import Plan, Proposal
 from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
+from unskew.runs.files import folders
+from unskew.runs.progress import Progress
+from unskew.transport.base import Transport
 from unskew.transport.grpc.call import POLL_SECONDS, CallTimeout
 from unskew.transport.grpc.server import GrpcServer
+from unskew.transport.grpc.transport import GrpcTransport
 
 
 @contextmanager
@@ -26,18 +32,18 @@ def connected(
     plan: Plan,
     out: Path | None,
     stop: StopRequest,
-    say: Callable[[str], None],
+    progress: Progress,
     watch: Callable[[], None] = lambda: None,
     names: Sequence[str] = (),
 ) -> Iterator[Link]:
     """Give a link to the sites, who are sent home if the block ends well.
 
     Args:
-        options: Where the coordinator listens, and for whom.
+        options: Where the coordinator listens or keeps its mailbox, and for whom.
         plan: What the sites are asked to approve.
         out: The study's folder, which gets the files to hand out. A rehearsal gives None.
         stop: Ends any wait when the user interrupts.
-        say: Tells the user.
+        progress: Tells the user.
         watch: It is called during every wait, and may raise to end it.
         names: The sites, if they are not to be chosen from the roster.
     """
@@ -47,23 +53,45 @@ def connected(
             raise Interrupted
         watch()
 
-    if options.certs is None:
-        raise InputError("Give --certs the server folder that `unskew certs` made.")
-    bundle = Bundle.read(Path(options.certs), for_server=True)
-    roster = Roster.read(bundle.folder)
+    bundle, roster = _credentials(options)
     names = names or _chosen_sites(options, roster)
-    server, done = GrpcServer(bundle, names, options.listen or DEFAULT_ADDRESS, say), False
-    try:
-        server.limit = options.max_message or server.limit
-        server.timeout = options.timeout or DEFAULT_TIMEOUT
-        say(f"Listening on {server.address} for {listed(names, 20)}.")
-        proposal = propose(plan, _certificates(roster, server, check), secrets.token_hex(8))
-        if out is not None:
-            say(hand_out(out, proposal, options))
-        yield Link(server, CallTimeout(server.timeout, check), encode(proposal))
-        done = True
-    finally:
-        server.close(done=done)
+    timeout = CallTimeout(options.timeout or DEFAULT_TIMEOUT, check)
+
+    @contextmanager
+    def listen(proposal: Proposal | None = None) -> Iterator[GrpcTransport]:
+        server = GrpcServer(bundle, names, options.listen or DEFAULT_ADDRESS, progress.tell)
+        server.limit, server.timeout = options.max_message or server.limit, timeout.seconds
+        done = False
+        try:
+            progress.tell(f"Listening on {server.address} for {listed(names, 20)}.")
+            if proposal is None:
+                proposal = propose(plan, _certificates(roster, server, check), _new_instance())
+                if out is not None:
+                    progress.tell(hand_out(out, proposal, options))
+            yield GrpcTransport(server, timeout, encode(proposal), proposal.instance)
+            done = True
+        finally:
+            server.close(done=done)
+
+    reach: AbstractContextManager[Transport]
+    if out is not None and options.mailbox:
+        reach = by_files(options, _proposal_by_files(options, plan), out, bundle, progress, listen)
+    elif out is not None and folders.has_journal(out):
+        raise InputError(
+            f"{out} holds a study by files. Add its --mailbox, or choose another --out."
+        )
+    else:
+        reach = listen()
+    with reach as transport:
+        yield Link(transport)
+
+
+def find_study_by_files(options: SiteOptions, plan: Plan, out: Path | None) -> tuple[Path, bool]:
+    """Return the folder of a study by files, which is `out` if given, and whether it has ended."""
+    bundle, _ = _credentials(options)
+    out = out or folder_for(_proposal_by_files(options, plan), Path(options.mailbox or ""), bundle)
+    journal = Journal.read(out, bundle)
+    return out, journal is not None and journal.has_ended
 
 
 def propose(
@@ -78,6 +106,32 @@ def propose(
             "line, and have the sites approve the plan anew."
         )
     return proposal
+
+
+def _credentials(options: SiteOptions) -> tuple[Bundle, Roster]:
+    if options.certs is None:
+        raise InputError("Give --certs the server folder that `unskew certs` made.")
+    bundle = Bundle.read(Path(options.certs), for_server=True)
+    return bundle, Roster.read(bundle.folder)
+
+
+def _new_instance() -> str:
+    return secrets.token_hex(8)
+
+
+def _proposal_by_files(options: SiteOptions, plan: Plan) -> Proposal:
+    """Make the proposal from the roster alone, since no site need ever dial in."""
+    bundle, roster = _credentials(options)
+    certificates = {}
+    for name in _chosen_sites(options, roster):
+        if (certificate := roster.certificate(name)) is None:
+            raise InputError(
+                f"The roster in {bundle.folder} lacks the sites' certificates, which a mailbox needs. "
+                "Where they were made, run `unskew certs --out DIR` again, and copy "
+                "DIR/server/roster.json into that folder."
+            )
+        certificates[name] = certificate
+    return propose(plan, certificates, _new_instance(), by_files=True)
 
 
 def _certificates(

@@ -60,7 +60,7 @@ class Coordinator(Sites):
         simulated: bool = False,
     ) -> None:
         self.link, self.options = link, options
-        self.names = list(link.server.names)
+        self.names = list(link.transport.names)
         masking.check_cohort(options, len(self.names))
         self._answers = answers or SetupAnswers(link)
         self._simulated = simulated

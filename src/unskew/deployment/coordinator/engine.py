@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unskew.core.codec import encode
-from unskew.core.errors import Diverged, InputError, listed
+from unskew.core.errors import AnswersAwaited, Diverged, InputError, listed
 from unskew.core.runtime import Runtime
 from unskew.core.tree import Tree, payload_bytes, record
 from unskew.data.federated import Part
@@ -26,8 +26,7 @@ from unskew.queries.base import Answer, Answers, Ask
 from unskew.queries.scores import ScoreRequest
 from unskew.queries.training import COUNTERS, REPLY, TRAINING_LOSS, BatchNormExchange, TaskRequest
 from unskew.training import joint
-from unskew.transport.grpc.call import Call
-from unskew.transport.grpc.frames import BadFrame
+from unskew.transport.base import BadFrame, Call
 
 LEDGER = "ledger"
 
@@ -70,7 +69,7 @@ class RemoteEngine(BaseEngine):
             set_threads(1)
             try:
                 yield
-            except (InputError, Diverged, OSError):
+            except (InputError, Diverged, AnswersAwaited, OSError):
                 raise
             except Exception as error:  # no annotation gives the shape of a plain tensor
                 self._blame(self._latest, error)

@@ -25,9 +25,7 @@ from unskew.privacy.masks import Masked, MaskKey
 from unskew.privacy.releases import Release
 from unskew.privacy.words import WIDE_BYTES, WIDE_FRACTION, Words, from_wide
 from unskew.queries.base import Answer, Answers, Ask
-from unskew.transport.grpc.call import Call, CallTimeout, SiteFailed
-from unskew.transport.grpc.frames import BadFrame
-from unskew.transport.grpc.server import GrpcServer
+from unskew.transport.base import BadFrame, Call, SiteFailed, Transport
 
 Check = Callable[[int, Any], Any]
 MOST_ATTEMPTS = 8  # at one sum
@@ -36,19 +34,17 @@ _word_counts = lru_cache(16)(word_counts)  # every site sends the same forms, ro
 
 @dataclass(frozen=True)
 class Link:
-    """A site gets the `proposal` and any `setup` before a request, and again when it comes back.
+    """A site gets any `setup` before a request, and again when it comes back.
 
     `keys` has each site's key for the next sum. The copies that `replace` makes share it.
     """
 
-    server: GrpcServer
-    call_timeout: CallTimeout
-    proposal: bytes
+    transport: Transport
     setup: bytes | None = None
     keys: dict[int, MaskKey] = field(default_factory=dict)
 
-    def call(self) -> Call:
-        return Call(self.server, self.call_timeout, self.setup, self.proposal)
+    def call(self, attempt: int = 0) -> Call:
+        return self.transport.call(self.setup, attempt)
 
     def ask(
         self,
@@ -70,16 +66,17 @@ class Link:
                 self.keys[site] = answer.key
             return answer.clear
 
-        return Answers(list(self.server.names), self._exchange(asks, take, needed, calls))
+        return Answers(list(self.transport.names), self._exchange(asks, take, needed, calls))
 
     def _ask_for_sum(self, asks: Mapping[int, Ask], calls: list[Call]) -> Answers:
-        names = list(self.server.names)
-        for _ in range(MOST_ATTEMPTS):
+        names = list(self.transport.names)
+        for attempt in range(MOST_ATTEMPTS):
             has_all = len(self.keys) == len(names)
             keys = [self.keys[site] for site in range(len(names))] if has_all else None
             keyed = {site: replace(ask, cohort=names, keys=keys) for site, ask in asks.items()}
             total = _Total()
-            clear = self._exchange(keyed, partial(self._take_part, asks, total), None, calls)
+            take = partial(self._take_part, asks, total)
+            clear = self._exchange(keyed, take, None, calls, attempt)
             if wordless := [names[site] for site, parts in clear.items() if parts is None]:
                 continue
             if not total.forms_of:
@@ -106,7 +103,7 @@ class Link:
         return None if is_wordless else answer.clear
 
     def _check_total(self, total: "_Total") -> None:
-        names = self.server.names
+        names = self.transport.names
         if len(total.forms_of) < len(names) or len(set(total.forms_of.values())) > 1:
             raise InputError(UNLIKE)
         if total.sites != len(names):
@@ -117,10 +114,15 @@ class Link:
             )
 
     def _exchange(
-        self, asks: Mapping[int, Ask], take: Check, needed: int | None, calls: list[Call]
+        self,
+        asks: Mapping[int, Ask],
+        take: Check,
+        needed: int | None,
+        calls: list[Call],
+        attempt: int = 0,
     ) -> dict[int, Any]:
         """Send one message to each site, and return what `take` makes of each answer."""
-        calls.append(call := self.call())
+        calls.append(call := self.call(attempt))
         for site, ask in asks.items():
             call.send(site, encode(ask))
         return self.gather(call, asks, Answer, take, needed)
@@ -134,7 +136,7 @@ class Link:
             answer = read(message, hint | SiteFailure)
             if not isinstance(answer, SiteFailure):
                 return check(site, answer)
-            name, reason = self.server.names[site], printable(answer.reason)
+            name, reason = self.transport.names[site], printable(answer.reason)
             if answer.diverged:
                 raise Diverged(reason, name)
             raise SiteFailed(f"The site {name} stopped. {reason}")

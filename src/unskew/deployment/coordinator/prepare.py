@@ -21,6 +21,7 @@ from unskew.deployment.messages import DIAGNOSE, RunSetup, digest_of
 from unskew.deployment.plans.plan import OWN
 from unskew.deployment.tasks import tasks_in, tasks_of
 from unskew.federation.cost import Cost
+from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
 from unskew.models.catalogue import MODELS
 from unskew.options.fields import Scope
@@ -34,7 +35,7 @@ from unskew.runs.prepare import PreparedRun, RunSpec, checked, holdout_of, prepa
 from unskew.runs.privacy import coverage, masking
 from unskew.runs.privacy.private_study import check_private_study
 from unskew.skew.diagnosis.tasks import TASK_MODULES
-from unskew.transport.grpc.server import DEFAULT_LIMIT
+from unskew.transport.base import DEFAULT_LIMIT
 
 FORMAT = 1
 RECORD = "sites.json"
@@ -121,7 +122,9 @@ class RealSites:
     def _engine(self, surveyed: Surveyed, prepared: PreparedRun, runtime: Runtime) -> RemoteEngine:
         config, method, options = prepared.config, prepared.method, self._coordinator.options
         path = runtime.folder and runtime.folder.parent / RECORD
-        run = run_name(path) or f"{self._label(config)}-seed{config.seed}-{secrets.token_hex(4)}"
+        # Without a folder to keep it in, the name must follow from the study, which may be replayed.
+        suffix = secrets.token_hex(4) if path else self._coordinator.link.transport.instance[:8]
+        run = run_name(path) or f"{self._label(config)}-seed{config.seed}-{suffix}"
 
         def keep(ledger: Ledger | None = None) -> None:
             # They would tell how many sites took part.
@@ -132,7 +135,7 @@ class RealSites:
         keep()
         link = replace(self._coordinator.link, setup=encode(self._setup(run, prepared, surveyed)))
         model_bytes = payload_bytes(prepared.context.initial)
-        link.server.limit = options.max_message or DEFAULT_LIMIT + MODELS_IN_A_REPLY * model_bytes
+        link.transport.allow(options.max_message or DEFAULT_LIMIT + MODELS_IN_A_REPLY * model_bytes)
         tasks = tasks_in(TASK_MODULES) if self._diagnosing else tasks_of(method)
         min_sites = options.min_sites if method.tolerates_absence else None
         return RemoteEngine(prepared.context, link, tasks, min_sites, runtime, keep)
@@ -173,8 +176,17 @@ def check_servable(options: Options, inputs: Inputs, methods: Sequence[str]) -> 
     for name in methods:
         if not inputs.method(name).at_real_sites():
             raise InputError(f"{label_of(name)} needs all the rows in one place. Leave it out.")
+        if options.mailbox and _has_joint_task(inputs.method(name)):
+            raise InputError(
+                f"{label_of(name)} needs all the sites at once within each step, which files cannot "
+                "give. Leave it out, or connect the sites and drop --mailbox."
+            )
         masking.check_method(options, inputs.method(name), label_of(name))
         coverage.check_method(options, inputs.method(name), label_of(name))
+
+
+def _has_joint_task(method: Method) -> bool:
+    return any(getattr(task, "is_joint", False) for task in tasks_of(method).values())
 
 
 def run_name(path: Path | None) -> str | None:

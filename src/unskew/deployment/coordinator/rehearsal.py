@@ -4,7 +4,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -28,7 +28,9 @@ from unskew.options.run import Options, RunConfig
 from unskew.options.sites import SiteOptions
 from unskew.queries.catalogue import ANALYSES
 from unskew.runs.inputs import Inputs, label_of
+from unskew.runs.progress import Progress
 from unskew.runs.simulation import SimulatedSites
+from unskew.transport.grpc.transport import GrpcTransport
 
 PARTING_SECONDS = 3
 MOST_SITES = 64  # each is a process with its own copy of PyTorch
@@ -101,13 +103,15 @@ class Rehearsal:
 
     @contextmanager
     def running(
-        self, options: SiteOptions, plan: Plan, stop: StopRequest, say: Callable[[str], None]
+        self, options: SiteOptions, plan: Plan, stop: StopRequest, progress: Progress
     ) -> Iterator[Link]:
         """Start the sites, and give the link to them."""
         own = options.model_dump(include={"min_sites", "timeout", "max_message"})
         place = SiteOptions.of(own | {"certs": str(self._certify()), "listen": "127.0.0.1:0"})
-        with closing(self), connected(place, plan, None, stop, say, self.watch, self.names) as link:
-            self.start(link.server.address)
+        reached = connected(place, plan, None, stop, progress, self.watch, self.names)
+        with closing(self), reached as link:
+            assert isinstance(link.transport, GrpcTransport)
+            self.start(link.transport.server.address)
             yield link
 
     def _certify(self) -> Path:

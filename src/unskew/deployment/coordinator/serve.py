@@ -56,11 +56,11 @@ def served(
     if begun is not None and plan.settles(begun):
         plan = begun
     with (
-        connected(settings, plan, out, stop, progress.tell) as link,
+        connected(settings, plan, out, stop, progress) as link,
         kept_answers(link, out) as answers,
     ):
-        is_diagnosis = isinstance(settings, DiagnoseConfig)
-        coordinator = Coordinator(link, settings, None if is_diagnosis else answers)
+        is_resumable = not isinstance(settings, DiagnoseConfig) and not settings.mailbox
+        coordinator = Coordinator(link, settings, answers if is_resumable else None)
         inputs = RemoteInputs(settings, objects, coordinator)
         yield Study(settings, inputs, coordinator)
 
@@ -81,7 +81,7 @@ def rehearsed(
     else:
         runs = [RunConfig.of(run.config) for run in comparison_plan(settings, inputs).runs]
     rehearsal = Rehearsal.of_runs(settings, inputs, runs, out)
-    with rehearsal.running(settings, plan_of(settings), stop, progress.tell) as link:
+    with rehearsal.running(settings, plan_of(settings), stop, progress) as link:
         yield Study(settings, inputs, Coordinator(link, settings, simulated=rehearsal.simulated))
 
 
@@ -95,7 +95,7 @@ def without_simulation(values: Mapping[str, Any], progress: Progress) -> dict[st
 def _check(settings: RunConfig | CompareConfig, objects: Mapping[str, Any], out: Path) -> None:
     """Check all that can be checked before the sites are kept waiting."""
     if isinstance(settings, DiagnoseConfig):
-        check_free(out)
+        check_free(out, settings.mailbox)
         return
     if isinstance(settings, RunConfig):
         kind, methods = "run", [settings.method]

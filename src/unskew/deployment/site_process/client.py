@@ -20,9 +20,9 @@ from unskew.queries.screened import Screened
 from unskew.queries.together import Together
 from unskew.queries.training import REPLY, BatchNormExchange, TaskRequest
 from unskew.site.runtime import Leaving
+from unskew.transport.base import BadFrame
 from unskew.transport.grpc.call import PLAN_CALL, SETUP_CALL
 from unskew.transport.grpc.client import Done, GrpcClient, Received
-from unskew.transport.grpc.frames import BadFrame
 
 UNSHARED = (
     "Its operator has the reason, which may quote its data. Once it is mended, run this again."

@@ -27,6 +27,7 @@ from unskew.runs.inputs import LATER_DIGESTS, label_of
 LOCK = ".lock"
 SITE_ANSWERS = ".site-answers"
 FOR_SITES = "for-sites"  # the plan and the instruction that the coordinator hands out
+JOURNAL = ".journal"  # of a study by files
 ROUNDING = 1e-4  # of a standard deviation
 HARDWARE = RunConfig.within(Scope.HARDWARE)
 FREE_TO_CHANGE = {*RunConfig.within(Scope.FREE | Scope.HARDWARE | Scope.PATH)}  # files have digests
@@ -71,10 +72,17 @@ def earlier_work(folder: Path, kind: str) -> Any:
     summary: RunSummary | ComparisonSummary | None = read_summary(folder)
     if summary is not None and summary.kind == kind:
         return summary
+    if summary is None and has_journal(folder):  # people keep notes there, over weeks
+        return None
     if not all(map(_is_leftover, folder.iterdir())):
         content = f"a {summary.kind}" if summary else "other files"
         raise InputError(f"{folder} already holds {content}. Choose a new or empty --out.")
     return None
+
+
+def has_journal(folder: Path) -> bool:
+    """Tell whether a study by files has begun in `folder`. Its journal refuses any other plan."""
+    return (folder / JOURNAL).is_dir()
 
 
 def _is_leftover(path: Path) -> bool:

@@ -9,19 +9,14 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from queue import Empty
-from typing import TypeVar
 
-from unskew.core.errors import InputError
-from unskew.transport.grpc.frames import BadFrame, wire_bytes
-from unskew.transport.grpc.server import Connection, GrpcServer
+from unskew.transport.base import BadFrame, SiteFailed, T
+from unskew.transport.grpc.frames import wire_bytes
+from unskew.transport.grpc.server import Connection, GrpcServer, Incoming
+from unskew.transport.grpc.waits import Wait
 
-T = TypeVar("T")
 SETUP_CALL, PLAN_CALL = 0, 1  # the call numbers of messages that set the scene and get no reply
 POLL_SECONDS = 0.1
-
-
-class SiteFailed(InputError):
-    """A site says that it cannot do what was asked."""
 
 
 @dataclass
@@ -31,6 +26,7 @@ class CallTimeout:
     seconds: float
     check: Callable[[], None]
     named: set[int] = field(default_factory=set)
+    longest_wait: float | None = None
 
 
 @dataclass
@@ -41,7 +37,7 @@ class _Thread:
     line: Connection | None = None
 
 
-class Call:
+class GrpcCall:
     def __init__(
         self,
         server: GrpcServer,
@@ -75,25 +71,14 @@ class Call:
         waiting = set(sites)
         answers: dict[int, T] = {}
         needed = len(waiting) if needed is None else min(needed, len(waiting))
+        wait = Wait(self._server, self._timeout.longest_wait)
         while waiting:
-            self._timeout.check()
-            for site in waiting:
-                self._catch_up(site)
             if self._silent(waiting, needed - len(answers)) == waiting and len(answers) >= needed:
                 break
-            try:
-                heard = self._server.events.get(timeout=POLL_SECONDS)
-            except Empty:
-                continue
-            if heard is None or heard.call != self._number or heard.line.site not in waiting:
+            wait.tell(waiting)
+            if (heard := self.listen(waiting)) is None:
                 continue
             site = heard.line.site
-            thread = self._threads[site]
-            if heard.line is not thread.line:
-                continue
-            if thread.repeats:
-                thread.repeats -= 1
-                continue
             try:
                 answers[site] = accept(site, heard.message)
             except BadFrame as error:
@@ -104,10 +89,30 @@ class Call:
                     raise
                 self._server.say(f"{error} Going on without it.")
             waiting.remove(site)
-            thread.heard += 1
+            self._threads[site].heard += 1
             self.bytes_up += wire_bytes(heard.message)
             self._timeout.named.discard(site)
+        self._timeout.longest_wait = wait.longest
         return dict(sorted(answers.items()))
+
+    def listen(self, waiting: set[int]) -> Incoming | None:
+        """Return a new message from one of these sites, if one comes within a moment."""
+        self._timeout.check()
+        for site in waiting:
+            self._catch_up(site)
+        try:
+            heard = self._server.events.get(timeout=POLL_SECONDS)
+        except Empty:
+            return None
+        if heard is None or heard.call != self._number or heard.line.site not in waiting:
+            return None
+        thread = self._threads[heard.line.site]
+        if heard.line is not thread.line:
+            return None
+        if thread.repeats:
+            thread.repeats -= 1
+            return None
+        return heard
 
     def _catch_up(self, site: int) -> bool:
         """Whether the site is on a new line, which has now been told everything."""
@@ -115,9 +120,8 @@ class Call:
         if line is None or line is thread.line or self._is_silent(site):
             return False
         thread.line, thread.repeats, line.awaited = line, thread.heard, self._number
-        if self._proposal is not None and not line.has_proposal:
-            line.has_proposal = True
-            line.outbox.send(PLAN_CALL, self._proposal)
+        if self._proposal is not None:
+            send_proposal(line, self._proposal)
         if self._setup is not None and line.setup is not self._setup:
             line.setup = self._setup
             line.outbox.send(SETUP_CALL, self._setup)
@@ -140,3 +144,10 @@ class Call:
             state = "is gone" if was_refused else f"has been silent for {call_timeout.seconds:g} s"
             server.say(f"{server.names[site]} {state}. {plan}.")
         return silent
+
+
+def send_proposal(line: Connection, proposal: bytes) -> None:
+    """Tell a site which study this is, once on each line."""
+    if not line.has_proposal:
+        line.has_proposal = True
+        line.outbox.send(PLAN_CALL, proposal)

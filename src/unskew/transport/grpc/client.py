@@ -12,9 +12,10 @@ import grpc
 from unskew.certificates.bundle import Bundle, objection
 from unskew.core.errors import InputError, printable
 from unskew.core.version import VERSION
+from unskew.transport.base import BadFrame
 from unskew.transport.grpc import frames
 from unskew.transport.grpc.addresses import checked_address
-from unskew.transport.grpc.frames import Assembly, BadFrame, FrameKind, Outbox
+from unskew.transport.grpc.frames import Assembly, FrameKind, Outbox
 from unskew.transport.grpc.proxy import proxy_for
 
 FIRST_WAIT, LONGEST_WAIT = 0.1, 2.0

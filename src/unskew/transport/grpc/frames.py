@@ -10,6 +10,7 @@ from enum import IntEnum
 from queue import Empty, SimpleQueue
 
 from unskew.core.amounts import amount
+from unskew.transport.base import BadFrame
 
 SERVICE, METHOD = "unskew.Sites", "Talk"
 # A frame is the only sign of life, so one must cross even a slow link well within the timeout.
@@ -33,10 +34,6 @@ class FrameKind(IntEnum):
     BEAT = 2  # "still here", also while a long step runs
     REFUSED = 3  # with the reason; the site must not dial again
     DONE = 4
-
-
-class BadFrame(Exception):
-    """The other side broke the protocol."""
 
 
 def frame(kind: FrameKind, body: bytes | memoryview = b"", call: int = 0) -> bytes:

@@ -15,11 +15,11 @@ from cryptography import x509
 from unskew.certificates.bundle import Bundle, Roster, name_of, objection, serial_of
 from unskew.core.errors import InputError, printable
 from unskew.core.version import VERSION
+from unskew.transport.base import DEFAULT_LIMIT, BadFrame
 from unskew.transport.grpc import frames
 from unskew.transport.grpc.addresses import checked_address
-from unskew.transport.grpc.frames import Assembly, BadFrame, FrameKind, Outbox, frame
+from unskew.transport.grpc.frames import Assembly, FrameKind, Outbox, frame
 
-DEFAULT_LIMIT = 64 * 2**20
 SPARE_STREAMS = 32
 RECHECK_SECONDS = 1.0
 OPTIONS = (
