@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from scipy import stats
 
 import unskew
 from unskew.comparison.advice import Option, advise, trend_of
-from unskew.comparison.advised import SiteVerdicts, advised_at_site
 from unskew.comparison.plan import plan
+from unskew.comparison.site_models import models_in_use
+from unskew.comparison.site_verdicts import SiteVerdicts
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
 from unskew.options.compare import CompareConfig
@@ -140,7 +142,8 @@ def advise_at_site(state, study):
 def test_a_real_site_keeps_to_the_advised_method_as_more_runs_end(tmp_path):
     def end(name, label="disease"):
         end_at_site(tmp_path, name, label=label)
-        return advised_at_site(tmp_path, []).name
+        (model,) = models_in_use(tmp_path)
+        return model.run.name
 
     study = ["glm-seed0-a", "glm-seed0-b", "best-seed0-c"]
     assert list(map(end, study)) == study
@@ -168,7 +171,10 @@ def test_a_side_study_does_not_replace_the_model_in_use(side_study, outcome, adv
     end_at_site(tmp_path, "glm-seed0-c", **side_study)
     with pytest.raises(unskew.InputError, match="holds models of 2 outcomes") as refusal:
         unskew.load(tmp_path)
-    assert str(refusal.value).splitlines()[1:3] == [
-        f"  disease (no, yes): {tmp_path / 'runs' / study[0 if advised else 1]}",
-        f"  {outcome}: {tmp_path / 'runs' / 'glm-seed0-c'}",
+    lines = str(refusal.value).splitlines()
+    assert [line.partition(", from")[0] for line in lines[1::2]] == [
+        "  disease (no, yes)",
+        f"  {outcome}",
     ]
+    folders = [tmp_path / "runs" / name for name in (study[0 if advised else 1], "glm-seed0-c")]
+    assert [Path(line.strip()) for line in lines[2::2]] == folders

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from unskew.comparison.advised import advised_at_site, advised_in
+from unskew.comparison.advised import advised_in
+from unskew.comparison.site_models import model_at_site
 from unskew.core.errors import InputError, listed
-from unskew.runs.files.names import SITE
 from unskew.runs.files.summary import ComparisonSummary, read_summary
 from unskew.saved_models.trained import Trained, load_run_model
 
@@ -13,8 +13,8 @@ from unskew.saved_models.trained import Trained, load_run_model
 def load_trained(path: Path, site: str | None, model: Any = None) -> Trained:
     """Open the model of a run, a comparison or a real site. `model` may replace its factory."""
     notes: list[str] = []
-    if (path / SITE).is_file():
-        path = advised_at_site(path, notes)
+    if chosen := model_at_site(path):
+        path, notes = chosen.run, chosen.notes()
     if isinstance(summary := read_summary(path), ComparisonSummary):
         path = advised_in(path, summary, site, notes) or _recommended(path, summary, notes)
     return load_run_model(path, site, model, notes)

@@ -1,6 +1,6 @@
-"""What a real site's operator reads: the site's own verdicts."""
+"""What a real site's operator reads: the site's own verdicts from one comparison."""
 
-from unskew.comparison.advised import SiteVerdicts
+from unskew.comparison.site_verdicts import SiteVerdicts
 from unskew.outcomes.catalogue import metric_named
 from unskew.report.advice import meaning_of_alone, on_average
 from unskew.report.pages import render
@@ -39,6 +39,7 @@ def site_page(found: SiteVerdicts) -> str:
         tables=[own_verdicts_table(found.verdicts), overall_table(found.overall)],
         figure=inline(gains_by_method(found.verdicts)) if is_scored else None,
         run=found.run,
+        study=found.study,
     )
 
 

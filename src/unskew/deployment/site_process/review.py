@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pydantic import TypeAdapter, ValidationError
 
 from unskew.comparison.advice import advise
-from unskew.comparison.advised import VERDICT, SiteVerdicts, ended_runs
 from unskew.comparison.baseline import most_frequent_first
+from unskew.comparison.site_models import ended_runs
+from unskew.comparison.site_verdicts import VERDICT, SiteVerdicts
 from unskew.comparison.verdicts import (
     Contender,
     Review,

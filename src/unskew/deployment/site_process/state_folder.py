@@ -13,12 +13,15 @@ from unskew.core.files import (
     creating_privately,
     read_json,
     restrict_to_owner,
+    write_atomic,
     write_json,
 )
 from unskew.deployment.site_process.audit import AuditLog
 from unskew.deployment.site_process.studies import StudyFolder
+from unskew.report.state_page import state_page
 from unskew.runs.files import folders
-from unskew.runs.files.names import SITE
+from unskew.runs.files.names import REPORT, SITE
+from unskew.site.study_record import STUDIES
 
 FORMAT = 1
 SEED = "seed"
@@ -26,7 +29,7 @@ SEED = "seed"
 
 class StateFolder:
     def __init__(self, folder: Path, name: str) -> None:
-        self.folder = folder
+        self.folder, self.name = folder, name
         if not (folder / SITE).exists():
             write_private(folder / SEED, secrets.token_bytes(32))
             about = {"format": FORMAT, "name": name, "identity": secrets.token_hex(16)}
@@ -46,7 +49,14 @@ class StateFolder:
         return self.folder / "runs" / name
 
     def study(self, fingerprint: str) -> StudyFolder:
-        return StudyFolder(self.folder / "studies" / fingerprint)
+        return StudyFolder(self.folder / STUDIES / fingerprint)
+
+    def write_page(self, max_epsilon: float | None) -> Path:
+        """Rewrite the page that shows the site's studies, what it sent and the budget spent."""
+        self.audit.save_totals()
+        page = state_page(self.folder, self.name, self.audit.totals, max_epsilon)
+        write_atomic(self.folder / REPORT, page)
+        return self.folder / REPORT
 
     def close(self) -> None:
         self.audit.close()

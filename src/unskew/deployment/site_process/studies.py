@@ -1,55 +1,15 @@
-"""A site's record of each study that it has met, in a folder for that study alone."""
+"""A site's folder for each study that it has met, which holds that study's files alone."""
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from unskew.core.errors import InputError
-from unskew.core.files import check_format, read_json, write_json
-from unskew.deployment.plans.outline import PlanOutline
-
-FORMAT = 1
-RECORD = "study.json"
-Status = Literal["proposed", "approved", "refused", "stopped", "finished"]
-
-
-class Event(BaseModel):
-    """A change of a study's status. `detail` says how it was approved, or why it did not go on."""
-
-    time: datetime
-    status: Status
-    detail: str = ""
-
-
-class StudyRecord(BaseModel):
-    """A study's `study.json`.
-
-    Attributes:
-        digest: Of the plan and the sites' keys. The fingerprint is its start.
-        plan_digest: Of the plan alone.
-        keys: The digest of each site's public key, by the site's name.
-        kind: That of the plan.
-        outline: What its operator was shown.
-        events: In order of time.
-        runs: The names of its folders under `runs`.
-        data: A keyed digest of the site's data, for each carrying-out of the plan.
-    """
-
-    format: int = FORMAT
-    digest: str
-    plan_digest: str
-    keys: dict[str, str]
-    kind: str
-    outline: PlanOutline
-    events: list[Event] = []
-    runs: list[str] = []
-    data: dict[str, str] = {}
-
-    @property
-    def status(self) -> Status:
-        return self.events[-1].status if self.events else "proposed"
+from unskew.comparison.site_models import result_of
+from unskew.core.files import write_atomic, write_json
+from unskew.deployment.site_process.audit import Entry, Outgoing
+from unskew.report.answers.page import ANSWERS, answer_page
+from unskew.site.sent import sent_in
+from unskew.site.study_record import RECORD, Event, Status, StudyRecord, read_record, study_folders
 
 
 class StudyFolder:
@@ -57,31 +17,52 @@ class StudyFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.fingerprint = path, path.name
-        self.record = self._read() if (path / RECORD).exists() else None
+        self.record = read_record(path) if (path / RECORD).exists() else None
 
     def save(self, record: StudyRecord) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.path / RECORD, record.model_dump(mode="json"))
         self.record = record
 
-    def note(self, status: Status, detail: str = "") -> None:
-        """Add an event, unless it would repeat the last."""
+    def update(self, **changes: Any) -> None:
         assert self.record is not None
-        events = self.record.events
-        if not events or (events[-1].status, events[-1].detail) != (status, detail):
-            event = Event(time=datetime.now(UTC), status=status, detail=detail)
-            self.save(self.record.model_copy(update={"events": [*events, event]}))
+        if (changed := self.record.model_copy(update=changes)) != self.record:
+            self.save(changed)
 
-    def _read(self) -> StudyRecord:
-        path = self.path / RECORD
-        values = read_json(path, "record of a study")
-        check_format(values.get("format") if isinstance(values, dict) else None, FORMAT, path)
-        try:
-            return StudyRecord.model_validate(values)
-        except ValidationError:
-            raise InputError(f"{path} is damaged. Restore it from a backup.") from None
+    def add_runs(self, *names: str) -> None:
+        """Claim runs before they save a model, so that none is taken for an earlier release's."""
+        assert self.record is not None
+        self.update(runs=list(dict.fromkeys([*self.record.runs, *names])))
+
+    def note(self, status: Status, detail: str = "") -> None:
+        """Add an event, unless it would repeat the last. Finishing also settles the study's model."""
+        assert self.record is not None
+        events, result, now = self.record.events, self.record.result, datetime.now(UTC)
+        if not events or (events[-1].status, events[-1].detail) != (status, detail):
+            events = [*events, Event(time=now, status=status, detail=detail)]
+        if status == "finished":
+            latest = result_of(self.path, self.record, now)
+            result = result if result and latest and latest.run == result.run else latest
+        self.update(events=events, result=result)
+
+    def write_copy(self, site: str, exchange: int, outgoing: Outgoing, entry: Entry) -> Path:
+        """Write the page on which a person can read an answer before it is sent."""
+        assert self.record is not None
+        page = answer_page(
+            site=site,
+            exchange=exchange,
+            purpose=self.record.outline.purpose,
+            entry=entry,
+            query=outgoing.query,
+            sent=list(sent_in(outgoing.leaving)),
+            key=outgoing.key,
+        )
+        path = self.path / ANSWERS / f"exchange-{exchange}-{entry['sha256_out'][:8]}.html"
+        path.parent.mkdir(exist_ok=True)
+        write_atomic(path, page)
+        return path
 
 
 def studies_in(state: Path) -> list[StudyFolder]:
     """Return the studies of a state folder, in the order of their fingerprints."""
-    return [StudyFolder(file.parent) for file in sorted(state.glob(f"studies/*/{RECORD}"))]
+    return list(map(StudyFolder, study_folders(state)))
