@@ -16,14 +16,11 @@ from unskew.api.serve import serve
 from unskew.api.statistics import statistics
 from unskew.certificates.bundle import Bundle
 from unskew.core.codec import decode
-from unskew.core.errors import InputError
 from unskew.deployment.site_process.client import SiteClient
-from unskew.deployment.site_process.joined import JoinedSite
-from unskew.deployment.site_process.policy import Policy
-from unskew.deployment.site_process.site_data import OwnData
+from unskew.deployment.site_process.desk import Desk
+from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.executors.hardware import threads_restored
-from unskew.options.data import DataOptions
 from unskew.options.sites import JoinOptions
 from unskew.transport.grpc.call import PLAN_CALL, SETUP_CALL
 from unskew.transport.grpc.client import Received
@@ -59,7 +56,7 @@ class Study:
         self.kill = lambda exchange, moment: None
         self.alter = lambda site, message: message
         self.log, self.said, self.kills = [], [], 0
-        self.demands_of, self.said_at = {}, defaultdict(list)
+        self.demands_of, self.said_at, self.shown_at = {}, defaultdict(list), defaultdict(list)
         self.sites, self._clients, self._open = {}, {}, {}
 
     def state(self, name):
@@ -124,16 +121,13 @@ class Study:
         if name not in self._clients:
             self._open[name] = ExitStack()
             state = self._open[name].enter_context(open_state_folder(self.state(name), name))
-            data = {"data": [self.files[self.names.index(name)]]}
-            options = JoinOptions.of(data | self.demands | self.demands_of.get(name, {}))
-            own = DataOptions.of(
-                options.model_dump(include={*DataOptions.model_fields}, exclude_unset=True)
-            )
-            rows = OwnData(name, own, options.classes, options.min_cell, state.seed)
+            data = {"data": [self.files[self.names.index(name)]], **HARDWARE}
+            demands = self.demands | self.demands_of.get(name, {})
+            options = JoinOptions.of(data | {"yes": "plan" not in demands} | demands)
             bundle = Bundle.read(self.network.certs / name, for_server=False)
-            self.sites[name] = JoinedSite(
-                bundle, state, rows, Policy(options), HARDWARE, partial(self._hear, name)
-            )
+            premises = Premises(bundle, state, options, partial(self._hear, name))
+            premises.show = self.shown_at[name].append
+            self.sites[name] = Desk(premises)
             self._clients[name] = SiteClient(self.sites[name])
         return self._clients[name]
 
@@ -143,14 +137,14 @@ class Study:
 
     def _stop(self, name):
         del self._clients[name]
-        self.sites[name].end_run()
+        self.sites[name].close()
         self._open.pop(name).close()
 
     def _deliver(self, line, call, message):
         if self._server.lines[line.site] is not line:
             return
         client, answers = self._client(self._server.names[line.site]), []
-        message = self.alter(line.site, message)
+        message = message if call == PLAN_CALL else self.alter(line.site, message)
         received = Received(call, message, SimpleNamespace(send=lambda _, m: answers.append(m)))
         if call in (SETUP_CALL, PLAN_CALL):
             client.handle(received, None)
@@ -158,10 +152,7 @@ class Study:
         self.log.append(exchange := Exchange(line.site, decode(message)))
         if self._dies(exchange, UNHEARD):
             return
-        try:
-            client.handle(received, None)
-        except InputError as error:  # a real site exits, once it has answered
-            self.said.append(str(error))
+        client.handle(received, None)
         if self._dies(exchange, UNANSWERED):
             return
         exchange.answer, exchange.raw = decode(answers[0]), answers[0]

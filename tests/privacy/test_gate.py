@@ -113,7 +113,7 @@ def test_the_operator_is_shown_exactly_what_was_sent(
         assert in_statements(result.folder) == sent
     audit = map(json.loads, (state / "audit.jsonl").read_text().splitlines())
     assert {name for entry in audit for name in entry["releases"]} == {name for name, _ in sent}
-    on_joining = study.sites["a"].policy.disclosure()
+    on_joining = study.sites["a"].premises.policy.disclosure()
     assert all(catalogue.RELEASES[name].text in on_joining for name, _ in sent)
 
 
@@ -164,7 +164,7 @@ def test_a_new_query_is_withheld_and_summed_alike_everywhere(where, tmp_path):
         plan = plan_of(study_config(options.given() | {"label": "disease"}))
         with (
             study._patched(),
-            patch("unskew.deployment.site_process.client.QUERIES", (*catalogue.QUERIES, ByCity)),
+            patch("unskew.deployment.site_process.requests.QUERIES", (*catalogue.QUERIES, ByCity)),
             patch.dict(catalogue.RELEASES, cities=CITIES),
             connected(options, plan, None, StopRequest(), print) as link,
         ):

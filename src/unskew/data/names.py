@@ -87,13 +87,21 @@ def gaps_of(name: str, headers: Sequence[str], reading: ReadOptions) -> list[str
     ]
 
 
-def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> InputError:
+class NoColumn(InputError):
+    """The data lacks the column that an option names as `wanted`."""
+
+    def __init__(self, message: str, wanted: str = "") -> None:
+        super().__init__(message)
+        self.wanted = wanted
+
+
+def no_column(wanted: str, headers: Sequence[str], place: str, fix: str) -> NoColumn:
     if wanted.isdecimal():
-        return InputError(f"{place} has columns 1 to {len(headers)}, not {wanted}. {fix}")
+        return NoColumn(f"{place} has columns 1 to {len(headers)}, not {wanted}. {fix}", wanted)
     by_key = {header_key(header): header for header in headers}
     nearest = difflib.get_close_matches(header_key(wanted), by_key, n=1, cutoff=0)
     hint = f"The nearest is '{by_key[nearest[0]]}', of: {listed(headers, 15)}. " if nearest else ""
-    return InputError(f"{place} has no column '{wanted}'. {hint}{fix}")
+    return NoColumn(f"{place} has no column '{wanted}'. {hint}{fix}", wanted)
 
 
 def rename_option(site: str | None, old: str, new: str) -> str:

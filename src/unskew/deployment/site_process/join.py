@@ -1,85 +1,63 @@
 """`join`: be one site."""
 
-import hmac
 import shlex
-import shutil
 import sys
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
 from unskew.certificates.bundle import Bundle
-from unskew.core import plugins
 from unskew.core.errors import InputError
-from unskew.data.readers.known.catalogue import KNOWN
 from unskew.deployment.site_process.client import SiteClient
-from unskew.deployment.site_process.joined import JoinedSite
-from unskew.deployment.site_process.policy import Policy
-from unskew.deployment.site_process.site_data import OwnData, SimulatedData, SiteData
+from unskew.deployment.site_process.desk import Desk
+from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.state_folder import open_state_folder
-from unskew.executors.hardware import pick_device, usable_cores
-from unskew.options.data import DataOptions
-from unskew.options.files import read_config
 from unskew.options.sites import JoinOptions
 from unskew.privacy.ledger import DELTA, PrivacyLedger
-from unskew.runs.files.names import STATEMENT
 from unskew.transport.grpc.addresses import checked_address
 from unskew.transport.grpc.client import GrpcClient
 
 
 def join(options: JoinOptions, simulated: str | None = None) -> list[Path]:
     """Take part until the coordinator has finished. It returns the folders of the site's models."""
-    checked_address(address := options.address or "")
+    if (options.address is None) == (options.mailbox is None):
+        raise InputError(
+            "Give either the coordinator's address, as in `unskew join fl.example.org:7443`, or "
+            "--mailbox DIR for a study by files."
+        )
+    if options.address is not None:
+        checked_address(options.address)
     if options.certs is None or options.state is None:
         raise InputError("Give --certs this site's folder, and --state a folder for its state.")
     bundle = Bundle.read(Path(options.certs), for_server=False)
-    policy, own = Policy(options), _data_options(options, simulated)
-    hardware = {"device": pick_device(options.device), "workers": options.workers or usable_cores()}
     with open_state_folder(Path(options.state), bundle.name) as state:
-        secret = hmac.digest(state.seed, b"held-out rows", "sha256")
-        rows: SiteData = (
-            OwnData(bundle.name, own, options.classes, options.min_cell, secret)
-            if simulated is None
-            else SimulatedData(bundle.name, own)
-        )
-        print(policy.disclosure(), file=sys.stderr)
-        _log(f"Every answer is recorded in {state.folder / 'audit.jsonl'}.")
-        _log(f"Each run's privacy statement is {state.run('RUN') / STATEMENT}.")
-        while True:
-            site = JoinedSite(bundle, state, rows, policy, hardware, _log)
-            _log_spending(site.ledger)
-            client = GrpcClient(bundle, address, state.identity, options.max_message, _log)
-            SiteClient(site).take_part(client)
-            _log_spending(site.ledger)
-            folders = _tidied(site)
-            _log("The coordinator has finished.")
-            if folders:
-                _log(f"To use this site's model: unskew predict {shlex.quote(options.state)} FILE")
-            if not options.stay:
-                return folders
+        premises = Premises(bundle, state, options, _log, simulated)
+        with closing(Desk(premises)) as desk:
+            assert options.address is not None
+            return _by_connection(desk, options.address)
 
 
-def _data_options(options: JoinOptions, simulated: str | None) -> DataOptions:
-    if simulated is not None:
-        return DataOptions.of(read_config(simulated))
-    own = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
-    if len(own.get("data", [])) != 1:
-        raise InputError("Give --data one file or image folder: this site's own rows.")
-    for path in filter(None, [*options.data, options.test]):
-        if path not in KNOWN and not (plugins.file_of(path) or Path(path)).exists():
-            raise InputError(f"{path} does not exist. Check the path.")
-    return DataOptions.of(own)
+def _by_connection(desk: Desk, address: str) -> list[Path]:
+    premises = desk.premises
+    bundle, state, options = premises.bundle, premises.state, premises.options
+    if options.yes:
+        premises.show(premises.policy.disclosure())
+    _log(f"Every answer is recorded in {state.audit.path}.")
+    _log_spending(state.folder)
+    while True:
+        client = GrpcClient(bundle, address, state.identity, options.max_message, _log)
+        SiteClient(desk).take_part(client)
+        folders = desk.finish()
+        _log_spending(state.folder)
+        _log("The coordinator has finished.")
+        if folders:
+            _log(f"To use this site's model: unskew predict {shlex.quote(str(state.folder))} FILE")
+        if not options.stay:
+            return folders
 
 
-def _tidied(site: JoinedSite) -> list[Path]:
-    """Drop what a resumed coordinator could have asked for, and list the runs with a model."""
-    for run in site.begun:
-        shutil.rmtree(site.state.run(run) / "state", ignore_errors=True)
-        site.ledger.release(run)
-    return [site.state.run(run) for run, has_model in site.begun.items() if has_model]
-
-
-def _log_spending(ledger: PrivacyLedger) -> None:
-    if ledger.charges:
+def _log_spending(state: Path) -> None:
+    if (ledger := PrivacyLedger(state)).charges:
         _log(
             f"So far this site has spent ε = {ledger.epsilon():.4g} at δ = {DELTA:g}: {ledger.path}"
         )

@@ -1,14 +1,12 @@
 """A real site's side of a study: the rows, runs and keys on which its queries are computed."""
 
 import hmac
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from secrets import token_hex
 from typing import Literal
 
 from unskew.analyses.statement import statement_of
-from unskew.certificates.bundle import Bundle
 from unskew.certificates.shared_secret import SecretHolder
 from unskew.comparison.verdicts import Review
 from unskew.core.codec import encode
@@ -20,12 +18,15 @@ from unskew.data.read_options import Unlabelled
 from unskew.data.splits.holdout import SiteSplit
 from unskew.deployment.checks import read
 from unskew.deployment.messages import RunSetup
-from unskew.deployment.site_process.policy import Policy
+from unskew.deployment.plans.plan import Proposal
+from unskew.deployment.plans.scope import Scope
+from unskew.deployment.site_process.approval import Approval
+from unskew.deployment.site_process.bounds import PlanBounds
+from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.review import conclude
 from unskew.deployment.site_process.run import SiteRun
-from unskew.deployment.site_process.site_data import SiteData
-from unskew.deployment.site_process.state_folder import StateFolder
 from unskew.deployment.site_process.statistics import PaidStatistics
+from unskew.deployment.site_process.studies import StudyFolder
 from unskew.privacy.cells import count_people
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.releases import Release
@@ -39,33 +40,41 @@ from unskew.site.masker import Masker
 from unskew.site.runtime import Leaving, SiteRuntime
 from unskew.training.joint import Exchange
 
+CHANGED = (
+    "Its data has changed since the study began. Restore the file and its options, or have the "
+    "coordinator start the study anew, with another --out."
+)
+
 
 class JoinedSite:
-    """It lasts for one study. `hardware` has the options `device` and `workers`."""
+    """It lasts for one carrying-out of an approved plan."""
 
     def __init__(
         self,
-        bundle: Bundle,
-        state: StateFolder,
-        rows: SiteData,
-        policy: Policy,
-        hardware: dict[str, object],
-        say: Callable[[str], None],
+        premises: Premises,
+        proposal: Proposal,
+        scope: Scope,
+        study: StudyFolder,
+        approval: Approval,
     ) -> None:
-        self.name, self.state, self.policy, self.terms = bundle.name, state, policy, policy.terms
-        self.hardware, self.say, self._rows = hardware, say, rows
+        bundle, state, policy = premises.bundle, premises.state, premises.policy
+        self.name, self.state, self.terms = bundle.name, state, policy.terms
+        self.policy = policy.approving(scope.methods) if approval.of_plan else policy
+        self.proposal, self.study, self._bounds = proposal, study, PlanBounds(proposal, scope)
+        self.hardware, self.say, self._rows = premises.hardware, premises.say, premises.rows()
         self.ledger = PrivacyLedger(state.folder)
         self.secret_holder = SecretHolder(bundle, state.seed)
-        self.masker = Masker(bundle, Cohort(state.folder, bundle.name, say), study=b"")
+        cohort = Cohort(state.folder, proposal.keys, may_change=approval.of_cohort)
+        self.masker = Masker(bundle, cohort, f"{proposal.digest} {proposal.instance}".encode())
         self._runtime = SiteRuntime(
             self.terms,
-            approved=set(policy.releases),
+            approved={*policy.releases} & {*scope.releases},
             masker=self.masker,
             pay=PaidStatistics(state, self.ledger),
             announce=self._announce,
         )
         self.run: SiteRun | None = None
-        self.begun: dict[str, bool] = {}  # by run: whether the site holds its final model
+        self.begun: list[str] = []  # the names of its runs
         self.leaving: list[Leaving] = []  # the releases in the latest answer
         self._announced: set[str] = set()
         self._analysed: list[Release] = []
@@ -86,12 +95,14 @@ class JoinedSite:
             run = self._current_run()
             run.exchange = exchange
             return self._runtime.answer(replace(ask, rules=run.asked), run, run.digest)
+        self._bounds.check_ask(ask)
         if not isinstance(ask.query, RowsQuery):
             return self._runtime.answer(ask, self)
         if ask.data is None:
             raise Refusal("It was asked about its rows, and not told how to read them.")
         self.policy.check_split(ask.data)
         rows = self._rows.split(ask.data)
+        self._check_unchanged(rows.dataset)
         if isinstance(ask.data.reading, Unlabelled):
             return self._answer_analysis(ask, rows)
         return self._runtime.answer(ask, rows)
@@ -117,8 +128,7 @@ class JoinedSite:
             data, dataset = self._rows.prepared(query)
             for text in filter(None, [] if self._prepared else [data.description, *data.notes]):
                 self.say(text)
-            # A plain digest would confirm a guess at the rows.
-            digest = hmac.digest(self.state.seed, dataset.digest.encode(), "sha256").hex()
+            digest = self._check_unchanged(dataset)
             usable = _without_few_validation_rows(data, self.terms.min_cell)
             self._prepared = encode(query), usable, dataset, digest
         return self._prepared[1:]
@@ -132,7 +142,6 @@ class JoinedSite:
 
     def end_run(self) -> None:
         if self.run is not None:
-            self.begun[self.run.name] = self.begun.get(self.run.name) or self.run.has_ended
             self.run.close()
         self.run = None
 
@@ -140,6 +149,7 @@ class JoinedSite:
         if self.run is None:
             setup: RunSetup = read(self._setup, RunSetup)
             self.policy.check_run(setup)
+            self._bounds.check_run(setup, self.policy.method(setup.method))
             folder = self.state.run(setup.run)
             if self.terms.noise and setup.data.data.holdout.by_position and not folder.exists():
                 raise Refusal("It begins no run with --coins-by-position. Drop that option.")
@@ -148,7 +158,7 @@ class JoinedSite:
             # First, since another state folder would also change the keyed digest.
             secret = self.secret_holder.open(setup.names[0], sealed.sender, sealed.envelopes[index])
             if digest != setup.digests[index]:
-                raise Refusal("Its data has changed since the study began. Restore the file.")
+                raise Refusal(CHANGED)
             self.run = SiteRun(
                 setup,
                 data,
@@ -159,8 +169,32 @@ class JoinedSite:
                 hardware=self.hardware,
                 say=self.say,
             )
-            self.say(f"Running {setup.run}.")
+            self._note_run(setup.run)
         return self.run
+
+    def _note_run(self, run: str) -> None:
+        record = self.study.record
+        assert record is not None
+        if run not in self.begun:
+            self.begun = [*self.begun, run]
+            self.say(f"Running {run}.")
+        if run not in record.runs:
+            self.study.save(record.model_copy(update={"runs": [*record.runs, run]}))
+
+    def _check_unchanged(self, dataset: Dataset) -> str:
+        """Hold the data to what it was at the study's first answer, and return its keyed digest.
+
+        Sums over changing rows would give a wrong result, and their differences would give rows away.
+        """
+        record, instance = self.study.record, self.proposal.instance
+        assert record is not None
+        # A plain digest would confirm a guess at the rows.
+        digest = hmac.digest(self.state.seed, dataset.digest.encode(), "sha256").hex()
+        if instance not in record.data:
+            self.study.save(record.model_copy(update={"data": record.data | {instance: digest}}))
+        elif record.data[instance] != digest:
+            raise Refusal(CHANGED)
+        return digest
 
     def _announce(self, leaving: Leaving) -> None:
         self.leaving.append(leaving)

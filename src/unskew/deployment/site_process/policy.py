@@ -1,9 +1,11 @@
 """What a site's operator allows. The coordinator's words only ever choose among these."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import Self
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, unknown
@@ -67,6 +69,7 @@ class Policy:
         for name in options.accept:
             if name.lower() not in keys:
                 raise unknown("method in --accept:", name, keys)
+        self._in_plan: set[str] = set()
         self._named = chosen = {keys[name.lower()] for name in options.accept}
         if "local" in chosen:  # a comparison follows it with best, which sends no model either
             chosen.add("best")
@@ -124,8 +127,14 @@ class Policy:
             raise Refusal(NEEDS_MASKS)
 
     def names(self, method: str) -> bool:
-        """Tell whether the operator named a method, or each of its parts, in `--accept`."""
-        return self._named.issuperset(method.split("+"))
+        """Tell whether the operator named each part of a method, in `--accept` or by its plan."""
+        return (self._named | self._in_plan).issuperset(method.split("+"))
+
+    def approving(self, methods: Sequence[str]) -> Self:
+        """Return the policy for a plan that the operator approved, and that has these methods."""
+        policy = copy.copy(self)
+        policy._in_plan = {part for method in methods for part in method.split("+")}
+        return policy
 
     def _objection(self, name: str, masked: bool) -> str | None:
         kind = self.method(name)
@@ -133,7 +142,7 @@ class Policy:
             return "reads single sites' replies and so cannot be masked. Leave it out."
         if self.terms.noise and (fault := coverage.objection(kind, "row")):
             return f"{fault}, and so would escape its differential privacy. Leave it out."
-        consent = "Leave it out, or have its operator name it in --accept."
+        consent = "Leave it out, or have its operator approve this plan, or name it in --accept."
         if kind and kind.small_updates and self.terms.min_update > 1 and not self.names(name):
             return f"sends updates from so few people that they give rows away. {consent}"
         if kind and kind.sends_counts and self.terms.min_cell > 1 and not self.names(name):

@@ -69,7 +69,7 @@ class SiteRun:
         hardware: dict[str, object],
         say: Callable[[str], None],
     ) -> None:
-        self.name, self.has_ended, self._folder = setup.run, False, folder
+        self.name, self._folder = setup.run, folder
         index = setup.names.index(data.names[0])
         if setup.sizes[index] != len(data.train.rows):
             raise Refusal("It was told a number of training rows that is not its own.")
@@ -162,4 +162,3 @@ class SiteRun:
         values |= {"threshold": threshold, "secure_aggregation": self.asked.masks}
         write_json(folder / SCORES, {"format": SCORES_FORMAT, "rows": scores.rows, **values})
         save_model(folder / MODEL, model, self._prepared, threshold)
-        self.has_ended = True

@@ -1,0 +1,185 @@
+"""A site's side of its studies, whatever carries the messages: plans in, and answers out."""
+
+import hashlib
+import os
+import shutil
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unskew.core.codec import encode
+from unskew.core.errors import Diverged, Refusal
+from unskew.core.tree import map_tensors
+from unskew.deployment.checks import read
+from unskew.deployment.messages import SiteFailure
+from unskew.deployment.site_process.admission import Admission
+from unskew.deployment.site_process.approval import NotApproved, approving_option
+from unskew.deployment.site_process.audit import Entry, Outgoing, entry_of
+from unskew.deployment.site_process.failures import DIVERGED, for_coordinator, for_operator
+from unskew.deployment.site_process.joined import JoinedSite
+from unskew.deployment.site_process.last_answer import LastAnswer, read_last_answer
+from unskew.deployment.site_process.premises import Premises
+from unskew.deployment.site_process.requests import name_of, read_ask
+from unskew.privacy.ledger import PrivacyLedger
+from unskew.privacy.releases import Route
+from unskew.queries.training import REPLY, BatchNormExchange
+from unskew.runs.files.names import MODEL
+from unskew.site.cohort import CohortChanged
+from unskew.site.runtime import Leaving
+
+RoundTrip = Callable[[bytes], bytes]  # sends a message within a task, and returns the response
+
+
+class Reply(NamedTuple):
+    """A message that is in the audit log, and may leave.
+
+    Attributes:
+        message: An answer, or else the reason why there is none, in words that quote no data.
+        error: In that case, the reason in full. It is for the operator, who has been told.
+        copy: In a study by files, where the operator can read the message.
+        is_repeat: Whether this very message was given out before.
+    """
+
+    message: bytes
+    error: str | None = None
+    copy: Path | None = None
+    is_repeat: bool = False
+
+
+class Desk:
+    """Meets one study after another. A failure ends the study at hand, and never the desk.
+
+    Attributes:
+        site: Its side of the study at hand, if that was approved and has not failed.
+    """
+
+    def __init__(self, premises: Premises) -> None:
+        self.premises, self._say = premises, premises.say
+        self.site: JoinedSite | None = None
+        self._admission = Admission(premises)
+        self._proposal, self._setup = b"", b""
+        self._failure: tuple[str, str] | None = None  # for the coordinator, and for the operator
+        self._begun: dict[str, list[str]] = {}  # the runs, by the fingerprint of their study
+        self._last: LastAnswer | None = None
+
+    def meet(self, proposal: bytes) -> None:
+        """Take up the study that the next requests belong to. It may raise `NotApproved`."""
+        if proposal == self._proposal and self.site is not None:
+            return
+        self.close()
+        self._proposal, self._setup, self._failure, self._last = proposal, b"", None, None
+        try:
+            self.site = self._admission.admit(proposal)
+            if self.site.proposal.by_files and (last := read_last_answer(self._last_path)):
+                self._last, self.site.masker.held, self.site.begun = last, last.key, last.runs
+        except NotApproved:
+            raise
+        except Exception as error:
+            self._fail(error)
+
+    def set_up(self, setup: bytes) -> None:
+        """Take note of the run that the next requests belong to."""
+        self._setup = setup
+        if self.site is not None:
+            self.site.set_up(setup)
+
+    def answer(self, request: bytes, round_trip: RoundTrip | None = None) -> Reply:
+        """Answer a request through the gate. `round_trip` serves a task's BatchNorm exchanges."""
+        if (site := self.site) is None:
+            return self._declined("unread", request)
+        digest = hashlib.sha256(self._setup + request).digest() if site.proposal.by_files else b""
+        if self._last is not None and self._last.request == digest:
+            return self._stored(self._last, request)
+        what, query, failure = "unread", None, None
+        try:
+            ask = read_ask(request, self.premises.hardware["device"])
+            what, query = name_of(ask.query), ask.query
+            message = encode(site.answer(ask, lambda part: self._exchange(part, round_trip)))
+        except Diverged as error:  # its reason may quote a loss
+            self._say(f"Training diverged here: {error.reason}.")
+            site.leaving, failure = [], DIVERGED
+            message = encode(SiteFailure(DIVERGED, diverged=True))
+        except Exception as error:
+            self._fail(error)
+            return self._declined(what, request)
+        entry = self._entry(
+            what, request, message, leaving=site.leaving, query=query, failure=failure
+        )
+        if site.proposal.by_files:
+            self._last = LastAnswer(digest, message, entry, site.masker.held, site.begun)
+            self._last.write(self._last_path)
+        self.premises.state.audit.append(entry)
+        return Reply(message)
+
+    def repeat(self, request: bytes, message: bytes) -> None:
+        """Log that a message leaves again, since the first may not have arrived."""
+        self.premises.state.audit.append(self._entry("repeat", request, message))
+
+    def finish(self) -> list[Path]:
+        """End the study at hand, as its coordinator has. It returns the folders of its models."""
+        study, state = self._admission.study, self.premises.state
+        last = self._last_path if self.site else None
+        self.close()
+        runs = self._begun.pop(study.fingerprint, []) if study else []
+        for run in runs:  # a resumed coordinator could have asked for these
+            shutil.rmtree(state.run(run) / "state", ignore_errors=True)
+            PrivacyLedger(state.folder).release(run)
+        if study is not None and last is not None:
+            study.note("finished")
+            last.unlink(missing_ok=True)
+        return [state.run(run) for run in runs if (state.run(run) / MODEL).exists()]
+
+    def close(self) -> None:
+        """Put the study at hand aside. It can be met again."""
+        if (site := self.site) is not None:
+            self.site, earlier = None, self._begun.get(site.study.fingerprint, [])
+            self._begun[site.study.fingerprint] = list(dict.fromkeys([*earlier, *site.begun]))
+            site.end_run()
+
+    @property
+    def _last_path(self) -> Path:
+        assert self.site is not None
+        return self.site.study.path / f"{self.site.proposal.instance}.answer"
+
+    def _stored(self, last: LastAnswer, request: bytes) -> Reply:
+        """Give the stored answer. A crash may have come before its line in the log."""
+        audit = self.premises.state.audit
+        if is_repeat := audit.has(last.entry):
+            self.repeat(request, last.message)
+        else:
+            audit.append(last.entry)
+        return Reply(last.message, is_repeat=is_repeat)
+
+    def _fail(self, error: Exception) -> None:
+        """End the study at hand. Every further request of it gets the same reason."""
+        study = self._admission.study
+        self._failure = for_coordinator(error, self._admission.plan), for_operator(error)
+        self.close()
+        if os.environ.get("UNSKEW_TRACEBACK"):
+            traceback.print_exception(error)
+        self._say(f"This site cannot go on with this study. {self._failure[1]}")
+        if study is not None and study.record is not None:
+            study.note("stopped" if self._admission.is_approved else "refused", self._failure[1])
+            if isinstance(error, CohortChanged):
+                self._say(f"To approve the new sites, join with {approving_option(study)} alone.")
+
+    def _declined(self, what: str, request: bytes) -> Reply:
+        reason, error = self._failure or ("It was sent no plan.",) * 2
+        message = encode(SiteFailure(reason))
+        self.premises.state.audit.append(self._entry(what, request, message, failure=reason))
+        return Reply(message, error)
+
+    def _exchange(self, part: Any, round_trip: RoundTrip | None) -> Any:
+        if round_trip is None:
+            raise Refusal("It was asked for a joint task, which needs a connection.")
+        message, leaving = encode(BatchNormExchange(part)), [Leaving(REPLY, Route.CLEAR, part)]
+        entry = self._entry("BatchNorm exchange", b"", message, leaving=leaving)
+        self.premises.state.audit.append(entry)
+        whole = read(round_trip(message), BatchNormExchange).part
+        return map_tensors(lambda tensor: tensor.to(self.premises.hardware["device"]), whole)
+
+    def _entry(self, what: str, request: bytes, message: bytes, **content: Any) -> Entry:
+        study, run = self._admission.study, self.site and self.site.run
+        about = study and study.fingerprint, run.name if run else None
+        return entry_of(Outgoing(*about, what, len(request), message, **content))

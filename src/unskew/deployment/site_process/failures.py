@@ -1,0 +1,40 @@
+"""Saying why a site cannot go on: to its operator in full, and to the coordinator by kind alone."""
+
+from unskew.core import plugins
+from unskew.core.errors import InputError, Refusal, printable
+from unskew.core.tree import leaves_of
+from unskew.data.names import NoColumn
+from unskew.deployment.plans.plan import Plan
+from unskew.transport.base import BadFrame
+
+DIVERGED = "a loss or a weight is no longer finite, or has blown up"
+UNSHARED = (
+    "Its operator has the reason, which may quote its data. Once it is mended, run this again."
+)
+
+
+def for_coordinator(error: Exception, plan: Plan | None) -> str:
+    """Return words that quote no data. A column is named only if the coordinator named it."""
+    if isinstance(error, Refusal | BadFrame):
+        return for_operator(error)
+    if isinstance(error, NoColumn):
+        written = map(str, leaves_of(plan.options) if plan else [])
+        is_planned = any(error.wanted in text for text in written)
+        name = f"'{printable(error.wanted, 100)}'" if is_planned else "that an option names"
+        return (
+            f"Its file has no column {name}. Correct the plan or, if the site calls it otherwise, "
+            "have its operator give --rename."
+        )
+    if isinstance(error, InputError):
+        return f"Its data does not suit the plan's options. {UNSHARED}"
+    if isinstance(error, MemoryError | OSError):
+        return f"Its machine ran out of memory, or could not use a file. {UNSHARED}"
+    return f"Its program failed. {UNSHARED}"
+
+
+def for_operator(error: Exception) -> str:
+    if isinstance(error, BadFrame):
+        return f"It was sent {error}. Check that both sides run the same unchanged version."
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{plugins.explain(error)}. UNSKEW_TRACEBACK=1 shows the traceback."

@@ -1,0 +1,75 @@
+"""What a site has for all its studies: its key, its state, its data, and its operator's options."""
+
+import hmac
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from unskew.certificates.bundle import Bundle
+from unskew.core import plugins
+from unskew.core.errors import InputError
+from unskew.data.readers.known.catalogue import KNOWN
+from unskew.deployment.site_process.approval import Approver
+from unskew.deployment.site_process.policy import Policy
+from unskew.deployment.site_process.site_data import OwnData, SimulatedData, SiteData
+from unskew.deployment.site_process.state_folder import StateFolder
+from unskew.executors.hardware import pick_device, usable_cores
+from unskew.options.data import DataOptions
+from unskew.options.files import read_config
+from unskew.options.sites import JoinOptions
+
+
+class Premises:
+    """Making it checks the operator's options.
+
+    Args:
+        bundle: The site's key and certificate.
+        state: Its open state folder.
+        options: Those of `join`.
+        say: Tells the operator one line.
+        simulated: In a rehearsal, the config of the simulation of which the site takes its share.
+
+    Attributes:
+        hardware: The options `device` and `workers`.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        state: StateFolder,
+        options: JoinOptions,
+        say: Callable[[str], None],
+        simulated: str | None = None,
+    ) -> None:
+        self.bundle, self.state, self.options, self.say = bundle, state, options, say
+        self.policy, self.approver = Policy(options), Approver(options, state.folder)
+        workers = options.workers or usable_cores()
+        self.hardware: dict[str, object] = {
+            "device": pick_device(options.device),
+            "workers": workers,
+        }
+        self._is_simulated = simulated is not None
+        self._data = DataOptions.of(read_config(simulated)) if simulated else data_options(options)
+
+    def rows(self) -> SiteData:
+        """Return the site's data afresh, so that each study reads the file as it then is."""
+        name, options = self.bundle.name, self.options
+        if self._is_simulated:
+            return SimulatedData(name, self._data)
+        secret = hmac.digest(self.state.seed, b"held-out rows", "sha256")
+        return OwnData(name, self._data, options.classes, options.min_cell, secret)
+
+    def show(self, text: str) -> None:
+        """Give the operator a longer text, without the time."""
+        print(text, file=sys.stderr, flush=True)
+
+
+def data_options(options: JoinOptions) -> DataOptions:
+    """Return those of a site's options that are about its data, whose files must exist."""
+    own = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
+    if len(own.get("data", [])) != 1:
+        raise InputError("Give --data one file or image folder: this site's own rows.")
+    for path in filter(None, [*options.data, options.test]):
+        if path not in KNOWN and not (plugins.file_of(path) or Path(path)).exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+    return DataOptions.of(own)
