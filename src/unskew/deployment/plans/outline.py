@@ -111,7 +111,7 @@ def _protections(
         yield "There are no masks: the coordinator reads this site's own figures."
     elif not knows_sites:
         yield f"Masks need {FEWEST_MASKED_SITES} or more sites. With fewer, sums leave in the clear."
-    if rules.noise:
+    if scope.options.epsilon is not None:
         yield f"Noise gives differential privacy, with ε = {scope.options.epsilon:g}."
     for name, kind in methods.items():
         if kind and kind.small_updates:

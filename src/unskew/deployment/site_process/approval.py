@@ -63,10 +63,8 @@ class Approver:
                 return Approval(f"by --plan {file}", of_plan=True, of_cohort=is_named)
         if must_ask := not _stands(study):
             show()
-            _ask(
-                study,
-                change or cohort_change(pinned_keys(self._state) or proposal.keys, proposal.keys),
-            )
+            pinned = pinned_keys(self._state) or proposal.keys
+            _ask(study, change or cohort_change(pinned, proposal.keys))
         return Approval(AT_TERMINAL, of_plan=True, of_cohort=True, was_asked=must_ask)
 
     def _matching(self, proposal: Proposal) -> tuple[str, Plan]:
