@@ -85,6 +85,23 @@ def variables_in(
     codebook: Codebook, consortium: Consortium, wanted: Wanted, reading: Unlabelled
 ) -> Variables:
     """Take the variables from a codebook. The sites are asked only for levels that it leaves open."""
+    variables = listed_variables(codebook, wanted, reading)
+    with_levels = _found(wanted.as_categories, list(variables))
+    if unsettled := [
+        name for name in variables if name in with_levels and not variables[name].levels
+    ]:
+        query = Summary(categories=tuple(unsettled), min_category=reading.min_category)
+        levels = _levels(query, (consortium.pooled or consortium).ask(query))
+        variables |= {name: _with_levels(variables[name], *levels[name]) for name in unsettled}
+        variables |= _without_empty_other(consortium, map(variables.__getitem__, unsettled))
+    unlisted = variables.keys() - codebook.columns.keys() - {reading.label}
+    return Variables(tuple(variables.values()), outcomes_only=unlisted)
+
+
+def listed_variables(
+    codebook: Codebook, wanted: Wanted, reading: Unlabelled
+) -> dict[str, Variable]:
+    """Return the variables that an analysis uses, by name, as far as its codebook settles them."""
     entries = codebook.columns
     variables: dict[str, Variable] = {}
     has_named_classes = not all(map(is_number, codebook.classes))
@@ -106,24 +123,13 @@ def variables_in(
     used = set(names) - _found(reading.drop, names) if wanted.everything else set()
     with_levels = _found(wanted.as_categories, names)
     listed_ones = {n: _variable(n, entry, n in with_levels) for n, entry in entries.items()}
-    variables = {n: v for n, v in (listed_ones | variables).items() if n in used | named}
-    if unsettled := [
-        name for name in variables if name in with_levels and not variables[name].levels
-    ]:
-        query = Summary(categories=tuple(unsettled), min_category=reading.min_category)
-        levels = _levels(query, (consortium.pooled or consortium).ask(query))
-        variables |= {name: _with_levels(variables[name], *levels[name]) for name in unsettled}
-        variables |= _without_empty_other(consortium, map(variables.__getitem__, unsettled))
-    unlisted = variables.keys() - entries.keys() - {reading.label}
-    return Variables(tuple(variables.values()), outcomes_only=unlisted)
+    return {n: v for n, v in (listed_ones | variables).items() if n in used | named}
 
 
 def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:
     if entry.categories:
         return _with_levels(Variable(name, "category"), entry.categories, entry.other)
-    variable = Variable(
-        name, "date" if entry.date else "number", centre=entry.mean, spread=entry.deviation
-    )
+    variable = Variable(name, entry.kind, centre=entry.centre, spread=entry.spread)
     low, high = entry.low, entry.high
     if not needs_levels or low is None or high is None:
         return variable

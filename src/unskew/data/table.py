@@ -123,7 +123,7 @@ class Column:
         values, inverse, counts = np.unique(
             column.numbers[numeric], return_inverse=True, return_counts=True
         )
-        written = list(map(_date_text if self.dated else number_text, values.tolist()))
+        written = list(map(date_text if self.dated else number_text, values.tolist()))
         texts = column.text_counts()
         totals = Counter(texts) + Counter(dict(zip(written, counts.tolist(), strict=True)))
         names = under_one_spelling(totals)
@@ -136,7 +136,7 @@ class Column:
         return names, codes
 
 
-def _date_text(days: float) -> str:
+def date_text(days: float) -> str:
     return str(np.datetime64(round(days * 86400), "s")).removesuffix("T00:00:00")
 
 

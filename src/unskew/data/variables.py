@@ -125,12 +125,18 @@ def values_of(variable: Variable, column: Column, table: Table) -> np.ndarray:
     return column.numbers.astype(np.float64, copy=False)
 
 
-def _places(variable: Variable, column: Column, table: Table) -> np.ndarray:
-    places = places_among(column, variable.levels)
-    truths = [TRUTHS.get(value_key(level)) for level in variable.levels if level != variable.other]
+def level_places(levels: Sequence[str], column: Column) -> np.ndarray:
+    """Return each row's place among the `levels`: their count for another value, −1 for a blank."""
+    places = places_among(column, levels)
+    truths = [TRUTHS.get(value_key(level)) for level in levels if level != OTHER]
     if truths in ([0, 1], [1, 0]):  # Y, yes, true and 1 are then one level
         numbers = column.as_numbers().numbers
         places = np.select([numbers == truth for truth in truths], [0, 1], places)
+    return places
+
+
+def _places(variable: Variable, column: Column, table: Table) -> np.ndarray:
+    places = level_places(variable.levels, column)
     is_unlisted = places == len(variable.levels)
     if variable.other is None and is_unlisted.any():
         row = int(is_unlisted.argmax())

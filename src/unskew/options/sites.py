@@ -77,6 +77,9 @@ class JoinOptions(DataOptions):
     """Take part in exactly this plan, without asking. Repeatable."""
     yes: bool = option(False, SITES, "")
     """Take part in any plan within this site's limits, without asking."""
+    allow: Names = option([], SITES, "COL[:KIND]")
+    """Take part although the check of the file finds a problem in this column, or only one of this
+    kind. The values are then used as they stand."""
     accept: Names = option([], SITES, "A,B")
     """Take part only in these methods, describe, estimate, diagnose or statistics. Stratify, whose
     updates come from a few people each, runs only if it is named here."""

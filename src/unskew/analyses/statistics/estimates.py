@@ -101,5 +101,4 @@ def _entry(entry: ColumnEntry, found: NumberEstimate | CountEstimate | None) -> 
     if isinstance(found, NumberEstimate) and found.mean is not None:
         values |= {"mean": found.mean, "deviation": found.deviation}
         return {k: v for k, v in values.items() if k not in ("low", "high")}
-    derived = ("mean", "deviation") if entry.low is not None else ()
-    return {k: v for k, v in values.items() if k not in derived}
+    return values

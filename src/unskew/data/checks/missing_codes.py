@@ -15,6 +15,7 @@ SAMPLE_ROWS = 20_000
 FEWEST_ROWS = 15
 FEW_VALUES = 12
 MOST_CODES = 3  # at one end of a column, as in 997, 998 and 999
+LARGEST_PERCENTAGE = 100
 _NINES = re.compile(r"-?(9+(\.9+)?|9+[678])")
 
 
@@ -36,6 +37,25 @@ def gap_code_notes(tables: Sequence[Table], reading: ReadOptions) -> list[str]:
         f"they stand. If they are codes, add {options}"
     )
     return [Note(text, NoteKind.DOUBT)]
+
+
+def is_written_as_code(text: str) -> bool:
+    """Tell whether a value is one of the usual codes for missing, such as 99, 998 and −9."""
+    return bool(_NINES.fullmatch(text)) and not 0 < float(text) < 97
+
+
+def sure_gap_codes(numbers: np.ndarray) -> list[float]:
+    """List the numbers that are both written as codes and far from all the others."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    ends = {*values[:MOST_CODES].tolist(), *values[-MOST_CODES:].tolist()}
+    if not (suspects := {end for end in ends if is_written_as_code(number_text(end))}):
+        return []
+    is_suspect = np.isin(values, list(suspects))
+    if counts[~is_suspect].sum() < FEWEST_ROWS:
+        return []
+    reach = max(2 * np.abs(values[~is_suspect]).max(), LARGEST_PERCENTAGE)
+    recurring = values[is_suspect & (counts > 1) & (np.abs(values) > reach)].tolist()
+    return sorted(suspects & {*gap_codes(numbers), *recurring})
 
 
 def gap_codes(numbers: np.ndarray) -> Iterator[float]:

@@ -1,6 +1,9 @@
 """The file of `--schema`: classes, categories and scales that are public, and come from no site."""
 
+import datetime
 import json
+import math
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,22 +15,26 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, printable
 from unskew.core.files import read_text
-from unskew.data.names import header_key
+from unskew.data.names import header_key, number_text
 from unskew.data.read_options import CellByCell, CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
 from unskew.data.spellings import code_key
+from unskew.data.table import date_text
 
 WITHOUT_SCALES = "a number needs no scale"
+LONGEST_UNIT = 40  # characters
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -45,38 +52,94 @@ class Entry(BaseModel):
 
 
 class ColumnEntry(Entry):
-    """Bounds are scaled to −1 and 1. `blanks` and `other` each add an input that marks them."""
+    """What a codebook says of one column.
+
+    Attributes:
+        mean: With `deviation`, the scale of a model's input.
+        low: The smallest value that a file may have.
+        high: The largest. Without a `mean`, the two bounds are scaled to −1 and 1.
+        unit: The unit of these numbers, such as mmHg.
+        categories: The values that a file may have, the reference first.
+        blanks: Whether a model gets one more input, which marks missing values.
+        other: Likewise, for values that are not among the categories. These are then allowed.
+        date: Whether it holds dates. Its numbers are then days since 1970.
+        optional: Whether it may be empty at a site, or have only one value there.
+    """
 
     mean: float | None = None
     deviation: PositiveFloat | None = None
     low: float | None = None
     high: float | None = None
+    unit: Annotated[str, Field(max_length=LONGEST_UNIT)] | None = None
     categories: Values = ()
     blanks: bool = False
     other: bool = False
     date: bool = False
+    optional: bool = False
+
+    @field_validator("low", "high", "mean", mode="before")
+    @classmethod
+    def _date_in_days(cls, value: Any) -> Any:
+        """Read a date in quotes, such as "2024-03-31", as days since 1970."""
+        if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            return (datetime.date.fromisoformat(value) - datetime.date(1970, 1, 1)).days
+        return value
 
     @model_validator(mode="after")
     def _one_kind(self, info: ValidationInfo) -> Self:
         stated = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        given = stated - {"blanks", "other", "date"}
-        if not given and info.context == WITHOUT_SCALES:
-            return self
-        if given not in ({"mean", "deviation"}, {"low", "high"}, {"categories"}):
+        given = stated - {"blanks", "other", "date", "unit", "optional"}
+        has_scale = given >= {"mean", "deviation"} or given == {"low", "high"}
+        is_unscaled = given <= {"low", "high"} and info.context == WITHOUT_SCALES
+        if given != {"categories"} and ("categories" in given or not (has_scale or is_unscaled)):
             raise ValueError("give either mean and deviation, or low and high, or categories")
         if given == {"categories"} and not self.categories:
             raise ValueError("give it at least one category")
-        if self.low is not None and self.high is not None:
-            if self.low >= self.high:
-                raise ValueError("low must be below high")
-            self.mean, self.deviation = (self.low + self.high) / 2, (self.high - self.low) / 2
+        low, high = self.bounds
+        if low >= high:
+            raise ValueError("low must be below high")
+        if self.mean is not None and not low <= self.mean <= high:
+            raise ValueError("mean must lie between low and high")
         return self
+
+    @property
+    def kind(self) -> Literal["number", "date", "category"]:
+        return "category" if self.categories else "date" if self.date else "number"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """`low` and `high`. One that is not given is infinite."""
+        low, high = self.low, self.high
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.low is not None and self.high is not None
+
+    @property
+    def centre(self) -> float | None:
+        """The mean, or else the middle of the bounds."""
+        return sum(self.bounds) / 2 if self.mean is None and self.is_bounded else self.mean
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation, or else half of the range between the bounds."""
+        low, high = self.bounds
+        return (high - low) / 2 if self.mean is None and self.is_bounded else self.deviation
+
+    @property
+    def range_in_words(self) -> str:
+        """Its bounds for a message, as in "60 to 300 mmHg"."""
+        written = date_text if self.date else number_text
+        low, high = (None if bound is None else written(bound) for bound in (self.low, self.high))
+        text = f"{low} to {high}" if low and high else f"at least {low}" if low else f"up to {high}"
+        return f"{text} {printable(self.unit)}" if self.unit else text
 
     def feature(self, name: str) -> Feature:
         if self.categories:
             return Feature(name, "category", 0, 1, self.categories, self.other, self.blanks)
-        scale = self.mean or 0, self.deviation or 1
-        return Feature(name, "date" if self.date else "number", *scale, marks_missing=self.blanks)
+        scale = self.centre or 0, self.spread or 1
+        return Feature(name, self.kind, *scale, marks_missing=self.blanks)
 
 
 class Codebook(Entry):

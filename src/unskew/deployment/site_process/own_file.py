@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unskew.core import plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, quoted
 from unskew.data.checks.identifiers import determines, repeating_identifiers
@@ -20,6 +22,8 @@ from unskew.data.read_options import LAYOUT, ReadOptions, Unlabelled
 from unskew.data.readers.sources import Source, is_table, load_dataset, made_by, train_and_test
 from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
 from unskew.data.readers.tables.files import read_sheet
+from unskew.data.readers.tables.grid import Sheet
+from unskew.data.readers.tables.roles import edited, with_shared_header
 from unskew.data.schema.codebook import cell_by_cell
 from unskew.data.schema.schema import Schema
 from unskew.data.table import Table
@@ -38,13 +42,33 @@ class OwnFile:
 
     def read(self, asked: ReadOptions, codebook: Schema | None) -> tuple[Dataset, dict[str, Any]]:
         """Return the rows, and what a `SiteSplit` must know of the operator's own choices."""
-        table = self._table
-        headers = table.headers if table else ()
-        dropped = _matching(self._given.drop, headers)
-        renames = [*self._unless_dropped(asked.rename, Edit.rename, dropped), *self._own("rename")]
-        edited = ReadOptions(rename=tuple(renames), site_name=self._name)
-        renamed = renamed_headers(headers, edited, "the site's file")[0]
-        own = self._under_new_names(dict(zip(headers, renamed, strict=True)))
+        table, reading = self._table, self.reading(asked, codebook)
+        _, renamed, own = self._with_renames(asked)
+        hidden = _matching(own["drop"], renamed)
+        for role in ("label", "time", "event"):
+            wanted = getattr(asked, role)
+            if wanted and role not in own and _matching([wanted], renamed) & hidden:
+                raise Refusal(f"Its operator has dropped the column that --{role} names.")
+        if suspects := list(self.repeating_identifiers(asked)):
+            raise InputError(
+                f"In {self._source.name}, {listed(map(repr, suspects))} looks like an identifier that "
+                "repeats, so one person's rows would count as several people and could be given "
+                f"away. Join with --group {quoted(suspects[0])} or, if it names no person, "
+                f"--categorical {quoted(suspects[0])}."
+            )
+        dataset = self._load(reading)
+        if table is not None and list(dataset.train.x.headers) != renamed:
+            raise InputError(
+                f"Under the coordinator's options {self._source.name} would be read with other "
+                "column names. Say how it is laid out, with --header, --separator or --sheet."
+            )
+        hidden -= _matching(asked.drop, renamed)  # the coordinator knows these names already
+        return dataset, {"categorical": own.get("categorical", ()), "hidden_columns": hidden}
+
+    def reading(self, asked: ReadOptions, codebook: Schema | None) -> ReadOptions:
+        """Combine the coordinator's options with the operator's. A private study has a `codebook`."""
+        dropped = _matching(self._given.drop, self._table.headers if self._table else ())
+        renames, _, own = self._with_renames(asked)
         taken = (vars(asked).keys() & DataOptions.model_fields.keys()) - NEVER_TAKEN
         values = {key: getattr(asked, key) for key in taken} | own
         values |= {
@@ -60,21 +84,44 @@ class OwnFile:
             self._check_header()
         kind = Unlabelled if isinstance(asked, Unlabelled) else ReadOptions
         reading = kind.of(values | {"site_name": self._name})
-        hidden = _matching(own["drop"], renamed)
-        for role in ("label", "time", "event"):
-            wanted = getattr(asked, role)
-            if wanted and role not in own and _matching([wanted], renamed) & hidden:
-                raise Refusal(f"Its operator has dropped the column that --{role} names.")
-        if table is not None and self._min_cell > 1 and "group" not in own:
-            self._check_people(table, _matching([asked.group or ""], renamed), renamed)
-        dataset = self._load(cell_by_cell(reading, codebook) if codebook and table else reading)
-        if table is not None and list(dataset.train.x.headers) != renamed:
-            raise InputError(
-                f"Under the coordinator's options {self._source.name} would be read with other "
-                "column names. Say how it is laid out, with --header, --separator or --sheet."
-            )
-        hidden -= _matching(asked.drop, renamed)  # the coordinator knows these names already
-        return dataset, {"categorical": own.get("categorical", ()), "hidden_columns": hidden}
+        return cell_by_cell(reading, codebook) if codebook and self._table else reading
+
+    def sheets(self, reading: ReadOptions) -> list[Sheet]:
+        """Read the table and any test table, with their edits made. Other data gives none."""
+        if self._table is None:
+            return []
+        _, split, _ = train_and_test([self._data], None)
+        test = split if self._options.test is None else _source(self._options.test)
+        sources = [self._source, *([test] if test and is_table(test) else [])]
+        sheets = [read_sheet(source.content, source.name, reading) for source in sources]
+        return [edited(sheet, reading, None, set()) for sheet in with_shared_header(sheets)]
+
+    def repeating_identifiers(self, asked: ReadOptions) -> dict[str, np.ndarray]:
+        """Find the columns that seem to name people with several rows, and number those people.
+
+        There are none if a `--group` keeps each person's rows together.
+        """
+        table = self._table
+        if table is None or self._min_cell <= 1 or "group" in self._options.given():
+            return {}
+        categorical = _matching(self._given.categorical, table.headers)
+        judged = [header for header in table.headers if header not in categorical]
+        suspects = dict(repeating_identifiers(table, judged))
+        renamed = self._with_renames(asked)[1]
+        group = _matching([asked.group or ""], renamed)
+        pairs = zip(table.headers, renamed, strict=True)
+        groups = [table.columns[old].as_names()[1] for old, new in pairs if new in group]
+        is_grouped = any(determines(ids, g) for ids in suspects.values() for g in groups)
+        return {} if is_grouped else suspects
+
+    def _with_renames(self, asked: ReadOptions) -> tuple[list[str], list[str], dict[str, Any]]:
+        """Return all the renames, the columns' new names, and the operator's options under those."""
+        headers = self._table.headers if self._table else ()
+        dropped = _matching(self._given.drop, headers)
+        renames = [*self._unless_dropped(asked.rename, Edit.rename, dropped), *self._own("rename")]
+        renaming = ReadOptions(rename=tuple(renames), site_name=self._name)
+        renamed = renamed_headers(headers, renaming, "the site's file")[0]
+        return renames, renamed, self._under_new_names(dict(zip(headers, renamed, strict=True)))
 
     @cached_property
     def _data(self) -> Source:
@@ -147,25 +194,6 @@ class OwnFile:
                     f"In {self._source.name}, the column '{name}' also has that as a value, so the "
                     "first row may be a header or data. Say which: --header 1 or --header none."
                 )
-
-    def _check_people(self, table: Table, group: set[str], renamed: Sequence[str]) -> None:
-        """Stop if one person seems to have several rows, and `group` does not keep them together."""
-        judged = [
-            h for h in table.headers if h not in _matching(self._given.categorical, table.headers)
-        ]
-        suspects = dict(repeating_identifiers(table, judged))
-        columns = (
-            table.columns[h] for h, new in zip(table.headers, renamed, strict=True) if new in group
-        )
-        groups = [column.as_names()[1] for column in columns]
-        if suspects and not any(determines(ids, g) for ids in suspects.values() for g in groups):
-            name = next(iter(suspects))
-            raise InputError(
-                f"In {self._source.name}, {listed(map(repr, suspects))} looks like an identifier that "
-                "repeats, so one person's rows would count as several people and could be given "
-                f"away. Join with --group {quoted(name)} or, if it names no person, "
-                f"--categorical {quoted(name)}."
-            )
 
 
 def _matching(wanted: Sequence[str], headers: Sequence[str]) -> set[str]:

@@ -97,7 +97,7 @@ def table_dataset(
     readings = [replace(reading, site_name=reading.site_name or site) for site in sites]
     sites = sites[: len(sources)] if reading.site is None else []  # or they are one table's pieces
     sheets = [read_sheet(c, name, own) for (name, c), own in zip(given, readings, strict=True)]
-    sheets = _with_shared_header(sheets)
+    sheets = with_shared_header(sheets)
     used: set[Edit] = set()
     sheets = [edited(s, own, own.site, used) for s, own in zip(sheets, readings, strict=True)]
     is_inferred = not (reading.formats or reading.legacy_values)
@@ -221,7 +221,7 @@ def renamed(sheet: Sheet, headers: Sequence[str], whose: str) -> Sheet:
     return replace(sheet, table=table, notes=[*sheet.notes, note])
 
 
-def _with_shared_header(sheets: list[Sheet]) -> list[Sheet]:
+def with_shared_header(sheets: list[Sheet]) -> list[Sheet]:
     """A file without a header borrows that of the others, if they all have the same."""
     headed = [sheet.table for sheet in sheets if sheet.table.headed]
     if len({tuple(map(value_key, table.headers)) for table in headed}) != 1:
