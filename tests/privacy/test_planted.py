@@ -278,7 +278,7 @@ def coordinators_options_first():
 
 
 def no_check_of_people():
-    return patch.object(own_file.OwnFile, "_check_people")
+    return patch.object(own_file.OwnFile, "repeating_identifiers", return_value={})
 
 
 class Protection(NamedTuple):
