@@ -94,9 +94,17 @@ class Mailbox:
                 yield found
 
     def remove(self, file: SealedFile) -> None:
-        """Delete a file that has served its purpose, if this account may."""
-        with suppress(OSError):
+        """Delete a file that has served its purpose, if it is whole and this account may."""
+        with suppress(OSError, Unsound):
+            file.encrypted()
             file.path.unlink()
+
+    def withdraw(self, address: Address) -> None:
+        """Delete the file that `write` made for an address, if it is still there."""
+        with suppress(OSError, Unsound):
+            file = read_sealed(self.path_of(address), self._bundle.authority)
+            if file.address == address:
+                self.remove(file)
 
     def _read(self, path: Path) -> SealedFile | Fault | None:
         if path.is_dir():
@@ -123,7 +131,7 @@ def described(address: Address) -> str:
     }[address.kind]
 
 
-def shown(path: Path) -> str:
+def shown(path: Path | str) -> str:
     """Make a file's name, which anyone may have chosen, safe for a terminal."""
     return printable(str(path), 1000)
 
