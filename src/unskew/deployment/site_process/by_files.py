@@ -128,7 +128,9 @@ class SiteMailbox:
                 f"{shown(file.path)} is a second, different request of exchange {address.exchange}, "
                 "and is not answered. Tell the coordinator, and delete it."
             )
-        elif is_repeat and self._mailbox.holds(address.with_kind("answer"), key_of(file.certificate)):
+        elif is_repeat and self._mailbox.holds(
+            address.with_kind("answer"), key_of(file.certificate)
+        ):
             self._instruct(file, place.copy_path, "was answered before")
         else:
             try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unskew.certificates.bundle import Bundle
 from unskew.core.errors import InputError
+from unskew.deployment.site_process.by_files import SiteMailbox, check_mailbox
 from unskew.deployment.site_process.client import SiteClient
 from unskew.deployment.site_process.desk import Desk
 from unskew.deployment.site_process.premises import Premises
@@ -30,11 +31,22 @@ def join(options: JoinOptions, simulated: str | None = None) -> list[Path]:
     if options.certs is None or options.state is None:
         raise InputError("Give --certs this site's folder, and --state a folder for its state.")
     bundle = Bundle.read(Path(options.certs), for_server=False)
+    if options.mailbox is not None:
+        check_mailbox(Path(options.mailbox), bundle, Path(options.state))
     with open_state_folder(Path(options.state), bundle.name) as state:
         premises = Premises(bundle, state, options, _log, simulated)
         with closing(Desk(premises)) as desk:
-            assert options.address is not None
-            return _by_connection(desk, options.address)
+            if options.address is not None:
+                return _by_connection(desk, options.address)
+            return _by_files(desk, Path(options.mailbox or ""))
+
+
+def _by_files(desk: Desk, root: Path) -> list[Path]:
+    mailbox, state = SiteMailbox(root, desk), desk.premises.state.folder
+    mailbox.answer_all()
+    _log_spending(state)
+    _log_models(mailbox.models, state)
+    return mailbox.models
 
 
 def _by_connection(desk: Desk, address: str) -> list[Path]:
@@ -50,10 +62,14 @@ def _by_connection(desk: Desk, address: str) -> list[Path]:
         folders = desk.finish()
         _log_spending(state.folder)
         _log("The coordinator has finished.")
-        if folders:
-            _log(f"To use this site's model: unskew predict {shlex.quote(str(state.folder))} FILE")
+        _log_models(folders, state.folder)
         if not options.stay:
             return folders
+
+
+def _log_models(folders: list[Path], state: Path) -> None:
+    if folders:
+        _log(f"To use this site's model: unskew predict {shlex.quote(str(state))} FILE")
 
 
 def _log_spending(state: Path) -> None:
