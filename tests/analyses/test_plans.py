@@ -158,7 +158,7 @@ def test_a_site_that_restarts_at_any_moment_changes_nothing(tmp_path, codebook):
     study = at_real_sites(tmp_path, trial())
     calm = study.serve("calm", formula=FORMULA, schema=codebook)
     moments = iter(range(10**6))
-    study.kill = lambda exchange, moment: "site" if next(moments) % 37 == 20 else None
+    study.kill = lambda exchange, moment: "site" if next(moments) % 19 == 10 else None
     pd.testing.assert_series_equal(
         study.serve(formula=FORMULA, schema=codebook).params, calm.params
     )
