@@ -339,7 +339,7 @@ def test_one_site_that_requires_masks_keeps_every_sites_results_back(tmp_path):
     study.demands_of["b"] = {"require_secure_aggregation": True}
     result = study.serve(**PLAIN)
     assert result.summary.privacy.secure_aggregation and result.test.accuracy > 0
-    assert study.released() == {"terms", "layout", "class names", "sizes", "keys", "counters"}
+    assert study.released() == {"terms", "layout", "class names", "sizes", "counters"}
 
 
 def test_it_refuses_a_study_in_which_its_peers_would_tell_their_results(study):

@@ -286,7 +286,7 @@ def test_a_site_that_requires_noise_keeps_its_scores(secure, asked, tmp_path):
     study = sites(tmp_path, max_epsilon=1, require_noise=True)
     result = study.serve(**asked, **PRIVATE, secure_aggregation=secure)
     assert (result.status, result.test.accuracy, result.test.loss) == ("finished", None, None)
-    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "keys", "counters"}
+    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "counters"}
     assert any("keep their scores" in note for note in result.summary.notes)
     kept = next(study.state("a").glob("runs/*"))
     assert json.loads((kept / "scores.json").read_text())["accuracy"] > 0

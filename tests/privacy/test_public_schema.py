@@ -43,7 +43,7 @@ def test_no_statistic_leaves_a_site(tmp_path, files, secure):
     assert {(at.columns, at.headers, at.classes) for at in study.sent(LAYOUT)} == {
         (("age", "Sex"), (), ())
     }
-    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "keys", "counters"}
+    assert study.released() - {"replies"} == {"terms", "layout", "sizes", "counters"}
     sums = filter(None, (getattr(entry.answer, "masked", None) for entry in study.log))
     assert {name for masked in sums for name in masked.forms} <= {"replies"}
     assert result.summary.privacy.unit == "group"

@@ -126,6 +126,12 @@ def listed_variables(
     return {n: v for n, v in (listed_ones | variables).items() if n in used | named}
 
 
+def leaves_levels_open(codebook: Codebook, wanted: Wanted) -> bool:
+    """Tell whether a listed column needs levels that only the sites can name."""
+    names = _found(wanted.as_categories, list(codebook.columns))
+    return not all(_variable(name, codebook.columns[name], True).levels for name in names)
+
+
 def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:
     if entry.categories:
         return _with_levels(Variable(name, "category"), entry.categories, entry.other)

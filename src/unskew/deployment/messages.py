@@ -39,7 +39,7 @@ class RunSetup:
     sizes: list[int]
     weights: dict[str, Tensor]  # without the frozen ones, unless they come from --init
     frozen_digest: str
-    secret: Sealed
+    secret: Sealed | None  # only for a method that may use it
 
 
 @record

@@ -40,6 +40,7 @@ class RunContext:
     secure: bool = False  # whether the server may see only sums over all the sites
     min_cell: int = 0  # the largest `--min-cell` of the run and of its real sites
     real_sites: bool = False  # whether replies leave the sites, as they do not in a simulation
+    by_files: bool = False  # whether people carry each exchange by hand
     reseeded: Callable[[int], Weights] | None = None  # other starting weights, by number
     guarantee: Guarantee | None = None  # of differential privacy
 

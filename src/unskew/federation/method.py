@@ -112,6 +112,7 @@ class Method(BaseModel, metaclass=_Checked):
     small_updates: ClassVar[bool] = False  # whether, by definition, few people are behind an update
     replaces_loss: ClassVar[bool] = False  # whether it trains on a loss other than the run's
     sends_counts: ClassVar[bool] = False  # of rows, from which small cells cannot be withheld
+    uses_secret: ClassVar[bool] = False  # `site.secret`. A user's own method always gets it
     sends: ClassVar[str] = "model updates"  # what leaves a real site, in its operator's words
     task_modules: ClassVar[tuple[ModuleType, ...]] = ()  # other files whose tasks it asks for
     fills: ClassVar[tuple[str, ...]] = ()  # its slots under `+`. Its hooks tell, if left empty
@@ -158,6 +159,10 @@ class Method(BaseModel, metaclass=_Checked):
     def warm_up_rounds(self) -> int:
         """The rounds before it can take effect, which a search for the length waits out."""
         return 0
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        """About how often a run of so many `rounds` and `sites` asks them, apart from its scores."""
+        return rounds
 
     def check(self, fed: Federation) -> None:
         """Raise `InputError` if the parameters do not suit this run. It precedes all training."""

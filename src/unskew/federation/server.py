@@ -28,6 +28,7 @@ class Federation:
         min_cell: The fewest people that a name, a count or a term of the model may rest on.
         exposes_sites: Whether the sites are real and their replies unmasked. `min_cell` then holds
             at each site, and otherwise for the total over the sites.
+        by_files: Whether the study uses a mailbox, so that each exchange may take days.
 
     Example:
         >>> def round(self, model, fed):
@@ -53,6 +54,7 @@ class Federation:
         self.secure = context.secure
         self.min_cell = context.min_cell
         self.exposes_sites = context.exposes_sites
+        self.by_files = context.by_files
         self.answered: list[int] = []  # the sites in the latest sum or mean
 
     @property

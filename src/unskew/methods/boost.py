@@ -15,6 +15,7 @@ from unskew.learners.census import find_rarities
 from unskew.methods.from_sums import FromSums, note_unnamed_levels, rows_of
 
 KEY = "boost"
+USUAL_TREES = 50  # that are grown before the validation loss stops them
 
 
 class Boost(FromSums):
@@ -45,6 +46,9 @@ class Boost(FromSums):
     @property
     def uses_validation(self) -> bool:
         return self.trees is None
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return 5 + (self.trees or USUAL_TREES) * self.depth
 
     def check(self, fed: Federation) -> None:
         fit.check_size(fed.schema, max(fed.sizes))

@@ -26,6 +26,7 @@ OF_ANY_PART = (
     "sends_counts",
     "small_updates",
     "replaces_loss",
+    "uses_secret",
 )
 OF_EVERY_PART = ("federated", "tolerates_absence")
 
@@ -60,6 +61,10 @@ class Composed(Method):
     @property
     def uses_validation(self) -> bool:
         return any(part.uses_validation for part in self.parts.values())
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        counts = [part.exchanges(rounds, sites, by_files) for part in self.parts.values()]
+        return rounds + sum(count - rounds for count in counts)
 
     def check(self, fed: Federation) -> None:
         for part in self.parts.values():

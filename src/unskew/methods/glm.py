@@ -24,6 +24,8 @@ from unskew.methods.from_sums import (
     samples_of,
 )
 
+NEWTON_STEPS, WARM_STEPS = 6, 3  # that a fit usually takes from zero, and from the last penalty
+
 
 class _WithSiteIntercepts:
     """True of a `Glm` that has them, and false of the class."""
@@ -56,6 +58,10 @@ class Glm(FromSums):
     @property
     def uses_validation(self) -> bool:
         return self.l2 is None
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        turns = len(fit.PATH) if self.l2 is None and not by_files else 1
+        return 3 + turns * (NEWTON_STEPS if turns == 1 else WARM_STEPS) + (self.l2 is None) * turns
 
     def check(self, fed: Federation) -> None:
         if self.site_intercepts and fed.secure:
@@ -90,7 +96,7 @@ class Glm(FromSums):
 
     def advance(self, state: GlmState, fed: Federation, sites: Sequence[int]) -> GlmState:
         ask = self._asking(fed, state.design.sites or sites)
-        return fit.advance(ask, fed.schema, state, fed.names)
+        return fit.advance(ask, fed.schema, state, fed.names, fed.by_files)
 
     def finish(self, state: GlmState, fed: Federation) -> GlmState:
         ask = self._asking(fed, state.design.sites or fed.sites)

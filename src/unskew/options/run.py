@@ -135,7 +135,7 @@ class Options(DataOptions, SiteOptions, PrivacyOptions, FunctionOptions):
     """Steps for --augment: crop, reflect-crop, flip, vertical-flip, tilt. Default: the data's
     own."""
     eval_every: NonNegativeInt = option(1, TRAINING, "N", Scope.EPSILON)
-    """Rounds between evaluations; 0 for the last round only."""
+    """Rounds between evaluations; 0 for the last round only, the default with --mailbox."""
     last_rounds: PositiveInt | None = option(None, TRAINING, "K", Scope.EPSILON)
     """Rank and choose by the mean score of the last K rounds. Default: 1."""
     target: float | None = option(None, TRAINING, "SCORE", Scope.EPSILON)

@@ -24,6 +24,7 @@ from unskew.options.privacy import MIN_CELL
 MIN_UPDATE = 20
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 DEFAULT_TIMEOUT = 60
+MAX_EXCHANGES = 40
 LONGEST_PURPOSE = 4000  # characters
 ONLY_SERVED = {"listen", "certs", "sites", "cohort", "mailbox", "max_exchanges"}  # not rehearsed
 
@@ -36,8 +37,13 @@ class SiteOptions(OptionSet):
     mailbox: str | None = option(None, SITES, "DIR", Scope.PATH)
     """Exchange files through DIR/<site>/, and exit with 75 while answers are awaited. The same
     command continues. With --listen too, sites may also connect."""
-    max_exchanges: PositiveInt | None = option(None, SITES, "N")
-    """With --mailbox, the most exchanges of files that the study may take."""
+    max_exchanges: PositiveInt | None = option(
+        None,
+        SITES,
+        "N",
+        description="With --mailbox, refuse a study that is expected to take more exchanges than "
+        f"this. Default: {MAX_EXCHANGES}.",
+    )
     listen: str | None = option(
         None, SITES, "HOST:PORT", description=f"Where sites dial in. Default: {DEFAULT_ADDRESS}."
     )

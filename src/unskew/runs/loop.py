@@ -60,6 +60,8 @@ class Loop:
         self._averaged = rounds_averaged(prepared) if self.is_a_run else 0
         self._prepared, self._engine = prepared, engine
         self._fed = Federation(engine)
+        if self._fed.by_files and not (self._eval_every or self._averaged):
+            self._scored_parts = ["test"]  # the summary has the final validation scores anyway
         self.watch = watch_of(prepared, engine) if self.is_a_run else None
         self._folder = folder
         self._progress = progress

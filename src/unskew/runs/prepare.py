@@ -200,6 +200,7 @@ def _context(spec: RunSpec, info: DatasetInfo, net: TorchLearner | None) -> RunC
         secure=bool(config.secure_aggregation) and spec.method.at_real_sites(),
         min_cell=max([config.min_cell, *info.min_cells]),
         real_sites=bool(info.min_cells),
+        by_files=bool(config.mailbox),
         reseeded=net.reseeded if net else None,
         guarantee=coverage.guarantee_of(config, spec.method, info.is_grouped),
     )

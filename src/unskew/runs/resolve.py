@@ -72,15 +72,10 @@ def resolve_run(config: RunConfig, inputs: Inputs, compared: bool = False) -> Ru
     check_target(config.target, outcome)
     if config.lr_schedule == "cosine" and config.rounds is None:
         raise InputError("--lr-schedule cosine needs to know the last round. Give --rounds.")
-    validation = config.validation_fraction
-    if validation is None and wanted_sensitivity(config.threshold):
-        validation = VALIDATION_FRACTION
     method = configure(kind, label, params)
-    if validation is None and method.uses_validation and config.test_fraction:
-        validation = VALIDATION_FRACTION
+    validation = validation_fraction_of(config, method, converge)
     if validation == 0 and kind.needs_validation:
         raise InputError(f"{label} needs validation rows. Raise --validation-fraction above 0.")
-    needs_rows = kind.needs_validation or (converge and config.test_fraction > 0)
     searched = tuned_values(kind).keys() - params.keys() if converge else set()
     resolved = {
         "converge": converge,
@@ -89,9 +84,8 @@ def resolve_run(config: RunConfig, inputs: Inputs, compared: bool = False) -> Ru
         "partition": str(spec),
         "clients": clients,
         "per_round": config.per_round or (None if inputs.schedule else clients),
-        "validation_fraction": VALIDATION_FRACTION * needs_rows
-        if validation is None
-        else validation,
+        "validation_fraction": validation,
+        "eval_every": rounds_between_scores(config),
         "model": config.model or inputs.model_name,
         "lr": config.lr or (None if converge else usual_rate(kind, config.optimizer)),
         "augmentation": _augmentation(config, inputs),
@@ -100,6 +94,30 @@ def resolve_run(config: RunConfig, inputs: Inputs, compared: bool = False) -> Ru
     }
     resolved |= masking.resolved_options(config, method, clients)
     return RunConfig.of(config.model_dump() | resolved | coverage.resolved_options(config, kind))
+
+
+def validation_fraction_of(options: Options, method: Method, converge: bool) -> float:
+    """Return the share of rows that a run validates on: that given, or the usual if it needs any."""
+    if options.validation_fraction is not None:
+        return options.validation_fraction
+    is_needed = method.needs_validation or wanted_sensitivity(options.threshold)
+    is_used = options.test_fraction > 0 and (converge or method.uses_validation)
+    return VALIDATION_FRACTION if is_needed or is_used else 0.0
+
+
+def likely_validation_fraction(config: RunConfig, inputs: Inputs) -> float:
+    """Return the validation fraction that `resolve_run` will choose, without asking for any data."""
+    kind = inputs.method(config.method)
+    params = params_by_method(config.param, [config.method], inputs)[config.method]
+    own = {key: value for key, value in params.items() if key in kind.model_fields}
+    method = configure(kind, label_of(config.method), own)
+    return validation_fraction_of(config, method, converges(config, kind, params, compared=False))
+
+
+def rounds_between_scores(options: Options) -> int:
+    """Return `eval_every`. With a mailbox its default is 0, since every score is an exchange."""
+    is_open = "eval_every" not in options.model_fields_set and options.target is None
+    return 0 if options.mailbox and is_open else options.eval_every
 
 
 def converges(

@@ -98,6 +98,11 @@ def discriminator_distances(
     return distances + distances.T
 
 
+def usual_rounds(patience: int = PATIENCE) -> int:
+    """Return about how many rounds the discriminators take, with their checks."""
+    return (patience + 5) * (CHECK_EVERY + 1)
+
+
 def lower_bound(seen: np.ndarray, held: np.ndarray, margin: float) -> np.ndarray:
     """The distance that lies `margin` of its own standard errors below each one `seen`.
 

@@ -12,7 +12,7 @@ from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, task
 from unskew.outcomes.base import OutcomeKind
 from unskew.skew.benefit import front, search
-from unskew.skew.discriminators import discriminator_distances
+from unskew.skew.discriminators import discriminator_distances, usual_rounds
 from unskew.skew.divergence import feature_distances, js_distances, reported_label_counts
 from unskew.skew.features import Histograms, feature_histograms
 from unskew.skew.phases import completed, within
@@ -91,6 +91,7 @@ class Measure:
     trained: bool = False
     needs_validation: bool = False
     needs_classes: bool = False
+    exchanges: int = 0  # about how many it adds to those of the cheap measures
 
 
 MEASURES = {
@@ -103,10 +104,13 @@ MEASURES = {
         True,
         True,
         needs_classes=True,
+        exchanges=usual_rounds(),
     ),
-    "pfedgraph": Measure("cosine of model changes", Measurements.cosines, False, True),
-    "pfedsv": Measure("Shapley value", Measurements.shapley_values, False, True, True, True),
-    "ce": Measure("benefit", Measurements.benefits, False, True, True),
+    "pfedgraph": Measure("cosine of model changes", Measurements.cosines, False, True, exchanges=1),
+    "pfedsv": Measure("Shapley value", Measurements.shapley_values, False, True, True, True, 2),
+    "ce": Measure(
+        "benefit", Measurements.benefits, False, True, True, exchanges=front.STEPS + search.STEPS
+    ),
 }
 
 

@@ -23,11 +23,10 @@ from unskew.analyses.estimate.results import BySite, Estimates, Fitted
 from unskew.analyses.flow import Screening
 from unskew.core.errors import InputError
 from unskew.data.formulas.formula import parse_formula
+from unskew.learners.glm.sums import MOST_CELLS_AT_ONCE
 from unskew.queries.estimate.census import CountTerms, TermCensus
 from unskew.queries.estimate.model import Family, Model, SiteEffect
 from unskew.queries.selection import Selection
-
-MOST_CELLS_AT_ONCE = 100_000  # in the Hessians of one exchange, whose message must stay small
 
 
 @dataclass(frozen=True)

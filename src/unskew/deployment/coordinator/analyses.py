@@ -56,4 +56,4 @@ def _consortium(link: Link, options: Options, reading: Unlabelled) -> Consortium
     coordinator = Coordinator(link, options)
     sites = coordinator.about(DataSpec(reading, EVERY_ROW, min_cell=options.min_cell))
     strictest = reduce(operator.or_, coordinator.terms, coordinator.rules)
-    return Consortium(sites, coordinator.names, strictest)
+    return Consortium(sites, coordinator.names, strictest, by_files=bool(options.mailbox))

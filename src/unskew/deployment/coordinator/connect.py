@@ -15,6 +15,7 @@ from unskew.core.stop import StopRequest
 from unskew.deployment.coordinator.by_files.journal import Journal
 from unskew.deployment.coordinator.by_files.study import by_files, folder_for
 from unskew.deployment.coordinator.link import Link
+from unskew.deployment.plans.forecast import checked_forecast
 from unskew.deployment.plans.handout import hand_out
 from unskew.deployment.plans.plan import Plan, Proposal
 from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
@@ -55,6 +56,8 @@ def connected(
 
     bundle, roster = _credentials(options)
     names = names or _chosen_sites(options, roster)
+    if out is not None:
+        progress.tell(checked_forecast(plan, len(names), options))
     timeout = CallTimeout(options.timeout or DEFAULT_TIMEOUT, check)
 
     @contextmanager

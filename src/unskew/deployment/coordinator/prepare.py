@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from unskew.analyses.diagnosis import run_config
 from unskew.core.codec import encode
 from unskew.core.errors import InputError, listed
 from unskew.core.files import check_format, read_json, write_json
@@ -24,6 +25,7 @@ from unskew.federation.cost import Cost
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS
 from unskew.models.catalogue import MODELS
+from unskew.options.diagnose import DiagnoseConfig
 from unskew.options.fields import Scope
 from unskew.options.run import Options, RunConfig
 from unskew.queries.base import DataSpec
@@ -34,6 +36,7 @@ from unskew.runs.inputs import DataOutline, Inputs, label_of
 from unskew.runs.prepare import PreparedRun, RunSpec, checked, holdout_of, prepare_run
 from unskew.runs.privacy import coverage, masking
 from unskew.runs.privacy.private_study import check_private_study
+from unskew.runs.resolve import likely_validation_fraction
 from unskew.skew.diagnosis.tasks import TASK_MODULES
 from unskew.transport.base import DEFAULT_LIMIT
 
@@ -65,9 +68,19 @@ class RemoteInputs(Inputs):
 
     @cached_property
     def outline(self) -> DataOutline:
-        """The sites are surveyed for it before any run is planned."""
+        """The sites are surveyed for it before any run is planned.
+
+        A single run is surveyed under its own split, so that it needs no second survey.
+        """
         single = {key: getattr(self._options, key) for key in Options.model_fields}
-        first = RunConfig.of(single | {"folds": None, "validation_fraction": None})
+        split = {"partition": "natural", "clients": len(self._coordinator.names), "folds": None}
+        first = RunConfig.of(single | split | {"validation_fraction": None})
+        if isinstance(run := self._options, RunConfig):
+            run = run_config(run) if isinstance(run, DiagnoseConfig) else run
+            validation = likely_validation_fraction(run, self)
+            first = RunConfig.of(
+                first.given() | {"validation_fraction": validation, "seed": run.seed}
+            )
         surveyed = self._coordinator.survey(data_spec_of(first, self.init_schema), self.init_schema)
         sites, schema, total = surveyed.sites, surveyed.schema, surveyed.answers.total(CLASS_COUNTS)
         has_test_set = any(site.has_test_set for site in sites)
@@ -166,7 +179,9 @@ class RealSites:
             sizes=prepared.info.train_sizes,
             weights={k: v for k, v in weights.items() if k not in withheld},
             frozen_digest=digest_of(prepared.frozen_weights),
-            secret=self._coordinator.secret,
+            secret=self._coordinator.secret
+            if prepared.method.uses_secret or OWN in method
+            else None,
         )
 
 

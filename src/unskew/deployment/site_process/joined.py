@@ -3,7 +3,7 @@
 import hmac
 from dataclasses import replace
 from datetime import datetime
-from secrets import token_hex
+from secrets import token_bytes, token_hex
 from typing import Literal
 
 from unskew.analyses.statement import statement_of
@@ -41,8 +41,8 @@ from unskew.site.runtime import Leaving, SiteRuntime
 from unskew.training.joint import Exchange
 
 CHANGED = (
-    "Its data has changed since the study began. Restore the file and its options, or have the "
-    "coordinator start the study anew, with another --out."
+    "Its data has changed since the study began. Restore the file, its options and its --state, or "
+    "have the coordinator start the study anew, with another --out."
 )
 
 
@@ -155,8 +155,10 @@ class JoinedSite:
                 raise Refusal("It begins no run with --coins-by-position. Drop that option.")
             data, _, digest = self.prepared(setup.data)
             index, sealed = setup.names.index(self.name), setup.secret
-            # First, since another state folder would also change the keyed digest.
-            secret = self.secret_holder.open(setup.names[0], sealed.sender, sealed.envelopes[index])
+            secret = token_bytes(32)  # the site's alone, unless the method needs a shared one
+            if sealed:  # first, since another state folder would also change the keyed digest
+                sender, envelope = setup.names[0], sealed.envelopes[index]
+                secret = self.secret_holder.open(sender, sealed.sender, envelope)
             if digest != setup.digests[index]:
                 raise Refusal(CHANGED)
             self.run = SiteRun(

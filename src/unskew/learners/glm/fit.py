@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from unskew.core.errors import InputError, listed, quoted
+from unskew.core.lockstep import in_lockstep
 from unskew.core.notes import Note, NoteKind
 from unskew.core.tree import record
 from unskew.data.schema.schema import Schema
@@ -21,6 +23,7 @@ from unskew.learners.glm.model import LinearModel
 from unskew.learners.glm.newton import RUNAWAY, NoMinimum, minimise
 from unskew.learners.glm.sums import (
     CROWDED,
+    MOST_CELLS_AT_ONCE,
     Design,
     GlmRequest,
     GlmSums,
@@ -124,9 +127,30 @@ def start(
     return _without_collinear(state)
 
 
-def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str] = ()) -> GlmState:
-    """Fit the next penalty, starting from the last."""
-    l2, design, shape = state.penalties[state.tried], state.design, state.latest.beta.shape
+def advance(
+    ask: Ask,
+    schema: Schema,
+    state: GlmState,
+    site_names: Sequence[str] = (),
+    by_files: bool = False,
+) -> GlmState:
+    """Fit the next penalty, starting from the last. `by_files`, several share their exchanges."""
+    at_once = MOST_CELLS_AT_ONCE // max(state.latest.sums.hessian.size, 1) if by_files else 1
+    penalties = state.penalties[state.tried :][: max(at_once, 1)]
+    works = [partial(_fit_with, l2, schema, state, site_names) for l2 in penalties]
+    fits = in_lockstep(works, lambda asked: ask(tuple(asked))) if works[1:] else [works[0](ask)]
+    for fit in fits:
+        is_best = state.tried == 0 or fit.validation_loss < state.best.validation_loss
+        state = replace(
+            state, latest=fit, best=fit if is_best else state.best, tried=state.tried + 1
+        )
+    return state
+
+
+def _fit_with(
+    l2: float, schema: Schema, state: GlmState, site_names: Sequence[str], ask: Ask
+) -> GlmFit:
+    design, shape = state.design, state.latest.beta.shape
 
     def sums_at(beta: np.ndarray) -> GlmSums:
         return ask(GlmRequest("derivatives", design, beta.reshape(shape)))
@@ -139,10 +163,9 @@ def advance(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]
     except NoMinimum as failure:
         raise _no_estimate(state, failure, l2, site_names) from None
     fit = GlmFit(l2, beta.reshape(shape), sums)
-    if len(state.penalties) > 1:
-        fit = replace(fit, validation_loss=ask(GlmRequest("validation", design, fit.beta)))
-    is_best = state.tried == 0 or fit.validation_loss < state.best.validation_loss
-    return replace(state, latest=fit, best=fit if is_best else state.best, tried=state.tried + 1)
+    if len(state.penalties) == 1:
+        return fit
+    return replace(fit, validation_loss=ask(GlmRequest("validation", design, fit.beta)))
 
 
 def conclude(ask: Ask, schema: Schema, state: GlmState, site_names: Sequence[str]) -> GlmState:

@@ -15,6 +15,7 @@ from unskew.learners.objectives import Cox, Softmax, objective_for
 from unskew.learners.samples import Sample
 
 CHUNK_CELLS = 2**22
+MOST_CELLS_AT_ONCE = 200_000  # in the Hessians of fits that share an exchange, to limit its size
 CROWDED = (
     f"A site has fewer than {SiteRows.PEOPLE_PER_COEFFICIENT} people for each coefficient of glm, so "
     "its unmasked sums could show their rows. Use --secure-aggregation with three sites or more, or "
@@ -108,6 +109,8 @@ class GlmSite:
         self._rows, self._index, self._is_crowded = rows, index, rows.is_crowded
 
     def answer(self, request: Tree) -> Tree:
+        if isinstance(request, tuple):
+            return tuple(map(self.answer, request))
         if not isinstance(request, GlmRequest):
             return self._rows.answer(request, with_missing=True)
         if self._is_crowded:

@@ -60,6 +60,10 @@ class Auto(FedACG):
     find_groups: bool = True
     """Look for groups of sites that contradict each other. Never under secure aggregation."""
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        shared = sum(method.exchanges(1, sites, by_files) for method in FOR_TABLES.values())
+        return rounds + shared + 3
+
     def round(self, state: Any, fed: Federation) -> Any:
         return state if isinstance(state, AutoState) else super().round(state, fed)
 

@@ -58,6 +58,9 @@ class CE(Method):
     width: PositiveInt | None = None
     """The hypernetwork's weights for each of the model's. Default: 100 for images, else 50."""
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return self.front_steps + self.search_steps + rounds
+
     def check(self, fed: Federation) -> None:
         front.hidden_width(fed, front.shared_part(fed, self.private_head), self.width)
 

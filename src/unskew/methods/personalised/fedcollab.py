@@ -45,6 +45,9 @@ class FedCollab(Method):
     restarts: PositiveInt = 100
     """Greedy searches for the coalitions from everyone alone. The best of all is kept."""
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return min(self.disc_rounds, discriminators.usual_rounds(self.patience)) + 2 * rounds
+
     def start(self, fed: Federation) -> None:
         sites = len(fed.sites)
         fed.note(

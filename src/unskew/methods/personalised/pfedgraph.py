@@ -45,6 +45,9 @@ class PFedGraph(Method):
     def start(self, fed: Federation) -> np.ndarray:
         return np.eye(len(fed.sites))
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return 2 * rounds
+
     def round(self, matrix: np.ndarray, fed: Federation) -> np.ndarray:
         cohort = fed.cohort()
         trained = fed.ask(self.train, cohort)

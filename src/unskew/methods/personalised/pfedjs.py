@@ -47,6 +47,9 @@ class PFedJS(Method):
             distances = js_distances(label_counts(fed))
         return js_weights(distances, fed.sizes, self.lam or 10 / math.sqrt(sum(fed.sizes)))
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return 2 * rounds
+
     def round(self, matrix: np.ndarray, fed: Federation) -> np.ndarray:
         mixing_round(matrix, fed)
         return matrix

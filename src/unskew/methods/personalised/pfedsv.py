@@ -48,6 +48,9 @@ class PFedSV(Method):
         alone = np.eye(len(fed.sites))
         return Relevance(np.zeros_like(alone), np.zeros(alone.shape, bool), alone)
 
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return 2 * rounds
+
     def round(self, state: Relevance, fed: Federation) -> Relevance:
         cohort = fed.cohort()
         trained = fed.ask(train_own, cohort)

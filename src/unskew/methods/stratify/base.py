@@ -25,6 +25,7 @@ from unskew.methods.stratify.planner import Selection, shuffled_labels
 from unskew.training.optimizers import OptimizerState
 
 MOST_ENTRIES = 10**7  # for one label: an epoch is planned in memory
+USUAL_ROWS = 1000  # of a site, for a forecast that is made before any has answered
 
 
 @record(tag="methods.StratifyState")
@@ -42,6 +43,7 @@ class StratifyBase(Method):
     needs_classes = True
     fixed = {"epochs": 1}  # a round is one schedule
     small_updates = True
+    uses_secret = True
     task_modules = (ckks,)
 
     schedule: Literal["proportional", "capped", "uniform"] = "proportional"

@@ -13,7 +13,7 @@ from unskew.federation.engine import Each
 from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, joint_task
-from unskew.methods.stratify.base import StratifyBase, StratifyState, announce
+from unskew.methods.stratify.base import USUAL_ROWS, StratifyBase, StratifyState, announce
 from unskew.methods.stratify.labels import LabelCounts, rows_for
 from unskew.methods.stratify.planner import plan_batch_mode
 from unskew.training.batches import batch_bounds
@@ -37,6 +37,9 @@ class Stratify(StratifyBase):
 
     lr_schedule: Literal["constant", "one-cycle"] = "constant"
     """With one-cycle, the learning rate is the peak, and momentum moves against it."""
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return rounds * sites * USUAL_ROWS // self.defaults["batch_size"]
 
     def start(self, fed: Federation) -> StratifyState:
         census, flat = self.take_census(fed), fed.initial.params.flat

@@ -12,7 +12,7 @@ from unskew.core.weights import Weights
 from unskew.federation.method import SavePoint
 from unskew.federation.server import Federation
 from unskew.federation.site import Site, Work, relay_task
-from unskew.methods.stratify.base import StratifyBase, StratifyState, announce
+from unskew.methods.stratify.base import USUAL_ROWS, StratifyBase, StratifyState, announce
 from unskew.methods.stratify.labels import LabelCounts, rows_for
 from unskew.methods.stratify.planner import plan_single_mode
 from unskew.training.optimizers import OptimizerState, new_optimizer_state
@@ -45,6 +45,9 @@ class StratifySingle(StratifyBase):
                 "stratify-single steps on one row at a time, which BatchNorm cannot do. Use "
                 "--norm group, or --method stratify."
             )
+
+    def exchanges(self, rounds: int, sites: int, by_files: bool) -> int:
+        return rounds * (sites - 1) * USUAL_ROWS
 
     def start(self, fed: Federation) -> StratifyState:
         census, travels = self.take_census(fed), self.optimizer_state == "travelling"

@@ -1,0 +1,154 @@
+"""About how many exchanges a plan needs, told before any site has answered.
+
+Where that depends on the data, the figures here are those of ordinary tables.
+"""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from unskew.analyses.plan import columns_wanted
+from unskew.analyses.variables import leaves_levels_open
+from unskew.comparison.plan import FOLDS
+from unskew.comparison.sweeps import grid, swept_params
+from unskew.comparison.variants import variants_of
+from unskew.core.errors import InputError
+from unskew.core.plugins import parts_of
+from unskew.data.formulas.formula import parse_formula
+from unskew.data.formulas.transforms import Scaling
+from unskew.deployment.plans.plan import OWN, Plan
+from unskew.deployment.plans.scope import Scope
+from unskew.federation.method import Method, overrides
+from unskew.methods.baselines import Local
+from unskew.methods.catalogue import configure
+from unskew.options.analyses import AnalysisConfig
+from unskew.options.compare import CompareConfig
+from unskew.options.diagnose import DiagnoseConfig
+from unskew.options.run import Options, RunConfig
+from unskew.options.sites import MAX_EXCHANGES, SiteOptions
+from unskew.options.usual import DEFAULT_ROUNDS, VALIDATION_FRACTION
+from unskew.options.variants import split_variant
+from unskew.runs.inputs import Inputs
+from unskew.runs.resolve import (
+    converges,
+    params_by_method,
+    rounds_between_scores,
+    validation_fraction_of,
+)
+from unskew.skew.measures import MEASURES, named_measures
+
+APPROVAL = 1
+SURVEY = 3  # of the columns, their kinds, and their levels and scales. A codebook leaves the first
+DESCRIBE, IMPUTATION, CHEAP_MEASURES, SECRET = 2, 5, 5, 2
+LINEAR_FIT, NEWTON_FIT, RANDOM_FIT = 2, 4, 5
+TRIAL_ROUNDS, CHOSEN_ROUNDS = 100, 25  # of a search for a run's length, and of that run
+
+
+def forecast(plan: Plan, sites: int, by_files: bool = False) -> int:
+    """Estimate a plan's exchanges with so many `sites`, the one for its approval included.
+
+    A user's own method counts as FedAvg, since its code is not run for this.
+    """
+    scope, config = Scope(plan), plan.config
+    if isinstance(config, AnalysisConfig):
+        return APPROVAL + _analyses(config, scope)
+    if plan.kind == "statistics":
+        return APPROVAL + 2
+    split = 1 + (1 if plan.codebook else SURVEY)  # the sites then tell their sizes
+    if isinstance(config, DiagnoseConfig):
+        trained = sum(MEASURES[name].exchanges for name in named_measures(config.measures))
+        return APPROVAL + split + CHEAP_MEASURES + trained
+    values = config.given() | ({"mailbox": "files"} if by_files else {})
+    has_own = any(OWN in name for name in scope.methods)
+    if has_own:
+        values.pop("param", None)
+    if isinstance(config, RunConfig):
+        run = RunConfig.of(values | {"method": _built_in(config.method)})
+        inputs = Inputs(run, {})
+        kind = inputs.method(run.method)
+        params = params_by_method(run.param, [run.method], inputs)[run.method]
+        secret = SECRET if has_own or kind.uses_secret else 0
+        return APPROVAL + split + secret + _run(run, kind, params, sites, compared=False)
+    is_listed = isinstance(config, CompareConfig) and "methods" in config.model_fields_set
+    listed = config.methods if is_listed else [name for name in scope.methods if name != "best"]
+    methods = [
+        "=".join(filter(None, [name, _built_in(method)]))
+        for name, method in map(split_variant, listed)
+    ]
+    return APPROVAL + _comparison(CompareConfig.of(values | {"methods": methods}), sites, split)
+
+
+def checked_forecast(plan: Plan, sites: int, options: SiteOptions) -> str:
+    """Return the forecast as a sentence, or refuse a study by files that needs too many."""
+    count = forecast(plan, sites, bool(options.mailbox))
+    amount = f"about {count}" if count < 150 else "hundreds of" if count < 1500 else "thousands of"
+    text = f"This study needs {amount} exchanges with the sites, counting their approval."
+    limit = options.max_exchanges or MAX_EXCHANGES
+    if options.mailbox and count > limit:
+        raise InputError(
+            f"{text} With --mailbox someone carries each of them, so the limit is {limit}. "
+            "--describe and --formula usually take 6, and --method glm about 16 with a --schema. "
+            f"To go ahead all the same, give --max-exchanges {count}."
+        )
+    return text
+
+
+def _analyses(config: AnalysisConfig, scope: Scope) -> int:
+    survey = SURVEY
+    if scope.codebook is not None:
+        survey = int(leaves_levels_open(scope.codebook, columns_wanted(config)))
+    if config.formula is None:
+        return survey + DESCRIBE
+    transforms = [t for t in parse_formula(config.formula).transforms if not t.is_written_out]
+    constants = max((2 if isinstance(t, Scaling) else 3 for t in transforms), default=0)
+    fit = LINEAR_FIT + config.by_site if config.family == "gaussian" else NEWTON_FIT
+    fit = RANDOM_FIT if config.site_effect == "random" else fit
+    return survey + constants + 1 + (IMPUTATION if config.impute else 0) + fit
+
+
+def _built_in(method: str) -> str:
+    """Return a method's name without the parts that are a user's own."""
+    return "+".join(part for part in parts_of(method) if not part.startswith(OWN)) or "fedavg"
+
+
+def _run(
+    options: Options, kind: type[Method], params: Mapping[str, Any], sites: int, compared: bool
+) -> int:
+    """Count a run's search for its length, its training and its scores."""
+    own = {key: value for key, value in params.items() if key in kind.model_fields}
+    method, by_files = configure(kind, kind.__name__, own), bool(options.mailbox)
+    searches = converges(options, kind, params, compared)
+    validates = validation_fraction_of(options, method, searches) > 0
+    stated = [kind.fixed.get("rounds"), params.get("rounds"), options.rounds]
+    usual = CHOSEN_ROUNDS if searches else kind.defaults.get("rounds", DEFAULT_ROUNDS)
+    rounds = int(next(filter(None, stated), usual))
+    refreshes = int(overrides(kind, "before_scoring"))  # the sites' own models, for each score
+    every = rounds_between_scores(options)
+    scored = -(-rounds // every) if every else 1
+    parts = 2 if validates and (every or not by_files) else 1
+    count = method.exchanges(rounds, sites, by_files) + scored * (refreshes + parts)
+    if searches and validates:
+        per_round = method.exchanges(2, sites, by_files) - method.exchanges(1, sites, by_files)
+        count += TRIAL_ROUNDS * (per_round + refreshes + 1)
+    return count + (3 if validates else 1)  # for the threshold, and the final scores
+
+
+def _comparison(config: CompareConfig, sites: int, split: int) -> int:
+    """Count the runs on every split, and the verdicts. Sites may be small enough to need folds."""
+    variants = variants_of(config, Inputs(config, {}))
+    has_verdicts = len(variants) > 1 and any(issubclass(v.kind, Local) for v in variants)
+    may_fold = has_verdicts and not (config.epsilon or "test_fraction" in config.model_fields_set)
+    splits = len(config.seeds) * (config.folds or (FOLDS if may_fold else 1))
+    swept = prod(map(len, config.swept.values())) * max(len(config.epsilons), 1)
+    options = config
+    if has_verdicts:
+        options = CompareConfig.of({"validation_fraction": VALIDATION_FRACTION} | config.given())
+    runs = sum(
+        _run(options, v.kind, v.params | setting, sites, compared=True)
+        for v in variants
+        for setting in grid(swept_params(v.kind, v.params))
+    )
+    if not has_verdicts:
+        return split + splits * (split + swept * runs)
+    baseline = _run(options, Local, {}, sites, compared=True)
+    return split + splits * (split + swept * runs + baseline) + 2 * len(variants) - 1
