@@ -282,7 +282,7 @@ def another_model_for_c(site, request, ask):
         (changed(share=0.0), "not its share"),
         (changed(round=0), "with another model or options"),
         (changed(round=0, settled=(1, 0)), "before a checkpoint"),
-        (lambda site, request, ask: replace(request, cohort=list("abcd")), "could be solved"),
+        (lambda site, request, ask: replace(request, cohort=list("abcd")), "the plan's sites"),
     ],
 )
 def test_a_site_refuses_what_would_single_it_out(change, reason, study):
@@ -342,15 +342,18 @@ def test_one_site_that_requires_masks_keeps_every_sites_results_back(tmp_path):
     assert study.released() == {"terms", "layout", "class names", "sizes", "counters"}
 
 
-def test_it_refuses_a_study_in_which_its_peers_would_tell_their_results(study):
+@pytest.mark.parametrize(
+    ("plan", "reason"), [(PLAIN, "Serve with --secure-aggregation"), (SECURE, "weaker protections")]
+)
+def test_it_refuses_a_study_in_which_its_peers_would_tell_their_results(plan, reason, study):
     def alter(site, message):
         if getattr(request := decode(message), "cohort", None):
             return encode(replace(request, rules=replace(request.rules, keeps_results=False)))
         return message
 
     study.alter = alter
-    with pytest.raises(InputError, match="Serve with --secure-aggregation"):
-        study.serve(**SECURE)
+    with pytest.raises(InputError, match=reason):
+        study.serve(**plan)
     assert not any(map(words_of, study.log))
 
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 
 from unskew.certificates.authority import Authority
-from unskew.certificates.bundle import Bundle
+from unskew.certificates.bundle import Bundle, key_digest
 from unskew.core.errors import Refusal
 from unskew.privacy import masks
 from unskew.privacy.masks import Masked
@@ -55,10 +55,13 @@ def masker(tmp_path):
     authority = Authority(tmp_path / "certs")
     authority.add_sites(list("abcd"))
 
-    def make(name, certs="certs", study=b"study"):
+    def bundle(name, certs="certs"):
+        return Bundle.read(tmp_path / certs / name, for_server=False)
+
+    def make(name, certs="certs", study=b"study", planned="abc", may_change=False):
         (state := tmp_path / f"{name}-{certs}").mkdir(exist_ok=True)
-        bundle = Bundle.read(tmp_path / certs / name, for_server=False)
-        return Masker(bundle, Cohort(state, name, lambda text: None), study)
+        keys = {site: key_digest(bundle(site).certificate) for site in planned}
+        return Masker(bundle(name, certs), Cohort(state, keys, may_change), study)
 
     return make
 
@@ -129,7 +132,8 @@ def test_an_ask_without_keys_gets_only_a_key(masker):
 
 @pytest.mark.parametrize("difference", ["query", "rules", "run", "cohort", "form", "stale key"])
 def test_sites_that_were_asked_different_things_give_nothing_away(difference, masker):
-    a, b, c, d = map(masker, "abcd")
+    a, b, d = map(masker, "abd")
+    c = masker("c", planned="abcd" if difference == "cohort" else "abc")
     stale = b.first_key()
     answer(b, None)
     keys = first_keys([a, b, c])
@@ -199,26 +203,37 @@ def test_people_counted_for_another_request_do_not_count(masker):
     assert one_sum(sites, keys, (1, 1, 1))[0] == [None] * 3
 
 
-@pytest.mark.parametrize("names", ["ab", "abb", "bcd"])
-def test_fewer_than_three_sites_are_refused(names, masker):
-    with pytest.raises(Refusal, match="3 or more"):
+@pytest.mark.parametrize(
+    ("names", "reason"),
+    [("ab", "3 or more"), ("abb", "3 or more"), ("bcd", "plan's sites"), ("abcd", "plan's sites")],
+)
+def test_only_the_plans_three_or_more_sites_are_accepted(names, reason, masker):
+    with pytest.raises(Refusal, match=reason):
         answer(masker("a"), None, names)
 
 
+def test_a_peer_whose_key_is_not_the_plans_is_refused(masker, tmp_path):
+    a, b, _ = map(masker, "abc")
+    (authority := Authority(tmp_path / "certs")).revoke("c")
+    authority.add_sites(["c"])
+    with pytest.raises(Refusal, match="The key of c"):
+        answer(a, first_keys([a, b, masker("c")]))
+
+
 def test_a_site_keeps_to_its_first_cohort_until_its_operator_says_otherwise(masker, tmp_path):
-    def add_up(names):
-        sites = list(map(masker, names))
+    def add_up(names, may_change=False):
+        sites = [masker(name, planned=names, may_change=may_change) for name in names]
         return answer(sites[0], first_keys(sites), names)[0]
 
     add_up("abc")
-    with pytest.raises(Refusal, match=r"removes cohort\.json"):
+    with pytest.raises(Refusal, match="could be solved"):
         add_up("abcd")
     authority = Authority(tmp_path / "certs")
     authority.renew("c")
     assert isinstance(add_up("abc"), Masked)
     authority.revoke("c")
     authority.add_sites(["c"])
-    with pytest.raises(Refusal, match="The key of c"):
+    with pytest.raises(Refusal, match="other sites or keys"):
         add_up("abc")
-    (tmp_path / "a-certs/cohort.json").unlink()
+    assert isinstance(add_up("abcd", may_change=True), Masked)
     assert isinstance(add_up("abcd"), Masked)
