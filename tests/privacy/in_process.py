@@ -107,10 +107,14 @@ class Study:
         self._server = SimpleNamespace(names=names, say=self.said.append, address=address, limit=0)
         self._server.lines, self._server.events = {}, SimpleQueue()
         self._server.heard_at = [float("inf")] * len(names)
-        self._server.close = lambda done: None
+        self._server.close = self._send_home
         for site in range(len(names)):
             self._connect(site)
         return self._server
+
+    def _send_home(self, done):
+        for name in self._clients if done else ():
+            self.sites[name].finish()
 
     def _connect(self, site):
         line = self._server.lines[site] = Connection(site, "", None)

@@ -21,6 +21,7 @@ from unskew.data.splits.holdout_options import Holdout
 from unskew.deployment.coordinator.connect import connected
 from unskew.deployment.coordinator.coordinator import Coordinator
 from unskew.deployment.plans.plan import plan_of
+from unskew.deployment.plans.scope import Scope
 from unskew.options.run import Options
 from unskew.options.studies import study_config
 from unskew.privacy.cells import Counts, Moments, Public, Tally
@@ -28,6 +29,8 @@ from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release
 from unskew.queries import catalogue
 from unskew.queries.base import Answer, Ask, DataSpec, RowsQuery
+from unskew.queries.setup import TERMS
+from unskew.runs.progress import Progress
 from unskew.site.runtime import SiteRuntime
 from unskew.transport.local import LocalSites
 
@@ -166,7 +169,8 @@ def test_a_new_query_is_withheld_and_summed_alike_everywhere(where, tmp_path):
             study._patched(),
             patch("unskew.deployment.site_process.requests.QUERIES", (*catalogue.QUERIES, ByCity)),
             patch.dict(catalogue.RELEASES, cities=CITIES),
-            connected(options, plan, None, StopRequest(), print) as link,
+            patch.object(Scope, "releases", [TERMS, CITIES]),
+            connected(options, plan, None, StopRequest(), Progress(quiet=True)) as link,
         ):
             spec = DataSpec(ReadOptions(label="disease"), every_row)
             total = Coordinator(link, options).about(spec).ask(query)

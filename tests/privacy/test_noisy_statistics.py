@@ -305,7 +305,7 @@ def exact_outline(site, message):
 def test_it_gives_no_exact_statistics(alter, asked, tmp_path):
     study = sites(tmp_path, max_epsilon=1, require_noise=True)
     study.alter = alter or study.alter
-    with pytest.raises(InputError, match="Serve with --schema" if alter else "--schema"):
+    with pytest.raises(InputError, match="names of all its columns" if alter else "--schema"):
         study.serve(**PRIVATE, **(asked if alter else {"label": "ill"}))
     assert study.released() <= {"terms"}
 

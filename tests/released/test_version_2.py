@@ -187,7 +187,7 @@ def test_glm_resumes_to_the_same_estimates_at_sites_with_the_new_defaults(networ
 
 def test_a_site_still_refuses_other_keys_than_it_pinned(network):
     rejoin(network, "served/masked/interrupted")
-    with pytest.raises(unskew.InputError, match="not the one that it pinned"):
+    with pytest.raises(unskew.InputError, match="approve the new sites"):
         unskew.resume("served/masked/interrupted", quiet=True)
 
 
