@@ -164,7 +164,8 @@ def test_a_bad_reply_names_its_site_and_is_left_out(fault, complaint, network, r
 def test_a_site_runs_no_code_that_its_operator_did_not_name(network):
     site = network.join("a", models=[])
     coordinator = network.serve("--sites", "a", *SMALL_RUN[:2], "--model", net("batch_norm_net"))
-    assert (coordinator.status(), site.status()) == (2, 2)
+    assert coordinator.status() == 2
+    site.wait_for("Waiting for the coordinator to start")
     assert "Join with --model FILE.py:batch_norm_net" in coordinator.said
     assert "nets.py" not in (network.folder / "a-state/audit.jsonl").read_text() + site.said
 
@@ -172,7 +173,8 @@ def test_a_site_runs_no_code_that_its_operator_did_not_name(network):
 def test_a_site_can_limit_the_methods(network):
     site = network.join("a", "--accept", "local,fedprox")
     coordinator = network.serve("--sites", "a", *SMALL_RUN)
-    assert (coordinator.status(), site.status()) == (2, 2)
+    assert coordinator.status() == 2
+    site.wait_for("Waiting for the coordinator to start")
     assert "The site a stopped. It does not accept fedavg" in coordinator.said
     assert "fedprox: model updates" in site.said
     log = (network.folder / "a-state/audit.jsonl").read_text().splitlines()
@@ -183,7 +185,8 @@ def test_an_error_that_may_quote_a_sites_data_stays_at_the_site(network):
     (table := network.folder / "a.csv").write_text("age,secret_name\n1,x\n2,y\n3,x\n")
     site = network.join("a", data=table)
     coordinator = network.serve("--sites", "a", *SMALL_RUN, "--label", "secret")
-    assert (coordinator.status(), site.status()) == (2, 2)
+    assert coordinator.status() == 2
+    site.wait_for("Waiting for the coordinator to start")
     assert "secret_name" in site.said
     assert "secret_name" not in coordinator.said
 

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,7 @@ from unskew.deployment.coordinator.connect import connected
 from unskew.deployment.coordinator.link import Link
 from unskew.deployment.messages import DIAGNOSE
 from unskew.deployment.plans.plan import Plan
+from unskew.deployment.site_process.studies import studies_in
 from unskew.options.data import DataOptions
 from unskew.options.files import IN_MEMORY, write_config
 from unskew.options.run import Options, RunConfig
@@ -30,6 +32,7 @@ from unskew.queries.catalogue import ANALYSES
 from unskew.runs.inputs import Inputs, label_of
 from unskew.runs.progress import Progress
 from unskew.runs.simulation import SimulatedSites
+from unskew.transport.base import SiteFailed
 from unskew.transport.grpc.transport import GrpcTransport
 
 PARTING_SECONDS = 3
@@ -112,7 +115,21 @@ class Rehearsal:
         with closing(self), reached as link:
             assert isinstance(link.transport, GrpcTransport)
             self.start(link.transport.server.address)
-            yield link
+            started = datetime.now(UTC)
+            try:
+                yield link
+            except SiteFailed as error:
+                raise InputError(self._reason_since(started) or str(error)) from None
+
+    def _reason_since(self, started: datetime) -> str | None:
+        """Return in full why a site stopped. Here its operator is the user."""
+        for name in self.names:
+            for study in studies_in(self._folder / "states" / name):
+                last = study.record.events[-1] if study.record and study.record.events else None
+                if last and last.status == "stopped" and last.time >= started:
+                    log = self._folder / f"{name}.log"
+                    return f"The site {name} stopped. {last.detail} Its log is {log}."
+        return None
 
     def _certify(self) -> Path:
         """Make the certificates, and return the coordinator's bundle."""
