@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "AnswersAwaited",
+    "CheckResult",
     "Comparison",
     "DescribeResult",
     "Diagnosis",
@@ -38,6 +39,7 @@ __all__ = [  # noqa: F405
     "Weights",
     "__version__",
     "average",
+    "check",
     "compare",
     "describe",
     "diagnose",

@@ -21,8 +21,9 @@ from unskew.api.study_results import DescribeResult, EstimateResult, StudyRecord
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
 from unskew.core.plugins import path_restored
+from unskew.data.checks.fit.one_place import hold_to_codebook
 from unskew.data.read_options import Unlabelled
-from unskew.data.schema.codebook import read_entries
+from unskew.data.schema.codebook import Codebook, read_entries
 from unskew.options.analyses import DESCRIBE_ONLY, ESTIMATE_ONLY, AnalysisConfig, analysis_config
 from unskew.options.files import write_config
 from unskew.options.run import Options
@@ -141,7 +142,7 @@ def analyse(
     codebook = read_entries(Path(config.schema), needs_scales=False) if config.schema else None
     reading = reading_of(config, columns_wanted(config), codebook)
     _check_free(out, config.mailbox)
-    with _connected(config, reading, given, place, progress) as sites:
+    with _connected(config, reading, codebook, given, place, progress) as sites:
         consortium, reading, account, notes = sites
         findings = carry_out(config, consortium, reading, codebook)
         settings = config.model_dump(exclude_unset=True, exclude=OF_THE_CONNECTION)
@@ -166,14 +167,20 @@ def analyse(
 
 @contextmanager
 def _connected(
-    config: AnalysisConfig, reading: Unlabelled, given: Arguments, place: Place, progress: Progress
+    config: AnalysisConfig,
+    reading: Unlabelled,
+    codebook: Codebook | None,
+    given: Arguments,
+    place: Place,
+    progress: Progress,
 ) -> Iterator[_Sites]:
     """Read the files in one place, or wait for the real sites."""
     options = Options.of(config.model_dump(include={*Options.model_fields}, exclude_unset=True))
     if place == "here":
         dataset = Inputs(options, given.objects).read(reading)
         progress.say(dataset.description)
-        for note in dataset.notes:  # they may quote a cell, and so stay out of the report
+        doubts = hold_to_codebook(dataset, codebook, config.where or "") if codebook else []
+        for note in (*dataset.notes, *doubts):  # they may quote a cell, and stay out of the report
             progress.warn(note)
         consortium = consortium_in_one_place(dataset, study_rules(options, sites=0))
         reading = with_declared_categories(reading, dataset)

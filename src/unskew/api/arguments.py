@@ -55,7 +55,7 @@ def gather(
     out = values.pop("out", None)
     if out and (earlier := read_summary(Path(str(out)))):  # the command that began it continues it
         values = with_defaults(values, earlier.inherited)
-    return Arguments(values, objects, Path(str(out)) if out else _new_folder(kind), bool(out))
+    return Arguments(values, objects, Path(str(out)) if out else new_folder(kind), bool(out))
 
 
 def _as_text(options: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def _as_text(options: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]
     return {**values, "param": params}
 
 
-def _new_folder(kind: str) -> Path:
+def new_folder(kind: str) -> Path:
     stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
     folders = (Path.cwd() / "runs" / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
     return next(folder for folder in folders if not folder.exists())

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 from unskew.api.analyses import describe, estimate
+from unskew.api.check import CheckResult, check
 from unskew.api.diagnose import Diagnosis, diagnose, measure
 from unskew.api.evaluate import EvaluationResult, evaluate
 from unskew.api.predict import Predictor, load

@@ -77,11 +77,12 @@ def compare(
     if given.values.get("engine") == "sites":
         return _at_sites(given.values, given.out, quiet)
     settings = CompareConfig.of(given.values)
-    inputs, out = Inputs(settings, given.objects), given.out
+    inputs, out, progress = Inputs(settings, given.objects), given.out, Progress(quiet)
     with path_restored(), stoppable(out) as stop:
+        _hold_to_codebook(inputs, out, progress)
         summary = plan(settings, inputs, runs_begun(out))
         summary.notes += _seed_notes(options.get("seeds"))
-        launch_comparison(summary, backend_for(summary, inputs), out, Progress(quiet), stop)
+        launch_comparison(summary, backend_for(summary, inputs), out, progress, stop)
     return Comparison(out, summary)
 
 
@@ -159,7 +160,15 @@ def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool, is_resumed: boo
 
 @path_restored()
 def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) -> RunResult:
-    inputs = Inputs(config, objects)
+    inputs, progress = Inputs(config, objects), Progress(quiet)
+    _hold_to_codebook(inputs, out, progress)
     prepared = SimulatedSites(inputs).prepare(resolve_run(config, inputs))
     with stoppable(out) as stop:
-        return launch_run(config, prepared, out, Progress(quiet), stop)
+        return launch_run(config, prepared, out, progress, stop)
+
+
+def _hold_to_codebook(inputs: Inputs, out: Path, progress: Progress) -> None:
+    """Check the data of new work. What was begun in `out` goes on with the data that it had."""
+    if read_summary(out) is None:
+        for warning in inputs.hold_to_codebook():
+            progress.warn(warning)

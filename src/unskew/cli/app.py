@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 
 
-def _not_data(path: str | None) -> str | None:
+def not_data(path: str | None) -> str | None:
     if path and DATA_SUFFIX.search(path):
         raise typer.BadParameter(f"{path} is data, not a config. Put --data before each file.")
     return path
@@ -33,7 +33,7 @@ def _not_data(path: str | None) -> str | None:
 ConfigFile = Annotated[
     str | None,
     typer.Argument(
-        help="A TOML file of options. Flags override it.", show_default=False, callback=_not_data
+        help="A TOML file of options. Flags override it.", show_default=False, callback=not_data
     ),
 ]
 Out = Annotated[

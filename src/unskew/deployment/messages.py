@@ -11,8 +11,6 @@ from unskew.core.tree import record
 from unskew.privacy.protections import Protections
 from unskew.queries.setup import Sizes
 
-DIAGNOSE, STATISTICS = "diagnose", "statistics"
-
 
 @record
 class Sealed:

@@ -20,22 +20,6 @@ ZEROS = memoryview(bytes(8 * CHUNK_WORDS))
 
 
 @record
-class MaskKey:
-    """A site's one-time public key for its next sum. The signature covers the study as well.
-
-    Attributes:
-        request: The digest of the request that the site has just answered. Empty with a first key.
-        people: The people behind its update for that request, if it has one without noise.
-    """
-
-    public_key: bytes
-    request: bytes
-    people: int | None
-    signature: bytes
-    certificate: bytes
-
-
-@record
 class Masked:
     """The releases' words in turn, and last a word that adds up to the number of sites."""
 

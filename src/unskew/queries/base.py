@@ -17,7 +17,7 @@ from unskew.data.schema.schema import Schema
 from unskew.data.splits.holdout_options import Holdout
 from unskew.federation.aggregators.fixed_point import UNLIKE
 from unskew.privacy.cells import Cells
-from unskew.privacy.masks import MaskKey
+from unskew.privacy.mask_key import MaskKey
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from unskew.core.errors import abridged, quoted
 from unskew.data.checks.fit.findings import PLACEHOLDER, Finding, Kind, toml_lines
+from unskew.report.pages import render
 
 WIDTH = 100  # of a line at the terminal
 TITLES = {
@@ -62,6 +63,33 @@ def how_to_mend(problems: Sequence[Finding], given: Mapping[str, object]) -> str
         return text
     intro = "If the suggested options are right, the site's TOML file needs these lines, each once:"
     return "\n".join([text, intro, *(f"    {line}" for line in lines)])
+
+
+def verdict_of(problems: Sequence[Finding], rows: int) -> str:
+    if not problems:
+        return f"The file fits the plan. It has {rows:,} rows."
+    count = "is 1 problem" if len(problems) == 1 else f"are {len(problems):,} problems"
+    return f"The file does not fit the plan yet. There {count}."
+
+
+def check_page(
+    findings: Sequence[Finding], rows: int, given: Mapping[str, object], **parts: object
+) -> str:
+    """Make the page of `unskew check`. The `parts` are the template's other values."""
+    problems = [finding for finding in findings if finding.is_problem]
+    return render(
+        "check.html",
+        title="Does this file fit the plan?",
+        verdict=verdict_of(problems, rows),
+        problems=problems,
+        remarks=[finding for finding in findings if not finding.is_problem],
+        lines=suggested_lines(problems, given),
+        heading_of=heading_of,
+        allow_option=allow_option,
+        toml_lines=toml_lines,
+        abridged=abridged,
+        **parts,
+    )
 
 
 def _wrapped(text: str) -> list[str]:

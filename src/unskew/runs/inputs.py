@@ -17,12 +17,13 @@ from unskew.core.errors import InputError
 from unskew.core.files import JSON_BYTES, existing_file, file_digest, read_json
 from unskew.core.fingerprint import code_digest, function_digest, settings_digest
 from unskew.core.plugins import load, parts_of
+from unskew.data.checks.fit.one_place import hold_to_codebook
 from unskew.data.dataset import Dataset
 from unskew.data.read_options import ReadOptions
 from unskew.data.readers.arrays import read_npz
 from unskew.data.readers.sources import Source, by_site, load_dataset, made_by
 from unskew.data.readers.torch_sets import in_memory
-from unskew.data.schema.codebook import read_codebook
+from unskew.data.schema.codebook import codebook_values, read_codebook, read_entries
 from unskew.data.schema.saved import saved_schema
 from unskew.data.schema.schema import Schema
 from unskew.data.splits.holdout import events_by_site
@@ -99,6 +100,18 @@ class Inputs:
             reading,
             Path(options.data_dir) if options.data_dir else None,
         )
+
+    def hold_to_codebook(self) -> list[str]:
+        """Refuse a table with values that `--schema` rules out, and return any warnings.
+
+        With `--epsilon` its bounds are only a public scale, and a run's summary has none.
+        """
+        options = self._options
+        if options.schema is None or options.epsilon is not None:
+            return []
+        if "form" in codebook_values(Path(options.schema)):
+            return []
+        return hold_to_codebook(self.dataset, read_entries(Path(options.schema)))
 
     @cached_property
     def outline(self) -> DataOutline:

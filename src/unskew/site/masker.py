@@ -19,7 +19,8 @@ from unskew.core.moments import ColumnStats
 from unskew.core.tree import Tree
 from unskew.federation.aggregators.fixed_point import Encoded, to_words
 from unskew.privacy.cells import check_update_size
-from unskew.privacy.masks import Masked, MaskKey, add_masks, context_of, joined, request_digest
+from unskew.privacy.mask_key import MaskKey
+from unskew.privacy.masks import Masked, add_masks, context_of, joined, request_digest
 from unskew.privacy.protections import Protections
 from unskew.privacy.words import Words, to_wide
 from unskew.queries.base import Ask

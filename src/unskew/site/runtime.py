@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from unskew.core.errors import Refusal
 from unskew.core.tree import Tree
 from unskew.privacy.cells import Cells, Noised, Pooled, Reply, check_update_size
-from unskew.privacy.masks import MaskKey
+from unskew.privacy.mask_key import MaskKey
 from unskew.privacy.protections import Protections
 from unskew.privacy.releases import Release, Route
 from unskew.queries.base import Answer, Ask, Query

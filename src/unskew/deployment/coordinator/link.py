@@ -21,7 +21,8 @@ from unskew.deployment.checks import check_answer, conforms, read
 from unskew.deployment.messages import SiteFailure
 from unskew.federation.aggregators.fixed_point import UNLIKE, Encoded, from_words, word_counts
 from unskew.privacy.cells import Reply
-from unskew.privacy.masks import Masked, MaskKey
+from unskew.privacy.mask_key import MaskKey
+from unskew.privacy.masks import Masked
 from unskew.privacy.releases import Release
 from unskew.privacy.words import WIDE_BYTES, WIDE_FRACTION, Words, from_wide
 from unskew.queries.base import Answer, Answers, Ask

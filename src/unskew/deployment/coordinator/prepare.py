@@ -18,8 +18,8 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.schema.schema import Schema
 from unskew.deployment.coordinator.coordinator import Coordinator, Surveyed
 from unskew.deployment.coordinator.engine import Ledger, RemoteEngine
-from unskew.deployment.messages import DIAGNOSE, RunSetup, digest_of
-from unskew.deployment.plans.plan import OWN
+from unskew.deployment.messages import RunSetup, digest_of
+from unskew.deployment.plans.plan import DIAGNOSE, OWN
 from unskew.deployment.tasks import tasks_in, tasks_of
 from unskew.federation.cost import Cost
 from unskew.federation.method import Method

@@ -21,8 +21,7 @@ from unskew.data.readers.sources import Source, site_names
 from unskew.data.splits.partitions.spec import parse
 from unskew.deployment.coordinator.connect import connected
 from unskew.deployment.coordinator.link import Link
-from unskew.deployment.messages import DIAGNOSE
-from unskew.deployment.plans.plan import Plan
+from unskew.deployment.plans.plan import DIAGNOSE, Plan
 from unskew.deployment.site_process.studies import studies_in
 from unskew.options.data import DataOptions
 from unskew.options.files import IN_MEMORY, write_config

@@ -26,6 +26,7 @@ from unskew.privacy.cohorts import cohort_fingerprint
 from unskew.runs.inputs import label_of
 
 OWN = "own:"  # before the name of a model or method that a site's operator must supply
+DIAGNOSE, STATISTICS = "diagnose", "statistics"  # as --accept names them, beside the methods
 Kind = Literal["analyses", "statistics", "diagnosis", "run", "comparison"]
 KINDS: dict[type, Kind] = {
     AnalysisConfig: "analyses",

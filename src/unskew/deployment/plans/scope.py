@@ -9,8 +9,7 @@ from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.codebook import Codebook, entries_in, schema_in
 from unskew.data.schema.schema import Schema
-from unskew.deployment.messages import DIAGNOSE
-from unskew.deployment.plans.plan import Plan
+from unskew.deployment.plans.plan import DIAGNOSE, Plan
 from unskew.federation.method import Method
 from unskew.options.analyses import AnalysisConfig
 from unskew.options.compare import SHORT_LIST, CompareConfig

@@ -9,6 +9,7 @@ from unskew.deployment.plans.handout import write_plan
 from unskew.deployment.plans.outline import outline_of
 from unskew.deployment.plans.plan import Plan, Proposal
 from unskew.deployment.plans.scope import Scope
+from unskew.deployment.site_process.file_check import require_fit, would_answer
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.studies import StudyFolder, StudyRecord
@@ -58,6 +59,8 @@ class Admission:
         self.is_approved = True
         site = JoinedSite(premises, proposal, scope, study, approval)
         study.note("approved", approval.how)
+        if not premises.is_simulated and would_answer(scope, premises.policy):
+            require_fit(scope, site.name, premises.options, premises.show, is_new=not is_running)
         premises.say(f"Taking part in the study {study.fingerprint}, approved {approval.how}.")
         return site
 

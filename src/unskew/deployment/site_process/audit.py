@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from unskew.core.files import write_atomic
-from unskew.privacy.masks import MaskKey
+from unskew.privacy.mask_key import MaskKey
 from unskew.site.audit_totals import AuditTotals
 from unskew.site.runtime import Leaving
 from unskew.site.sent import sent_in

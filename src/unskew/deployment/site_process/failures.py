@@ -5,6 +5,7 @@ from unskew.core.errors import InputError, Refusal, printable
 from unskew.core.tree import leaves_of
 from unskew.data.names import NoColumn
 from unskew.deployment.plans.plan import Plan
+from unskew.deployment.site_process.file_check import Misfit
 from unskew.transport.base import BadFrame
 
 DIVERGED = "a loss or a weight is no longer finite, or has blown up"
@@ -17,6 +18,8 @@ def for_coordinator(error: Exception, plan: Plan | None) -> str:
     """Return words that quote no data. A column is named only if the coordinator named it."""
     if isinstance(error, Refusal | BadFrame):
         return for_operator(error)
+    if isinstance(error, Misfit):
+        return error.told
     if isinstance(error, NoColumn):
         written = map(str, leaves_of(plan.options) if plan else [])
         is_planned = any(error.wanted in text for text in written)

@@ -14,14 +14,24 @@ from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Table
 from unskew.deployment.plans.expectations import expectations_of
+from unskew.deployment.plans.plan import STATISTICS
 from unskew.deployment.plans.scope import Scope
-from unskew.deployment.site_process.own_file import OwnFile
-from unskew.options.data import DataOptions
+from unskew.deployment.site_process.own_file import OwnFile, data_options
+from unskew.deployment.site_process.policy import Policy
+from unskew.options.analyses import AnalysisConfig
 from unskew.options.run import Options
 from unskew.options.sites import JoinOptions
-from unskew.report.file_check import finding_in_words, how_to_mend
+from unskew.report.file_check import finding_in_words, heading_of, how_to_mend
 
-FAILED = "Its file does not pass the check against the plan. Its operator has been told why."
+FAILED = (
+    "Its file does not pass the check against the plan. "
+    "Its operator has been told why. Once it is mended, run this again."
+)
+
+GOES_ON = (
+    "This study has differential privacy, so the site takes part despite these problems: a refusal "
+    "would tell the coordinator about single rows. A cell that cannot be used counts as missing."
+)
 
 
 class Misfit(InputError):
@@ -34,10 +44,11 @@ class Misfit(InputError):
 
 @dataclass(frozen=True)
 class FileCheck:
-    """The number of rows in a site's table, or None for other data, and what was found in it."""
+    """The number of rows in a site's table, what was found in it, and notes on how it was read."""
 
-    rows: int | None
-    findings: Sequence[Finding]
+    rows: int = 0
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
 
     @property
     def problems(self) -> list[Finding]:
@@ -48,8 +59,12 @@ class FileCheck:
         return [finding for finding in self.findings if not finding.is_problem]
 
 
-def require_fit(scope: Scope, name: str, options: JoinOptions, say: Callable[[str], None]) -> None:
-    """Check the file of the site `name` afresh, and `say` what was found to its operator.
+def require_fit(
+    scope: Scope, name: str, options: JoinOptions, show: Callable[[str], None], is_new: bool
+) -> None:
+    """Check the file of the site `name` afresh, and `show` its operator what was found.
+
+    What does not stop the site is shown only if the study `is_new`.
 
     Raises:
         Misfit: If the site may not take part. In a private study only an absent column has that
@@ -59,15 +74,14 @@ def require_fit(scope: Scope, name: str, options: JoinOptions, say: Callable[[st
     problems = stopping = found.problems
     if is_private(scope):
         stopping = [problem for problem in problems if problem.kind == Kind.MISSING_COLUMN]
-    for finding in found.findings:
-        say(finding_in_words(finding))
-    if problems and not stopping:
-        say("A private study goes on despite these problems, since stopping would tell of them.")
+    for finding in [*found.remarks, *problems] if is_new or stopping else ():
+        show(f"{finding_in_words(finding)}\n")
+    if is_new and problems and not stopping:
+        show(GOES_ON)
     if stopping:
-        columns = listed(dict.fromkeys(p.column for p in stopping if p.column))
-        where = f" in {columns}" if columns else ""
+        headings = ". ".join(map(heading_of, stopping))
         mend = how_to_mend(stopping, options.given())
-        message = f"This site's file does not fit the plan{where}, as is set out above. {mend}"
+        message = f"Its file does not pass the check. {headings}. {mend}"
         raise Misfit(message, _for_the_coordinator(stopping, scope))
 
 
@@ -79,8 +93,20 @@ def _for_the_coordinator(problems: Sequence[Finding], scope: Scope) -> str:
     """
     absent = {problem.column for problem in problems if problem.kind == Kind.MISSING_COLUMN}
     if named := [f"'{name}'" for name in scope.columns or () if name in absent]:
-        return f"Its file has no column {listed(named, 12)}. Its operator has been told."
+        return (
+            f"Its file has no column {listed(named, 12)}. Correct the plan or, if the site calls it "
+            "otherwise, have its operator give --rename."
+        )
     return FAILED
+
+
+def would_answer(scope: Scope, policy: Policy) -> bool:
+    """Tell whether a site's limits allow a plan. If not, even the check's result must stay."""
+    work = [STATISTICS] if scope.plan.kind == "statistics" else scope.methods
+    if isinstance(config := scope.config, AnalysisConfig):
+        asked = {"describe": config.describe, "estimate": config.formula is not None}
+        work = list(filter(asked.get, asked))
+    return policy.accepts_any(work) and (is_private(scope) or not policy.terms.noise)
 
 
 def is_private(scope: Scope) -> bool:
@@ -88,8 +114,7 @@ def is_private(scope: Scope) -> bool:
 
 
 def own_file(name: str, options: JoinOptions) -> OwnFile:
-    given = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
-    return OwnFile(name, DataOptions.of(given), options.min_cell)
+    return OwnFile(name, data_options(options), options.min_cell)
 
 
 def check_file(scope: Scope, file: OwnFile, options: JoinOptions) -> FileCheck:
@@ -99,9 +124,9 @@ def check_file(scope: Scope, file: OwnFile, options: JoinOptions) -> FileCheck:
         InputError: If the file cannot be read as a table at all.
     """
     reading = file.reading(scope.reading, scope.schema if is_private(scope) else None)
-    if not (tables := [sheet.table for sheet in file.sheets(reading)]):
-        return FileCheck(None, [])
-    table, *tests = tables
+    if not (sheets := file.sheets(reading)):  # images and arrays have no columns
+        return FileCheck()
+    table, *tests = (sheet.table for sheet in sheets)
     columns = expectations_of(scope, reading, table.headers)
     findings = list(findings_in_table(table, columns, reading))
     for test in tests:
@@ -114,7 +139,9 @@ def check_file(scope: Scope, file: OwnFile, options: JoinOptions) -> FileCheck:
     has_holdout = isinstance(scope.config, Options) and not tests
     held_out = scope.options.test_fraction if has_holdout else 0
     findings += _too_few_people(table, columns, reading, options.min_cell, held_out)
-    return FileCheck(len(table), [_unless_allowed(found, options.allow) for found in findings])
+    notes = [f"{table.sources[0]} was read as follows: {', '.join(sheets[0].account)}."]
+    notes += (note for sheet in sheets for note in sheet.notes)
+    return FileCheck(len(table), [_unless_allowed(f, options.allow) for f in findings], notes)
 
 
 def _repeating_identifiers(file: OwnFile, asked: ReadOptions, table: Table) -> Iterator[Finding]:
@@ -127,7 +154,7 @@ def _repeating_identifiers(file: OwnFile, asked: ReadOptions, table: Table) -> I
             int(repeats.sum()),
             f"It looks like an identifier, and {rows_have(repeats.sum())} a value that another has "
             "too. One person's rows would count as several people, and could be given away.",
-            f"If it names no person, give --categorical {quoted(name)}. If it does, say so.",
+            f"If it names no person, give --categorical {quoted(name)}. If it does, add this.",
             (f"--group {quoted(name)}",),
             tuple(numbers[:MOST_EXAMPLES].tolist()),
         )

@@ -19,6 +19,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.edit import Edit
 from unskew.data.names import matching, value_key
 from unskew.data.read_options import LAYOUT, ReadOptions, Unlabelled
+from unskew.data.readers.known.catalogue import KNOWN
 from unskew.data.readers.sources import Source, is_table, load_dataset, made_by, train_and_test
 from unskew.data.readers.tables.edits import at_site, columns_of, renamed_headers
 from unskew.data.readers.tables.files import read_sheet
@@ -28,6 +29,7 @@ from unskew.data.schema.codebook import cell_by_cell
 from unskew.data.schema.schema import Schema
 from unskew.data.table import Table
 from unskew.options.data import DataOptions
+from unskew.options.sites import JoinOptions
 
 NEVER_TAKEN = {*LAYOUT, "site", "domain"}  # from the coordinator
 ROLES = ("label", "time", "event", "group")
@@ -194,6 +196,17 @@ class OwnFile:
                     f"In {self._source.name}, the column '{name}' also has that as a value, so the "
                     "first row may be a header or data. Say which: --header 1 or --header none."
                 )
+
+
+def data_options(options: JoinOptions) -> DataOptions:
+    """Return those of a site's options that are about its data, whose files must exist."""
+    own = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
+    if len(own.get("data", [])) != 1:
+        raise InputError("Give --data one file or image folder: this site's own rows.")
+    for path in filter(None, [*options.data, options.test]):
+        if path not in KNOWN and not (plugins.file_of(path) or Path(path)).exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+    return DataOptions.of(own)
 
 
 def _matching(wanted: Sequence[str], headers: Sequence[str]) -> set[str]:

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from unskew.core import extras, plugins
 from unskew.core.errors import InputError, Refusal, listed, printable, unknown
 from unskew.data.read_options import Unlabelled
-from unskew.deployment.messages import DIAGNOSE, STATISTICS, RunSetup
-from unskew.deployment.plans.plan import OWN
+from unskew.deployment.plans.plan import DIAGNOSE, OWN, STATISTICS
 from unskew.federation.method import Method
 from unskew.methods.catalogue import METHODS, checked, find_method
 from unskew.methods.composed import compose
@@ -30,6 +29,9 @@ from unskew.runs.inputs import label_of
 from unskew.runs.privacy import coverage
 from unskew.site.runtime import NEEDS_EPSILON, NEEDS_MASKS
 from unskew.skew.diagnosis.diagnose import SENDS
+
+if TYPE_CHECKING:  # `unskew check` works without the sites extra, which this needs
+    from unskew.deployment.messages import RunSetup
 
 DIAGNOSIS = f"{SENDS}; for a trained measure, what the method of its name sends"
 
@@ -111,7 +113,7 @@ class Policy:
         if self.terms.noise and not spec.holdout.by_coins:
             raise Refusal(NEEDS_EPSILON)
 
-    def check_run(self, setup: RunSetup) -> None:
+    def check_run(self, setup: "RunSetup") -> None:
         """Refuse a run that falls short of the site's terms, before any work is done for it."""
         if self.terms.noise and setup.options.get("epsilon") is None:
             raise Refusal(NEEDS_EPSILON)
@@ -148,6 +150,11 @@ class Policy:
         if kind and kind.sends_counts and self.terms.min_cell > 1 and not self.names(name):
             return f"sends counts from which the small ones cannot be withheld. {consent}"
         return None
+
+    def accepts_any(self, work: Sequence[str]) -> bool:
+        """Tell whether the site accepts one of these methods or analyses, or statistics."""
+        counts = STATISTICS in work and (not self._named or STATISTICS in self._named)
+        return bool(counts or set(work) & set(self._analyses) or self.accepted(work))
 
     def accepted(self, names: Sequence[str]) -> dict[str, type[Method] | None]:
         """Return those of a plan's methods that the site has and accepts, by name."""

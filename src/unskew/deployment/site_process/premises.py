@@ -3,13 +3,10 @@
 import hmac
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from unskew.certificates.bundle import Bundle
-from unskew.core import plugins
-from unskew.core.errors import InputError
-from unskew.data.readers.known.catalogue import KNOWN
 from unskew.deployment.site_process.approval import Approver
+from unskew.deployment.site_process.own_file import data_options
 from unskew.deployment.site_process.policy import Policy
 from unskew.deployment.site_process.site_data import OwnData, SimulatedData, SiteData
 from unskew.deployment.site_process.state_folder import StateFolder
@@ -48,13 +45,13 @@ class Premises:
             "device": pick_device(options.device),
             "workers": workers,
         }
-        self._is_simulated = simulated is not None
+        self.is_simulated = simulated is not None
         self._data = DataOptions.of(read_config(simulated)) if simulated else data_options(options)
 
     def rows(self) -> SiteData:
         """Return the site's data afresh, so that each study reads the file as it then is."""
         name, options = self.bundle.name, self.options
-        if self._is_simulated:
+        if self.is_simulated:
             return SimulatedData(name, self._data)
         secret = hmac.digest(self.state.seed, b"held-out rows", "sha256")
         return OwnData(name, self._data, options.classes, options.min_cell, secret)
@@ -62,14 +59,3 @@ class Premises:
     def show(self, text: str) -> None:
         """Give the operator a longer text, without the time."""
         print(text, file=sys.stderr, flush=True)
-
-
-def data_options(options: JoinOptions) -> DataOptions:
-    """Return those of a site's options that are about its data, whose files must exist."""
-    own = {k: v for k, v in options.given().items() if k in DataOptions.model_fields}
-    if len(own.get("data", [])) != 1:
-        raise InputError("Give --data one file or image folder: this site's own rows.")
-    for path in filter(None, [*options.data, options.test]):
-        if path not in KNOWN and not (plugins.file_of(path) or Path(path)).exists():
-            raise InputError(f"{path} does not exist. Check the path.")
-    return DataOptions.of(own)

@@ -12,7 +12,7 @@ from unskew.core.errors import Refusal
 from unskew.core.files import check_format, read_json, write_atomic, write_json
 from unskew.data.names import header_key
 from unskew.data.splits.holdout import SiteSplit
-from unskew.deployment.messages import STATISTICS
+from unskew.deployment.plans.plan import STATISTICS
 from unskew.deployment.site_process.state_folder import StateFolder
 from unskew.privacy.ledger import Charge, PrivacyLedger
 from unskew.privacy.protections import Protections

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unskew.privacy.cells import Reply
-from unskew.privacy.masks import MaskKey
+from unskew.privacy.mask_key import MaskKey
 from unskew.report.answers import describe_captions, regression_captions, training_captions
 from unskew.report.answers.captions import Captions, captions_of
 from unskew.report.answers.figures import tables_of

@@ -94,7 +94,7 @@ def _words(cells: Cells) -> Finding | None:
     elif is_other_kind or len(values) > MOST_OPTIONS:
         advice = f"Write {wanted} in each of these rows, or leave the cell empty."
     else:
-        advice = "Correct these rows in the file. If the values mean missing, say so instead."
+        advice = "Correct these rows in the file. If the values mean missing, use options instead."
         options = tuple(missing_option(expected.name, value) for value in values)
         return cells.finding(kind, rows, text, advice, options=options)
     return cells.finding(kind, rows, text, advice)
@@ -129,8 +129,6 @@ def _to_correct_or_blank(
     advice = "Correct these rows in the file, or leave their cells empty."
     if codes:
         verb = "stands" if len(codes) == 1 else "stand"
-        advice = (
-            f"Correct these rows in the file or, if {listed(codes)} {verb} for missing, say so."
-        )
+        advice = f"Correct these rows. Or, if {listed(codes)} {verb} for missing, use an option."
     options = tuple(missing_option(cells.expected.name, code) for code in codes[:MOST_OPTIONS])
     return cells.finding(kind, rows, text, advice, options=options, if_allowed=if_allowed)

@@ -68,7 +68,7 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
     if len(same := [name for name in alike if _could_be(cells[name])]) == 1:
         spare.remove(same[0])
         option = rename_option(None, same[0], expected.name)
-        return _missing(expected, table, text, f"If '{same[0]}' is the same, say so.", (option,))
+        return _missing(expected, table, text, f"If '{same[0]}' is the same, rename it.", (option,))
     advice = "Add it to the file."
     if spare:
         advice += (

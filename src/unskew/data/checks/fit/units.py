@@ -23,7 +23,7 @@ CORNER = 1 / 6  # of the codebook's range
 HOW_TO_CONVERT = (
     "In a spreadsheet, fill a new column with a formula such as {formula}, where B2 is the old "
     "value, and keep empty cells empty. Paste the results over the old values as values, and save "
-    "the file."
+    "the file. Convert the files that you later predict for in the same way."
 )
 ASK_FOR_THE_UNIT = "Ask the coordinator which unit is meant, and convert the values in the file."
 
@@ -78,7 +78,7 @@ def _in_known_unit(quantity: Quantity, entry: ColumnEntry, values: np.ndarray) -
         ):
             rows = is_known
         if rows is not None:
-            others = "The codebook expects" if meant else "The other rows seem to be in"
+            others = "The study expects" if meant else "The other rows seem to be in"
             text = (
                 f"{rows_have(rows.sum())} values of about {np.median(values[rows]):.3g}, which look "
                 f"like {unit.name}. {others} {wanted.name}."
@@ -86,11 +86,7 @@ def _in_known_unit(quantity: Quantity, entry: ColumnEntry, values: np.ndarray) -
             return Suspicion(rows, text, _conversion(unit, wanted))
     if meant is None and wanted != quantity.units[0]:
         text = f"Its values look like {wanted.name}, and the study does not say which unit it uses."
-        if not quantity.has_usual_unit:
-            return Suspicion(is_known, text, "Check with the coordinator.", is_problem=False)
-        first = quantity.units[0]
-        advice = f"Ask the coordinator whether it is {first.name}. {_conversion(wanted, first)}"
-        return Suspicion(is_known, text, advice)
+        return Suspicion(is_known, text, "Check with the coordinator.", is_problem=False)
     return None
 
 
@@ -111,6 +107,8 @@ def _codebook_unit(quantity: Quantity, entry: ColumnEntry, usual: Unit | None) -
         and low <= quantity.typical_in(unit)[1]
         and quantity.typical_in(unit)[0] <= high
     ]
+    if quantity.has_usual_unit and entry.high is None and entry.unit is None:
+        return quantity.units[0]
     if usual in allowed:
         return usual if len(allowed) == 1 else None
     return allowed[0] if allowed else None

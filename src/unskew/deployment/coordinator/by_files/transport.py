@@ -16,7 +16,7 @@ from unskew.deployment.coordinator.by_files.journal import Journal
 from unskew.deployment.coordinator.by_files.lines import Lines
 from unskew.deployment.coordinator.by_files.site_folders import SiteFolders
 from unskew.deployment.messages import SiteFailure
-from unskew.privacy.masks import MaskKey
+from unskew.privacy.mask_key import MaskKey
 from unskew.queries.base import Answer, Ask
 from unskew.queries.training import TaskRequest
 from unskew.runs.progress import Progress
