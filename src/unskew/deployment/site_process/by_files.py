@@ -29,7 +29,8 @@ def check_mailbox(root: Path, bundle: Bundle, state: Path) -> None:
         return
     if root.name == name and root.is_dir():
         raise InputError(
-            f"{root} is this site's own folder. Give --mailbox the one above: {quoted(str(root.parent))}"
+            f"{root} is this site's own folder. Give --mailbox the one above: "
+            f"{quoted(str(root.parent))}"
         )
     raise InputError(
         f"The folder {folder} does not exist. Check --mailbox, or make that folder and put the "

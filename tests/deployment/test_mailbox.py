@@ -1,0 +1,260 @@
+"""Studies of every kind by files, from the first request to the closing notice."""
+
+import shutil
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines import CoxPHFitter
+
+import unskew
+from tests.analyses.trial import at_real_sites, trial
+from tests.deployment.carried import Consortium, contents, outcome_of
+from tests.helpers import REAL_DATA, needed
+from tests.processes import Network
+from unskew.api.statistics import statistics
+from unskew.certificates.bundle import Bundle, Roster
+from unskew.certificates.changes import CertificateChanges, certify
+
+STROKE_CODEBOOK = """
+[columns]
+age = {low = 16, high = 110}
+sbp = {low = 60, high = 300}
+sex = {categories = ["F", "M"]}
+conscious = {categories = ["F", "D", "U"]}
+rx_aspirin = {categories = ["N", "Y"]}
+"""
+STROKE_PLAN = {
+    "describe": True,
+    "by": "rx_aspirin",
+    "formula": "age + sbp + sex + conscious + rx_aspirin",
+    "time": "time",
+    "event": "event",
+}
+RUN = {"label": "died", "codebook": None}
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Consortium(tmp_path)
+
+
+@pytest.fixture
+def _without_reports(monkeypatch):
+    for name in ("publish", "publish_briefly"):
+        monkeypatch.setattr(f"unskew.api.launch.{name}", lambda folder: None)
+
+
+def subfolder(parent, name):
+    (parent / name).mkdir()
+    return parent / name
+
+
+@pytest.mark.slow
+def test_five_countries_finish_in_six_exchanges_by_files_or_mixed(tmp_path):
+    table = pd.read_csv(needed(REAL_DATA / "multisite/ist-survival.csv"))
+    table = table[table.site.isin(["UK", "ITAL", "SWIT", "POLA", "NETH"])]
+    table = table[["site", "age", "sbp", "sex", "conscious", "rx_aspirin", "time", "event"]]
+    alone = Consortium(subfolder(tmp_path, "alone"), table, STROKE_CODEBOOK, False, **STROKE_PLAN)
+    result = alone.finish()
+    assert result.study.record.rules.masks and alone.exchanges <= 6
+    terms = pd.get_dummies(table, columns=["sex", "conscious", "rx_aspirin"], dtype=float)
+    terms = terms.drop(columns=["sex_F", "conscious_F", "rx_aspirin_N"])
+    pooled = CoxPHFitter().fit(terms, "time", "event", strata="site")
+    np.testing.assert_allclose(sorted(result.params), sorted(pooled.params_), atol=1e-4)
+
+    with closing(Network(subfolder(tmp_path, "processes"), None, [])) as network:
+        mixed = Consortium(subfolder(tmp_path, "mixed"), table, STROKE_CODEBOOK, **STROKE_PLAN)
+
+        def join(name, *place):
+            own = "--certs", mixed.certs / name, "--state", mixed.state(name), "--yes"
+            return network.start("join", *place, *own, "--data", mixed.folder / f"{name}.csv")
+
+        connected = [join(name, network.address) for name in mixed.names[:3]]
+        for site in connected:
+            site.wait_for("Waiting for the coordinator")
+        assert mixed.serve().status == 75  # which opens no port
+        mixed.answer_all(mixed.names[3:4])
+        assert join(mixed.names[4], "--mailbox", mixed.mailbox).status() == 0
+        while (served := mixed.serve(listen=network.address)).status == 75:
+            assert "waiting for SWIT, UK since" in served.said
+            mixed.answer_all(mixed.names[3:])
+        assert [served.status, *(site.status() for site in connected)] == [0] * 4
+        assert network.start("resume", mixed.out).status() == 0
+    for name in ("coefficients.csv", "table1.csv", "survival.csv"):
+        assert (mixed.out / name).read_text() == (alone.out / name).read_text()
+    assert {path.parent.name for path in mixed.mailbox.rglob("*closing*")} == {"SWIT", "UK"}
+
+
+@pytest.mark.usefixtures("_without_reports")
+def test_a_run_gives_each_site_the_model_of_a_connected_run(tmp_path):
+    table = trial()
+    connected = at_real_sites(subfolder(tmp_path, "connected"), table)
+    connected.serve(label="died", method="glm")
+    study = Consortium(subfolder(tmp_path, "files"), table, shared=False, method="glm", **RUN)
+    study.finish()
+    for name in study.names:
+        risks = [
+            unskew.load(party.state(name)).predict_proba(table) for party in (study, connected)
+        ]
+        np.testing.assert_array_equal(*risks)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_without_reports")
+def test_a_comparison_and_a_diagnosis_are_those_of_connected_sites(tmp_path):
+    connected = at_real_sites(subfolder(tmp_path, "connected"), trial())
+    options = {"methods": "local,fedavg", "rounds": 1, "seeds": [0], "folds": 1, "model": "logreg"}
+    study = Consortium(subfolder(tmp_path, "comparison"), max_exchanges=60, **options, **RUN)
+    compared, expected = study.finish(), connected.serve(label="died", **options)
+    assert compared.verdicts == expected.verdicts and (study.state("a") / "verdict.json").exists()
+    assert [run.test for run in compared.runs] == [run.test for run in expected.runs]
+    study = Consortium(subfolder(tmp_path, "diagnosis"), diagnose=True, **RUN)
+    expected = connected.serve("diagnosis", label="died", diagnose=True)
+    assert study.finish().summary.matrices == expected.summary.matrices
+
+
+def test_noisy_statistics_are_paid_for_once(tmp_path):
+    codebook = 'classes = ["0", "1"]\n[columns]\nage = {low = 18, high = 100}\n'
+    study = Consortium(tmp_path, trial()[["site", "age", "died"]], codebook, label="died")
+    assert study.serve(statistics, epsilon=2).status == 75
+    study.answer_all()
+    study.serve = lambda: outcome_of(unskew.resume, study.out)
+    assert study.finish().summary.epsilon == 2
+    assert len((study.state("a") / "privacy.jsonl").read_text().splitlines()) == 1
+
+
+def test_a_study_from_its_approval_to_its_end(study):
+    with pytest.raises(unskew.AnswersAwaited) as awaited:
+        study.serve()
+        unskew.resume(study.out, quiet=True)
+    assert (awaited.value.sites, awaited.value.exchange) == (study.names, 1)
+    before = contents(study.mailbox)
+    unapproved = study.join("a", yes=False)
+    assert unapproved.status == 2 and "--plan" in unapproved.said
+    assert contents(study.mailbox) == before
+    joined = study.join("a", yes=False, plan=[str(study.out / "for-sites/plan.toml")])
+    copy = joined.said.partition("Read what the answer holds: ")[2].partition("\n")[0]
+    assert (study.state("a") / copy).is_relative_to(study.state("a")) and Path(copy).exists()
+    assert str(study.file("a", "answer")) in joined.said
+    served = study.serve()
+    assert "waiting for b, c since" in served.said and "Answered: a." in served.said
+    (study.out / "notes.txt").write_text("Phoned b on Monday.")
+    study.advance(1)
+    study.answer_all("a")
+    for raw in [
+        *contents(study.mailbox).values(),
+        *map(Path.read_bytes, study.out.rglob("*.sealed")),
+    ]:
+        assert raw.startswith(b"unskew sealed file") and b"pressure" not in raw
+    study.finish()
+    assert not contents(study.mailbox) and not list(study.out.rglob("*.sealed"))
+    before = contents(study.out)
+    assert study.serve().status == 0 and contents(study.out, study.mailbox) == before
+    assert "differs from it in formula" in study.serve(formula="died ~ age").said
+
+
+def test_replayed_progress_is_not_printed_again(tmp_path):
+    study, said = Consortium(tmp_path, method="fedavg", rounds=3, model="logreg", **RUN), ""
+    while said.count("What leaves the sites") < 1:
+        said = study.serve().said
+        study.answer_all()
+    assert "What leaves the sites" not in study.serve().said
+
+
+def test_the_same_command_finds_its_folder_without_out(study, monkeypatch):
+    monkeypatch.chdir(study.folder)
+    study.out = None
+    assert study.serve(formula="pressure ~ treated").status == 75  # mistyped
+    first, second = study.finish(), study.finish(formula="pressure ~ age")
+    assert sorted((study.folder / "runs").iterdir()) == [first.folder, second.folder]
+    assert study.serve().result.folder == first.folder
+
+
+def test_a_mistyped_plan_is_replaced_and_an_answered_one_is_not(tmp_path):
+    study = Consortium(tmp_path, shared=False)
+    study.serve(formula="presure ~ age")
+    for name in study.names:
+        shutil.copytree(study.mailbox / name, study.inbox(name))
+    assert "This replaces the plan" in study.serve().said
+    assert len(contents(study.mailbox)) == 3
+    study.answer_all()
+    assert len(list((study.state("a") / "studies").iterdir())) == 1
+    for change in ({"formula": "died ~ age"}, {"sites": "a,b"}):
+        refused = study.serve(**change)
+        assert refused.status == 2 and "choose another --out" in refused.said
+    assert "Add its --mailbox" in study.serve(mailbox=None).said
+
+
+def test_a_plan_that_failed_is_replaced(study):
+    while (served := study.serve(formula="presure ~ age")).status == 75:
+        for name in study.names:
+            study.join(name)
+    assert served.status == 2 and "presure" in served.said
+    assert study.finish().params.index.tolist()[1:] == ["age", "treated"]
+    assert not contents(study.mailbox)
+
+
+def test_a_study_stops_at_its_limit_and_goes_on_when_that_is_raised(study, monkeypatch):
+    monkeypatch.setattr(
+        "unskew.deployment.coordinator.by_files.study.allowed_exchanges", lambda *_: 2
+    )
+    stopped = study.advance(2)
+    assert stopped.status == 2 and "higher --max-exchanges" in stopped.said
+    monkeypatch.undo()
+    assert study.finish().nobs == 300
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"min_sites": 2}, "drop --min-sites"),
+        ({"method": "stratify"}, "files cannot"),
+        ({"method": "fedavg", "rounds": 300}, "--max-exchanges"),
+    ],
+)
+def test_what_files_cannot_carry_is_refused_up_front(tmp_path, options, fix):
+    study = Consortium(tmp_path, **RUN, **{"method": "glm"} | options)
+    refused = study.serve()
+    assert refused.status == 2 and fix in refused.said and not study.mailbox.exists()
+
+
+def test_a_wrong_folder_is_explained(study):
+    assert "neither is in the other" in study.serve(out=study.mailbox / "out").said
+    assert "make that folder" in study.join("a").said
+    study.serve()
+    own_folder = study.mailbox / "a"
+    assert f"the one above: '{study.mailbox}'" in study.join("a", mailbox=str(own_folder)).said
+    assert f"Give --mailbox {study.mailbox}." in study.serve(mailbox=own_folder).said
+    assert "state folder is private" in study.join("a", state=str(own_folder / "state")).said
+
+
+def test_certificates_must_be_known_and_in_force(study):
+    server = study.certs / "server"
+    roster = Roster.read(server)
+    Roster(roster.sites, []).write(server)
+    assert "unskew certs --out DIR" in study.serve().said
+    roster.write(server)
+    study.serve()
+    study.answer_all()
+    serial = f"{Bundle.read(study.certs / 'a', for_server=False).certificate.serial_number:x}"
+    Roster(roster.sites, [serial], roster.certificates).write(server)
+    served = study.serve()
+    assert f"{study.file('a', 'answer')} is signed with a revoked" in served.said
+    roster.write(server)
+    certify(CertificateChanges([], [], [], ["server"], []), study.certs, 3650)
+
+    class Later(datetime):
+        now = staticmethod(lambda zone: datetime.now(UTC) + timedelta(400))
+
+    with patch("unskew.certificates.bundle.datetime", Later):
+        served = study.serve()
+        assert served.status == 2 and "certs --renew 'a'" in served.said
+        assert "signed with a certificate that expired" in served.said
+        certify(CertificateChanges([], [], [], study.names, []), study.certs, 3650)
+        assert "coordinator's certificate that expired" in study.join("a").said
+        assert study.finish().nobs == 300
