@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxPHFitter
+from statsmodels.duration.hazard_regression import PHReg
 
 import unskew
 from tests.analyses.trial import at_real_sites, trial
@@ -63,9 +63,9 @@ def test_five_countries_finish_in_six_exchanges_by_files_or_mixed(tmp_path):
     result = alone.finish()
     assert result.study.record.rules.masks and alone.exchanges <= 6
     terms = pd.get_dummies(table, columns=["sex", "conscious", "rx_aspirin"], dtype=float)
-    terms = terms.drop(columns=["sex_F", "conscious_F", "rx_aspirin_N"])
-    pooled = CoxPHFitter().fit(terms, "time", "event", strata="site")
-    np.testing.assert_allclose(sorted(result.params), sorted(pooled.params_), atol=1e-4)
+    terms = terms[["age", "sbp", "sex_M", "conscious_D", "conscious_U", "rx_aspirin_Y"]]
+    pooled = PHReg(table.time, terms, table.event, strata=table.site, ties="efron").fit()
+    np.testing.assert_allclose(result.params, pooled.params, atol=1e-5)
 
     with closing(Network(subfolder(tmp_path, "processes"), None, [])) as network:
         mixed = Consortium(subfolder(tmp_path, "mixed"), table, STROKE_CODEBOOK, **STROKE_PLAN)
@@ -212,6 +212,7 @@ def test_a_study_stops_at_its_limit_and_goes_on_when_that_is_raised(study, monke
 @pytest.mark.parametrize(
     ("options", "fix"),
     [
+        ({"method": "fedavg", "rounds": 1, "model": "linear"}, "Unknown model"),
         ({"min_sites": 2}, "drop --min-sites"),
         ({"method": "stratify"}, "files cannot"),
         ({"method": "fedavg", "rounds": 300}, "--max-exchanges"),

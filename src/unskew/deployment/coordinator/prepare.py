@@ -188,6 +188,8 @@ class RealSites:
 def check_servable(options: Options, inputs: Inputs, methods: Sequence[str]) -> None:
     """Before any site is kept waiting, or has said anything."""
     check_private_study(options)
+    if options.model:
+        _ = inputs.factory  # which refuses an unknown model
     for name in methods:
         if not inputs.method(name).at_real_sites():
             raise InputError(f"{label_of(name)} needs all the rows in one place. Leave it out.")

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from unskew.certificates.bundle import Bundle, Roster, key_digest
 from unskew.core.errors import InputError, listed
+from unskew.core.files import write_atomic
 from unskew.core.notes import Note, NoteKind
 from unskew.deployment.coordinator.by_files.journal import Journal
 from unskew.deployment.coordinator.by_files.lines import Lines
 from unskew.deployment.coordinator.by_files.site_folders import SiteFolders
 from unskew.deployment.coordinator.by_files.transport import MailboxTransport
-from unskew.deployment.plans.handout import hand_out
+from unskew.deployment.plans.handout import INSTRUCTION, hand_out
 from unskew.deployment.plans.plan import Proposal
-from unskew.options.files import write_config
+from unskew.options.files import config_text
 from unskew.options.sites import SiteOptions
 from unskew.runs.files import folders
 from unskew.runs.files.names import CONFIG
@@ -145,11 +146,12 @@ def _prepare(options: SiteOptions, journal: Journal, progress: Progress) -> None
     journal.mark("open")
     plan = journal.proposal.plan
     switches = {key: plan.values[key] for key in plan.values.keys() - plan.options.keys()}
-    with folders.writing(journal.out):
-        write_config(journal.out / folders.JOURNAL / CONFIG, options.given() | switches)
-    handed_out = hand_out(journal.out, journal.proposal, options)
-    if journal.latest == 0:
-        progress.tell(handed_out)
+    path, text = journal.out / folders.JOURNAL / CONFIG, config_text(options.given() | switches)
+    if not path.exists() or path.read_bytes() != text.encode():
+        with folders.writing(journal.out):
+            write_atomic(path, text)
+    if journal.latest == 0 or not (journal.out / folders.FOR_SITES / INSTRUCTION).exists():
+        progress.tell(hand_out(journal.out, journal.proposal, options))
 
 
 @contextmanager
