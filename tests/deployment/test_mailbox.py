@@ -35,7 +35,12 @@ STROKE_PLAN = {
     "time": "time",
     "event": "event",
 }
+CODED = ["site", "age", "sex", "stage", "treated", "died"]
 RUN = {"label": "died", "codebook": None}
+
+
+class NextYear(datetime):
+    now = staticmethod(lambda zone: datetime.now(UTC) + timedelta(400))
 
 
 @pytest.fixture
@@ -67,7 +72,7 @@ def test_five_countries_finish_in_six_exchanges_by_files_or_mixed(tmp_path):
     pooled = PHReg(table.time, terms, table.event, strata=table.site, ties="efron").fit()
     np.testing.assert_allclose(result.params, pooled.params, atol=1e-5)
 
-    with closing(Network(subfolder(tmp_path, "processes"), None, [])) as network:
+    with closing(Network(subfolder(tmp_path, "processes"), None, "x")) as network:
         mixed = Consortium(subfolder(tmp_path, "mixed"), table, STROKE_CODEBOOK, **STROKE_PLAN)
 
         def join(name, *place):
@@ -92,29 +97,31 @@ def test_five_countries_finish_in_six_exchanges_by_files_or_mixed(tmp_path):
 
 @pytest.mark.usefixtures("_without_reports")
 def test_a_run_gives_each_site_the_model_of_a_connected_run(tmp_path):
-    table = trial()
+    table = trial()[CODED]
     connected = at_real_sites(subfolder(tmp_path, "connected"), table)
-    connected.serve(label="died", method="glm")
-    study = Consortium(subfolder(tmp_path, "files"), table, shared=False, method="glm", **RUN)
+    study = Consortium(
+        subfolder(tmp_path, "files"), table, shared=False, label="died", method="glm"
+    )
+    connected.serve(**study.plan)
     study.finish()
     for name in study.names:
-        risks = [
-            unskew.load(party.state(name)).predict_proba(table) for party in (study, connected)
-        ]
+        (run,) = connected.state(name).glob("runs/glm-*")
+        risks = [unskew.load(folder).predict_proba(table) for folder in (study.state(name), run)]
         np.testing.assert_array_equal(*risks)
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_without_reports")
 def test_a_comparison_and_a_diagnosis_are_those_of_connected_sites(tmp_path):
-    connected = at_real_sites(subfolder(tmp_path, "connected"), trial())
+    connected = at_real_sites(subfolder(tmp_path, "connected"), table := trial(150)[CODED])
     options = {"methods": "local,fedavg", "rounds": 1, "seeds": [0], "folds": 1, "model": "logreg"}
-    study = Consortium(subfolder(tmp_path, "comparison"), max_exchanges=60, **options, **RUN)
-    compared, expected = study.finish(), connected.serve(label="died", **options)
+    options |= {"label": "died", "baseline": "local"}
+    study = Consortium(subfolder(tmp_path, "comparison"), table, **options)
+    compared, expected = study.finish(), connected.serve(**study.plan)
     assert compared.verdicts == expected.verdicts and (study.state("a") / "verdict.json").exists()
     assert [run.test for run in compared.runs] == [run.test for run in expected.runs]
-    study = Consortium(subfolder(tmp_path, "diagnosis"), diagnose=True, **RUN)
-    expected = connected.serve("diagnosis", label="died", diagnose=True)
+    study = Consortium(subfolder(tmp_path, "diagnosis"), table, label="died", diagnose=True)
+    expected = connected.serve("diagnosis", **study.plan)
     assert study.finish().summary.matrices == expected.summary.matrices
 
 
@@ -195,18 +202,16 @@ def test_a_plan_that_failed_is_replaced(study):
         for name in study.names:
             study.join(name)
     assert served.status == 2 and "presure" in served.said
-    assert study.finish().params.index.tolist()[1:] == ["age", "treated"]
+    assert study.finish().params.index.tolist() == ["age", "treated"]
     assert not contents(study.mailbox)
 
 
 def test_a_study_stops_at_its_limit_and_goes_on_when_that_is_raised(study, monkeypatch):
-    monkeypatch.setattr(
-        "unskew.deployment.coordinator.by_files.study.allowed_exchanges", lambda *_: 2
-    )
+    monkeypatch.setattr("unskew.deployment.plans.forecast.forecast", lambda *_: 2)  # too hopeful
+    study.plan["max_exchanges"] = 2
     stopped = study.advance(2)
     assert stopped.status == 2 and "higher --max-exchanges" in stopped.said
-    monkeypatch.undo()
-    assert study.finish().nobs == 300
+    assert study.finish(max_exchanges=9).nobs == 300
 
 
 @pytest.mark.parametrize(
@@ -249,13 +254,20 @@ def test_certificates_must_be_known_and_in_force(study):
     roster.write(server)
     certify(CertificateChanges([], [], [], ["server"], []), study.certs, 3650)
 
-    class Later(datetime):
-        now = staticmethod(lambda zone: datetime.now(UTC) + timedelta(400))
-
-    with patch("unskew.certificates.bundle.datetime", Later):
+    with patch("unskew.certificates.bundle.datetime", NextYear):
         served = study.serve()
         assert served.status == 2 and "certs --renew 'a'" in served.said
         assert "signed with a certificate that expired" in served.said
         certify(CertificateChanges([], [], [], study.names, []), study.certs, 3650)
         assert "coordinator's certificate that expired" in study.join("a").said
+        assert study.finish().nobs == 300
+
+
+def test_a_request_that_outlives_a_certificate_is_made_anew(study):
+    study.advance(1)
+    study.answer_all("a")
+    study.serve()
+    certify(CertificateChanges([], [], [], ["server", *study.names], []), study.certs, 3650)
+    with patch("unskew.certificates.bundle.datetime", NextYear):
+        assert "Exchange 3: waiting for a, b, c" in study.serve().said
         assert study.finish().nobs == 300

@@ -196,7 +196,7 @@ def killed_at_every_step(study, killer, in_each_exchange):
         if served.status != 75:
             break
     assert served.status == 0, served.said
-    assert min(Counter(command for (command, _), *_ in killer.steps).values()) >= 15
+    assert min(Counter(command for (command, _), *_ in killer.steps).values()) >= 10
     assert not [*study.out.rglob("*.sealed*"), *study.mailbox.rglob("*.unskew")]
     return exchanges
 

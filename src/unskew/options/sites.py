@@ -42,7 +42,7 @@ class SiteOptions(OptionSet):
         SITES,
         "N",
         description="With --mailbox, refuse a study that is expected to take more exchanges than "
-        f"this. Default: {MAX_EXCHANGES}.",
+        f"this, and stop one that does. Default: {MAX_EXCHANGES}.",
     )
     listen: str | None = option(
         None, SITES, "HOST:PORT", description=f"Where sites dial in. Default: {DEFAULT_ADDRESS}."

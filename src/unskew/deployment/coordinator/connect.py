@@ -56,7 +56,7 @@ def connected(
 
     bundle, roster = _credentials(options)
     names = names or _chosen_sites(options, roster)
-    if out is not None:
+    if out is not None and not options.mailbox:
         progress.tell(checked_forecast(plan, len(names), options))
     timeout = CallTimeout(options.timeout or DEFAULT_TIMEOUT, check)
 

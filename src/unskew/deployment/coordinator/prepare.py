@@ -202,8 +202,10 @@ def check_servable(options: Options, inputs: Inputs, methods: Sequence[str]) -> 
         coverage.check_method(options, inputs.method(name), label_of(name))
 
 
-def _has_joint_task(method: Method) -> bool:
-    return any(getattr(task, "is_joint", False) for task in tasks_of(method).values())
+def _has_joint_task(kind: type[Method]) -> bool:
+    parts = getattr(kind, "kinds", {"": kind}).values()
+    members = (member for part in parts for base in part.__mro__ for member in vars(base).values())
+    return any(getattr(member, "is_joint", False) for member in members)
 
 
 def run_name(path: Path | None) -> str | None:

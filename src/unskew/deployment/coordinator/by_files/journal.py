@@ -133,6 +133,15 @@ class Journal:
         self.save()
         self._path(self.latest - 1, SERVER).unlink(missing_ok=True)
 
+    def give_up_latest(self) -> None:
+        """Await no more answers to the latest exchange, and never replay it."""
+        exchange, awaited = self.exchange(self.latest), self.awaited
+        exchange.topic, exchange.sites = (
+            "",
+            [site for site in exchange.sites if site not in awaited],
+        )
+        self.save()
+
     def letters(self) -> dict[str, Letter]:
         """Return the requests of the latest exchange, by site."""
         setup, messages = decode(self._read(self.latest, SERVER))

@@ -34,7 +34,7 @@ class SiteFolders:
         journal, letters = self._journal, None
         for site in sites:
             address = journal.address(journal.latest, site, "request")
-            key, path = key_of(self._certificate(site)), self.mailbox.path_of(address)
+            key, path = key_of(self.certificate(site)), self.mailbox.path_of(address)
             if not self.mailbox.holds(address, key):
                 if path.exists():
                     self.remarks[path] = (
@@ -46,7 +46,7 @@ class SiteFolders:
 
     def post_closing(self, site: str) -> Path:
         address = self._journal.address(self._journal.latest + 1, site, "closing")
-        key = key_of(self._certificate(site, may_have_expired=True))
+        key = key_of(self.certificate(site, may_have_expired=True))
         return self.mailbox.write(encode(self._journal.letter()), address, key)
 
     def holds_an_answer(self) -> bool:
@@ -118,8 +118,8 @@ class SiteFolders:
             self.mailbox.remove(file)
             if address.kind == "answer":
                 self.remarks[file.path] = (
-                    f"{shown(file.path)} {described(address)}, which was read before. It changes "
-                    "nothing."
+                    f"{shown(file.path)} {described(address)}, which is no longer awaited. It "
+                    "changes nothing, and is deleted."
                 )
         elif address.kind in FROM_SITES:
             self._check_sender(file)
@@ -141,7 +141,8 @@ class SiteFolders:
         if file.version != VERSION:
             raise Unsound(f"comes from unskew {file.version}, and the study needs {VERSION}")
 
-    def _certificate(self, site: str, may_have_expired: bool = False) -> x509.Certificate:
+    def certificate(self, site: str, may_have_expired: bool = False) -> x509.Certificate:
+        """Return a site's newest certificate."""
         certificate = self._roster.certificate(site)
         assert certificate is not None  # the proposal was made from them
         if not may_have_expired and (problem := objection(certificate, self._bundle.authority)):
@@ -150,6 +151,9 @@ class SiteFolders:
                 f"copy the new roster.json into {self._bundle.folder}, and send {site} its cert.pem."
             )
         return certificate
+
+    def has_expired(self, certificate: x509.Certificate) -> bool:
+        return objection(certificate, self._bundle.authority) is not None
 
     def _is_ours(self, address: Address) -> bool:
         return address.study == self._journal.proposal.instance

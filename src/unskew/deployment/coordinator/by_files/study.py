@@ -14,10 +14,11 @@ from unskew.deployment.coordinator.by_files.journal import Journal
 from unskew.deployment.coordinator.by_files.lines import Lines
 from unskew.deployment.coordinator.by_files.site_folders import SiteFolders
 from unskew.deployment.coordinator.by_files.transport import MailboxTransport
+from unskew.deployment.plans.forecast import checked_forecast
 from unskew.deployment.plans.handout import INSTRUCTION, hand_out
 from unskew.deployment.plans.plan import Proposal
 from unskew.options.files import config_text
-from unskew.options.sites import SiteOptions
+from unskew.options.sites import MAX_EXCHANGES, SiteOptions
 from unskew.runs.files import folders
 from unskew.runs.files.names import CONFIG
 from unskew.runs.progress import Progress
@@ -52,7 +53,8 @@ def by_files(
     """
     root, roster = Path(options.mailbox or ""), Roster.read(bundle.folder)
     _check_options(options, root, out)
-    most_exchanges = options.max_exchanges or 30
+    outlook = checked_forecast(proposal.plan, len(proposal.keys), options)
+    most_exchanges = options.max_exchanges or MAX_EXCHANGES
     with ExitStack() as stack:
         stack.enter_context(folders.claimed(out / folders.JOURNAL))
         journal = _journal_for(proposal, out, root, bundle, progress)
@@ -63,6 +65,7 @@ def by_files(
         transport = MailboxTransport(journal, site_folders, lines, most_exchanges, progress)
         transport.allow(options.max_message or transport.limit)
         if not journal.has_ended:
+            progress.tell(outlook)
             _prepare(options, journal, progress)
         progress.is_replaying = journal.latest > 0
         with _failure_noted(journal):
@@ -187,7 +190,7 @@ def _close(
     if notices := {s: site_folders.post_closing(s) for s in journal.names if s not in sent_home}:
         transport.say(
             f"The study has finished, after {journal.latest} exchanges. Send each of these sites its "
-            "closing notice, which needs no answer:"
+            "closing notice. Its `unskew join` then ends the study there, and sends nothing back:"
         )
     for site, path in notices.items():
         transport.say(f"  {site}: {path}")

@@ -8,6 +8,9 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from cryptography import x509
+
+from unskew.certificates.bundle import PEM
 from unskew.core.codec import decode, encode
 from unskew.core.errors import AnswersAwaited, listed, printable
 from unskew.core.notes import Note, NoteKind
@@ -25,6 +28,7 @@ from unskew.transport.mailbox.folder import MailboxError
 
 MOST_NAMED = 50  # sites or files in one message
 LONGEST_FAILURE = 2**16  # bytes
+NO_REASON = "It gave no reason."
 DRIFTED = (
     "The study now asks something else than its latest requests did, which costs a further exchange. "
     "Keep to one machine and one version of unskew, and leave the files in --out as they are."
@@ -75,6 +79,11 @@ class MailboxTransport:
         if number is not None and number < journal.latest:
             return number
         self._progress.is_replaying = False
+        if journal.awaited and self._cites_a_lapsed_certificate():
+            self._folders.collect(self.limit)
+            if journal.awaited:
+                journal.give_up_latest()
+                number = None
         if journal.awaited:
             if number is None:
                 self._progress.warn(Note(DRIFTED, NoteKind.LOST_WORK))
@@ -105,8 +114,18 @@ class MailboxTransport:
                 if site not in keys:
                     answer = read(self.journal.answer(number, site), Answer | SiteFailure)
                     if isinstance(answer, Answer) and answer.key is not None:
-                        keys[site] = answer.key
+                        pem = self._folders.certificate(site).public_bytes(PEM)  # if it is renewed
+                        keys[site] = replace(answer.key, certificate=pem)
         return [keys[site] for site in self.names] if len(keys) == len(self.names) else None
+
+    def _cites_a_lapsed_certificate(self) -> bool:
+        """Tell whether the sites must refuse the latest request, as a peer's key has expired in it.
+
+        Only a new exchange can then bring them the renewed certificate.
+        """
+        ask: Ask = decode(next(iter(self.journal.letters().values())).message or b"")
+        cited = (x509.load_pem_x509_certificate(key.certificate) for key in ask.keys or [])
+        return any(map(self._folders.has_expired, cited))
 
     def _complete(self) -> None:
         """Get the answers that the latest exchange lacks, or end the command."""
@@ -138,7 +157,7 @@ class MailboxTransport:
 
     def _failure(self, failures: Mapping[str, bytes]) -> SiteFailed:
         reasons = [
-            f"The site {site} stopped. {printable(failure_in(message) or 'It gave no reason.')}"
+            f"The site {site} stopped. {printable(failure_in(message) or NO_REASON)}"
             for site, message in failures.items()
         ]
         lines = [
@@ -216,7 +235,7 @@ def failure_in(message: bytes) -> str | None:
         failure = read(message, SiteFailure) if len(message) <= LONGEST_FAILURE else None
     except BadFrame:
         return None
-    return None if failure is None or failure.diverged else failure.reason or "It gave no reason."
+    return None if failure is None or failure.diverged else failure.reason or NO_REASON
 
 
 def _timeless(ask: Ask) -> Ask:
