@@ -12,7 +12,7 @@ import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
 import unskew
-from tests.analyses.trial import at_real_sites, trial
+from tests.analyses.trial import CODEBOOK, at_real_sites, trial
 from tests.deployment.carried import Consortium, contents, outcome_of
 from tests.helpers import REAL_DATA, needed
 from tests.processes import Network
@@ -36,6 +36,7 @@ STROKE_PLAN = {
     "event": "event",
 }
 CODED = ["site", "age", "sex", "stage", "treated", "died"]
+WITH_CLASSES = {"label": "died", "codebook": f'classes = ["0", "1"]\n{CODEBOOK}'}
 RUN = {"label": "died", "codebook": None}
 
 
@@ -100,7 +101,7 @@ def test_a_run_gives_each_site_the_model_of_a_connected_run(tmp_path):
     table = trial()[CODED]
     connected = at_real_sites(subfolder(tmp_path, "connected"), table)
     study = Consortium(
-        subfolder(tmp_path, "files"), table, shared=False, label="died", method="glm"
+        subfolder(tmp_path, "files"), table, shared=False, method="glm", **WITH_CLASSES
     )
     connected.serve(**study.plan)
     study.finish()
@@ -115,12 +116,12 @@ def test_a_run_gives_each_site_the_model_of_a_connected_run(tmp_path):
 def test_a_comparison_and_a_diagnosis_are_those_of_connected_sites(tmp_path):
     connected = at_real_sites(subfolder(tmp_path, "connected"), table := trial(150)[CODED])
     options = {"methods": "local,fedavg", "rounds": 1, "seeds": [0], "folds": 1, "model": "logreg"}
-    options |= {"label": "died", "baseline": "local"}
+    options |= WITH_CLASSES | {"baseline": "local"}
     study = Consortium(subfolder(tmp_path, "comparison"), table, **options)
     compared, expected = study.finish(), connected.serve(**study.plan)
     assert compared.verdicts == expected.verdicts and (study.state("a") / "verdict.json").exists()
     assert [run.test for run in compared.runs] == [run.test for run in expected.runs]
-    study = Consortium(subfolder(tmp_path, "diagnosis"), table, label="died", diagnose=True)
+    study = Consortium(subfolder(tmp_path, "diagnosis"), table, diagnose=True, **WITH_CLASSES)
     expected = connected.serve("diagnosis", **study.plan)
     assert study.finish().summary.matrices == expected.summary.matrices
 
@@ -236,6 +237,8 @@ def test_a_wrong_folder_is_explained(study):
     own_folder = study.mailbox / "a"
     assert f"the one above: '{study.mailbox}'" in study.join("a", mailbox=str(own_folder)).said
     assert f"Give --mailbox {study.mailbox}." in study.serve(mailbox=own_folder).said
+    study.advance(1)
+    assert "was not there" in study.serve(mailbox=study.folder / "mistyped").said
     assert "state folder is private" in study.join("a", state=str(own_folder / "state")).said
 
 

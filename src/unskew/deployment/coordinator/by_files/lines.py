@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from unskew.deployment.coordinator.by_files.journal import Journal
 from unskew.transport.grpc.call import POLL_SECONDS, send_proposal
 from unskew.transport.grpc.transport import GrpcTransport
+from unskew.transport.grpc.waits import Wait
 
 UNKNOWN_SECONDS = 10.0  # for a site that has not yet answered by either route
 IDLE_SECONDS = 3.0  # in which a site that keeps dialling gets through
@@ -27,7 +28,9 @@ class Lines:
         waiting = {names.index(name) for name in messages}
         for site in waiting:
             call.send(site, messages[names[site]])
-        while any(self._is_expected(site, is_idle) for site in waiting):
+        wait = Wait(self._server, None if self._journal.latest == 1 else 0)
+        while expected := [site for site in waiting if self._is_expected(site, is_idle)]:
+            wait.tell(expected)
             if heard := call.listen(waiting):
                 waiting.remove(site := heard.line.site)
                 yield names[site], heard.message

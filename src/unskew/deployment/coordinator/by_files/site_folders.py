@@ -75,8 +75,13 @@ class SiteFolders:
         return failures
 
     def _check_root(self) -> None:
-        """Name the study's files that lie beside the sites' folders."""
+        """Remark on a mailbox that has gone, and on files that lie beside the sites' folders."""
         root = self.mailbox.root
+        if self._journal.latest > 1 and not root.exists():
+            self.remarks[root] = (
+                f"The mailbox {root} was not there, and is made anew. If the answers are in another "
+                "folder, give that to --mailbox."
+            )
         for file in self.mailbox.scan(root):
             if isinstance(file, SealedFile) and self._is_ours(file.address):
                 if file.address.site == root.name and not (root / root.name).exists():
