@@ -72,6 +72,7 @@ nav:
           - Clinical scores: clinical.md
           - A survival study: survival-study.md
           - Real sites: deployment.md
+          - Plans and approval: plans.md
           - A study by files: mailbox.md
           - Privacy: privacy.md
           - Differential privacy: differential-privacy.md

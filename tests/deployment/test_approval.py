@@ -19,6 +19,7 @@ from unskew.data.splits.holdout_options import Holdout
 from unskew.deployment.messages import RunSetup
 from unskew.deployment.site_process.approval import NotApproved
 from unskew.deployment.site_process.studies import studies_in
+from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Ask, DataSpec
 from unskew.queries.estimate.model import Model
@@ -247,6 +248,21 @@ def test_a_study_resumes_under_the_plan_that_was_approved(tmp_path):
     with study._patched():
         assert unskew.resume(tmp_path / "out", quiet=True).status == "finished"
     assert len(studies_in(study.state("a"))) == 1
+
+
+@pytest.mark.parametrize("kind", ["run", "statistics"])
+def test_an_approved_plan_spends_its_epsilon_once(kind, tmp_path):
+    (tmp_path / "codebook.toml").write_text(f"classes = [0, 1]\n{CODEBOOK}")
+    switch = "statistics = true" if kind == "statistics" else 'method = "fedavg"\nrounds = 1'
+    (plan := tmp_path / "plan.toml").write_text(
+        f'{switch}\nlabel = "died"\nschema = "codebook.toml"\nepsilon = 1\nmodel = "logreg"'
+    )
+    study = at_real_sites(tmp_path, trial().assign(site="a"), plan=str(plan))
+    command = study.statistics if kind == "statistics" else study.serve
+    command("first", config=plan, epsilon=1)
+    with pytest.raises(InputError, match="It approved ε = 1 for this study"):
+        command("second", config=plan, epsilon=1)
+    assert PrivacyLedger(study.state("a")).epsilon() == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.slow

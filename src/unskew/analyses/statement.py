@@ -22,7 +22,7 @@ DIFFERENCES = (
 )
 SMALL_TOTALS = (
     "A masked total of counts can itself be small. The coordinator's program reads it to decide "
-    "what to merge, withhold or refuse, and writes it nowhere."
+    "what to merge, withhold or refuse, and writes it nowhere in readable form."
 )
 NO_GUARANTEE = "The small-cell rule is off, so a figure may rest on a single person."
 

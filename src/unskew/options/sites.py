@@ -87,8 +87,8 @@ class JoinOptions(DataOptions):
     """Take part although the check of the file finds a problem in this column, or only one of this
     kind. The values are then used as they stand."""
     accept: Names = option([], SITES, "A,B")
-    """Take part only in these methods, describe, estimate, diagnose or statistics. Stratify, whose
-    updates come from a few people each, runs only if it is named here."""
+    """Take part only in these methods, describe, estimate, diagnose or statistics. Under --yes,
+    Stratify, whose updates come from a few people each, runs only if it is named here."""
     classes: Names = option([], SITES, "A,B")
     """All the study's classes, so as not to tell which this site holds."""
     require_secure_aggregation: bool = option(False, PRIVACY, "")

@@ -25,20 +25,31 @@ WORDED = {"purpose", "describe", "formula", "where", "by", "time", "event", "lab
 WORDED |= {"method", "methods", "schema"}
 
 
-def outline_of(scope: Scope, sites: Sequence[str], policy: Policy) -> PlanOutline:
-    """Word a plan for the site with this `policy`. Without `sites`, three or more are assumed."""
+def outline_of(
+    scope: Scope, sites: Sequence[str], policy: Policy, cohort: str | None = None
+) -> PlanOutline:
+    """Word a plan for the site with this `policy`. Without `sites`, three or more are assumed.
+
+    `cohort` is the fingerprint of the sites' keys, if the plan's file does not give it.
+    """
     count = len(sites) or FEWEST_MASKED_SITES
     rules, methods = scope.rules(count) | policy.terms, policy.accepted(scope.methods)
     masked = {name: rules.masks and scope.masks(kind, count) for name, kind in methods.items()}
     allowed = policy.releases
     releases = [release for release in scope.releases if release in allowed]
     options = scope.plan.options.items()
+    protections = list(_protections(scope, rules, methods, bool(sites)))
+    if rules.masks and (cohort := cohort or scope.plan.cohort):
+        protections.append(
+            "The masks hold only if the other sites' keys are really theirs. Ask their operators, "
+            f"not the coordinator, whether they too have this fingerprint of the keys: {cohort}"
+        )
     return PlanOutline(
         purpose=(scope.config.purpose or "")[:LONGEST_PURPOSE],
         analyses=list(_analyses(scope)),
         columns=scope.columns,
         leaving=list(dict.fromkeys(_leaving(releases, rules, methods, masked))),
-        protections=list(_protections(scope, rules, methods, bool(sites))),
+        protections=protections,
         sites=list(sites),
         options=[
             f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in options if k not in WORDED

@@ -37,7 +37,7 @@ class Admission:
         scope, self.plan = self._scope_of(proposal), proposal.plan
         study = self.study = premises.state.study(proposal.fingerprint)
         is_running = study.record is not None and study.record.status == "approved"
-        outline = outline_of(scope, list(proposal.keys), premises.policy)
+        outline = outline_of(scope, list(proposal.keys), premises.policy, proposal.cohort)
         about = {"plan_digest": proposal.plan.digest, "keys": proposal.keys, "outline": outline}
         if study.record is None:
             write_plan(study.path, proposal)

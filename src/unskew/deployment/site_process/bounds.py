@@ -1,5 +1,6 @@
 """Holding every request to the plan that a site approved."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 
 from unskew.core.codec import encode
@@ -13,6 +14,8 @@ from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.own_file import NEVER_TAKEN
 from unskew.federation.method import Method
 from unskew.options.analyses import AnalysisConfig
+from unskew.privacy.accountant import Mechanism, epsilon_of
+from unskew.privacy.ledger import DELTA
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Ask, DataSpec
 from unskew.queries.describe.counts import TableLayout
@@ -22,6 +25,7 @@ from unskew.queries.schema.outline import Outline
 from unskew.queries.selection import Flow, Selection
 from unskew.queries.setup import Keys, Sizes, Terms
 
+ROUNDING = 1e-3  # of the accountant, as a share of ε
 BOUNDED = Selection | Model | TableLayout | Flow | Outline | NoisyStatistics
 
 
@@ -63,6 +67,18 @@ class PlanBounds:
                 _require(planned is None or is_within, "less noise")
             unit = setup.options.get("privacy_unit")
             _require(unit == (options.privacy_unit or "row"), "another unit of privacy")
+
+    def check_spending(self, planned: Mechanism, spent: Sequence[Mechanism]) -> None:
+        """Check that a run's noise, with what the study's other runs have `spent`, keeps to its ε."""
+        options = self._scope.options
+        if not (spent and options.epsilon):
+            return
+        total = epsilon_of([*spent, planned], options.delta or DELTA)
+        if total > options.epsilon * (1 + ROUNDING):
+            raise Refusal(
+                f"It approved ε = {options.epsilon:g} for this study, and this would bring that to "
+                f"{total:.4g}. Resume the study that was begun, or have a new plan approved."
+            )
 
     def _check_rules(self, asked: Protections) -> None:
         _require(vars(asked | self._rules) == vars(asked), "weaker protections")

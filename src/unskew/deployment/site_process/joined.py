@@ -27,11 +27,13 @@ from unskew.deployment.site_process.review import conclude
 from unskew.deployment.site_process.run import SiteRun
 from unskew.deployment.site_process.statistics import PaidStatistics
 from unskew.deployment.site_process.studies import StudyFolder
+from unskew.privacy.accountant import Mechanism
 from unskew.privacy.cells import count_people
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.releases import Release
 from unskew.privacy.statement import FORMS
 from unskew.queries.base import Answer, Ask, RowsQuery, RunQuery
+from unskew.queries.noisy_statistics import NoisyStatistics
 from unskew.queries.setup import Sizes
 from unskew.runs.files.names import STATEMENT
 from unskew.runs.files.predictions import Predictions, has_predictions, read_predictions
@@ -62,7 +64,7 @@ class JoinedSite:
         self.policy = policy.approving(scope.methods) if approval.of_plan else policy
         self.proposal, self.study, self._bounds = proposal, study, PlanBounds(proposal, scope)
         self.hardware, self.say, self._rows = premises.hardware, premises.say, premises.rows()
-        self.ledger = PrivacyLedger(state.folder)
+        self.ledger, self._approval = PrivacyLedger(state.folder), approval
         self.secret_holder = SecretHolder(bundle, state.seed)
         cohort = Cohort(state.folder, proposal.keys, may_change=approval.of_cohort)
         self.masker = Masker(bundle, cohort, f"{proposal.digest} {proposal.instance}".encode())
@@ -103,6 +105,9 @@ class JoinedSite:
         self.policy.check_split(ask.data)
         rows = self._rows.split(ask.data)
         self._check_unchanged(rows.dataset)
+        if isinstance(ask.query, NoisyStatistics):
+            self._check_spending(self.state.run(ask.query.name).name, ask.query.mechanism)
+            self._note_run(ask.query.name)
         if isinstance(ask.data.reading, Unlabelled):
             return self._answer_analysis(ask, rows)
         return self._runtime.answer(ask, rows)
@@ -171,8 +176,17 @@ class JoinedSite:
                 hardware=self.hardware,
                 say=self.say,
             )
+            if self.run.mechanism is not None:
+                self._check_spending(setup.run, self.run.mechanism)
             self._note_run(setup.run)
         return self.run
+
+    def _check_spending(self, run: str, planned: Mechanism) -> None:
+        """An approved plan has one ε, however often it is served. Under --yes each time is a study."""
+        assert self.study.record is not None
+        others = set(self.study.record.runs if self._approval.of_plan else self.begun) - {run}
+        spent = [charge.mechanism for charge in self.ledger.charges if charge.run in others]
+        self._bounds.check_spending(planned, spent)
 
     def _note_run(self, run: str) -> None:
         record = self.study.record

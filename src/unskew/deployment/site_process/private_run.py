@@ -11,6 +11,7 @@ from unskew.engines.private_tasks import keeps_its_model
 from unskew.federation.method import Method
 from unskew.federation.privacy import mechanism_at
 from unskew.federation.site import Task
+from unskew.privacy.accountant import Mechanism
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.protections import Protections
 from unskew.queries.training import TaskAnswer, TaskRequest
@@ -59,6 +60,11 @@ class PrivateRun:
     def is_charged(self) -> bool:
         return self._budget is not None
 
+    @property
+    def mechanism(self) -> Mechanism:
+        """The noised steps that the whole run takes at this site, if it is charged."""
+        return mechanism_at(self._engine.context, self._engine.index)
+
     def answer(self, request: TaskRequest, task: Task, exchange: Exchange) -> TaskAnswer:
         try:
             if self._is_private and (self._engine.private is None or keeps_its_model(task)):
@@ -82,7 +88,7 @@ class PrivateRun:
             budget.charge(request, tasks.steps_taken - before)
             raise
         budget.charge(request, steps := tasks.steps_taken - before)
-        noise, rate, _ = mechanism_at(engine.context, engine.index)
+        noise, rate, _ = self.mechanism
         if noise >= LEAST_NOISE or not steps:
             return answer
         return replace(answer, people=round(engine.count_people() * (1 - (1 - rate) ** steps)))

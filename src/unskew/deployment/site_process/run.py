@@ -54,6 +54,7 @@ class SiteRun:
     Attributes:
         asked: The protections that the coordinator asked for in this run.
         digest: Of all that the sites must have been told alike about it.
+        mechanism: Its noised steps, if the ledger is charged for it.
         exchange: Serves the BatchNorm exchanges of the task at hand.
     """
 
@@ -112,6 +113,7 @@ class SiteRun:
         self._engine = new_engine(prepared, Runtime(announce=say))
         self._share = Federation(self._engine).share_of_all(index)
         self._private = PrivateRun(prepared, self._engine, setup.run, ledger, self._rules)
+        self.mechanism = self._private.mechanism if self._private.is_charged else None
         self._stored = StoredAnswers(folder / "state")
         self._open = ExitStack()
         self._open.enter_context(closing(self._engine.store))
