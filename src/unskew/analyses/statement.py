@@ -10,6 +10,7 @@ from unskew.privacy.statement import (
     MASK_LIMITS,
     NO_MASKS,
     SIMULATION,
+    Row,
     mask_guarantee,
     rows_of,
     statement_part,
@@ -32,8 +33,12 @@ def statement_of(
     rules: Protections,
     sites: Sequence[str],
     is_simulated: bool = False,
+    earlier: Iterable[Row] = (),
 ) -> str:
-    """Say in Markdown what left the sites, in what form, and what that does not protect."""
+    """Say in Markdown what left the sites, in what form, and what that does not protect.
+
+    `earlier` is what left before in the same study, perhaps under other rules.
+    """
     guarantees, limits = [], [DIFFERENCES]
     counted = "over all the sites where sums are masked, and otherwise at each site"
     if rules.min_cell > 1:
@@ -50,5 +55,5 @@ def statement_of(
     lines = [f"# Privacy statement: analyses at {markdown_text(listed(sites, 20))}"]
     if is_simulated:
         lines.append(f"{SIMULATION} Masks need three sites or more.")
-    leaving = rows_of([TERMS, *releases], rules)
+    leaving = [*rows_of([TERMS], rules), *earlier, *rows_of(releases, rules)]
     return "\n\n".join([*lines, *statement_part(leaving, guarantees, limits)]) + "\n"

@@ -35,6 +35,7 @@ def load(
 
     Args:
         folder: A run's folder, a comparison's (for the run that it recommends), or a model file.
+            At a real site it is the state folder, or the folder of one of its studies.
         site: Use this site's own model, where the method trains one.
         model: The function that builds the model, if it was passed from Python or has moved.
 

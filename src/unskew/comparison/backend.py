@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unskew.analyses.diagnosis import idle_engine
+from unskew.comparison.final_config import FinalConfig
 from unskew.comparison.verdicts import Pairing, Review, gains_in
 from unskew.core.stop import StopRequest
 from unskew.federation.server import Federation
@@ -47,6 +48,9 @@ class Backend:
 
     def review(self, folder: Path, review: Review) -> None:
         """Let each real site write its own conclusion."""
+
+    def announce_finals(self, folder: Path, configs: Sequence[FinalConfig]) -> None:
+        """Tell each real site which later studies would train this comparison's final models."""
 
     def skews(self, run: PlannedRun) -> Skews | None:
         """How the sites of this run differ. Elsewhere than here, that is `diagnose`'s to ask."""

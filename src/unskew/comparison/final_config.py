@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 from unskew.comparison.baseline import runs_alone
 from unskew.comparison.conclusions import counted
 from unskew.core.files import write_atomic
+from unskew.core.tree import record
 from unskew.options.files import config_text
 from unskew.options.privacy import PrivacyOptions
 from unskew.options.run import RunConfig
+from unskew.queries.base import Answers, Computed, Query
 from unskew.runs.files.folders import file_names
 from unskew.runs.files.summary import ALONE, Advice, ComparisonSummary, PlannedRun, RunSummary
 from unskew.runs.privacy.private_study import is_private_study
@@ -23,11 +25,46 @@ NEW_STUDY = (
 )
 
 
+class FinalConfig(NamedTuple):
+    """The `options` that train a method, or "alone", on all the rows. `preface` heads its file."""
+
+    use: str
+    options: dict[str, Any]
+    preface: str = ""
+
+
+@record
+class FinalModels(Query[Answers]):
+    """Tells a real site that a comparison has ended, and what would complete it. It releases nothing.
+
+    Attributes:
+        runs: All of the comparison's. If it was extended, some began under an earlier plan.
+        uses: What each final config trains, by the `training_digest` of its plan.
+    """
+
+    runs: list[str]
+    uses: dict[str, str]
+
+    def compute(self, site: Any) -> Computed:
+        site.expect_finals(self.runs, self.uses)
+        return {}
+
+
 def write_recommended(
     summary: ComparisonSummary, started: Mapping[str, RunSummary], folder: Path
-) -> None:
+) -> list[FinalConfig]:
     for stale in (folder / RECOMMENDED, *folder.glob("advised-*.toml")):
         stale.unlink(missing_ok=True)
+    configs = _final_configs(summary, started)
+    for name, config in configs.items():
+        write_atomic(folder / name, config.preface + config_text(config.options))
+    return list(configs.values())
+
+
+def _final_configs(
+    summary: ComparisonSummary, started: Mapping[str, RunSummary]
+) -> dict[str, FinalConfig]:
+    """Make the configs, by the names of their files."""
     is_private = is_private_study(RunConfig.of(summary.runs[0].config))
     if len(summary.recommendations) == 1:
         uses = {entry.use: entry for entry in summary.advice}
@@ -39,13 +76,15 @@ def write_recommended(
         finished = (r for r in summary.runs if (r.role, r.status) == ("federated", "finished"))
         runs = {config_name(summary, run.method): run for run in reversed(list(finished))}
     else:
-        return
+        return {}
+    configs = {}
     for name, run in runs.items():
-        config, preface = _on_all_rows(run, summary, started), ""
+        options, preface = _on_all_rows(run, summary, started), ""
         if is_private and run.role != "alone":
-            config["epsilon"] = summary.config["epsilon"]
-            preface = NEW_STUDY.format(config["epsilon"])
-        write_atomic(folder / name, preface + config_text(config))
+            options["epsilon"] = summary.config["epsilon"]
+            preface = NEW_STUDY.format(options["epsilon"])
+        configs[name] = FinalConfig(ALONE if run.role == "alone" else run.method, options, preface)
+    return configs
 
 
 def runs_behind(summary: ComparisonSummary, advice: Advice) -> list[PlannedRun]:

@@ -83,7 +83,7 @@ def execute_comparison(
                 train(left)
             judge(summary, started, backend, folder)
             summary.privacy_price = prices_of(summary)
-            write_recommended(summary, started, folder)
+            backend.announce_finals(folder, write_recommended(summary, started, folder))
             summary.leave_site_out = score_left_out(summary, without, backend, folder)
             summary.status = "finished"
             _measure_skews(summary, backend)

@@ -14,9 +14,9 @@ EARLIER_VERDICT = "earlier-verdict.json"
 
 
 class SiteVerdicts(BaseModel):
-    """`run` holds the advised model, and `runs` are all that had ended.
+    """`run` holds the advised model, and `runs` are those that were compared.
 
-    `study` is the fingerprint, which the verdict of an earlier release lacks.
+    An earlier release's verdict has no `study`, and its `runs` are all that had ended.
     """
 
     format: int = FORMAT

@@ -11,7 +11,7 @@ from unskew.core.errors import InputError
 from unskew.privacy.accountant import epsilon_of
 from unskew.privacy.ledger import DELTA, PrivacyLedger
 from unskew.queries.catalogue import RELEASES
-from unskew.report.answers.page import ANSWERS, FORMS
+from unskew.report.answers.page import ANSWERS, FORMS, title_of_copy
 from unskew.report.pages import render
 from unskew.report.site_page import site_sentences
 from unskew.report.site_tables import own_verdicts_table
@@ -20,6 +20,7 @@ from unskew.runs.files.names import MODEL, REPORT, STATEMENT
 from unskew.site.audit_totals import NO_STUDY, AuditTotals, StudyTotals
 from unskew.site.study_record import STUDIES, StudyRecord, moment_of, read_record, study_folders
 
+EARLIER_REPORT = "earlier-report.html"  # the page of an earlier release's verdict
 STATES = {
     "proposed": "Waiting for approval",
     "approved": "Approved, and not finished",
@@ -50,6 +51,7 @@ def state_page(state: Path, site: str, totals: AuditTotals, max_epsilon: float |
         studies=studies,
         models=_models(state, models),
         problem=problem,
+        earlier_page=EARLIER_REPORT if (state / EARLIER_REPORT).exists() else None,
         budget=_budget(ledger, max_epsilon),
         others=_activity(state, unclaimed, totals.studies.get(NO_STUDY), earlier_verdicts(state)),
     )
@@ -76,7 +78,7 @@ def _study(
         "allowed": TextTable(
             "", ["What", "In what form"], list(map(list, record.outline.leaving)), words=2
         ),
-        "copies": {f"{here}/{ANSWERS}/{c.name}": c.name.split("-")[1] for c in copies},
+        "copies": {f"{here}/{ANSWERS}/{c.name}": title_of_copy(c.name) for c in copies},
         "statement": f"{here}/{STATEMENT}" if (folder / STATEMENT).exists() else None,
         "verdict_page": f"{here}/{REPORT}" if (folder / REPORT).exists() else None,
         "model": record.result and record.result.run,

@@ -46,6 +46,7 @@ class StudyRecord(BaseModel):
         training_digest: Of the plan without its purpose.
         finals: For a comparison, what each of the configs that it wrote trains on all the rows, by
             that config's `training_digest`.
+        stated: What has left for `describe` and `estimate`, with its form, as `privacy.md` says.
         result: Its model, from the time when it last finished.
     """
 
@@ -60,6 +61,7 @@ class StudyRecord(BaseModel):
     data: dict[str, str] = {}
     training_digest: str = ""
     finals: dict[str, str] = {}
+    stated: list[tuple[str, str]] = []
     result: Result | None = None
 
     @property

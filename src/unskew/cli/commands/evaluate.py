@@ -4,7 +4,7 @@ import typer
 
 import unskew
 from unskew.cli.app import Out, app, conclude, explained
-from unskew.cli.commands.predict import ForSite, ModelFolder, MovedModel
+from unskew.cli.commands.predict import ForSite, ModelFolder, MovedModel, offering_studies
 from unskew.cli.flags import with_flags
 from unskew.options.data import FileOptions
 
@@ -22,5 +22,5 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Score a trained model on labelled rows that it has never seen, such as a new site's."""
-    with explained():
+    with explained(), offering_studies("evaluate", file, out=out, model=model, **options):
         conclude(unskew.evaluate(folder, file, site=for_site, model=model, out=out, **options))

@@ -1,6 +1,8 @@
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +19,10 @@ OWN_HEADER = re.compile(rb"([^,\n]*,|\".*\",)?prediction(,probability_|\n)")
 
 ModelFolder = Annotated[
     str,
-    typer.Argument(help="The folder of a run, a comparison or a site's state, or a model's file."),
+    typer.Argument(
+        help="The folder of a run, a comparison, a site's state or one of its studies, or a "
+        "model's file."
+    ),
 ]
 ForSite = Annotated[str | None, typer.Option(metavar="NAME", help="Use this site's own model.")]
 MovedModel = Annotated[
@@ -45,7 +50,8 @@ def predict(
 
     with explained():
         target = None if out is None else _writable(Path(out))
-        predictor = unskew.load(folder, site=for_site, model=model)
+        with offering_studies("predict", file, keep=keep, out=out, model=model, **options):
+            predictor = unskew.load(folder, site=for_site, model=model)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             frame = predictor.predict_frame(file, keep=keep, **options)
@@ -59,6 +65,22 @@ def predict(
         else:
             _write(target, predictions_csv(frame))
             print(f"Wrote {len(frame):,} predictions to {target}")
+
+
+@contextmanager
+def offering_studies(command: str, *files: str, **options: Any) -> Iterator[None]:
+    """If a site's state folder has several models, put each into the command that was typed."""
+    from unskew.comparison.site_models import WhichModel
+
+    try:
+        yield
+    except WhichModel as question:
+        words = list(files)
+        for name, given in options.items():
+            for value in filter(None, given if isinstance(given, list) else [given]):
+                words += [f"--{name.replace('_', '-')}", value]
+        question.command = ["unskew", command], words
+        raise
 
 
 def _writable(path: Path) -> Path:

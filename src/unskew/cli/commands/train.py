@@ -6,6 +6,7 @@ import typer
 
 import unskew
 from unskew.cli.app import ConfigFile, Out, Quiet, app, conclude, explained
+from unskew.cli.commands.predict import offering_studies
 from unskew.cli.flags import with_flags
 from unskew.options.compare import CompareConfig
 from unskew.options.run import RunConfig
@@ -67,7 +68,8 @@ def export(
         if model is None:
             print(*read_result(folder).export(out, figures, for_site=for_site), sep="\n")
         else:  # FOLDER may also be a site's state, or a model's file
-            predictor = unskew.load(folder, site=for_site)
+            with offering_studies("export", model=model, out=out):
+                predictor = unskew.load(folder, site=for_site)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
                 files = predictor.export(out, model)

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from unskew.comparison.backend import Backend
+from unskew.comparison.final_config import FinalConfig, FinalModels
 from unskew.comparison.verdicts import Review
 from unskew.core.errors import listed
 from unskew.deployment.coordinator.coordinator import Coordinator
 from unskew.deployment.coordinator.prepare import RECORD, RealSites, run_name
+from unskew.deployment.plans.plan import plan_in
 from unskew.outcomes.gains import Gain, Withheld
 from unskew.queries.base import Answers, Ask, Query
 from unskew.queries.gains import Pairing
@@ -42,6 +44,11 @@ class SitesBackend(Backend):
             for contender in review.contenders
         ]
         self._ask(replace(review, contenders=contenders))
+
+    def announce_finals(self, folder: Path, configs: Sequence[FinalConfig]) -> None:
+        uses = {plan_in(config.options).training_digest: config.use for config in configs}
+        runs = [str(run_name(file)) for file in sorted(folder.glob(f"*/{RECORD}"))]
+        self._ask(FinalModels(runs, uses))
 
     def _ask(self, query: Query) -> Answers:
         coordinator = self._coordinator

@@ -98,6 +98,13 @@ class Plan:
         fixed = {*begun.options, "schema", "own code", "kind of study"} - {"param"}
         return all(self.resolved.get(key) == begun.resolved[key] for key in fixed)
 
+    @property
+    def training_digest(self) -> str:
+        """The same for two plans that train alike, whatever their purposes say."""
+        # The digest of code that was passed from Python is not known before it is served.
+        about = {k: v for k, v in self.resolved.items() if k not in ("purpose", "own code")}
+        return hashlib.sha256(json.dumps(about).encode()).hexdigest()
+
     def differences(self, other: "Plan") -> list[str]:
         """Name the options in which two plans differ."""
         if self.kind != other.kind:
@@ -185,6 +192,11 @@ def read_plan(path: Path | str) -> Plan:
     code = values.pop("code", {})
     if not (isinstance(code, dict) and all(isinstance(digest, str) for digest in code.values())):
         raise InputError(f"The table 'code' in {path} is damaged. Ask for the plan again.")
+    return plan_in(values, code)
+
+
+def plan_in(values: Mapping[str, Any], code: Mapping[str, str] | None = None) -> Plan:
+    """Make the plan that serving a config with these values would put to the sites."""
     used = {k: v for k, v in values.items() if k not in (*SIMULATION_ONLY, "out")}
     return plan_of(study_config(used), code)
 

@@ -12,7 +12,8 @@ from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.file_check import require_fit, would_answer
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.deployment.site_process.premises import Premises
-from unskew.deployment.site_process.studies import StudyFolder, StudyRecord
+from unskew.deployment.site_process.studies import StudyFolder
+from unskew.site.study_record import StudyRecord
 
 
 class Admission:
@@ -21,6 +22,7 @@ class Admission:
     Attributes:
         plan: What was proposed.
         study: Its folder.
+        instance: The name of this carrying-out of it.
         is_approved: Whether the operator approved it.
     """
 
@@ -28,7 +30,7 @@ class Admission:
         self._premises = premises
         self.plan: Plan | None = None
         self.study: StudyFolder | None = None
-        self.is_approved = False
+        self.instance, self.is_approved = "", False
 
     def admit(self, message: bytes) -> JoinedSite:
         """Return the site's side of a proposed study. No data is read before its approval."""
@@ -36,9 +38,11 @@ class Admission:
         proposal: Proposal = read(message, Proposal)
         scope, self.plan = self._scope_of(proposal), proposal.plan
         study = self.study = premises.state.study(proposal.fingerprint)
+        self.instance = proposal.instance
         is_running = study.record is not None and study.record.status == "approved"
         outline = outline_of(scope, list(proposal.keys), premises.policy, proposal.cohort)
         about = {"plan_digest": proposal.plan.digest, "keys": proposal.keys, "outline": outline}
+        about["training_digest"] = proposal.plan.training_digest
         if study.record is None:
             write_plan(study.path, proposal)
             study.save(StudyRecord(digest=proposal.digest, kind=proposal.plan.kind, **about))

@@ -148,7 +148,7 @@ class SiteMailbox:
         if letter.setup is not None:
             self._desk.set_up(letter.setup)
         self._places.put(address.study, Place(exchange=address.exchange, request=digest))
-        reply = self._desk.answer(letter.message)
+        reply = self._desk.answer(letter.message, exchange=address.exchange)
         if reply.error is not None:
             path = self._mailbox.write(reply.message, address.with_kind("failure"), key)
             failure = (

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unskew.comparison.verdicts import Review
 from unskew.core.codec import encode
-from unskew.core.errors import Diverged, Refusal
+from unskew.core.errors import Diverged, InputError, Refusal
 from unskew.core.tree import map_tensors
 from unskew.deployment.checks import read
 from unskew.deployment.messages import SiteFailure
@@ -24,6 +25,7 @@ from unskew.deployment.site_process.requests import name_of, read_ask
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.releases import Route
 from unskew.queries.training import REPLY, BatchNormExchange
+from unskew.report.answers.page import ANSWERS
 from unskew.runs.files.names import MODEL
 from unskew.site.cohort import CohortChanged
 from unskew.site.runtime import Leaving
@@ -62,6 +64,7 @@ class Desk:
         self._failure: tuple[str, str] | None = None  # for the coordinator, and for the operator
         self._begun: dict[str, list[str]] = {}  # the runs, by the fingerprint of their study
         self._last: LastAnswer | None = None
+        self._write_page()
 
     def meet(self, proposal: bytes) -> None:
         """Take up the study that the next requests belong to. It may raise `NotApproved`."""
@@ -77,6 +80,8 @@ class Desk:
             raise
         except Exception as error:
             self._fail(error)
+        finally:
+            self._write_page()
 
     def set_up(self, setup: bytes) -> None:
         """Take note of the run that the next requests belong to."""
@@ -84,37 +89,49 @@ class Desk:
         if self.site is not None:
             self.site.set_up(setup)
 
-    def answer(self, request: bytes, round_trip: RoundTrip | None = None) -> Reply:
-        """Answer a request through the gate. `round_trip` serves a task's BatchNorm exchanges."""
+    def answer(
+        self, request: bytes, round_trip: RoundTrip | None = None, exchange: int | None = None
+    ) -> Reply:
+        """Answer a request through the gate.
+
+        `round_trip` serves a task's BatchNorm exchanges. A request by file has the number of its
+        `exchange`, and its answer gets a readable copy.
+        """
         if (site := self.site) is None:
-            return self._declined("unread", request)
+            return self._declined("unread", request, exchange)
         digest = hashlib.sha256(self._setup + request).digest() if site.proposal.by_files else b""
         if self._last is not None and self._last.request == digest:
             return self._stored(self._last, request)
-        what, query, failure = "unread", None, None
+        what, query, failure, key = "unread", None, None, None
         try:
             ask = read_ask(request, self.premises.hardware["device"])
             what, query = name_of(ask.query), ask.query
-            message = encode(site.answer(ask, lambda part: self._exchange(part, round_trip)))
+            answer = site.answer(ask, lambda part: self._exchange(part, round_trip))
+            message, key = encode(answer), answer.key
         except Diverged as error:  # its reason may quote a loss
             self._say(f"Training diverged here: {error.reason}.")
             site.leaving, failure = [], DIVERGED
             message = encode(SiteFailure(DIVERGED, diverged=True))
         except Exception as error:
             self._fail(error)
-            return self._declined(what, request)
-        entry = self._entry(
-            what, request, message, leaving=site.leaving, query=query, failure=failure
+            return self._declined(what, request, exchange)
+        outgoing = self._outgoing(
+            what, request, message, leaving=site.leaving, query=query, failure=failure, key=key
         )
+        entry = entry_of(outgoing)
+        copy = self._write_copy(exchange, outgoing, entry)
         if site.proposal.by_files:
-            self._last = LastAnswer(digest, message, entry, site.masker.held, site.begun)
+            name = copy.name if copy else None
+            self._last = LastAnswer(digest, message, entry, site.masker.held, site.begun, name)
             self._last.write(self._last_path)
         self.premises.state.audit.append(entry)
-        return Reply(message)
+        if copy or isinstance(query, Review):
+            self._write_page()
+        return Reply(message, copy=copy)
 
     def repeat(self, request: bytes, message: bytes) -> None:
         """Log that a message leaves again, since the first may not have arrived."""
-        self.premises.state.audit.append(self._entry("repeat", request, message))
+        self.premises.state.audit.append(entry_of(self._outgoing("repeat", request, message)))
 
     def finish(self) -> list[Path]:
         """End the study at hand, as its coordinator has. It returns the folders of its models."""
@@ -128,6 +145,7 @@ class Desk:
         if study is not None and last is not None:
             study.note("finished")
             last.unlink(missing_ok=True)
+        self._write_page()
         return [state.run(run) for run in runs if (state.run(run) / MODEL).exists()]
 
     def close(self) -> None:
@@ -149,7 +167,9 @@ class Desk:
             self.repeat(request, last.message)
         else:
             audit.append(last.entry)
-        return Reply(last.message, is_repeat=is_repeat)
+        self._write_page()
+        copy = self._last_path.with_name(ANSWERS) / last.copy if last.copy else None
+        return Reply(last.message, copy=copy, is_repeat=is_repeat)
 
     def _fail(self, error: Exception) -> None:
         """End the study at hand. Every further request of it gets the same reason."""
@@ -164,22 +184,38 @@ class Desk:
             if isinstance(error, CohortChanged):
                 self._say(f"To approve the new sites, join with {approving_option(study)} alone.")
 
-    def _declined(self, what: str, request: bytes) -> Reply:
+    def _declined(self, what: str, request: bytes, exchange: int | None) -> Reply:
         reason, error = self._failure or ("It was sent no plan.",) * 2
         message = encode(SiteFailure(reason))
-        self.premises.state.audit.append(self._entry(what, request, message, failure=reason))
-        return Reply(message, error)
+        outgoing = self._outgoing(what, request, message, failure=reason)
+        self.premises.state.audit.append(entry := entry_of(outgoing))
+        copy = self._write_copy(exchange, outgoing, entry)
+        self._write_page()
+        return Reply(message, error, copy)
+
+    def _write_copy(self, exchange: int | None, outgoing: Outgoing, entry: Entry) -> Path | None:
+        study, instance = self._admission.study, self._admission.instance
+        if exchange is None or study is None or study.record is None:
+            return None
+        return study.write_copy(self.premises.bundle.name, instance, exchange, outgoing, entry)
+
+    def _write_page(self) -> None:
+        """The page only shows the records, so a study goes on without it."""
+        try:
+            self.premises.state.write_page(self.premises.options.max_epsilon)
+        except (InputError, OSError) as error:
+            self._say(f"This site's page is not up to date. {error}")
 
     def _exchange(self, part: Any, round_trip: RoundTrip | None) -> Any:
         if round_trip is None:
             raise Refusal("It was asked for a joint task, which needs a connection.")
         message, leaving = encode(BatchNormExchange(part)), [Leaving(REPLY, Route.CLEAR, part)]
-        entry = self._entry("BatchNorm exchange", b"", message, leaving=leaving)
+        entry = entry_of(self._outgoing("BatchNorm exchange", b"", message, leaving=leaving))
         self.premises.state.audit.append(entry)
         whole = read(round_trip(message), BatchNormExchange).part
         return map_tensors(lambda tensor: tensor.to(self.premises.hardware["device"]), whole)
 
-    def _entry(self, what: str, request: bytes, message: bytes, **content: Any) -> Entry:
+    def _outgoing(self, what: str, request: bytes, message: bytes, **content: Any) -> Outgoing:
         study, run = self._admission.study, self.site and self.site.run
         about = study and study.fingerprint, run.name if run else None
-        return entry_of(Outgoing(*about, what, len(request), message, **content))
+        return Outgoing(*about, what, len(request), message, **content)

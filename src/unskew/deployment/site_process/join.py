@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from unskew.certificates.bundle import Bundle
+from unskew.comparison.site_models import models_in_use
 from unskew.core.errors import InputError
 from unskew.deployment.site_process.by_files import SiteMailbox, check_mailbox
 from unskew.deployment.site_process.client import SiteClient
@@ -15,6 +16,7 @@ from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.options.sites import JoinOptions
 from unskew.privacy.ledger import DELTA, PrivacyLedger
+from unskew.runs.files.names import REPORT
 from unskew.transport.grpc.addresses import checked_address
 from unskew.transport.grpc.client import GrpcClient
 
@@ -68,8 +70,11 @@ def _by_connection(desk: Desk, address: str) -> list[Path]:
 
 
 def _log_models(folders: list[Path], state: Path) -> None:
-    if folders:
-        _log(f"To use this site's model: unskew predict {shlex.quote(str(state))} FILE")
+    _log(f"This site's studies, and what it has sent: {state / REPORT}")
+    models = models_in_use(state) if folders else []
+    for model in (model for model in models if model.run in folders):
+        folder = state if len(models) == 1 else model.folder
+        _log(f"To use this site's model: unskew predict {shlex.quote(str(folder))} FILE")
 
 
 def _log_spending(state: Path) -> None:

@@ -2,16 +2,13 @@
 
 import hmac
 from dataclasses import replace
-from datetime import datetime
-from secrets import token_bytes, token_hex
+from secrets import token_bytes
 from typing import Literal
 
-from unskew.analyses.statement import statement_of
 from unskew.certificates.shared_secret import SecretHolder
 from unskew.comparison.verdicts import Review
 from unskew.core.codec import encode
 from unskew.core.errors import Refusal
-from unskew.core.files import write_atomic
 from unskew.data.dataset import Dataset
 from unskew.data.federated import FederatedDataset
 from unskew.data.read_options import Unlabelled
@@ -30,12 +27,10 @@ from unskew.deployment.site_process.studies import StudyFolder
 from unskew.privacy.accountant import Mechanism
 from unskew.privacy.cells import count_people
 from unskew.privacy.ledger import PrivacyLedger
-from unskew.privacy.releases import Release
 from unskew.privacy.statement import FORMS
 from unskew.queries.base import Answer, Ask, RowsQuery, RunQuery
 from unskew.queries.noisy_statistics import NoisyStatistics
 from unskew.queries.setup import Sizes
-from unskew.runs.files.names import STATEMENT
 from unskew.runs.files.predictions import Predictions, has_predictions, read_predictions
 from unskew.site.cohort import Cohort
 from unskew.site.masker import Masker
@@ -72,15 +67,13 @@ class JoinedSite:
             self.terms,
             approved={*policy.releases} & {*scope.releases},
             masker=self.masker,
-            pay=PaidStatistics(state, self.ledger),
+            pay=PaidStatistics(state, study, self.ledger),
             announce=self._announce,
         )
         self.run: SiteRun | None = None
         self.begun: list[str] = []  # the names of its runs
         self.leaving: list[Leaving] = []  # the releases in the latest answer
         self._announced: set[str] = set()
-        self._analysed: list[Release] = []
-        self._analysis_folder = state.run(f"analysis-{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}")
         self._setup = b""
         self._prepared: tuple[bytes, FederatedDataset, Dataset, str] | None = None
 
@@ -117,13 +110,9 @@ class JoinedSite:
         for text in (rows.dataset.description, *rows.dataset.notes):
             self._say_once(text)
         answer = self._runtime.answer(ask, rows)
-        if new := [part.release for part in self.leaving if part.release not in self._analysed]:
-            self._analysed += new
-            rules, sites = self.terms | (ask.rules or self.terms), ask.cohort or [self.name]
-            self._analysis_folder.mkdir(parents=True, exist_ok=True)
-            write_atomic(
-                self._analysis_folder / STATEMENT, statement_of(self._analysed, rules, sites)
-            )
+        rules = self.terms | (ask.rules or self.terms)
+        releases = [part.release for part in self.leaving]
+        self.study.extend_statement(releases, rules, ask.cohort or [self.name])
         return answer
 
     def prepared(self, query: Sizes) -> tuple[FederatedDataset, Dataset, str]:
@@ -143,7 +132,11 @@ class JoinedSite:
         return read_predictions(folder, part) if has_predictions(folder, part) else None
 
     def conclude(self, review: Review) -> None:
-        conclude(self, self.state, self.name, review, self.say)
+        conclude(self, self.state, self.study, review, self.say)
+
+    def expect_finals(self, runs: list[str], uses: dict[str, str]) -> None:
+        self.study.add_runs(*(run for run in runs if self.state.run(run).is_dir()))
+        self.study.update(finals=uses)
 
     def end_run(self) -> None:
         if self.run is not None:
@@ -189,13 +182,10 @@ class JoinedSite:
         self._bounds.check_spending(planned, spent)
 
     def _note_run(self, run: str) -> None:
-        record = self.study.record
-        assert record is not None
         if run not in self.begun:
             self.begun = [*self.begun, run]
             self.say(f"Running {run}.")
-        if run not in record.runs:
-            self.study.save(record.model_copy(update={"runs": [*record.runs, run]}))
+        self.study.add_runs(run)
 
     def _check_unchanged(self, dataset: Dataset) -> str:
         """Hold the data to what it was at the study's first answer, and return its keyed digest.
@@ -207,7 +197,7 @@ class JoinedSite:
         # A plain digest would confirm a guess at the rows.
         digest = hmac.digest(self.state.seed, dataset.digest.encode(), "sha256").hex()
         if instance not in record.data:
-            self.study.save(record.model_copy(update={"data": record.data | {instance: digest}}))
+            self.study.update(data=record.data | {instance: digest})
         elif record.data[instance] != digest:
             raise Refusal(CHANGED)
         return digest

@@ -21,6 +21,7 @@ class LastAnswer:
         entry: Its line in the audit log.
         key: The site's private key for the next masked sum.
         runs: The runs that the site has begun.
+        copy: The name of its readable copy, if the site answered by file.
     """
 
     request: bytes
@@ -28,6 +29,7 @@ class LastAnswer:
     entry: dict[str, Any]
     key: bytes | None
     runs: list[str]
+    copy: str | None = None
     format: int = FORMAT
 
     def write(self, path: Path) -> None:

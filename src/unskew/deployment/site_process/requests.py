@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from unskew.comparison.final_config import FinalModels
 from unskew.comparison.verdicts import Review
 from unskew.deployment.checks import conforms, read
 from unskew.queries.base import Ask
@@ -40,7 +41,7 @@ def _is_known(query: Any) -> bool:
         return conforms(query, type(query)) and all(
             _is_listed(part, QUERIES) for part in query.queries
         )
-    return _is_listed(query, (*QUERIES, Review))
+    return _is_listed(query, (*QUERIES, Review, FinalModels))
 
 
 def _is_listed(query: Any, known: tuple[type, ...]) -> bool:

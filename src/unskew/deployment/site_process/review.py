@@ -7,8 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from unskew.comparison.advice import advise
 from unskew.comparison.baseline import most_frequent_first
-from unskew.comparison.site_models import ended_runs
-from unskew.comparison.site_verdicts import VERDICT, SiteVerdicts
+from unskew.comparison.site_verdicts import SiteVerdicts, write_verdicts
 from unskew.comparison.verdicts import (
     Contender,
     Review,
@@ -16,8 +15,9 @@ from unskew.comparison.verdicts import (
     verdict_of,
 )
 from unskew.core.errors import Refusal, printable
-from unskew.core.files import write_atomic, write_json
+from unskew.core.files import write_atomic
 from unskew.deployment.site_process.state_folder import StateFolder
+from unskew.deployment.site_process.studies import StudyFolder
 from unskew.queries.gains import ComparedSite, Pairing
 from unskew.report.site_page import site_page, site_sentences
 from unskew.runs.files.model_file import read_model
@@ -29,9 +29,14 @@ LONGEST_LINE = 1000
 
 
 def conclude(
-    own: ComparedSite, state: StateFolder, site: str, review: Review, say: Callable[[str], None]
+    own: ComparedSite,
+    state: StateFolder,
+    study: StudyFolder,
+    review: Review,
+    say: Callable[[str], None],
 ) -> None:
-    """Tell the operator, and write `verdict.json` and `report.html`."""
+    """Tell the operator, and write `verdict.json` and `report.html` in the study's folder."""
+    site = state.name
     gains = {c.method: c.test.gain_at(own) for c in review.contenders}
     contenders = {c.method: c for c in review.contenders if _has_models(state, c)}
     if not contenders:
@@ -50,6 +55,7 @@ def conclude(
     choices = advice and advice.use, review.preferred, *contenders
     featured = next(method for method in choices if method and method in contenders)
     alone, other = contenders[featured].test.seeds[0][0]
+    runs = list(dict.fromkeys(run for c in contenders.values() for run in _runs_of(c)))
     found = SiteVerdicts(
         site=site,
         advice=advice,
@@ -57,17 +63,22 @@ def conclude(
         verdicts=verdicts,
         overall=_overall(review),
         run=None if advice is None else alone if advice.use == ALONE else other,
-        runs=[run.name for run in ended_runs(state.folder)],
+        runs=runs,
+        study=study.fingerprint,
     )
-    write_json(state.folder / VERDICT, found.model_dump())
-    write_atomic(state.folder / REPORT, site_page(found))
+    write_verdicts(state.folder, study.path, found)
+    write_atomic(study.path / REPORT, site_page(found))
     for sentence in site_sentences(found):
         say(printable(sentence, LONGEST_LINE))
-    say(f"This site's report: {state.folder / REPORT}")
+    say(f"This site's report: {study.path / REPORT}")
+
+
+def _runs_of(contender: Contender) -> list[str]:
+    return [run for folds in contender.test.seeds for pair in folds for run in pair]
 
 
 def _has_models(state: StateFolder, contender: Contender) -> bool:
-    runs = [run for folds in contender.test.seeds for pair in folds for run in pair]
+    runs = _runs_of(contender)
     return bool(runs) and all((state.run(run) / MODEL).exists() for run in runs)
 
 

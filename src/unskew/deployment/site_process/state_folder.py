@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unskew.certificates.bundle import write_private
+from unskew.comparison.site_verdicts import earlier_verdicts
 from unskew.core.errors import InputError, Refusal
 from unskew.core.files import (
     check_format,
@@ -18,7 +19,7 @@ from unskew.core.files import (
 )
 from unskew.deployment.site_process.audit import AuditLog
 from unskew.deployment.site_process.studies import StudyFolder
-from unskew.report.state_page import state_page
+from unskew.report.state_page import EARLIER_REPORT, state_page
 from unskew.runs.files import folders
 from unskew.runs.files.names import REPORT, SITE
 from unskew.site.study_record import STUDIES
@@ -51,12 +52,13 @@ class StateFolder:
     def study(self, fingerprint: str) -> StudyFolder:
         return StudyFolder(self.folder / STUDIES / fingerprint)
 
-    def write_page(self, max_epsilon: float | None) -> Path:
+    def write_page(self, max_epsilon: float | None) -> None:
         """Rewrite the page that shows the site's studies, what it sent and the budget spent."""
+        path, earlier = self.folder / REPORT, self.folder / EARLIER_REPORT
+        if path.exists() and not earlier.exists() and earlier_verdicts(self.folder):
+            path.replace(earlier)
         self.audit.save_totals()
-        page = state_page(self.folder, self.name, self.audit.totals, max_epsilon)
-        write_atomic(self.folder / REPORT, page)
-        return self.folder / REPORT
+        write_atomic(path, state_page(self.folder, self.name, self.audit.totals, max_epsilon))
 
     def close(self) -> None:
         self.audit.close()

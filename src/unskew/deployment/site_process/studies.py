@@ -1,13 +1,19 @@
 """A site's folder for each study that it has met, which holds that study's files alone."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from unskew.analyses.statement import statement_of
 from unskew.comparison.site_models import result_of
 from unskew.core.files import write_atomic, write_json
 from unskew.deployment.site_process.audit import Entry, Outgoing
-from unskew.report.answers.page import ANSWERS, answer_page
+from unskew.privacy.protections import Protections
+from unskew.privacy.releases import Release
+from unskew.privacy.statement import rows_of
+from unskew.report.answers.page import ANSWERS, answer_page, copy_name
+from unskew.runs.files.names import STATEMENT
 from unskew.site.sent import sent_in
 from unskew.site.study_record import RECORD, Event, Status, StudyRecord, read_record, study_folders
 
@@ -45,8 +51,24 @@ class StudyFolder:
             result = result if result and latest and latest.run == result.run else latest
         self.update(events=events, result=result)
 
-    def write_copy(self, site: str, exchange: int, outgoing: Outgoing, entry: Entry) -> Path:
-        """Write the page on which a person can read an answer before it is sent."""
+    def extend_statement(
+        self, releases: Sequence[Release], rules: Protections, sites: Sequence[str]
+    ) -> None:
+        """Add releases to the one statement of a study's analyses, before they leave."""
+        assert self.record is not None
+        earlier = self.record.stated
+        if new := [row for row in rows_of(releases, rules) if row not in earlier]:
+            statement = statement_of(releases, rules, sites, earlier=earlier)
+            write_atomic(self.path / STATEMENT, statement)
+            self.update(stated=[*earlier, *new])
+
+    def write_copy(
+        self, site: str, instance: str, exchange: int, outgoing: Outgoing, entry: Entry
+    ) -> Path:
+        """Write the page on which a person can read an answer before it is sent.
+
+        It replaces the page of an answer to the same exchange that a crash kept from leaving.
+        """
         assert self.record is not None
         page = answer_page(
             site=site,
@@ -57,7 +79,7 @@ class StudyFolder:
             sent=list(sent_in(outgoing.leaving)),
             key=outgoing.key,
         )
-        path = self.path / ANSWERS / f"exchange-{exchange}-{entry['sha256_out'][:8]}.html"
+        path = self.path / ANSWERS / copy_name(exchange, instance, outgoing.failure is not None)
         path.parent.mkdir(exist_ok=True)
         write_atomic(path, page)
         return path

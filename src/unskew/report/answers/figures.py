@@ -18,20 +18,20 @@ FEW_ROWS = 6  # a table that is no longer keeps its rows of zeros
 
 @dataclass(frozen=True)
 class Figure:
-    """A single value or an array, with its title and the names along its axes."""
+    """A single value or an array, with its title and, if it has a caption, its axes' names."""
 
     title: str
     value: Any
-    axes: Sequence[Sequence[str]] = ()
+    axes: Sequence[Sequence[str]] | None = None
 
 
 def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTable]:
     """Lay out a release: first a table of its single values, and then one for each array."""
     singles, tables = [], []
-    for figure in _figures(value, captions, []):
+    for figure in figures_of(value, captions):
         if not isinstance(figure.value, np.ndarray):
             singles.append([figure.title, _text(figure.value)])
-        elif figure.value.size == 1 and not any(figure.axes):
+        elif figure.value.size == 1 and not any(figure.axes or ()):
             singles.append([figure.title, _text(figure.value.flat[0])])
         elif figure.value.any():
             tables.append(_table(figure))
@@ -40,8 +40,10 @@ def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTabl
     return [TextTable("", ["", ""], singles), *tables] if singles else tables
 
 
-def _figures(node: Tree, captions: Caption | Captions | None, keys: list[str]) -> Iterator[Figure]:
-    """`keys` name the parts that lead to `node`, as far as no caption does."""
+def figures_of(
+    node: Tree, captions: Caption | Captions | None, keys: Sequence[str] = ()
+) -> Iterator[Figure]:
+    """List the values and arrays in a tree. `keys` name the parts that lead to it without a caption."""
     if isinstance(node, torch.Tensor | np.ndarray):
         node = array_of(node)
     is_captioned = isinstance(captions, Caption)
@@ -58,18 +60,18 @@ def _figures(node: Tree, captions: Caption | Captions | None, keys: list[str]) -
         return
     for key, child in children.items():
         if isinstance(captions, ByQuery) and len(children) > 1:
-            yield from _figures(child, captions[key], [*keys, f"question {key + 1}"])
+            yield from figures_of(child, captions[key], [*keys, f"question {key + 1}"])
         elif isinstance(captions, Mapping) and key in captions:
-            yield from _figures(child, captions[key], keys)
+            yield from figures_of(child, captions[key], keys)
         else:
             own = captions.get(EACH) if isinstance(captions, Mapping) else captions
             name = f"no. {key + 1}" if isinstance(node, list | tuple) else str(key)
-            yield from _figures(child, own, [*keys, name])
+            yield from figures_of(child, own, [*keys, name])
 
 
 def _table(figure: Figure) -> TextTable:
     values = np.atleast_1d(figure.value)
-    given = [*figure.axes, *[()] * values.ndim]
+    given = [*(figure.axes or ()), *[()] * values.ndim]
     axes = [
         names if len(names) == size else [f"no. {place + 1}" for place in range(size)]
         for names, size in zip(given, values.shape, strict=False)

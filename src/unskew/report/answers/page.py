@@ -18,6 +18,15 @@ CAPTIONED = describe_captions, regression_captions, training_captions  # which r
 FORMS = {"clear": "In the clear", "masked": "Masked"}
 
 
+def copy_name(exchange: int, instance: str, is_failure: bool) -> str:
+    """Name the page of an answer in one carrying-out of a plan."""
+    return f"exchange-{exchange}{'-failure' if is_failure else ''}-{instance[:8]}.html"
+
+
+def title_of_copy(name: str) -> str:
+    return name.rpartition("-")[0].replace("-failure", " (a failure)").replace("-", " ")
+
+
 def answer_page(
     *,
     site: str,
