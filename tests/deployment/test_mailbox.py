@@ -274,3 +274,10 @@ def test_a_request_that_outlives_a_certificate_is_made_anew(study):
     with patch("unskew.certificates.bundle.datetime", NextYear):
         assert "Exchange 3: waiting for a, b, c" in study.serve().said
         assert study.finish().nobs == 300
+
+
+@pytest.mark.usefixtures("_without_reports")
+def test_a_site_that_diverges_has_answered(tmp_path):
+    plan = {"label": "age", "outcome": "regression", "method": "fedavg", "rounds": 2, "lr": 1e30}
+    study = Consortium(tmp_path, trial(150)[["site", "age", "days"]], None, steps=5, **plan)
+    assert study.finish().summary.divergence.site == "a"

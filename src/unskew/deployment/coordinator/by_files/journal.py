@@ -104,6 +104,11 @@ class Journal:
         return [site for site in sites if not self._path(self.latest, site).exists()]
 
     @property
+    def is_opening(self) -> bool:
+        """Whether the study is at its approval or at its first request about the sites' rows."""
+        return self.latest <= 2
+
+    @property
     def has_ended(self) -> bool:
         return self.record.status in ("finished", "closed")
 

@@ -26,9 +26,6 @@ from unskew.transport.base import SiteFailed
 from unskew.transport.grpc.transport import GrpcTransport
 from unskew.transport.mailbox.folder import MailboxError
 
-# A site's refusal up to this exchange, the first about its rows, may well be the plan's fault.
-OPENING_EXCHANGES = 2
-
 Listen = Callable[[Proposal], AbstractContextManager[GrpcTransport]]
 
 
@@ -164,7 +161,7 @@ def _failure_noted(journal: Journal) -> Iterator[None]:
         yield
     except InputError as error:
         is_passing = isinstance(error, MailboxError) or isinstance(error.__cause__, OSError)
-        is_the_sites = isinstance(error, SiteFailed) and journal.latest > OPENING_EXCHANGES
+        is_the_sites = isinstance(error, SiteFailed) and not journal.is_opening
         if not (is_passing or is_the_sites):
             journal.mark("failed")
         raise

@@ -13,6 +13,7 @@ from cryptography import x509
 from unskew.certificates.bundle import PEM
 from unskew.core.codec import decode, encode
 from unskew.core.errors import AnswersAwaited, listed, printable
+from unskew.core.groups import grouped
 from unskew.core.notes import Note, NoteKind
 from unskew.deployment.checks import read
 from unskew.deployment.coordinator.by_files.journal import Journal
@@ -156,15 +157,17 @@ class MailboxTransport:
         return failures
 
     def _failure(self, failures: Mapping[str, bytes]) -> SiteFailed:
-        reasons = [
-            f"The site {site} stopped. {printable(failure_in(message) or NO_REASON)}"
-            for site, message in failures.items()
-        ]
+        by_reason = grouped(failures, lambda site: failure_in(failures[site]) or NO_REASON)
         lines = [
-            *reasons,
-            f"Once {listed(failures, MOST_NAMED)} has mended that and answered anew, the same "
-            "command continues the study.",
+            f"The {'sites' if len(sites) > 1 else 'site'} {listed(sites, MOST_NAMED)} stopped. "
+            f"{printable(reason)}"
+            for reason, sites in by_reason.items()
         ]
+        new_out = "" if self.journal.is_opening else ", with another --out"
+        lines.append(
+            "Once each has answered anew, the same command continues the study. If the plan is at "
+            f"fault, correct it and serve it again{new_out}."
+        )
         if len(failures) < len(self.journal.awaited):
             lines.append(self._waiting_line())
         return SiteFailed("\n".join(lines))
