@@ -89,7 +89,7 @@ def test_one_plan_may_ask_for_both(tmp_path, codebook):
 def test_the_codebook_decides_the_columns_and_their_levels(estimate, codebook):
     with pytest.raises(InputError, match="The codebook has no column 'pressure'"):
         estimate("died ~ pressure", trial(), schema=codebook)
-    with pytest.raises(InputError, match="'X' in row .* lists only M, F"):
+    with pytest.raises(InputError, match="have 'X', and the study knows only M, F. Rows 1"):
         estimate(FORMULA, trial().replace({"sex": {"F": "X"}}), schema=codebook)
     with pytest.raises(InputError, match="No site has a column 'dead'"):
         estimate("dead ~ age", trial(), schema=codebook)
@@ -245,7 +245,7 @@ def test_a_site_that_accepts_only_analyses_is_not_told_of_training():
 def test_a_level_such_as_none_that_the_codebook_lacks_is_not_taken_for_missing(estimate, codebook):
     table = trial()
     table.loc[:49, "stage"] = "None"
-    with pytest.raises(InputError, match="'None' in row .* --missing 'stage=None'"):
+    with pytest.raises(InputError, match="have 'None', .* --missing 'stage=None'"):
         estimate("died ~ stage", table, schema=codebook)
     assert estimate("died ~ stage", table, schema=codebook, missing="stage=None").nobs == 250
 

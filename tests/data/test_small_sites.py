@@ -59,7 +59,7 @@ def test_real_sites_say_what_they_cannot_name_and_a_codebook_keeps_it(tmp_path):
     assert "'ward'" in note and "codebook" in note and note.kind == "doubt"
     levels = [f"w{n}" for n in range(6)]
     codebook = tmp_path / "codebook.toml"
-    codebook.write_text(f"label = {{low = 0, high = 6}}\ncolumns.ward = {{categories = {levels}}}")
+    codebook.write_text(f"label = {{low = -1, high = 6}}\ncolumns.ward = {{categories = {levels}}}")
     table = study.serve("listed", schema=codebook, **GLM).summary.tables["coefficients"]
     assert [row["term"] for row in table[1:]] == [f"ward={level}" for level in levels]
     assert all(row["se"] for row in table[2:])

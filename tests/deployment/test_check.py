@@ -238,10 +238,11 @@ def test_the_plan_s_edits_for_this_site_apply_under_its_name(check):
     assert check(table, plan, name="south").passed
 
 
-def test_a_dropped_column_is_not_looked_at(check):
-    assert found(check(planted("age", 999), drop="age").problems) == {
-        ("age", "missing_column", ROWS)
-    }
+def test_a_dropped_column_is_not_looked_at_and_only_a_model_needs_it(check):
+    table, absent = planted("age", 999), {("age", "missing_column", ROWS)}
+    analysis = check(table, drop="age")
+    assert analysis.passed and found(analysis.remarks) == absent
+    assert found(check(table, TRAINING, drop="age").problems) == absent
 
 
 def test_what_stops_the_reading_is_a_problem_too(check):

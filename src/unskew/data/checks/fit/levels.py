@@ -21,7 +21,7 @@ SYNONYMS = (
     {"male", "man", "men", "boy", "männlich", "homme", "masculin", "hombre", "maschio", "m"},
     {"female", "woman", "women", "girl", "weiblich", "femme", "féminin", "mujer", "f", "w"},
     {"yes", "y", "true", "1", "ja", "j", "oui", "si", "sí", "positive", "pos", "present"},
-    {"no", "n", "false", "0", "nein", "nee", "non", "negative", "neg", "absent"},
+    {"no", "n", "false", "0", "nein", "nee", "non", "negative", "neg", "absent", "none"},
 )
 NOT_KNOWN = MISSING - ABSENCE_WORDS | {"not known", "not recorded", "not done", "unk", "nk", "nd"}
 
@@ -44,10 +44,11 @@ def unknown_levels(cells: Cells) -> Iterator[Finding]:
         for value, level in meanings.items()
     )
     advice = "Correct the file, or say what each value means with these options, if they are right."
-    if None in meanings.values():
+    if unclear := [value for value, level in meanings.items() if level is None]:
         advice = (
-            "Correct the file, or say what each value means. In these options, replace each "
-            f"{PLACEHOLDER} with a value that the study knows, or with nothing if it means missing."
+            f"Correct the file, or say what each value means. If '{unclear[0]}' means missing, give "
+            f"{missing_option(expected.name, unclear[0])}. Otherwise use these options, with a value "
+            f"that the study knows in place of each {PLACEHOLDER}."
         )
     text = (
         f"{rows_have(is_unknown.sum())} {in_quotes(values)}, and the study knows only "

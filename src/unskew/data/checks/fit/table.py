@@ -36,7 +36,8 @@ def findings_in_table(
             yield _absent(expected, table, spare, reading)
         elif expected.role == "input" and dropped.issuperset(names):
             text = "The study needs it, and this site's --drop leaves it out."
-            yield _missing(expected, table, text, "If the study may use it, take it out of --drop.")
+            advice = "If the study may use it, take it out of --drop."
+            yield _missing(expected, table, text, advice, is_meant=True)
         elif len(names) == 1:  # several are one-hot, which the study's own reading checks
             yield from findings_in(cells_of(table, names[0], expected, reading))
 
@@ -79,11 +80,20 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
 
 
 def _missing(
-    expected: Expected, table: Table, text: str, advice: str, options: tuple[str, ...] = ()
+    expected: Expected,
+    table: Table,
+    text: str,
+    advice: str,
+    options: tuple[str, ...] = (),
+    is_meant: bool = False,
 ) -> Finding:
-    """An analysis can do without a column at some sites. A model needs it, if only empty."""
+    """Report an absent column. A model needs it, if only empty, but an analysis can do without.
+
+    There it is a mere remark if its absence `is_meant` by the site, or foreseen by the plan.
+    """
+    is_foreseen = (expected.entry.optional or expected.is_imputed) and not options
     may_lack = expected.is_analysed and expected.role == "input"
-    if expected.role == "input" and not may_lack and not options:
+    if expected.role == "input" and not (may_lack or options or is_meant):
         advice += " If this site has no such values, give the file an empty column of that name."
     return Finding(
         expected.name,
@@ -92,7 +102,7 @@ def _missing(
         text,
         advice,
         options,
-        is_problem=not (may_lack and expected.entry.optional and not options),
+        is_problem=not (may_lack and (is_meant or is_foreseen)),
         if_allowed=missing_everywhere(expected) if may_lack else "",
     )
 
