@@ -1,5 +1,6 @@
 """`check` finds what is planted in a file and nothing in a clean one, and `join` holds to it."""
 
+import datetime
 import json
 import os
 import shlex
@@ -181,13 +182,20 @@ def test_each_kind_of_problem(table, plan, problem, check):
 
 
 def test_dates_are_held_to_their_bounds(check):
-    entry = {"admitted": {"date": True, "low": "2020-01-01", "high": "2020-12-31"}}
+    entry = {"admitted": {"date": True, "low": datetime.date(2020, 1, 1), "high": "2020-12-31"}}
     table = patients().assign(admitted=pd.date_range("2020-01-01", periods=ROWS).astype(str))
     assert check(table, {"describe": True}, entry).passed
     table = planted("admitted", "2020-02-31", 1, planted("admitted", "1900-01-01", 3, table))
     problems = check(table, {"describe": True}, entry).problems
     assert found(problems) == {("admitted", "not_a_date", 1), ("admitted", "out_of_range", 2)}
     assert check(table, {"describe": True}, entry, missing="2020-02-31,1900-01-01").passed
+
+
+def test_a_row_of_units_is_to_be_deleted(check):
+    table = planted("sbp", "mmHg", 1, planted("age", "years", 1))
+    problems = check(table).problems
+    assert [problem.examples for problem in problems] == [(2,), (2,)]
+    assert all("delete it" in problem.advice and not problem.options for problem in problems)
 
 
 def test_what_is_ordinary_at_a_small_site_is_a_remark(check):

@@ -62,7 +62,7 @@ def how_to_mend(problems: Sequence[Finding], given: Mapping[str, object]) -> str
     if not (lines := suggested_lines(problems, given)):
         return text
     intro = "If the suggested options are right, the site's TOML file needs these lines, each once:"
-    return "\n".join([text, intro, *(f"    {line}" for line in lines)])
+    return "\n".join([text, intro, *(f"    {abridged(line)}" for line in lines)])
 
 
 def verdict_of(problems: Sequence[Finding], rows: int) -> str:

@@ -35,6 +35,7 @@ from unskew.data.table import date_text
 
 WITHOUT_SCALES = "a number needs no scale"
 LONGEST_UNIT = 40  # characters
+FARTHEST_DAY = 3e6  # from 1970, that can be written as a date
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -80,7 +81,7 @@ class ColumnEntry(Entry):
     @field_validator("low", "high", "mean", mode="before")
     @classmethod
     def _date_in_days(cls, value: Any) -> Any:
-        """Read a date in quotes, such as "2024-03-31", as days since 1970."""
+        """Read a date such as 2024-03-31 as days since 1970."""
         if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
             return (datetime.date.fromisoformat(value) - datetime.date(1970, 1, 1)).days
         return value
@@ -130,7 +131,8 @@ class ColumnEntry(Entry):
     @property
     def range_in_words(self) -> str:
         """Its bounds for a message, as in "60 to 300 mmHg"."""
-        written = date_text if self.date else number_text
+        is_dated = self.date and max(abs(self.low or 0), abs(self.high or 0)) < FARTHEST_DAY
+        written = date_text if is_dated else number_text
         low, high = (None if bound is None else written(bound) for bound in (self.low, self.high))
         text = f"{low} to {high}" if low and high else f"at least {low}" if low else f"up to {high}"
         return f"{text} {printable(self.unit)}" if self.unit else text
@@ -217,6 +219,7 @@ def codebook_values(path: Path) -> dict[str, Any]:
             f"The --schema file {path} is not valid {'JSON' if is_json else 'TOML'}: {error}. "
             "Correct it, with straight quotes and plain spaces."
         ) from None
+    values = json.loads(json.dumps(values, default=str))  # TOML's dates become text
     is_summary = isinstance(values, dict) and values.get("kind") == "run"
     return values.get("inputs", values) if is_summary else values
 

@@ -9,7 +9,7 @@ import numpy as np
 from unskew.core.errors import InputError, listed, quoted
 from unskew.data.checks.fit.expected import MOST_EXAMPLES, Expected
 from unskew.data.checks.fit.findings import Finding, Kind, rows_have
-from unskew.data.checks.fit.table import cells_of, findings_in_table
+from unskew.data.checks.fit.table import cells_of, findings_in_table, with_stray_rows_named
 from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.table import Table
@@ -128,7 +128,7 @@ def check_file(scope: Scope, file: OwnFile, options: JoinOptions) -> FileCheck:
         return FileCheck()
     table, *tests = (sheet.table for sheet in sheets)
     columns = expectations_of(scope, reading, table.headers)
-    findings = list(findings_in_table(table, columns, reading))
+    findings = with_stray_rows_named(list(findings_in_table(table, columns, reading)))
     for test in tests:
         findings += (
             replace(finding, text=f"In the test file {test.sources[0]}: {finding.text}")

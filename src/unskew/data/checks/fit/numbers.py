@@ -91,6 +91,8 @@ def _words(cells: Cells) -> Finding | None:
     text = f"{rows_have(rows.sum())} {in_quotes(values)}, and the study needs {wanted}."
     if not wants_dates and any(is_number(value.replace(",", ".")) for value in values):
         advice = "Write the whole column with one decimal mark, and name that mark with --decimal."
+    elif is_other_kind and wants_dates:
+        advice = "If these are a spreadsheet's numbers for dates, format the column as dates there."
     elif is_other_kind or len(values) > MOST_OPTIONS:
         advice = f"Write {wanted} in each of these rows, or leave the cell empty."
     else:

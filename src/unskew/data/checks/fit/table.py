@@ -2,7 +2,9 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from unskew.core.errors import listed
 from unskew.data.checks.fit.column import findings_in
@@ -16,6 +18,7 @@ from unskew.data.read_options import ReadOptions
 from unskew.data.readers.tables.missing_values import input_cells, label_cells, without_gaps
 from unskew.data.table import TRUTHS, Table
 
+MOST_ABSENT = 100  # columns, beyond which none is looked for under another name
 CLOSE_NAME = 0.8  # of difflib's ratio. "age" and "stage" have 0.75
 # A column with one of these problems holds something else, whatever it is called.
 UNLIKE = {Kind.EMPTY, Kind.NOT_A_NUMBER, Kind.NOT_A_DATE, Kind.EVENT_CODE}
@@ -30,16 +33,27 @@ def findings_in_table(
     found = {expected.name: matching(expected.name, table.headers) for expected in columns}
     taken = dropped.union(*found.values())
     spare = [name for name in table.headers if name not in taken]
+    is_other_table = sum(not names for names in found.values()) > MOST_ABSENT
     for expected in columns:
         names = found[expected.name]
         if not names:
-            yield _absent(expected, table, spare, reading)
+            yield _absent(expected, table, [] if is_other_table else spare, reading)
         elif expected.role == "input" and dropped.issuperset(names):
             text = "The study needs it, and this site's --drop leaves it out."
             advice = "If the study may use it, take it out of --drop."
             yield _missing(expected, table, text, advice, is_meant=True)
         elif len(names) == 1:  # several are one-hot, which the study's own reading checks
             yield from findings_in(cells_of(table, names[0], expected, reading))
+
+
+def with_stray_rows_named(findings: list[Finding]) -> list[Finding]:
+    """Advise deleting a row that alone has words in several columns of numbers, as units would."""
+    lone = Counter(f.examples for f in findings if f.kind == Kind.NOT_A_NUMBER and f.rows == 1)
+    advice = "Other columns have words in this row too. If it holds units or a note, delete it."
+    return [
+        replace(finding, advice=advice, options=()) if lone[finding.examples] > 1 else finding
+        for finding in findings
+    ]
 
 
 def cells_of(table: Table, name: str, expected: Expected, reading: ReadOptions) -> Cells:
@@ -62,11 +76,11 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
     if not table.headed:
         advice = "The file seems to have no header. Add one, or name its columns with --columns."
         return _missing(expected, table, text, advice)
-    cells = {name: cells_of(table, name, expected, reading) for name in spare}
     alike = [name for name in spare if _is_alike(expected.name, name)]
     if not alike and _has_telling_levels(expected):
         alike = spare
-    if len(same := [name for name in alike if _could_be(cells[name])]) == 1:
+    same = [name for name in alike if _could_be(cells_of(table, name, expected, reading))]
+    if len(same) == 1:
         spare.remove(same[0])
         option = rename_option(None, same[0], expected.name)
         return _missing(expected, table, text, f"If '{same[0]}' is the same, rename it.", (option,))
