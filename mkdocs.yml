@@ -73,6 +73,7 @@ nav:
           - A survival study: survival-study.md
           - Real sites: deployment.md
           - Plans and approval: plans.md
+          - Checking a file: check.md
           - A study by files: mailbox.md
           - Privacy: privacy.md
           - Differential privacy: differential-privacy.md
