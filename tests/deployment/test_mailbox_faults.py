@@ -66,6 +66,11 @@ def test_a_damaged_answer_is_named_and_given_again(study):
         assert served.status == 75 and f"{answer} is " in served.said
         assert "Exchange 2: waiting for a since" in served.said and answer.exists()
         assert study.join("a").status == 0
+    answer.with_name("first try").write_bytes(answer.read_bytes()[:-9])
+    assert (
+        "first try is cut short: its last 9 bytes are missing. It is not needed"
+        in study.serve().said
+    )
 
 
 def test_a_misdelivered_file_is_named_and_changes_nothing(study):

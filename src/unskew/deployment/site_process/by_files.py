@@ -139,16 +139,16 @@ class SiteMailbox:
                 if letter.message is None:
                     self._close(file)
                 else:
-                    self._answer(file, letter, digest)
+                    self._answer(file, letter.setup, letter.message, digest)
             except InputError as error:
                 self._errors.append(error)
 
-    def _answer(self, file: SealedFile, letter: Letter, digest: str) -> None:
+    def _answer(self, file: SealedFile, setup: bytes | None, request: bytes, digest: str) -> None:
         address, key = file.address, key_of(file.certificate)
-        if letter.setup is not None:
-            self._desk.set_up(letter.setup)
+        if setup is not None:
+            self._desk.set_up(setup)
         self._places.put(address.study, Place(exchange=address.exchange, request=digest))
-        reply = self._desk.answer(letter.message, exchange=address.exchange)
+        reply = self._desk.answer(request, exchange=address.exchange)
         if reply.error is not None:
             path = self._mailbox.write(reply.message, address.with_kind("failure"), key)
             failure = (

@@ -65,13 +65,15 @@ class SiteFolders:
         self._check_root()
         failures = {}
         for site in self._journal.names:
-            files = self._files_of(site)
+            files, faults = self._files_of(site)
             for file in sorted(files, key=lambda file: file.address.kind != "answer"):
                 try:
                     if message := self._take(file, limit):
                         failures[site] = message
                 except Unsound as problem:
-                    self._note_fault(Fault(file.path, str(problem)), site)
+                    faults.append(Fault(file.path, str(problem)))
+            for fault in faults:
+                self._note_fault(fault, site)
         return failures
 
     def _check_root(self) -> None:
@@ -90,12 +92,12 @@ class SiteFolders:
                     )
                 self._note_misplaced(file)
 
-    def _files_of(self, site: str) -> list[SealedFile]:
-        """List this study's files that are rightly in a site's folder, and remark on the rest."""
-        files = []
+    def _files_of(self, site: str) -> tuple[list[SealedFile], list[Fault]]:
+        """List this study's files in a site's folder, and the unsound ones. Remark on the rest."""
+        files, faults = [], []
         for file in self.mailbox.scan(self.mailbox.root / site):
             if isinstance(file, Fault):
-                self._note_fault(file, site)
+                faults.append(file)
             elif file.address.site != site:
                 self._note_misplaced(file)
             elif self._is_ours(file.address):
@@ -107,7 +109,7 @@ class SiteFolders:
                     f"{shown(file.path)} belongs to another study, and is left alone. If that study "
                     "is over or was given up, delete the file."
                 )
-        return files
+        return files, faults
 
     def _take(self, file: SealedFile, limit: int) -> bytes | None:
         """Deal with one file. Return its message if it reports a failure that still stands."""
@@ -166,7 +168,7 @@ class SiteFolders:
     def _note_fault(self, fault: Fault, site: str) -> None:
         advice = "It is not needed, so delete it."
         if site in self._journal.awaited:
-            advice = f"Delete it, and have {site} run `unskew join` and send its answer again."
+            advice = f"Delete it, and ask the site {site} to run `unskew join` and send its answer again."
         self.remarks[fault.path] = f"{fault} {advice}"
 
     def _note_misplaced(self, file: SealedFile) -> None:
