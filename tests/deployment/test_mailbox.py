@@ -96,6 +96,7 @@ def test_five_countries_finish_in_six_exchanges_by_files_or_mixed(tmp_path):
     assert {path.parent.name for path in mixed.mailbox.rglob("*closing*")} == {"SWIT", "UK"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_without_reports")
 def test_a_run_gives_each_site_the_model_of_a_connected_run(tmp_path):
     table = trial()[CODED]

@@ -168,8 +168,8 @@ class SiteFolders:
     def _note_fault(self, fault: Fault, site: str) -> None:
         advice = "It is not needed, so delete it."
         if site in self._journal.awaited:
-            advice = f"Delete it, and ask the site {site} to run `unskew join` and send its answer again."
-        self.remarks[fault.path] = f"{fault} {advice}"
+            advice = f"Delete it, and ask {site} to run `unskew join` and send its answer again."
+        self.remarks.setdefault(fault.path, f"{fault} {advice}")  # of the exchange it came in
 
     def _note_misplaced(self, file: SealedFile) -> None:
         right_folder = self.mailbox.root / file.address.site
