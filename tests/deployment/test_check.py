@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 import unskew
 from tests.helpers import REAL_DATA, needed
 from tests.privacy.in_process import Study
+from unskew.api.serve import rehearse
 from unskew.api.statistics import statistics
 from unskew.cli.main import app
 from unskew.deployment.messages import SiteFailure
@@ -206,6 +207,11 @@ def test_what_is_ordinary_at_a_small_site_is_a_remark(check):
     assert check(patients().assign(smoker=0, delay=None), columns=rare).passed
 
 
+def test_an_outlier_that_no_bound_judges_is_a_remark(check):
+    result = check(planted("age", 730, 1), columns=COLUMNS | {"age": {"mean": 70, "deviation": 12}})
+    assert result.passed and found(result.remarks) == {("age", "out_of_range", 1)}
+
+
 def test_only_a_plausible_column_is_offered_for_a_missing_one(check):
     table = patients().rename(columns={"sex": "gender", "age": "stage"})
     problems = {problem.column: problem.options for problem in check(table).problems}
@@ -257,6 +263,13 @@ def test_what_stops_the_reading_is_a_problem_too(check):
     table = patients().rename(columns={"event": "censored"})
     (problem,) = check(table, COX | {"event": "censored"}).problems
     assert problem.kind == "unreadable" and "1 may mark a censored row" in problem.text
+
+
+def test_a_mistake_in_the_plan_is_not_blamed_on_the_file(check):
+    with pytest.raises(
+        unskew.InputError, match=r"coordinator to mend\. The codebook has no column"
+    ):
+        check(patients(), {"formula": "age ~ pulse"})
 
 
 def test_a_folder_with_other_files_is_left_alone(check, tmp_path):
@@ -353,6 +366,7 @@ def test_files_in_one_place_are_held_to_the_codebook(table, message, tmp_path):
         (unskew.describe, {}),
         (unskew.run, TRAINING),
         (unskew.compare, {"label": "outcome"}),
+        (rehearse, TRAINING | {"clients": 2}),
     ]:
         with pytest.raises(unskew.InputError, match=message):
             command(**given, **options, quiet=True)

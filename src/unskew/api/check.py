@@ -86,10 +86,13 @@ def check(
     Example:
         >>> unskew.check("plan.toml", data="patients.csv", out="check").problems
     """
-    if not isinstance(options.get("data") or "", str | os.PathLike | list):
+    if not isinstance(options.get("data"), str | os.PathLike | list | None):
         raise InputError("A site takes part with a file. Save the table, and give data= its path.")
     flags = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
-    own, scope = read_site_options(config and Path(config), flags), Scope(read_plan(plan))
+    own, scope = (
+        read_site_options(Path(config) if config else None, flags),
+        Scope(read_plan(Path(plan))),
+    )
     name, policy = name or site_name(own), Policy(own)
     folder = _free_folder(Path(out) if out else new_folder("check"))
     found, outline = dry_run(scope, name, own), outline_of(scope, scope.plan.sites or (), policy)
@@ -115,19 +118,21 @@ def check(
 
 def _next_steps(found: FileCheck, scope: Scope, policy: Policy, name: str) -> list[str]:
     """Say what the result means for taking part."""
-    steps = ["Once your site approves the plan, take part with `unskew join` and the same options."]
-    if found.problems:
-        steps = ["The site cannot take part until each is mended or allowed."]
+    steps = []
     if found.problems and is_private(scope):
-        steps = [
+        steps.append(
             "This study has differential privacy, so `unskew join` stops only for a missing column. "
             "Mend the rest before you join: the coordinator cannot know of it."
-        ]
+        )
+    elif found.problems:
+        steps.append("The site cannot take part until each is mended or allowed.")
     if not would_answer(scope, policy):
         steps.append(
             "With its present options this site would refuse the plan. Check --accept, "
             "--require-noise, --max-epsilon and --classes, and give any own method with --method."
         )
+    elif not found.problems:
+        steps.append("Once your site approves the plan, use `unskew join` with the same options.")
     edits = [*scope.reading.renames(), *scope.reading.recodes()]
     if any("/" in edit.target for edit in edits) and name not in (scope.plan.sites or ()):
         steps.append(

@@ -22,6 +22,7 @@ from unskew.runs.files.folders import JOURNAL, differences
 from unskew.runs.files.names import CONFIG
 from unskew.runs.files.summary import RunSummary, read_summary
 from unskew.runs.inputs import Inputs
+from unskew.runs.new_work import hold_new_work_to_codebook
 from unskew.runs.progress import Progress
 from unskew.runs.resolve import resolve_run
 from unskew.runs.simulation import SimulatedSites
@@ -79,7 +80,7 @@ def compare(
     settings = CompareConfig.of(given.values)
     inputs, out, progress = Inputs(settings, given.objects), given.out, Progress(quiet)
     with path_restored(), stoppable(out) as stop:
-        _hold_to_codebook(inputs, out, progress)
+        hold_new_work_to_codebook(inputs, out, progress)
         summary = plan(settings, inputs, runs_begun(out))
         summary.notes += _seed_notes(options.get("seeds"))
         launch_comparison(summary, backend_for(summary, inputs), out, progress, stop)
@@ -161,14 +162,7 @@ def _at_sites(values: Mapping[str, Any], out: Path, quiet: bool, is_resumed: boo
 @path_restored()
 def _run(config: RunConfig, objects: Mapping[str, Any], out: Path, quiet: bool) -> RunResult:
     inputs, progress = Inputs(config, objects), Progress(quiet)
-    _hold_to_codebook(inputs, out, progress)
+    hold_new_work_to_codebook(inputs, out, progress)
     prepared = SimulatedSites(inputs).prepare(resolve_run(config, inputs))
     with stoppable(out) as stop:
         return launch_run(config, prepared, out, progress, stop)
-
-
-def _hold_to_codebook(inputs: Inputs, out: Path, progress: Progress) -> None:
-    """Check the data of new work. What was begun in `out` goes on with the data that it had."""
-    if read_summary(out) is None:
-        for warning in inputs.hold_to_codebook():
-            progress.warn(warning)

@@ -9,7 +9,7 @@ from unskew.report.pages import render
 
 WIDTH = 100  # of a line at the terminal
 TITLES = {
-    Kind.UNREADABLE: "the file cannot be read",
+    Kind.UNREADABLE: "the study cannot read the file as it is",
     Kind.TOO_FEW_PEOPLE: "too few people",
     Kind.REPEATING_IDENTIFIER: "an identifier that repeats",
     Kind.MISSING_COLUMN: "the column is missing",

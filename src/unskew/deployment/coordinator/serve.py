@@ -24,6 +24,7 @@ from unskew.options.diagnose import DiagnoseConfig
 from unskew.options.run import RunConfig
 from unskew.runs.files import folders
 from unskew.runs.inputs import Inputs
+from unskew.runs.new_work import hold_new_work_to_codebook
 from unskew.runs.progress import Progress
 from unskew.runs.resolve import resolve_run
 
@@ -76,6 +77,7 @@ def rehearsed(
     """Start a process for each site on this machine, and listen for them."""
     _check(settings, objects, out)
     inputs = Inputs(settings, objects)
+    hold_new_work_to_codebook(inputs, out, progress)
     if isinstance(settings, RunConfig):
         runs = [resolved(settings, inputs)]
     else:

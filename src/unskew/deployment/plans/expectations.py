@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from unskew.analyses.plan import columns_wanted
 from unskew.analyses.variables import listed_variables
+from unskew.core.errors import InputError, Refusal
 from unskew.data.checks.fit.column import conditions_on, expected_columns
 from unskew.data.checks.fit.expected import Expected, Role
 from unskew.data.names import matching
@@ -13,6 +14,10 @@ from unskew.data.schema.codebook import Codebook, ColumnEntry
 from unskew.data.schema.schema import Feature
 from unskew.deployment.plans.scope import Scope
 from unskew.options.analyses import AnalysisConfig
+
+
+class FaultyPlan(Refusal):
+    """A plan that no file could fit."""
 
 
 def expectations_of(scope: Scope, reading: ReadOptions, headers: Sequence[str]) -> list[Expected]:
@@ -73,10 +78,16 @@ def _of_analyses(scope: Scope, config: AnalysisConfig, reading: ReadOptions) -> 
                     Expected(name, conditions=conditions_on(name, where), is_analysed=True)
                 )
     else:
+        try:
+            variables = listed_variables(codebook, wanted, scope.reading)
+        except InputError as error:  # which quotes only the plan
+            raise FaultyPlan(
+                f"The plan has a mistake for its coordinator to mend. {error}"
+            ) from None
         entries = {
             name: codebook.columns.get(name)
             or ColumnEntry.model_construct(categories=variable.levels)
-            for name, variable in listed_variables(codebook, wanted, scope.reading).items()
+            for name, variable in variables.items()
         }
         for name in matching(config.label or "", list(entries)):
             entries[name] = codebook.columns.get(name) or codebook.label or entries[name]
@@ -112,7 +123,10 @@ def _with_role(columns: list[Expected], new: Expected) -> list[Expected]:
     """Add a column with a role. If it is among the `columns` already, it keeps its entry."""
     if not (same := matching(new.name, [expected.name for expected in columns])):
         return [*columns, new]
-    kind = "number" if new.role in ("time", "event") else None
+    is_numeric = new.role in ("time", "event")
     return [
-        replace(c, role=new.role, kind=kind or c.kind) if c.name in same else c for c in columns
+        replace(old, role=new.role, kind="number" if is_numeric else old.kind)
+        if old.name in same
+        else old
+        for old in columns
     ]

@@ -7,9 +7,11 @@ from unskew.core import extras
 from unskew.core.errors import InputError
 from unskew.core.notes import distinct
 from unskew.data.checks.fit.findings import Finding, Kind
+from unskew.data.dataset import Dataset
 from unskew.data.readers.sources import Source, site_names
 from unskew.data.schema.public import check_rows
 from unskew.data.splits.holdout_options import Holdout
+from unskew.deployment.plans.expectations import FaultyPlan
 from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.file_check import FileCheck, check_file, is_private, own_file
 from unskew.deployment.site_process.own_file import data_options
@@ -30,13 +32,24 @@ def dry_run(scope: Scope, name: str, options: JoinOptions) -> FileCheck:
         dataset = rows.split(
             DataSpec(scope.reading, Holdout(test_fraction=0), codebook=codebook)
         ).dataset
-        notes = [*found.notes, *dataset.notes]
-        if dataset.form != "table" and scope.schema is not None:
-            notes += check_rows(scope.schema, dataset)
+        notes = distinct([*found.notes, *dataset.notes])
+        found = replace(found, rows=found.rows or len(dataset.train), notes=notes)
+        if dataset.form != "table":
+            _check_other_data(scope, dataset)
+    except FaultyPlan:
+        raise
     except InputError as error:
         refusal = Finding("", Kind.UNREADABLE, found.rows, str(error))
         return replace(found, findings=[*found.findings, refusal])
-    return replace(found, rows=found.rows or len(dataset.train), notes=distinct(notes))
+    return found
+
+
+def _check_other_data(scope: Scope, dataset: Dataset) -> None:
+    """Refuse images or arrays if the plan needs a table, or does not list their classes."""
+    if scope.columns is not None or scope.plan.kind == "analyses":
+        raise InputError(f"The plan needs a table, and {dataset.name} is none. Correct --data.")
+    if scope.schema is not None:
+        list(check_rows(scope.schema, dataset))
 
 
 def site_name(options: JoinOptions) -> str:

@@ -38,6 +38,7 @@ def conditions_on(name: str, where: str) -> tuple[str, ...]:
     return tuple(c for c in conditions_of(where) if set(map(header_key, columns_in(c))) == own)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a cell may hold 1e308
 def findings_in(cells: Cells) -> Sequence[Finding]:
     """List all that is wrong with a column, and any remarks on it."""
     expected = cells.expected

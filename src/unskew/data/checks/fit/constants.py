@@ -58,7 +58,7 @@ def constant_column(cells: Cells) -> Finding | None:
         return None
     is_zero = is_number(value) and float(value) == 0
     advice = "If it should vary, export the file again with the real values."
-    options = ()
+    options: tuple[str, ...] = ()
     if is_zero and expected.role == "input":
         advice += " If 0 stands for missing, add this option instead."
         options = (missing_option(expected.name, "0"),)

@@ -17,6 +17,7 @@ from unskew.data.readers.numeric_labels import EVENT_CODES
 from unskew.data.variables import Frame, Variable
 
 MOST_CODES = 3  # different values. More are measurements
+FAR, FEW = 20, 0.05  # standard deviations, and a share of the rows
 EVENT_WORDS = {"1": ("dead", "died", "death", "event"), "0": ("alive", "censored", "living")}
 
 
@@ -59,8 +60,8 @@ def misfit_numbers(cells: Cells) -> Iterator[Finding]:
     is_code = np.zeros(len(values), bool)
     if not column.dated:
         is_code = np.isin(values, sure_gap_codes(values))
-        unit, in_other_unit = other_unit(cells, np.where(is_code, np.nan, values)) or (None, None)
-        if unit is not None:
+        if found := other_unit(cells, np.where(is_code, np.nan, values)):
+            unit, in_other_unit = found
             yield unit
             values[in_other_unit & unit.is_problem] = np.nan
     if (is_outside := (values < low) | (values > high)).any():
@@ -69,13 +70,32 @@ def misfit_numbers(cells: Cells) -> Iterator[Finding]:
             f"allows {expected.entry.range_in_words}."
         )
         yield _to_correct_or_blank(cells, Kind.OUT_OF_RANGE, is_outside, text, USED_AS_THEY_STAND)
-    is_code &= ~np.where(values > 0, np.isfinite(high), np.isfinite(low))  # a bound settles it
+    is_code &= np.isinf(np.where(values > 0, high, low))  # otherwise the bound has settled it
     if is_code.any() and expected.role != "time":
         text = (
             f"{rows_have(is_code.sum())} {listed(cells.values_in(is_code))}, far from all its other "
             "values, as a code for a missing value is."
         )
         yield _to_correct_or_blank(cells, Kind.MISSING_CODE, is_code, text, USED_AS_THEY_STAND)
+    if (is_far := _far_from_the_mean(cells, values) & ~is_code).any():
+        text = (
+            f"{rows_have(is_far.sum())} {listed(cells.values_in(is_far))}, more than {FAR} standard "
+            "deviations from the codebook's mean."
+        )
+        advice = "Correct any that is a typing error."
+        yield cells.finding(Kind.OUT_OF_RANGE, is_far, text, advice, is_problem=False)
+
+
+def _far_from_the_mean(cells: Cells, values: np.ndarray) -> np.ndarray:
+    """Mark a few outliers that no bound judges. Many would say only that the scale is rough."""
+    entry = cells.expected.entry
+    if entry.mean is None or entry.deviation is None or entry.is_bounded:
+        return np.zeros(len(values), bool)
+    low, high = entry.bounds
+    is_far = (
+        (np.abs(values - entry.mean) > FAR * entry.deviation) & (low <= values) & (values <= high)
+    )
+    return is_far & (is_far.mean() < FEW)
 
 
 def _words(cells: Cells) -> Finding | None:

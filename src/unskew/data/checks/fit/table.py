@@ -85,6 +85,8 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
         option = rename_option(None, same[0], expected.name)
         return _missing(expected, table, text, f"If '{same[0]}' is the same, rename it.", (option,))
     advice = "Add it to the file."
+    if expected.role == "input" and not expected.is_analysed:
+        advice = "Add it to the file, if only as an empty column."
     if spare:
         advice += (
             f" If it is there under another name, change that name to {expected.name}. The study "
@@ -107,8 +109,6 @@ def _missing(
     """
     is_foreseen = (expected.entry.optional or expected.is_imputed) and not options
     may_lack = expected.is_analysed and expected.role == "input"
-    if expected.role == "input" and not (may_lack or options or is_meant):
-        advice += " If this site has no such values, give the file an empty column of that name."
     return Finding(
         expected.name,
         Kind.MISSING_COLUMN,
