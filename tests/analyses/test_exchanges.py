@@ -127,20 +127,43 @@ def test_a_rare_level_is_counted_again_only_if_it_changes_another_column(rare, f
 
 
 @pytest.mark.parametrize("family", ["binomial", "cox"])
-def test_a_study_by_files_that_is_out_of_exchanges_still_converges_or_names_separation(family):
-    def fitted(rows, terms, spent):
+def test_by_files_a_fit_stops_sooner_but_still_converges_or_names_separation(family):
+    def fitted(rows, terms, by_files):
         consortium, model = prepared(rows, f"{'y' * (family != 'cox')} ~ {terms}", family)
-        consortium.by_files, consortium.cost.round_trips = bool(spent), spent
-        return fit_model(consortium, model), consortium.cost.round_trips - spent
+        consortium.by_files = by_files
+        return fit_model(consortium, model), consortium.cost.round_trips
 
-    rows = patients(family, sizes=(30, 40, 50, 60, 70))
-    (exact, many), (near, few) = (fitted(rows, "exposed + x", spent) for spent in (0, 5))
-    assert few < many and bool(near.proportional_hazards) == (family == "cox")
+    rows = patients(family, sizes=[12] * 20).assign(rare=lambda rows: 1 * (rows.o < 0.05))
+    (exact, many), (near, few) = (fitted(rows, "exposed + x + rare", by) for by in (False, True))
+    assert 4 == few < many and bool(near.proportional_hazards) == (family == "cox")
     assert (abs(near.beta - exact.beta) < 1e-5 * errors(exact)).all()
     np.testing.assert_allclose(errors(near), errors(exact), rtol=1e-3)
     has_event = (rows.event if family == "cox" else rows.y) > 0
     with pytest.raises(InputError, match="Separation: 'z'"):
-        fitted(rows.assign(z=1 * (~has_event & (rows.index % 10 == 0))), "x + z", 5)
+        fitted(rows.assign(z=1 * (~has_event & (rows.index % 10 == 0))), "x + z", True)
+
+
+@pytest.mark.parametrize(
+    ("options", "died", "who"),
+    [
+        ({"formula": "died ~ age + stage"}, 0, "nobody"),
+        ({"formula": "died ~ age + stage", "site_effect": "random"}, 1, "everybody"),
+        ({"formula": "age + stage", "time": "days", "event": "died"}, 0, "nobody"),
+    ],
+)
+def test_a_level_that_separates_is_named_after_two_exchanges(options, died, who, monkeypatch):
+    table = trial()
+    table.loc[table.index[table.died == died][:8], "stage"] = "before"  # which is the reference
+    monkeypatch.setattr(Derivatives, "compute", None)
+    with pytest.raises(InputError, match=f"^Separation: {who} with the level 'before' of stage"):
+        carried_out(table, **options)
+
+
+def test_a_level_whose_people_all_have_the_event_suits_a_cox_model():
+    table = trial()
+    table.loc[table.index[table.died == 1][:8], "stage"] = "worst"
+    found, _ = carried_out(table, formula="stage", time="days", event="died")
+    assert found.estimates.fitted.beta[-1] > 0
 
 
 @pytest.mark.parametrize("masks", [True, False])

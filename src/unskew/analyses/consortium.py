@@ -17,7 +17,6 @@ from unskew.queries.selection import Flow
 from unskew.queries.together import Together
 
 Batch = tuple[Query, ...]  # what one analysis asks in one exchange. Any `Flow` comes first
-EXCHANGES_BY_FILES = 5  # after the approval: about as many as a consortium can afford
 
 
 class Consortium:
@@ -47,10 +46,6 @@ class Consortium:
         self._sites = sites
         self._waiting: list[tuple[RowsQuery, Callable[[Any], None]]] = []
         self._send: Callable[[list[Batch]], list[tuple]] = self._exchange
-
-    def can_afford(self, exchanges: int) -> bool:
-        """Tell whether so many further exchanges would keep a study by files within its five."""
-        return not self.by_files or self.cost.round_trips + exchanges <= EXCHANGES_BY_FILES
 
     def ask(self, query: Query[T]) -> T:
         """Put a query to all the sites. This is one exchange."""

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from unskew.analyses.consortium import Consortium
-from unskew.analyses.estimate.failures import OFFSETS
+from unskew.analyses.estimate.failures import MERGE_LEVEL, OFFSETS
 from unskew.core.errors import InputError, listed
 from unskew.data.formulas.design import INTERCEPT, Design
 from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
 from unskew.queries.estimate.census import OFFSET_UNIT, TermCensus
-from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage
+from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage, levels_with_effects
 from unskew.queries.estimate.headcounts import NOT_ONE, NOT_ZERO, UNUSUAL, Headcounts
 from unskew.queries.estimate.leverage import whitening_of
 from unskew.queries.estimate.model import Model
@@ -148,9 +148,10 @@ def _offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | No
 
 
 def check_geometry(consortium: Consortium, model: Model, census: TermCensus) -> None:
-    """Look for collinear terms in one exchange, and for high leverage in another."""
+    """Look for collinear terms and separating levels in one exchange, and for leverage in another."""
     products, min_cell = consortium.ask(CrossProducts(model)), consortium.rules.min_cell
     _check_collinearity(model, products.terms)
+    _check_levels(model, products.levels)
     if min_cell > 1:
         whitening = whitening_of(products.terms)
         fit, offsets = LeastSquares.of(products.outcome, whitening), _offset_bounds(model, census)
@@ -169,6 +170,17 @@ def _check_collinearity(model: Model, gram: np.ndarray) -> None:
             f"The term {names[place]} is collinear with {others}{sites}, so it has no estimate of "
             "its own. Leave one of them out."
         )
+
+
+def _check_levels(model: Model, sites: np.ndarray) -> None:
+    """Name a level that separates the outcome, which the fit would take many exchanges to find."""
+    levels = levels_with_effects(model, model.outline())
+    for (text, level), (without_event, with_event) in zip(levels, sites.tolist(), strict=True):
+        if not with_event or (model.family == "binomial" and not without_event):
+            raise InputError(
+                f"Separation: {'everybody' if with_event else 'nobody'} with the level '{level}' of "
+                f"{text} has an event, so it has no finite estimate. {MERGE_LEVEL}"
+            )
 
 
 def _check_influence(model: Model, census: TermCensus, influence: Influence, min_cell: int) -> None:

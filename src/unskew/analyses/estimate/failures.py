@@ -7,6 +7,10 @@ from unskew.data.formulas.formula import parse_formula
 from unskew.queries.estimate.model import Model
 
 AT_FAULT = 0.2  # of the longest step, from which a term is named
+MERGE_LEVEL = (
+    "Merge such a level with another by --recode, leave its people out with --where, or take the "
+    "term out of --formula."
+)
 OFFSETS = "An offset is usually a logarithm, as in offset(log(days))."
 
 
@@ -16,8 +20,7 @@ def separated(model: Model, step: np.ndarray) -> InputError:
     predicts, it_has = ("predicts", "it has") if len(names) == 1 else ("predict", "they have")
     return InputError(
         f"Separation: {listed(names)} {predicts} the outcome perfectly for some people, as a level "
-        f"without events does, so {it_has} no finite estimate. Merge such a level with another by "
-        "--recode, leave its people out with --where, or take the term out of --formula."
+        f"without events does, so {it_has} no finite estimate. {MERGE_LEVEL}"
     )
 
 

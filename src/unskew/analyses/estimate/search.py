@@ -15,7 +15,8 @@ from unskew.queries.estimate.model import Model
 from unskew.queries.estimate.newton import Derivatives, FirstGuess, Totals
 
 MOST_EXCHANGES = 60
-BY_FILES = 2e-3  # the tolerance, once a study by files cannot afford another exchange
+STEPS_BY_FILES = 3  # which with the check and the first guess make five exchanges
+TOLERANCE_BY_FILES = 0.01  # from then on, since each further exchange would take days
 SLACK = 1e-7  # a fall in the log likelihood that may be rounding error
 LAST_STEP = 1e5  # a step whose decrement is within this many tolerances may well be the last
 LEAST_DISPERSION = 1e-6
@@ -44,7 +45,7 @@ def maximise(
 ) -> Maximum:
     """Take Newton steps until one is within `tolerance` standard errors, or raise InputError.
 
-    A study by files that has used up its exchanges stops at `BY_FILES` instead.
+    From its third step on, a study by files is content with `TOLERANCE_BY_FILES`.
     """
     return _Search(consortium, model, tolerance).run(start)
 
@@ -142,9 +143,7 @@ class _Search:
             raise no_convergence(self._model, _step(here) * self._scales)
         squared_step = self._squared_step(here) if here else 1.0
         may_be_last = (
-            family == "gaussian"
-            or squared_step <= LAST_STEP * self._tolerance
-            or not self._consortium.can_afford(2)
+            family == "gaussian" or squared_step <= LAST_STEP * self._tolerance or self._is_pressed
         )
         if here and may_be_last and (sums := self._totals(here).sums).groups:
             information = sums.row_information if family == "cox" else here.sums.hessian
@@ -152,6 +151,10 @@ class _Search:
         query = Derivatives(self._model, beta, may_be_last and family == "cox", leverage)
         totals = self._answers[beta.tobytes()] = self._consortium.ask(query)
         return totals.sums.derivatives
+
+    @property
+    def _is_pressed(self) -> bool:
+        return self._consortium.by_files and self._exchanges >= STEPS_BY_FILES
 
     def _totals(self, iterate: Iterate) -> Totals:
         return self._answers[iterate.beta.tobytes()]
@@ -165,8 +168,8 @@ class _Search:
 
     def _is_finished(self, iterate: Iterate, has_stepped: bool) -> bool:
         totals, tolerance = self._totals(iterate), self._tolerance
-        if has_stepped and not self._consortium.can_afford(1):  # it takes a step to see a runaway
-            tolerance = max(tolerance, BY_FILES)
+        if has_stepped and self._is_pressed:  # it takes a step to see a runaway
+            tolerance = max(tolerance, TOLERANCE_BY_FILES)
         return (
             self._squared_step(iterate) <= tolerance**2
             and (totals.schoenfeld is not None or self._model.family != "cox")

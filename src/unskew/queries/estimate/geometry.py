@@ -6,21 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.core.tree import Tree, record
+from unskew.data.formulas.design import Design
 from unskew.data.splits.holdout import SiteSplit
+from unskew.outcomes.cox import EVENT
 from unskew.privacy.cells import Pooled
 from unskew.privacy.releases import Release
 from unskew.queries.base import Answers, Computed, RowsQuery
 from unskew.queries.estimate.leverage import cross_products, dominated_columns
 from unskew.queries.estimate.model import Model, model_rows
 from unskew.queries.estimate.residuals import LeastSquares, misfits, outcome_products
+from unskew.queries.forms import check_sums
 
 
 @record
 class Products:
-    """XᵀX of the `terms`, and for the `outcome` Xᵀy and then yᵀy."""
+    """Summed over the sites.
+
+    Attributes:
+        terms: XᵀX.
+        outcome: Xᵀy, and then yᵀy.
+        levels: For each of the `levels_with_effects`: the sites at which somebody there has no
+            event, and those at which somebody has one. A site without masks always counts.
+    """
 
     terms: np.ndarray
     outcome: np.ndarray
+    levels: np.ndarray
 
 
 @record
@@ -42,7 +53,8 @@ class Influence:
 
 CROSS_PRODUCTS = Release(
     "cross-products",
-    "For a regression: the summed products of each pair of terms, the outcome among them",
+    "For a regression: the summed products of each pair of terms, the outcome among them, and "
+    "whether anyone in each common level has the event",
     Pooled,
     Products,
     summed=True,
@@ -67,15 +79,37 @@ class CrossProducts(RowsQuery[Products]):
     def compute(self, site: SiteSplit) -> Computed:
         rows = model_rows(site, self.model)
         terms = cross_products(rows.x, self.model.is_within_sites)
-        return {CROSS_PRODUCTS: rows.sums(Products(terms, outcome_products(rows, self.model)))}
+        has_event = (rows.y[:, EVENT] if self.model.family == "cox" else rows.y) != 0
+        levels = levels_with_effects(self.model, rows.design)
+        seen = np.zeros((len(levels), 2), np.int64)
+        for place, (text, level) in enumerate(levels):
+            factor = rows.design.factors[text]
+            events = has_event[factor.codes == factor.levels.index(level)]
+            seen[place] = not events.all(), events.any()
+        products = Products(terms, outcome_products(rows, self.model), seen)
+
+        def alone(min_cell: int) -> Products:
+            rows.check_alone(min_cell)
+            return replace(products, levels=np.ones_like(seen))
+
+        return {CROSS_PRODUCTS: Pooled(products, alone)}
 
     def combine(self, answers: Answers) -> Products:
         return answers.total(CROSS_PRODUCTS)
 
     def check(self, released: Mapping[str, Tree]) -> None:
-        sums, size = released.get(CROSS_PRODUCTS.name), len(self.model.outline().names)
-        if sums and (sums.terms.shape, sums.outcome.shape) != ((size, size), (size + 1,)):
-            raise ValueError("sums of the wrong shape")
+        design = self.model.outline()
+        size, levels = len(design.names), len(levels_with_effects(self.model, design))
+        zeros = Products(np.zeros((size, size)), np.zeros(size + 1), np.zeros((levels, 2)))
+        check_sums(released, CROSS_PRODUCTS, zeros)
+
+
+def levels_with_effects(model: Model, design: Design) -> list[tuple[str, str]]:
+    """List the factor and the level of each group whose risk the model fits freely."""
+    if model.family == "gaussian":
+        return []
+    main_effects = (text for text in design.factors if (text,) in design.term_factors.values())
+    return [(text, level) for text in main_effects for level in design.factors[text].levels]
 
 
 @record

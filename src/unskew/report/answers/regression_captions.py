@@ -121,8 +121,14 @@ def _of_refined_arguments(query: constants.RefineArguments) -> Captions:
 
 @captions_of.register
 def _of_cross_products(query: geometry.CrossProducts) -> Captions:
-    terms = query.model.outline().names
+    design = query.model.outline()
+    terms, levels = design.names, geometry.levels_with_effects(query.model, design)
     products = {
+        "levels": Caption(
+            "1 if anyone with the level has, or always 1 without masks",
+            [f"{text}: {level}" for text, level in levels],
+            ["no event", "an event"],
+        ),
         "terms": Caption("Sum over the rows of one term times another", terms, terms),
         "outcome": Caption("Sum over the rows of the outcome times", [*terms, "the outcome"]),
     }
