@@ -23,7 +23,8 @@ from unskew.privacy.protections import Protections
 
 def random_plan(table, outcome, rng):
     """Return the rows and the options of a plan with 2 to 12 terms."""
-    sites = rng.choice(table.site.value_counts().index[:14], 5, replace=False)
+    largest = table.site.value_counts().index[:14]
+    sites = rng.choice(largest, min(len(largest), 5), replace=False)
     inputs = [name for name in table if name not in ("site", "time", outcome)]
     terms = list(rng.choice(inputs, min(rng.integers(2, 13), len(inputs)), replace=False))
     survival = {"time": "time", "event": outcome} if "time" in table else {}

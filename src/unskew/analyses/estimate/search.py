@@ -76,10 +76,8 @@ class _Search:
             there = None
             if fades and here.decrement <= leap_from:
                 there, leap_from = self._leap(here), here.decrement / LEAP
-            if before and not fades:
-                there = self._newton.after(replace(here, step=bent_step(before, here)))
-            else:
-                there = there or self._newton.after(here)
+            bent = replace(here, step=bent_step(before, here)) if before else here
+            there = there or self._newton.after(bent)
             if there is None or there.step is None:
                 raise no_convergence(self._model, step * self._scales)
             before, here, self._here = here, there, there

@@ -87,7 +87,7 @@ def checked_forecast(plan: Plan, sites: int, options: SiteOptions) -> str:
     if options.mailbox and count > limit:
         raise InputError(
             f"{text} With --mailbox someone carries each of them, so the limit is {limit}. "
-            "--describe and --formula usually take 6, and --method glm about 16 with a --schema. "
+            "--describe and --formula usually take 6, and --method glm about 17 with a --schema. "
             f"To go ahead all the same, give --max-exchanges {count}."
         )
     return text

@@ -2,7 +2,7 @@
 
 Newton's method is slowest along a few directions, such as that of a rare level, in which the
 curvature changes about exponentially. They are the eigenvectors of one Hessian against the other.
-Nothing more is asked of the sites, and on the stroke trial the step leaves a twentieth of the error.
+Nothing more is asked of the sites.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ def bent_step(before: Iterate, here: Iterate) -> np.ndarray:
     from scipy.linalg import eigh  # slow to import
 
     hessian = here.sums.hessian
-    ratios, directions = eigh(before.sums.hessian, hessian)
+    ratios, directions = eigh(before.sums.hessian, hessian, lower=False)  # as Newton factors it
     taken = (before.beta - here.beta) @ hessian @ directions
     planned = here.sums.gradient @ directions
     with np.errstate(all="ignore"):
