@@ -127,9 +127,10 @@ def listed_variables(
 
 
 def leaves_levels_open(codebook: Codebook, wanted: Wanted) -> bool:
-    """Tell whether a listed column needs levels that only the sites can name."""
-    names = _found(wanted.as_categories, list(codebook.columns))
-    return not all(_variable(name, codebook.columns[name], True).levels for name in names)
+    """Tell whether a column needs levels that the codebook may not give."""
+    entries = codebook.columns.items()
+    settled = [name for name, entry in entries if _variable(name, entry, needs_levels=True).levels]
+    return any(not matching(name, settled) for name in wanted.as_categories)
 
 
 def _variable(name: str, entry: ColumnEntry, needs_levels: bool) -> Variable:

@@ -19,7 +19,7 @@ from unskew.methods.best import Best
 from unskew.methods.boost import Boost
 from unskew.methods.clustered.cfl import CFL
 from unskew.methods.clustered.ifca import IFCA
-from unskew.methods.composed import compose
+from unskew.methods.composed import Composed, compose
 from unskew.methods.composition.slots import place_of
 from unskew.methods.fedacg import FedACG
 from unskew.methods.fedavg import FedAvg
@@ -138,6 +138,12 @@ def in_order(parts: Iterable[str]) -> list[str]:
     distinct = set(parts) - {"fedavg"} or {"fedavg"}
     own = sorted(distinct - METHODS.keys(), key=lambda part: part.rpartition(":")[2])
     return own + sorted(distinct - set(own), key=lambda part: (place_of(METHODS[part]), part))
+
+
+def needs_secret(kind: type[Method]) -> bool:
+    """Tell whether a method's real sites must share a secret. Any of a user's own may use it."""
+    parts = kind.kinds.values() if issubclass(kind, Composed) else [kind]
+    return any(part.uses_secret or part not in METHODS.values() for part in parts)
 
 
 def checked(kind: Any, name: str) -> type[Method]:

@@ -23,7 +23,7 @@ from unskew.deployment.plans.plan import DIAGNOSE, OWN
 from unskew.deployment.tasks import tasks_in, tasks_of
 from unskew.federation.cost import Cost
 from unskew.federation.method import Method
-from unskew.methods.catalogue import METHODS
+from unskew.methods.catalogue import METHODS, needs_secret
 from unskew.models.catalogue import MODELS
 from unskew.options.diagnose import DiagnoseConfig
 from unskew.options.fields import Scope
@@ -179,9 +179,7 @@ class RealSites:
             sizes=prepared.info.train_sizes,
             weights={k: v for k, v in weights.items() if k not in withheld},
             frozen_digest=digest_of(prepared.frozen_weights),
-            secret=self._coordinator.secret
-            if prepared.method.uses_secret or OWN in method
-            else None,
+            secret=self._coordinator.secret if needs_secret(type(prepared.method)) else None,
         )
 
 

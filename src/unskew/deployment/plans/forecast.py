@@ -59,18 +59,16 @@ def forecast(plan: Plan, sites: int, by_files: bool = False) -> int:
         trained = sum(MEASURES[name].exchanges for name in named_measures(config.measures))
         return APPROVAL + split + CHEAP_MEASURES + trained
     values = config.given() | ({"mailbox": "files"} if by_files else {})
-    has_own = any(OWN in name for name in scope.methods)
-    if has_own:
+    if any(OWN in name for name in scope.methods):  # whose parameters are unknown
         values.pop("param", None)
     if isinstance(config, RunConfig):
         run = RunConfig.of(values | {"method": _built_in(config.method)})
         inputs = Inputs(run, {})
         kind = inputs.method(run.method)
         params = params_by_method(run.param, [run.method], inputs)[run.method]
-        secret = SECRET if has_own or kind.uses_secret else 0
+        secret = SECRET if scope.shares_secret else 0
         return APPROVAL + split + secret + _run(run, kind, params, sites, compared=False)
-    is_listed = isinstance(config, CompareConfig) and "methods" in config.model_fields_set
-    listed = config.methods if is_listed else [name for name in scope.methods if name != "best"]
+    listed = values.get("methods") or [name for name in scope.methods if name != "best"]
     methods = [
         "=".join(filter(None, [name, _built_in(method)]))
         for name, method in map(split_variant, listed)

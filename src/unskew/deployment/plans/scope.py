@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from unskew.analyses.plan import columns_wanted, reading_of
+from unskew.analyses.variables import leaves_levels_open
+from unskew.core.plugins import parts_of
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.names import matching
 from unskew.data.read_options import ReadOptions
@@ -11,6 +13,7 @@ from unskew.data.schema.codebook import Codebook, entries_in, schema_in
 from unskew.data.schema.schema import Schema
 from unskew.deployment.plans.plan import DIAGNOSE, Plan
 from unskew.federation.method import Method
+from unskew.methods.catalogue import METHODS
 from unskew.options.analyses import AnalysisConfig
 from unskew.options.compare import SHORT_LIST, CompareConfig
 from unskew.options.diagnose import DiagnoseConfig
@@ -132,22 +135,23 @@ class Scope:
         survey = _releases_of(Outline, Census, Summary)
         if isinstance(self.config, AnalysisConfig):
             if self.codebook is not None:
-                survey = _releases_of(Summary) if self._leaves_levels_open() else []
+                is_open = leaves_levels_open(self.codebook, self._wanted)
+                survey = _releases_of(Summary) if is_open else []
             return [TERMS, *survey, *self._of_analyses(self.config)]
         if self.plan.kind == "statistics":
             return [TERMS, LAYOUT, NOISY_SUMS]
-        training = [SIZES, KEYS, REPLY, TRAINING_LOSS, COUNTERS]
+        training = [SIZES, *([KEYS] if self.shares_secret else []), REPLY, TRAINING_LOSS, COUNTERS]
         if self.plan.kind != "diagnosis":
             training += _releases_of(ScoreRequest)
         if self.plan.kind == "comparison":
             training += _releases_of(Pairing)
         return [TERMS, *(survey if self.schema is None else [LAYOUT]), *training]
 
-    def _leaves_levels_open(self) -> bool:
-        """Tell whether a column needs levels that the codebook may not give."""
-        assert self.codebook is not None
-        listed = [name for name, entry in self.codebook.columns.items() if entry.categories]
-        return any(not matching(name, listed) for name in self._wanted.as_categories)
+    @cached_property
+    def shares_secret(self) -> bool:
+        """Whether the sites agree on a secret, as they do for Stratify and for any own method."""
+        parts = {part for name in self.methods for part in parts_of(name)} - {DIAGNOSE}
+        return any(part not in METHODS or METHODS[part].uses_secret for part in parts)
 
     @staticmethod
     def _of_analyses(config: AnalysisConfig) -> list[Release]:

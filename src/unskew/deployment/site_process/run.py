@@ -81,7 +81,7 @@ class SiteRun:
             raise Refusal("It was asked for an augmentation that it does not know.")
         study = setup.rules | Protections(noise=config.epsilon is not None)
         self.asked, self._rules = replace(study, masks=setup.masked), study | policy.terms
-        self.digest = hashlib.sha256(encode(replace(setup, secret=None))).digest()  # type: ignore[arg-type]
+        self.digest = hashlib.sha256(encode(replace(setup, secret=None))).digest()
         self.exchange: Exchange = lambda part: part
         kind = policy.method(setup.method)
         method = FedAvg() if kind is None else configure(kind, setup.method, config.param)

@@ -8,6 +8,7 @@ from unskew.core.errors import listed
 from unskew.core.files import write_atomic
 from unskew.core.groups import grouped
 from unskew.core.markdown import markdown_text
+from unskew.methods.catalogue import needs_secret
 from unskew.options.sites import MIN_UPDATE
 from unskew.privacy import statement
 from unskew.privacy.protections import Protections
@@ -75,7 +76,9 @@ def _part(
 ) -> list[str]:
     """`rules` are the study's, whose masks a run has only if `masked`. `in_run` is for a diagnosis."""
     info, run_rules = prepared.info, replace(rules, masks=masked)
-    before = [TERMS, *(RELEASES[name] for name in info.released if name in RELEASES), SIZES, KEYS]
+    before = [TERMS, *(RELEASES[name] for name in info.released if name in RELEASES), SIZES]
+    if needs_secret(type(prepared.method)):
+        before.append(KEYS)
     if info.classes and not info.schema.public:
         before.append(CLASS_COUNTS)
     if in_run is None:
