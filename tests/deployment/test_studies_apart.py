@@ -15,6 +15,7 @@ from tests.analyses.trial import at_real_sites, trial
 from tests.deployment.carried import Consortium
 from unskew.cli.main import app
 from unskew.comparison.site_models import models_in_use
+from unskew.comparison.site_verdicts import read_verdicts, write_verdicts
 from unskew.deployment.site_process.state_folder import open_state_folder
 from unskew.site.study_record import read_record, study_folders
 
@@ -41,6 +42,21 @@ def text_of(page):
     return " ".join(html.unescape(text).split())
 
 
+def assert_an_earlier_verdict_is_kept(state, fingerprint):
+    """Turn a comparison's state into that of a release without studies, and add another verdict."""
+    study = state / "studies" / fingerprint
+    verdicts = read_verdicts(study / "verdict.json")
+    (state / "verdict.json").write_text(verdicts.model_dump_json(exclude={"study"}))
+    page = (study / "report.html").replace(state / "report.html").read_bytes()
+    (study / "study.json").unlink()
+    with open_state_folder(state, "a") as opened:
+        opened.write_page(None)
+        write_verdicts(state, study, verdicts.model_copy(update={"advice": None, "run": None}))
+        opened.write_page(None)
+    assert (state / "earlier-report.html").read_bytes() == page
+    assert run_in_use(state) == verdicts.run and "Advice for a" in text_of(state / "report.html")
+
+
 @pytest.mark.parametrize("methods", ["local,fedavg", "fedprox,fedavg"])
 def test_the_recommended_config_completes_a_comparison_and_a_trial_does_not(tmp_path, methods):
     sites = at_real_sites(tmp_path, trial().query("site != 'c'"))
@@ -55,6 +71,7 @@ def test_the_recommended_config_completes_a_comparison_and_a_trial_does_not(tmp_
         assert verdict == json.loads((state / "verdict.json").read_text())
         assert run_in_use(state) == verdict["run"]
         assert "Advice for a" in text_of(state / "report.html") and (main / "report.html").exists()
+        assert_an_earlier_verdict_is_kept(shutil.copytree(state, tmp_path / "earlier"), main.name)
     sites.serve("final", config=config, purpose="final")
     if has_verdict and verdict["advice"]["use"] == "alone":
         assert run_in_use(state) == verdict["run"]

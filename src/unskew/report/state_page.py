@@ -113,7 +113,7 @@ def _messages(totals: StudyTotals) -> str:
     text += f" of {totals.bytes_out:,} bytes in all, "
     text += f"on {first}." if first == last else f"from {first} to {last}."
     if totals.failures:
-        text += f" In {totals.failures:,} the site said only why it could not go on."
+        text += f" Of these, {totals.failures:,} said only why the site could not go on."
     return text
 
 

@@ -93,4 +93,5 @@ def day_of(time: datetime) -> str:
 def moment_of(time: datetime | str) -> str:
     """Write a date with its time of day, in this machine's time zone."""
     time = datetime.fromisoformat(time) if isinstance(time, str) else time
-    return f"{day_of(time)}, {time.astimezone():%H:%M}"
+    local = time.astimezone()
+    return f"{local.day} {local:%b %Y, %H:%M}"

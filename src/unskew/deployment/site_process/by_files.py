@@ -156,6 +156,8 @@ class SiteMailbox:
                 f"the same command again. If it cannot be, send the coordinator this file, which "
                 f"gives the kind of problem and quotes no data: {path}"
             )
+            if reply.copy is not None:
+                failure += f"\nYou can read what it says here: {reply.copy}"
             self._errors.append(InputError(failure))
         else:
             place = Place(exchange=address.exchange, request=digest, copy_path=str(reply.copy))

@@ -26,7 +26,7 @@ class Figure:
 
 
 def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTable]:
-    """Lay out a release: first a table of its single values, and then one for each array."""
+    """Lay out a release: a table for each array, and last one of its single values."""
     singles, tables = [], []
     for figure in figures_of(value, captions):
         if not isinstance(figure.value, np.ndarray):
@@ -37,7 +37,11 @@ def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTabl
             tables.append(_table(figure))
         elif figure.value.size:
             singles.append([figure.title, f"{_text(figure.value.flat[0])} throughout"])
-    return [TextTable("", ["", ""], singles), *tables] if singles else tables
+    return (
+        [*tables, TextTable("Other figures" if tables else "", ["", ""], singles)]
+        if singles
+        else tables
+    )
 
 
 def figures_of(
@@ -60,7 +64,9 @@ def figures_of(
         return
     for key, child in children.items():
         if isinstance(captions, ByQuery) and len(children) > 1:
-            yield from figures_of(child, captions[key], [*keys, f"question {key + 1}"])
+            yield from figures_of(
+                child, captions[key], [*keys, f"question {[*children].index(key) + 1}"]
+            )
         elif isinstance(captions, Mapping) and key in captions:
             yield from figures_of(child, captions[key], keys)
         else:
