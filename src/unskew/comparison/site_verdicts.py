@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from unskew.core.errors import InputError
-from unskew.core.files import check_format, read_json, write_json
+from unskew.core.files import read_stored, write_json
 from unskew.runs.files.summary import Advice, Overall, Verdict
 
 FORMAT = 1
@@ -31,14 +30,7 @@ class SiteVerdicts(BaseModel):
 
 
 def read_verdicts(path: Path) -> SiteVerdicts | None:
-    if not path.exists():
-        return None
-    values = read_json(path, "site's verdict")
-    check_format(values.get("format") if isinstance(values, dict) else None, FORMAT, path)
-    try:
-        return SiteVerdicts.model_validate(values)
-    except ValidationError:
-        raise InputError(f"{path} is damaged. Restore it from a backup.") from None
+    return read_stored(path, SiteVerdicts, "site's verdict", FORMAT) if path.exists() else None
 
 
 def earlier_verdicts(state: Path) -> SiteVerdicts | None:

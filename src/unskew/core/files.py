@@ -9,10 +9,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from unskew.core.errors import InputError
 from unskew.core.nesting import check_nesting
+
+Model = TypeVar("Model", bound=BaseModel)
 
 PARTIAL_SUFFIX = ".partial"
 OTHERS = 0o077  # the permissions of all but a file's owner
@@ -114,6 +118,16 @@ def read_json(path: Path | str, role: str, most_bytes: int = RECORD_BYTES) -> An
         return json.loads(read_text(path, role, most_bytes))
     except ValueError as error:
         raise InputError(f"The {role} {path} is not valid JSON: {error}. Correct it.") from None
+
+
+def read_stored(path: Path, kind: type[Model], role: str, newest: int) -> Model:
+    """Read a JSON file that unskew wrote, whose format is at most `newest`."""
+    values = read_json(path, role)
+    check_format(values.get("format") if isinstance(values, dict) else None, newest, path)
+    try:
+        return kind.model_validate(values)
+    except ValidationError:
+        raise InputError(f"{path} is damaged. Restore it from a backup.") from None
 
 
 def file_digest(path: Path) -> str:

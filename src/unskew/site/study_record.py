@@ -4,10 +4,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from unskew.core.errors import InputError
-from unskew.core.files import check_format, read_json
+from unskew.core.files import read_stored
 from unskew.site.plan_outline import PlanOutline
 
 FORMAT = 1
@@ -70,13 +69,7 @@ class StudyRecord(BaseModel):
 
 
 def read_record(study: Path) -> StudyRecord:
-    path = study / RECORD
-    values = read_json(path, "record of a study")
-    check_format(values.get("format") if isinstance(values, dict) else None, FORMAT, path)
-    try:
-        return StudyRecord.model_validate(values)
-    except ValidationError:
-        raise InputError(f"{path} is damaged. Restore it from a backup.") from None
+    return read_stored(study / RECORD, StudyRecord, "record of a study", FORMAT)
 
 
 def study_folders(state: Path) -> list[Path]:

@@ -47,7 +47,7 @@ def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTabl
 def figures_of(
     node: Tree, captions: Caption | Captions | None, keys: Sequence[str] = ()
 ) -> Iterator[Figure]:
-    """List the values and arrays in a tree. `keys` name the parts that lead to it without a caption."""
+    """List the values and arrays in a tree. `keys` name the uncaptioned parts that lead to it."""
     if isinstance(node, torch.Tensor | np.ndarray):
         node = array_of(node)
     is_captioned = isinstance(captions, Caption)

@@ -52,7 +52,7 @@ def quadratic(terms: Sequence[str] = ()) -> Captions:
 def _of_term_counts(query: census.CountTerms) -> Captions:
     design, people = query.model.outline(), f"People, counted up to {query.enough},"
     terms, parts = design.names, [*design.names, "the outcome", "the offset"]
-    headcounts = {
+    headcounts: Captions = {
         "columns": Caption(f"{people} whose value is", parts, ["not 0", "not 1", "not the usual"]),
         "unequal": Caption(f"{people} in whom two terms differ", terms, terms),
         "equal": Caption(f"{people} in whom one term is not the other's opposite", terms, terms),
@@ -63,7 +63,7 @@ def _of_term_counts(query: census.CountTerms) -> Captions:
         "cells": Caption(f"{people} with each combination of levels"),
         "conditions": Caption(f"{people} behind a condition", ["fail", "meet"]),
     }
-    counts = {
+    counts: Captions = {
         "people": headcounts,
         "unusual": Caption(f"{people} whose value is not the usual one"),
         "not_finite": Caption("1 if the formula gives an infinite or undefined value"),
@@ -84,7 +84,7 @@ def _of_term_counts(query: census.CountTerms) -> Captions:
 
 @captions_of.register
 def _of_argument_counts(query: constants.CountArguments) -> Captions:
-    counts = {
+    counts: Captions = {
         "rows": Caption("Rows"),
         "people": Caption("People"),
         "behind": Caption(
@@ -156,7 +156,7 @@ def _of_first_guess(query: newton.FirstGuess) -> Captions:
 @captions_of.register
 def _of_derivatives(query: newton.Derivatives) -> Captions:
     terms = query.model.outline().names
-    sums = {
+    sums: Captions = {
         "derivatives": derivatives(terms),
         "rows": Caption("Rows"),
         "sites": HAS_ROWS,
@@ -189,7 +189,7 @@ def _of_derivatives(query: newton.Derivatives) -> Captions:
 def _of_random_intercept(query: random.RandomIntercept) -> Captions:
     terms = query.model.outline().names
     columns, weights = [*terms, "residual"], ["weight", "its square", "its cube"]
-    sums = {
+    sums: Captions = {
         "within": Caption("Weighted products of the terms about their means", columns, columns),
         "between": Caption("Weighted products of the terms' means", weights, columns, columns),
         "weights": Caption("This site's weight", weights),
@@ -224,7 +224,7 @@ def _of_own_fit(query: by_site.FitAlone) -> Captions:
 def _of_missing_counts(query: imputation_counts.CountMissing) -> Captions:
     variables = Layout.of(query.model).variables
     names, people = [v.name for v in variables], f"People, counted up to {query.enough},"
-    columns = {
+    columns: Captions = {
         place: {
             "rows_lacking": Caption(f"Rows that lack {name}"),
             "lacking": Caption(f"People who lack {name}"),
@@ -246,7 +246,7 @@ def _of_missing_counts(query: imputation_counts.CountMissing) -> Captions:
         }
         for place, name in enumerate(names)
     }
-    counts = {"rows": Caption("Rows"), "people": Caption("People"), "columns": columns}
+    counts: Captions = {"rows": Caption("Rows"), "people": Caption("People"), "columns": columns}
     return {imputation_counts.MISSING_COUNTS.name: counts}
 
 
@@ -269,7 +269,7 @@ def _of_imputation(query: imputation.ImputationStep) -> Captions:
         }
         for place, name in enumerate(names)
     }
-    analysis = {
+    analysis: Captions = {
         "quadratic": quadratic(query.plan.model.outline().names),
         "excess": Caption("For counts, sums that show how far their variance exceeds their mean"),
         "pearson": Caption("Pearson's χ², for counts"),

@@ -150,7 +150,7 @@ def _of_task(query: training.TaskRequest) -> Captions:
 @captions_of.register
 def _of_scores(query: scores.ScoreRequest) -> Captions:
     bins = [f"risk from {risk:.4g}" for risk in scipy.special.expit(np.array(risks.EDGES))]
-    sums = {
+    sums: Captions = {
         "rows": Caption(f"Rows scored, of the {query.part} rows"),
         "sites": Caption("1 if there are any"),
         "summaries": {
@@ -170,7 +170,7 @@ def _of_scores(query: scores.ScoreRequest) -> Captions:
         },
         "told_risks": Caption("1 if the counts by risk are told"),
     }
-    own = {"rows": sums["rows"], "values": Caption("Score")}
+    own: Captions = {"rows": sums["rows"], "values": Caption("Score")}
     return {scores.SCORE_SUMS.name: sums, scores.SITE_SCORES.name: own}
 
 
