@@ -37,11 +37,9 @@ def tables_of(value: Tree, captions: Caption | Captions | None) -> list[TextTabl
             tables.append(_table(figure))
         elif figure.value.size:
             singles.append([figure.title, f"{_text(figure.value.flat[0])} throughout"])
-    return (
-        [*tables, TextTable("Other figures" if tables else "", ["", ""], singles)]
-        if singles
-        else tables
-    )
+    if singles:
+        tables.append(TextTable("Other figures" if tables else "", ["", ""], singles))
+    return tables
 
 
 def figures_of(
@@ -54,19 +52,17 @@ def figures_of(
     if isinstance(node, list | tuple) and is_captioned and all(map(_is_plain, node)):
         node = ", ".join(map(_text, node)) or None
     if (children := children_of(node)) is None:
-        title = ", ".join(keys) or "Value"
-        if not isinstance(captions, Caption):
-            yield Figure(title[0].upper() + title[1:], node)
+        place = ", ".join(keys)
+        if isinstance(captions, Caption):
+            title = f"{captions.words} ({place})" if keys else captions.words
+            yield Figure(title, node, captions.axes)
         else:
-            yield Figure(
-                f"{captions.words} ({title})" if keys else captions.words, node, captions.axes
-            )
+            yield Figure(place.replace("_", " ") or "Value", node)
         return
     for key, child in children.items():
         if isinstance(captions, ByQuery) and len(children) > 1:
-            yield from figures_of(
-                child, captions[key], [*keys, f"question {[*children].index(key) + 1}"]
-            )
+            number = list(children).index(key) + 1
+            yield from figures_of(child, captions[key], [*keys, f"question {number}"])
         elif isinstance(captions, Mapping) and key in captions:
             yield from figures_of(child, captions[key], keys)
         else:
