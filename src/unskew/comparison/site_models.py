@@ -219,7 +219,8 @@ def _completed(model: SiteModel, finished: Sequence[SiteModel]) -> SiteModel:
         if model.advice in (None, use := uses[final.record.training_digest]):
             chosen = replace(final, advice=model.advice)
         else:
-            remark = f"The coordinator has also trained {use}. For that model, give {final.folder}."
+            how = "alone" if use == ALONE else f"by {use}"
+            remark = f"A final model was also trained {how}. For that one, give {final.folder}."
             chosen = replace(chosen, remark=remark)
     return chosen
 
