@@ -46,7 +46,7 @@ plugins:
 nav:
   - Home: index.md
   - Tutorials:
-      - Four hospitals: tutorials/hospitals.md
+      - Three hospitals: tutorials/hospitals.md
       - An ablation table: tutorials/ablation.md
   - How to:
       - Bring your data:

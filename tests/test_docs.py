@@ -1,14 +1,17 @@
 """The manual's `sh` and `python` blocks run as they stand, and its links and lists are true."""
 
-import json
 import os
 import re
 import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
+import pandas as pd
 import pytest
+from statsmodels.duration.hazard_regression import PHReg
 
 import unskew
 from tests.helpers import REAL_DATA, needed
@@ -23,15 +26,23 @@ TOP_PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING
 PAGES = [*TOP_PAGES, *sorted((ROOT / "docs").rglob("*.md"))]
 SHELL, QUOTED = re.compile("[&|<>$*;]"), re.compile("'[^']*'")
 STATEMENT = re.compile(r"^(cat > (\S+) <<'END'\n(.*?)^END$|[^\n]+)", re.MULTILINE | re.DOTALL)
+CARRYING = re.compile(r"while (.+); \[ \$\? = 75 \]; do\n(.+)\ndone\n", re.DOTALL)
 DATA_OF = {"survival-study": "tcga-brca/tcga-brca.csv"}  # what a page has its reader fetch
 
 
 def check_hospitals(folder):
-    study, final = unskew.read(folder / "study"), unskew.read(folder / "final")
-    assert [overall.verdict for overall in study.overall] == ["helps"]
-    assert final.summary.privacy.secure_aggregation and final.summary.privacy.epsilon <= 2
-    assert "valley" not in str(final) and "across the sites" not in str(final)  # they keep theirs
-    assert json.loads((folder / "check/evaluation.json").read_text())["test"]["auc"] > 0.65
+    names = "city", "coast", "valley"
+    rows = pd.concat({name: pd.read_csv(folder / name / "patients.csv") for name in names})
+    rows = rows[rows.age < 999].replace({"sex": {"female": "F", "male": "M"}})
+    strata, formula = rows.index.get_level_values(0), "days ~ call + age + sex + systolic"
+    pooled = PHReg.from_formula(formula, rows, rows.readmitted, strata=strata, ties="efron").fit()
+    paper = pd.read_csv(folder / "paper/coefficients.csv", index_col="term")
+    assert paper.estimate[pooled.model.exog_names].tolist() == pytest.approx(
+        pooled.params, abs=1e-5
+    )
+    assert len(list((folder / "city/state").glob("studies/*/answers/*"))) == 6
+    assert unskew.read(folder / "model").test.auc > 0.65
+    assert len(pd.read_csv(folder / "valley/risks.csv")) == 5
 
 
 def check_ablation(folder):
@@ -46,21 +57,29 @@ def blocks(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+class Step(NamedTuple):
+    python: str
+    wait: bool = True
+    status: int = 0
+
+
 def steps_of(language, code):
-    """Python for each step, and whether to wait for it. Each new interpreter would cost seconds."""
+    """Turn a block into steps in Python, since each new interpreter would cost seconds."""
     if language == "python":
-        yield code, True
+        yield Step(code)
         return
     for line, name, text in STATEMENT.findall(code.replace("\\\n", " ")):
         command = line.removesuffix(" &")
         if name:
-            yield f"import pathlib; pathlib.Path({name!r}).write_text({text!r})", True
-        elif line.startswith("unskew ") and not SHELL.search(QUOTED.sub("", command)):
+            yield Step(f"import pathlib; pathlib.Path({name!r}).write_text({text!r})")
+        elif line.startswith("unskew ") and not SHELL.search(
+            QUOTED.sub("", command.split(" # ")[0])
+        ):
             words = shlex.split(command, comments=True)
             call = f"import sys, unskew.cli.main as cli; sys.argv = {words}; cli.main()"
-            yield call, command == line
+            yield Step(call, command == line, int(line.partition("# exits with ")[2] or 0))
         else:
-            yield f"import subprocess; subprocess.run(['bash', '-euc', {line!r}], check=True)", True
+            yield Step(f"import subprocess; subprocess.run(['bash', '-euc', {line!r}], check=True)")
 
 
 @pytest.mark.slow
@@ -70,16 +89,30 @@ def test_the_examples_run(page, tmp_path):
         shutil.copy(needed(REAL_DATA / DATA_OF[page.stem]), tmp_path)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     port, started = free_port(), {}
+
+    def start(step):
+        script = f"import os; os.environ['PATH'] = {path!r}\n{step.python}"
+        (process := FORKS.Process(target=run_python, args=(script, tmp_path))).start()
+        started[process] = step
+        return process
+
+    def run(language, code):
+        processes = []
+        for step in steps_of(language, code):
+            processes.append(start(step))
+            if step.wait:
+                assert status_of(processes[-1]) == step.status, step
+        for process in processes:
+            assert status_of(process) == started[process].status, started[process]
+
     try:
         for language, code in blocks(page):
-            for step, wait in steps_of(language, code.replace(":7443", f":{port}")):
-                script = f"import os; os.environ['PATH'] = {path!r}\n{step}"
-                (process := FORKS.Process(target=run_python, args=(script, tmp_path))).start()
-                started[process] = step
-                if wait:
-                    assert_succeeds(process, step)
-            for process, step in started.items():
-                assert_succeeds(process, step)
+            if not (loop := CARRYING.fullmatch(code)):
+                run(language, code.replace(":7443", f":{port}"))
+                continue
+            while (status := status_of(start(*steps_of("sh", loop[1])))) == 75:
+                run("sh", textwrap.dedent(loop[2]))
+            assert status == 0
     finally:
         for process in started:
             process.kill()
@@ -87,9 +120,9 @@ def test_the_examples_run(page, tmp_path):
         CHECK_OF[page.stem](tmp_path)
 
 
-def assert_succeeds(process, step):
+def status_of(process):
     process.join(PATIENCE_SECONDS)
-    assert process.exitcode == 0, step
+    return process.exitcode
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
