@@ -18,7 +18,9 @@ from unskew.core.tree import FIELDS
 from unskew.data.splits.holdout_options import Holdout
 from unskew.deployment.messages import RunSetup
 from unskew.deployment.site_process.approval import NotApproved
+from unskew.deployment.site_process.join import join
 from unskew.deployment.site_process.studies import studies_in
+from unskew.options.sites import JoinOptions
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Ask, DataSpec
@@ -263,6 +265,14 @@ def test_an_approved_plan_spends_its_epsilon_once(kind, tmp_path):
     with pytest.raises(InputError, match="It approved ε = 1 for this study"):
         command("second", config=plan, epsilon=1)
     assert PrivacyLedger(study.state("a")).epsilon() == pytest.approx(1, abs=0.02)
+
+
+def test_a_site_with_a_plan_checks_its_file_before_it_dials(study, plan, tmp_path):
+    trial().assign(age=999).to_csv(tmp_path / "a.csv", index=False)
+    own = {"certs": tmp_path / "certs/a", "state": tmp_path / "a", "data": tmp_path / "a.csv"}
+    options = {key: str(path) for key, path in own.items()} | {"address": study.network.address}
+    with pytest.raises(InputError, match="does not pass the check. Column 'age'"):
+        join(JoinOptions.of(options | {"plan": plan}))
 
 
 @pytest.mark.slow

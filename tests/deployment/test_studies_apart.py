@@ -113,12 +113,14 @@ def test_after_a_side_study_each_command_asks_and_its_suggestion_works(tmp_path)
     assert all(f"unskew predict {study} FILE" in page for study in study_folders(state))
 
 
-def test_an_unfinished_study_is_used_only_if_its_folder_is_given(tmp_path):
+def test_an_unfinished_study_never_takes_the_place_of_another(tmp_path):
     sites = hospital(tmp_path)
     state, finish = sites.state("a"), sites._send_home
     sites._send_home = lambda done: None
     sites.serve("unfinished", purpose="unfinished", **RUN)
     unfinished = study_for(state, "unfinished")
+    assert unfinished.name in unskew.load(state).notes[0]  # it lacks only word of its end
+    sites.serve("second", purpose="second", **RUN)
     with pytest.raises(unskew.InputError, match=f"(?s)not seen finish.*{unfinished.name}"):
         unskew.load(state)
     assert "has not finished" in unskew.load(unfinished).notes[-1]

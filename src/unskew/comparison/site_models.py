@@ -160,10 +160,20 @@ def _only_model(state: Path) -> SiteModel:
         several = f"{outcomes} outcomes" if outcomes > 1 else f"{len(models)} studies"
         raise WhichModel(f"{state} holds models of {several}.", models, state)
     unfinished = (_unfinished(state, *study) for study in _records(state).items())
-    if models := [model for model in unfinished if model]:
+    models = [model for model in unfinished if model]
+    if len(models) == 1 and _has_all_results(models[0]):
+        return replace(models[0], remark="")
+    if models:
         problem = f"{state} has models only from studies that it has not seen finish."
         raise WhichModel(f"{problem} Wait for the end, or use one as it stands.", models, state)
     raise InputError(f"No run has ended at the site whose state is {state}. Finish one first.")
+
+
+def _has_all_results(model: SiteModel) -> bool:
+    """Tell whether a study lacks only word of its end, as when its closing notice is on its way."""
+    assert model.record is not None and model.study is not None
+    is_complete = model.record.kind == "run" or (model.study / VERDICT).exists()
+    return is_complete and model.record.status == "approved"
 
 
 def _model_of_study(state: Path, fingerprint: str, given: Path) -> SiteModel:

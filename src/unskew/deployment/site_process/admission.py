@@ -9,10 +9,10 @@ from unskew.deployment.plans.handout import write_plan
 from unskew.deployment.plans.outline import outline_of
 from unskew.deployment.plans.plan import Plan, Proposal
 from unskew.deployment.plans.scope import Scope
-from unskew.deployment.site_process.file_check import require_fit, would_answer
 from unskew.deployment.site_process.joined import JoinedSite
 from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.studies import StudyFolder
+from unskew.site.plan_outline import PlanOutline
 from unskew.site.study_record import StudyRecord
 
 
@@ -32,7 +32,7 @@ class Admission:
         self.study: StudyFolder | None = None
         self.instance, self.is_approved = "", False
 
-    def admit(self, message: bytes) -> JoinedSite:
+    def admit(self, message: bytes, reads_data: bool = True) -> JoinedSite:
         """Return the site's side of a proposed study. No data is read before its approval."""
         premises, self.plan, self.study, self.is_approved = self._premises, None, None, False
         proposal: Proposal = read(message, Proposal)
@@ -41,17 +41,15 @@ class Admission:
         self.instance = proposal.instance
         is_running = study.record is not None and study.record.status == "approved"
         outline = outline_of(scope, list(proposal.keys), premises.policy, proposal.cohort)
-        about = {"plan_digest": proposal.plan.digest, "keys": proposal.keys, "outline": outline}
-        about["training_digest"] = proposal.plan.training_digest
         if study.record is None:
             write_plan(study.path, proposal)
-            study.save(StudyRecord(digest=proposal.digest, kind=proposal.plan.kind, **about))
+            study.save(_new_record(proposal, outline))
             study.note("proposed")
         elif study.record.digest != proposal.digest:
             self.study = None
             raise Refusal("It knows another plan with this fingerprint. Reword the purpose.")
         elif study.record.outline != outline:  # the site's own options have changed
-            study.save(study.record.model_copy(update=about))
+            study.update(outline=outline)
             is_running = False
 
         def show() -> None:
@@ -63,9 +61,9 @@ class Admission:
         self.is_approved = True
         site = JoinedSite(premises, proposal, scope, study, approval)
         study.note("approved", approval.how)
-        if not premises.is_simulated and would_answer(scope, premises.policy):
-            require_fit(scope, site.name, premises.options, premises.show, is_new=not is_running)
-        premises.say(f"Taking part in the study {study.fingerprint}, approved {approval.how}.")
+        if reads_data:
+            premises.check_file(scope, is_new=not is_running)
+            premises.say(f"Taking part in the study {study.fingerprint}, approved {approval.how}.")
         return site
 
     def _scope_of(self, proposal: Proposal) -> Scope:
@@ -81,3 +79,14 @@ class Admission:
             return Scope(proposal.plan)
         except InputError as error:  # which quotes only the plan
             raise Refusal(f"It cannot read the plan: {error}") from None
+
+
+def _new_record(proposal: Proposal, outline: PlanOutline) -> StudyRecord:
+    return StudyRecord(
+        digest=proposal.digest,
+        plan_digest=proposal.plan.digest,
+        training_digest=proposal.plan.training_digest,
+        keys=proposal.keys,
+        kind=proposal.plan.kind,
+        outline=outline,
+    )

@@ -135,7 +135,7 @@ class SiteMailbox:
             self._instruct(file, place.copy_path, "was answered before")
         else:
             try:
-                self._desk.meet(letter.proposal)
+                self._desk.meet(letter.proposal, only_to_finish=letter.message is None)
                 if letter.message is None:
                     self._close(file)
                 else:

@@ -66,14 +66,17 @@ class Desk:
         self._last: LastAnswer | None = None
         self._write_page()
 
-    def meet(self, proposal: bytes) -> None:
-        """Take up the study that the next requests belong to. It may raise `NotApproved`."""
+    def meet(self, proposal: bytes, only_to_finish: bool = False) -> None:
+        """Take up the study that the next requests belong to. It may raise `NotApproved`.
+
+        One that is met `only_to_finish` it needs no data, so the site's file is not checked.
+        """
         if proposal == self._proposal and self.site is not None:
             return
         self.close()
         self._proposal, self._setup, self._failure, self._last = proposal, b"", None, None
         try:
-            self.site = self._admission.admit(proposal)
+            self.site = self._admission.admit(proposal, reads_data=not only_to_finish)
             if self.site.proposal.by_files and (last := read_last_answer(self._last_path)):
                 self._last, self.site.masker.held, self.site.begun = last, last.key, last.runs
         except NotApproved:
@@ -217,5 +220,5 @@ class Desk:
 
     def _outgoing(self, what: str, request: bytes, message: bytes, **content: Any) -> Outgoing:
         study, run = self._admission.study, self.site and self.site.run
-        about = study and study.fingerprint, run.name if run else None
+        about = study.fingerprint if study else None, run.name if run else None
         return Outgoing(*about, what, len(request), message, **content)

@@ -81,7 +81,7 @@ def require_fit(
     if stopping:
         headings = ". ".join(map(heading_of, stopping))
         mend = how_to_mend(stopping, options.given())
-        message = f"Its file does not pass the check. {headings}. {mend}"
+        message = f"The site's file does not pass the check. {headings}. {mend}"
         raise Misfit(message, _for_the_coordinator(stopping, scope))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from unskew.certificates.bundle import Bundle
 from unskew.comparison.site_models import models_in_use
 from unskew.core.errors import InputError
+from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.by_files import SiteMailbox, check_mailbox
 from unskew.deployment.site_process.client import SiteClient
 from unskew.deployment.site_process.desk import Desk
@@ -54,6 +55,8 @@ def _by_files(desk: Desk, root: Path) -> list[Path]:
 def _by_connection(desk: Desk, address: str) -> list[Path]:
     premises = desk.premises
     bundle, state, options = premises.bundle, premises.state, premises.options
+    for plan in premises.approver.plans.values():  # while the operator is still there
+        premises.check_file(Scope(plan), is_new=False)
     if options.yes:
         premises.show(premises.policy.disclosure())
     _log(f"Every answer is recorded in {state.audit.path}.")

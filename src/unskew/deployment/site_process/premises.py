@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 
 from unskew.certificates.bundle import Bundle
+from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.approval import Approver
+from unskew.deployment.site_process.file_check import require_fit, would_answer
 from unskew.deployment.site_process.own_file import data_options
 from unskew.deployment.site_process.policy import Policy
 from unskew.deployment.site_process.site_data import OwnData, SimulatedData, SiteData
@@ -45,16 +47,21 @@ class Premises:
             "device": pick_device(options.device),
             "workers": workers,
         }
-        self.is_simulated = simulated is not None
+        self._is_simulated = simulated is not None
         self._data = DataOptions.of(read_config(simulated)) if simulated else data_options(options)
 
     def rows(self) -> SiteData:
         """Return the site's data afresh, so that each study reads the file as it then is."""
         name, options = self.bundle.name, self.options
-        if self.is_simulated:
+        if self._is_simulated:
             return SimulatedData(name, self._data)
         secret = hmac.digest(self.state.seed, b"held-out rows", "sha256")
         return OwnData(name, self._data, options.classes, options.min_cell, secret)
+
+    def check_file(self, scope: Scope, is_new: bool) -> None:
+        """Raise `Misfit` if the site's file does not fit a plan. If it `is_new`, show remarks too."""
+        if not self._is_simulated and would_answer(scope, self.policy):
+            require_fit(scope, self.bundle.name, self.options, self.show, is_new)
 
     def show(self, text: str) -> None:
         """Give the operator a longer text, without the time."""
