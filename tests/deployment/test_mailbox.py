@@ -282,3 +282,20 @@ def test_a_site_that_diverges_has_answered(tmp_path):
     plan = {"label": "age", "outcome": "regression", "method": "fedavg", "rounds": 2, "lr": 1e30}
     study = Consortium(tmp_path, trial(150)[["site", "age", "days"]], None, steps=5, **plan)
     assert study.finish().summary.divergence.site == "a"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"formula": "pressure ~ agee"}, "no column 'agee'"),
+        ({"formula": "pressure ~ C(sex, Treatment('W'))"}, "'W'"),
+        ({"describe": True, "by": "sx"}, "no column 'sx'"),
+        ({"where": "sex == W"}, "A level goes in 'quotes'"),
+        ({"where": "sex == 'W'"}, "no level 'W'"),
+    ],
+)
+def test_a_mistake_that_the_codebook_shows_reaches_no_site(mistake, message, tmp_path):
+    study = Consortium(tmp_path)
+    refused = study.serve(**mistake)
+    assert refused.status == 2 and message in refused.said
+    assert not study.mailbox.exists() and not study.out.exists()

@@ -8,7 +8,14 @@ from unskew.analyses.describe.describe import describe_sites
 from unskew.analyses.describe.results import Description
 from unskew.analyses.estimate.estimate import Regression, estimate_at_sites
 from unskew.analyses.estimate.results import Estimates
-from unskew.analyses.variables import Variables, Wanted, surveyed_variables, variables_in
+from unskew.analyses.variables import (
+    Variables,
+    Wanted,
+    leaves_levels_open,
+    listed_variables,
+    surveyed_variables,
+    variables_in,
+)
 from unskew.core.errors import InputError
 from unskew.core.notes import Note, NoteKind
 from unskew.data.formulas.conditions import columns_in, holds, levels_left
@@ -73,6 +80,23 @@ def reading_of(config: AnalysisConfig, wanted: Wanted, codebook: Codebook | None
     return Unlabelled.of(values)
 
 
+def check_against(codebook: Codebook, config: AnalysisConfig, reading: Unlabelled) -> None:
+    """Raise any mistake in a plan that its codebook shows, without asking a site."""
+    wanted = columns_wanted(config)
+    variables = Variables(tuple(listed_variables(codebook, wanted, reading).values()))
+    if not leaves_levels_open(codebook, wanted):
+        selection = _selection(config, variables)
+        if config.formula is not None:
+            _regression(config, variables, selection)
+
+
+def _selection(config: AnalysisConfig, variables: Variables) -> Selection:
+    time, event = (name and variables.name_of(name) for name in (config.time, config.event))
+    if config.where:
+        holds(config.where, Frame.empty(variables.all))  # which raises any error in it
+    return Selection(variables.all, config.where or "", time=time, event=event)
+
+
 def carry_out(
     config: AnalysisConfig, consortium: Consortium, reading: Unlabelled, codebook: Codebook | None
 ) -> Findings:
@@ -87,10 +111,7 @@ def carry_out(
         variables = surveyed_variables(consortium, wanted, reading)
     else:
         variables = variables_in(codebook, consortium, wanted, reading)
-    time, event = (name and variables.name_of(name) for name in (config.time, config.event))
-    selection = Selection(variables.all, config.where or "", time=time, event=event)
-    if selection.where:
-        holds(selection.where, Frame.empty(variables.all))  # which raises any error in it
+    selection = _selection(config, variables)
     regression = None if config.formula is None else _regression(config, variables, selection)
     description, estimates = consortium.side_by_side(
         lambda sites: (

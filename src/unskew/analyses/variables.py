@@ -118,6 +118,8 @@ def listed_variables(
         if not matching(written, names):
             _check_not_site(written, option, reading)
             fix = f"Correct {option}, or add the column to the --schema file."
+            if option == "--where":
+                fix += " A level goes in 'quotes'."
             raise no_column(written, names, "The codebook", fix)
     named = _found(wanted.columns, names)
     used = set(names) - _found(reading.drop, names) if wanted.everything else set()

@@ -12,7 +12,7 @@ from unskew.analyses.one_place import (
     ignored_sites,
     with_declared_categories,
 )
-from unskew.analyses.plan import carry_out, columns_wanted, reading_of
+from unskew.analyses.plan import carry_out, check_against, columns_wanted, reading_of
 from unskew.analyses.statement import statement_of
 from unskew.api.arguments import Arguments, gather
 from unskew.api.launch import stoppable
@@ -188,6 +188,8 @@ def _connected(
         return
     from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
 
+    if codebook is not None:  # before any site is asked to approve it
+        check_against(codebook, config, reading)
     with stoppable(given.out) as stop:
         reach = served_sites if place == "served" else rehearsed_sites
         with reach(config, options, reading, given.out, progress, stop) as consortium:
