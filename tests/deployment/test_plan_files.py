@@ -122,3 +122,19 @@ def test_a_sites_file_has_its_options_under_any_flags(tmp_path):
     file.write_text(ANALYSES)
     with pytest.raises(InputError, match="Give a plan with --plan"):
         read_site_options(file, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (r'data = "C:\Users\anna\patients.csv"', "write / in place of"),
+        (r'state = "records\new"', "Write / in place of"),
+        ("data = patients.csv", "Text goes in quotes.*\n  data = patients.csv"),
+        ("data = „patients.csv“", "curly quotes"),
+        ('missing = ["age=999"]\nmissing = ["sbp=0"]', 'only once.*\n.*"sbp=0"'),
+    ],
+)
+def test_a_slip_in_a_site_s_file_is_named_with_its_fix(text, advice, tmp_path):
+    (tmp_path / "site.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(InputError, match=advice):
+        read_site_options(tmp_path / "site.toml", {})

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from unskew.core.errors import InputError
+from unskew.core.errors import InputError, printable
 from unskew.core.nesting import check_nesting
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -81,6 +82,30 @@ def existing_file(path: Path | str, role: str) -> Path:
         problem = "is a folder, not a file" if file.is_dir() else "does not exist"
         raise InputError(f"The {role} {file} {problem}. Check the path.")
     return file
+
+
+def read_toml(path: Path | str, role: str) -> dict[str, Any]:
+    """Parse a user's TOML file. An error quotes the line at fault, and gives its likely fix."""
+    text = read_text(path, role)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        lines, place = text.rstrip().split("\n"), re.search(r"at line (\d+)", str(error))
+        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1]
+        raise InputError(
+            f"The {role} {path} is not valid TOML: {error}. {_toml_fix(line, str(error))}\n"
+            f"  {printable(line.strip(), 200)}"
+        ) from None
+
+
+def _toml_fix(line: str, error: str) -> str:
+    if set(line) & set("\xa0“”„‘’"):
+        return "Replace the no-break spaces or curly quotes in this line:"
+    if "\\" in line:
+        return "In a path, write / in place of \\, on Windows too:"
+    if "overwrite" in error:
+        return 'A name may stand only once. Make one list of its values, as in ["a", "b"]:'
+    return 'Correct this line. Text goes in quotes, as in name = "text":'
 
 
 def read_text(path: Path | str, role: str, most_bytes: int | None = None) -> str:

@@ -1,6 +1,5 @@
 """Options in TOML files."""
 
-import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import tomli_w
 
 from unskew.core import plugins
 from unskew.core.errors import InputError
-from unskew.core.files import check_format, read_text, write_atomic
+from unskew.core.files import check_format, read_toml, write_atomic
 from unskew.data.splits.partitions.spec import OWN_FUNCTION
 from unskew.options.fields import Scope
 from unskew.options.run import RunConfig
@@ -25,18 +24,8 @@ IN_MEMORY = "<python> "  # marks an object that was passed to the Python API
 
 def read_config(path: Path | str) -> dict[str, Any]:
     """A file's options. Its relative paths start from its own folder."""
-    text = read_text(path, "config file")
-    try:
-        table = tomllib.loads(text)
-    except ValueError as error:
-        fix = (
-            "Replace its no-break spaces or curly quotes"
-            if set(text) & set("\xa0“”")
-            else "Correct it"
-        )
-        raise InputError(f"The config file {path} is not valid TOML: {error}. {fix}.") from None
     values: dict[str, Any] = {}
-    for key, value in table.items():
+    for key, value in read_toml(path, "config file").items():
         name = key.strip().lower().replace("-", "_")
         name = "param" if name == "params" else name
         if name in values:
@@ -54,8 +43,9 @@ def read_site_options(path: Path | str | None, flags: Mapping[str, Any]) -> Join
     stored = read_config(path) if path else {}
     if planned := sorted(stored.keys() & PLAN_ONLY):
         raise InputError(
-            f"{path} sets '{planned[0]}', as a study's plan does. Give a plan with --plan, and keep "
-            "this file for the site's own options."
+            f"{path} sets '{planned[0]}', as a study's plan does, where the site's own options "
+            "belong. Give a plan with --plan, as in `unskew join site.toml --plan plan.toml`, or "
+            "first, as in `unskew check plan.toml site.toml`."
         )
     if given.keys() & {"address", "mailbox"}:  # each takes the other's place
         stored = {key: v for key, v in stored.items() if key not in ("address", "mailbox")}
@@ -75,6 +65,10 @@ def anchored(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     from unskew.data.readers.known.catalogue import KNOWN
 
     def path(text: str) -> str:
+        if set(text) & set("\b\t\n\f\r"):  # TOML reads "records\new" as two lines
+            raise InputError(
+                f"The path {text!r} is misread. Write / in place of \\, on Windows too."
+            )
         return str((base / Path(text).expanduser()).resolve())
 
     def data(text: str) -> str:

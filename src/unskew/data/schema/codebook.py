@@ -4,7 +4,6 @@ import datetime
 import json
 import math
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +25,7 @@ from pydantic import (
 )
 
 from unskew.core.errors import InputError, printable
-from unskew.core.files import read_text
+from unskew.core.files import read_text, read_toml
 from unskew.data.names import header_key, number_text
 from unskew.data.read_options import CellByCell, CellFormats, ReadOptions
 from unskew.data.schema.schema import Feature, Schema
@@ -211,12 +210,12 @@ def read_entries(path: Path, needs_scales: bool = True) -> Codebook:
 
 def codebook_values(path: Path) -> dict[str, Any]:
     """Parse a codebook's file. Of a run's `summary.json`, only the part on its inputs counts."""
-    text, is_json = read_text(path, "--schema file"), path.suffix.lower() == ".json"
+    role, is_json = "--schema file", path.suffix.lower() == ".json"
     try:
-        values: Any = json.loads(text) if is_json else tomllib.loads(text)
-    except ValueError as error:
+        values: Any = json.loads(read_text(path, role)) if is_json else read_toml(path, role)
+    except json.JSONDecodeError as error:
         raise InputError(
-            f"The --schema file {path} is not valid {'JSON' if is_json else 'TOML'}: {error}. "
+            f"The --schema file {path} is not valid JSON: {error}. "
             "Correct it, with straight quotes and plain spaces."
         ) from None
     values = json.loads(json.dumps(values, default=str))  # TOML's dates become text
