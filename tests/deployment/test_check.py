@@ -325,6 +325,14 @@ def test_a_site_that_fails_takes_no_part_until_it_is_mended(tmp_path):
     assert study.serve(**plan).nobs == 3 * ROWS - 8
 
 
+@pytest.mark.parametrize(
+    "plan", [TRAINING | {"label": "dead"}, {"describe": True, "formula": "outcome ~ dead"}]
+)
+def test_the_coordinator_hears_of_a_mistyped_column_without_a_codebook_too(plan, tmp_path):
+    with pytest.raises(unskew.InputError, match="Its file has no column 'dead'. Correct the plan"):
+        study_of(tmp_path, [patients()] * 3).serve(**plan)
+
+
 def test_the_coordinator_hears_the_same_whatever_bound_fails(tmp_path):
     study = study_of(tmp_path, [patients()] * 3)
     for name, high in (("age", 93), ("age", 20), ("sbp", 200)):
