@@ -1,5 +1,6 @@
 """Studies of every kind by files, from the first request to the closing notice."""
 
+import re
 import shutil
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
+from typer.testing import CliRunner
 
 import unskew
 from tests.analyses.trial import CODEBOOK, at_real_sites, trial
@@ -19,6 +21,8 @@ from tests.processes import Network
 from unskew.api.statistics import statistics
 from unskew.certificates.bundle import Bundle, Roster
 from unskew.certificates.changes import CertificateChanges, certify
+from unskew.cli.main import app
+from unskew.executors.hardware import threads_restored
 
 STROKE_CODEBOOK = """
 [columns]
@@ -299,3 +303,40 @@ def test_a_mistake_that_the_codebook_shows_reaches_no_site(mistake, message, tmp
     refused = study.serve(**mistake)
     assert refused.status == 2 and message in refused.said
     assert not study.mailbox.exists() and not study.out.exists()
+
+
+def test_an_operator_is_not_given_the_coordinator_s_advice(tmp_path):
+    study = Consortium(tmp_path)
+    study.serve()
+    shutil.copytree(study.out / "for-sites", tmp_path / "approved")
+    study.serve(purpose="Another")
+    said = study.join("a", yes=False, plan=[str(tmp_path / "approved/plan.toml")]).said
+    assert "differs in purpose" in said and "without --plan" in said and "Serve" not in said
+    assert "Serve that plan" in study.serve(purpose="Another").said
+
+
+def test_the_request_before_is_put_away_without_alarm(tmp_path):
+    study = Consortium(tmp_path, shared=False)
+    study.serve()
+    study.answer_all()
+    study.serve()
+    shutil.copy(study.file("a", "request"), study.inbox("a"))
+    assert "late" not in study.join("a").said.replace(str(tmp_path), "")
+    assert [path.name.split("-")[-2] for path in study.inbox("a").iterdir()] == ["02", "02"]
+
+
+def test_the_instruction_can_be_followed_to_the_letter(tmp_path, monkeypatch):
+    study = Consortium(tmp_path)
+    study.serve()
+    monkeypatch.chdir(folder := shutil.copytree(study.out / "for-sites", tmp_path / "at-a"))
+    instruction = (folder / "instruction.txt").read_text().replace("YOUR-SITE", "a")
+    shutil.copy(tmp_path / "a.csv", "patients.csv")
+    shutil.copytree(study.certs / "a", "certs/a")
+    (folder / "site.toml").write_text("\n".join(re.findall(r" +\w+ = .*", instruction)))
+    inbox = folder / re.search(r"make the folder ([\w/]+)", instruction)[1]
+    shutil.copytree(study.mailbox / "a", inbox)
+    check, join = re.findall(r"(?m)^ +unskew (.*)", instruction)
+    with threads_restored():
+        checked, joined = (CliRunner().invoke(app, line.split()) for line in (check, join))
+    assert (checked.exit_code, joined.exit_code) == (0, 0) and f"unskew {join}" in checked.stdout
+    assert len(list(inbox.glob("*-answer.unskew"))) == 1

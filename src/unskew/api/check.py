@@ -96,7 +96,10 @@ def check(
     name, policy = name or site_name(own), Policy(own)
     folder = _free_folder(Path(out) if out else new_folder("check"))
     found, outline = dry_run(scope, name, own), outline_of(scope, scope.plan.sites or (), policy)
-    steps = _next_steps(found, scope, policy, name)
+    joining = shlex.join(["unskew", "join", str(config or "SITE.toml"), "--plan", str(plan)])
+    if any(value is not None for value in flags.values()):
+        joining += " (with the options that you gave here)"
+    steps = _next_steps(found, scope, policy, name, joining)
     about = {"plan": Path(plan).resolve(), "data": own.data[0], "outline": outline}
     notes = [*map(abridged, found.notes)]
     page = check_page(
@@ -116,8 +119,10 @@ def check(
     return CheckResult(folder, found.rows, found.problems, found.remarks, outline, conclusion)
 
 
-def _next_steps(found: FileCheck, scope: Scope, policy: Policy, name: str) -> list[str]:
-    """Say what the result means for taking part."""
+def _next_steps(
+    found: FileCheck, scope: Scope, policy: Policy, name: str, joining: str
+) -> list[str]:
+    """Say what the result means for taking part, which the command `joining` does."""
     steps = []
     if found.problems and is_private(scope):
         steps.append(
@@ -132,7 +137,7 @@ def _next_steps(found: FileCheck, scope: Scope, policy: Policy, name: str) -> li
             "--require-noise, --max-epsilon and --classes, and give any own method with --method."
         )
     elif not found.problems:
-        steps.append("Once your site approves the plan, use `unskew join` with the same options.")
+        steps.append(f"Once your site approves the plan, take part with: {joining}")
     edits = [*scope.reading.renames(), *scope.reading.recodes()]
     if any("/" in edit.target for edit in edits) and name not in (scope.plan.sites or ()):
         steps.append(

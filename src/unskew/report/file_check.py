@@ -101,5 +101,5 @@ def _wrapped(text: str) -> list[str]:
 def _both_forms(options: Sequence[str]) -> list[str]:
     if not options:
         return []
-    in_file = (f"    in the site's file:  {line}" for line in toml_lines(options))
+    in_file = (f"    in your TOML file:   {line}" for line in toml_lines(options))
     return [f"    on the command line: {' '.join(options)}", *in_file]

@@ -13,6 +13,18 @@ from unskew.options.sites import DEFAULT_ADDRESS, SiteOptions
 from unskew.runs.files import folders
 
 PLAN, INSTRUCTION = "plan.toml", "instruction.txt"
+BY_FILES = """\
+   First make the folder mailbox/YOUR-SITE, and put into it the coordinator's request, a file whose
+   name ends in .unskew. The command writes the answer beside it, and shows where a readable copy
+   is. Read that, and send the answer back. Repeat this step for each new file, until it says that
+   the study has finished.
+"""
+BY_CONNECTION_TOO = """
+   If your site allows a connection, nobody need carry files. Put this line in place of the
+   mailbox's, and leave the command running:
+
+   {address}
+"""
 
 
 def write_plan(folder: Path, proposal: Proposal) -> Path:
@@ -49,27 +61,30 @@ def handed_out(out: Path) -> Plan | None:
 
 
 def _instruction(proposal: Proposal, options: SiteOptions) -> str:
-    place = 'mailbox = "mailbox"   # the folder that holds your folder of requests and answers'
-    last = (
-        "   It answers the request in your folder of the mailbox, and shows where a readable copy of\n"
-        "   the answer is. Read that, and send the answer back. Repeat this for each new request."
-    )
-    if options.mailbox is None:
-        host, _, port = (options.listen or DEFAULT_ADDRESS).rpartition(":")
-        host = "COORDINATOR" if host in ("0.0.0.0", "[::]") else host
-        place = f'address = "{host}:{port}"   # where your coordinator listens'
-        last = "   Leave it running until it says that the coordinator has finished."
+    host, _, port = (options.listen or DEFAULT_ADDRESS).rpartition(":")
+    is_open = host in ("0.0.0.0", "[::]")
+    address = f'address = "{"COORDINATOR" if is_open else host}:{port}"'
+    place = f"{address}   # {'ask the coordinator for this name' if is_open else 'the coordinator'}"
+    last = "   Leave it running until it says that the coordinator has finished.\n"
+    if options.mailbox is not None:
+        place, last = 'mailbox = "mailbox"   # where requests and answers are kept', BY_FILES
+        if options.listen:
+            last += BY_CONNECTION_TOO.format(address=address)
     return f"""\
 How to take part in the study {proposal.fingerprint}, with unskew {VERSION}
 
-1. Beside {PLAN}, save a file site.toml with your own paths:
+Keep the files that came with this one in one folder, and type the commands in a terminal there.
+YOUR-SITE stands for your name among these: {", ".join(proposal.keys)}.
+
+1. Save a plain text file site.toml in that folder, with your own paths. Write them with /, on
+   Windows too.
 
    data = "patients.csv"
-   certs = "certs/YOUR-SITE"   # the folder with your key and your certificate
-   state = "state"   # a new folder for your site's records. Keep it
+   certs = "certs/YOUR-SITE"   # the folder with your key.pem, cert.pem and authority.pem
+   state = "state"   # a folder for your site's records. Keep it, and use it for later studies too
    {place}
 
-2. Check your file. This sends nothing, and says how to mend each problem.
+2. Check your data. This sends nothing, and says how to mend each problem.
 
    unskew check {PLAN} site.toml --out check
 
@@ -79,5 +94,4 @@ How to take part in the study {proposal.fingerprint}, with unskew {VERSION}
 
    unskew join site.toml --plan {PLAN}
 
-{last}
-"""
+{last}"""

@@ -22,6 +22,14 @@ class NotApproved(InputError):
     """A plan needs the operator's word, and nobody is there to ask. Nothing may be sent."""
 
 
+class Declined(Refusal):
+    """A plan lacks the operator's approval. The operator reads `advice` in place of the message."""
+
+    def __init__(self, message: str, advice: str) -> None:
+        super().__init__(message)
+        self.advice = advice
+
+
 @dataclass(frozen=True)
 class Approval:
     """`how` is for the site's record.
@@ -72,9 +80,12 @@ class Approver:
         differences = {file: _differences(plan, proposal) for file, plan in self.plans.items()}
         file = min(differences, key=lambda file: len(differences[file]))
         if differences[file]:
-            raise Refusal(
-                f"Its operator approved a plan that differs in {listed(differences[file], 8)}. Serve "
-                "that plan, or send this one to the operator for approval."
+            how = f"differs in {listed(differences[file], 8)}"
+            raise Declined(
+                f"Its operator approved a plan that {how}. Serve that plan, or send this one to the "
+                "operator for approval.",
+                f"The coordinator's plan {how} from {file}. Ask the coordinator why. To read that "
+                "plan and decide on it, run the command again without --plan.",
             )
         return file, self.plans[file]
 
@@ -140,7 +151,10 @@ def _ask(study: StudyFolder, change: str) -> None:
         print(question, end="", file=sys.stderr, flush=True)
         word = (sys.stdin.readline() or "no").strip().lower()
     if word.startswith("n"):
-        raise Refusal("Its operator declined the plan. Ask them why, or leave it out of --sites.")
+        raise Declined(
+            "Its operator declined the plan. Ask them why, or leave it out of --sites.",
+            "The plan was declined at the terminal, so nothing of the data leaves.",
+        )
 
 
 def _same_command() -> str:

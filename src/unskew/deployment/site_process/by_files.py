@@ -67,10 +67,12 @@ class SiteMailbox:
         newest = {file.address.study: 0 for file in files}
         for address in (file.address for file in incoming):
             newest[address.study] = max(newest[address.study], address.exchange)
-        seen = set()
+        seen, last_met = set(), {self._places.of(study).request for study in newest}
         for file, letter, digest in letters:
             if digest in seen:
                 self._pass_over(file, "is a copy of another file here")
+            elif digest in last_met and file.address.exchange < newest[file.address.study]:
+                self._mailbox.remove(file)  # as is usual, the next request lies beside it
             elif self._is_late(file, newest):
                 self._pass_over(file, f"{described(file.address)}, and comes too late")
             else:
@@ -152,9 +154,9 @@ class SiteMailbox:
         if reply.error is not None:
             path = self._mailbox.write(reply.message, address.with_kind("failure"), key)
             failure = (
-                f"{shown(file.path)} is not answered, for the reason above. Once that is mended, run "
-                f"the same command again. If it cannot be, send the coordinator this file, which "
-                f"gives the kind of problem and quotes no data: {path}"
+                f"{shown(file.path)} is not answered, for the reason above. If that changes, run the "
+                "same command again.\nOtherwise send the coordinator this file, which gives the "
+                f"kind of problem and quotes no data: {path}"
             )
             if reply.copy is not None:
                 failure += f"\nYou can read what it says here: {reply.copy}"

@@ -5,6 +5,7 @@ from unskew.core.errors import InputError, Refusal, printable
 from unskew.core.tree import leaves_of
 from unskew.data.names import NoColumn
 from unskew.deployment.plans.plan import Plan
+from unskew.deployment.site_process.approval import Declined
 from unskew.deployment.site_process.file_check import Misfit
 from unskew.transport.base import BadFrame
 
@@ -16,7 +17,9 @@ UNSHARED = (
 
 def for_coordinator(error: Exception, plan: Plan | None) -> str:
     """Return words that quote no data. A column is named only if the coordinator named it."""
-    if isinstance(error, Refusal | BadFrame):
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, BadFrame):
         return for_operator(error)
     if isinstance(error, Misfit):
         return error.told
@@ -38,6 +41,10 @@ def for_coordinator(error: Exception, plan: Plan | None) -> str:
 def for_operator(error: Exception) -> str:
     if isinstance(error, BadFrame):
         return f"It was sent {error}. Check that both sides run the same unchanged version."
+    if isinstance(error, Declined):
+        return error.advice
+    if isinstance(error, Refusal):  # whose advice is for the coordinator
+        return f"The coordinator is told this of the site: {error}"
     if isinstance(error, InputError):
         return str(error)
     return f"{plugins.explain(error)}. UNSKEW_TRACEBACK=1 shows the traceback."

@@ -93,7 +93,8 @@ def _of_table_numbers(query: table.TableNumbers) -> Captions:
     names, scaled, points = [], [], []
     for measure in query.measures:
         names.append(name := f"{numbers[measure.number]}, {groups[measure.group]}")
-        scaled.append(f"{name}, in units of {number_text(measure.scale)}")
+        unit = "" if measure.scale == 1 else f", in units of {number_text(measure.scale)}"
+        scaled.append(name + unit)
         points += [f"{name}: {point}" for point in fine_points(measure.grid)]
     return {
         table.TABLE_MEANS.name: {**moments("the column", scaled), "count": Caption("Rows", names)},

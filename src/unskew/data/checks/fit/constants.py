@@ -60,7 +60,7 @@ def constant_column(cells: Cells) -> Finding | None:
     advice = "If it should vary, export the file again with the real values."
     options: tuple[str, ...] = ()
     if is_zero and expected.role == "input":
-        advice += " If 0 stands for missing, add this option instead."
+        advice += " If 0 stands for missing, add this option. The column then counts as empty."
         options = (missing_option(expected.name, "0"),)
     may_be_constant = expected.entry.optional or bool(expected.conditions and not is_zero)
     return cells.finding(

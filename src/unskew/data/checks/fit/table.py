@@ -89,8 +89,9 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
         advice = "Add it to the file, if only as an empty column."
     if spare:
         advice += (
-            f" If it is there under another name, change that name to {expected.name}. The study "
-            f"does not use {listed(spare, 8)}."
+            f" If it is there under another name, change that name to {expected.name}, or give "
+            f"{rename_option(None, 'THAT-NAME', expected.name)}. The study does not use "
+            f"{listed(spare, 8)}."
         )
     return _missing(expected, table, text, advice)
 
