@@ -45,7 +45,7 @@ def maximise(
 ) -> Maximum:
     """Take Newton steps until one is within `tolerance` standard errors, or raise InputError.
 
-    From its third step on, a study by files is content with `TOLERANCE_BY_FILES`.
+    From its third step on, a study by files without groups is content with `TOLERANCE_BY_FILES`.
     """
     return _Search(consortium, model, tolerance).run(start)
 
@@ -152,7 +152,9 @@ class _Search:
 
     @property
     def _is_pressed(self) -> bool:
-        return self._consortium.by_files and self._exchanges >= STEPS_BY_FILES
+        """Whether to stop early. Clustered errors cannot: their leverage is a step older still."""
+        has_groups = any(totals.sums.groups for totals in self._answers.values())
+        return self._consortium.by_files and self._exchanges >= STEPS_BY_FILES and not has_groups
 
     def _totals(self, iterate: Iterate) -> Totals:
         return self._answers[iterate.beta.tobytes()]
