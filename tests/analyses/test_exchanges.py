@@ -144,6 +144,17 @@ def test_by_files_a_fit_stops_sooner_but_still_converges_or_names_separation(fam
         fitted(rows.assign(z=1 * (~has_event & (rows.index % 10 == 0))), "x + z", True)
 
 
+def test_clustered_errors_by_files_are_those_of_connected_sites():
+    rows = patients("poisson", sizes=[20] * 3).assign(x=lambda rows: rows.x**3)
+    fits = []
+    for by_files in (False, True):
+        consortium, model = prepared(rows.assign(g=rows.index // 3), "y ~ x", "poisson", group="g")
+        consortium.by_files = by_files
+        fits.append(fit_model(consortium, model))
+    assert fits[0].clusters
+    np.testing.assert_allclose(*map(errors, fits), rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("options", "died", "who"),
     [
