@@ -24,6 +24,7 @@ from unskew.deployment.site_process.premises import Premises
 from unskew.deployment.site_process.requests import name_of, read_ask
 from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.releases import Route
+from unskew.queries.base import RunQuery
 from unskew.queries.training import REPLY, BatchNormExchange
 from unskew.report.answers.page import ANSWERS
 from unskew.runs.files.names import MODEL
@@ -102,9 +103,8 @@ class Desk:
         """
         if (site := self.site) is None:
             return self._declined("unread", request, exchange)
-        digest = hashlib.sha256(self._setup + request).digest() if site.proposal.by_files else b""
-        if self._last is not None and self._last.request == digest:
-            return self._stored(self._last, request)
+        if (last := self._last) is not None and last.request == self._digest(request, last.in_run):
+            return self._stored(last, request)
         what, query, failure, key = "unread", None, None, None
         try:
             ask = read_ask(request, self.premises.hardware["device"])
@@ -124,8 +124,9 @@ class Desk:
         entry = entry_of(outgoing)
         copy = self._write_copy(exchange, outgoing, entry)
         if site.proposal.by_files:
-            name = copy.name if copy else None
-            self._last = LastAnswer(digest, message, entry, site.masker.held, site.begun, name)
+            name, in_run = copy.name if copy else None, isinstance(query, RunQuery)
+            digest, held = self._digest(request, in_run), site.masker.held
+            self._last = LastAnswer(digest, in_run, message, entry, held, site.begun, name)
             self._last.write(self._last_path)
         self.premises.state.audit.append(entry)
         if copy or isinstance(query, Review):
@@ -162,6 +163,10 @@ class Desk:
     def _last_path(self) -> Path:
         assert self.site is not None
         return self.site.study.path / f"{self.site.proposal.instance}.answer"
+
+    def _digest(self, request: bytes, in_run: bool) -> bytes:
+        """Outside a run, a connected site still has the last run's setup, and a file brings none."""
+        return hashlib.sha256((self._setup if in_run else b"") + request).digest()
 
     def _stored(self, last: LastAnswer, request: bytes) -> Reply:
         """Give the stored answer. A crash may have come before its line in the log."""

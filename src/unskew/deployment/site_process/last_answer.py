@@ -17,6 +17,7 @@ class LastAnswer:
 
     Attributes:
         request: The digest of the request, and of any run that it belongs to.
+        in_run: Whether it belongs to one.
         message: What was sent.
         entry: Its line in the audit log.
         key: The site's private key for the next masked sum.
@@ -25,6 +26,7 @@ class LastAnswer:
     """
 
     request: bytes
+    in_run: bool
     message: bytes
     entry: dict[str, Any]
     key: bytes | None
