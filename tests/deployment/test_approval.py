@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -16,6 +17,7 @@ from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
 from unskew.core.tree import FIELDS
 from unskew.data.splits.holdout_options import Holdout
+from unskew.data.variables import Variable
 from unskew.deployment.messages import RunSetup
 from unskew.deployment.site_process.approval import NotApproved
 from unskew.deployment.site_process.join import join
@@ -25,6 +27,7 @@ from unskew.privacy.ledger import PrivacyLedger
 from unskew.privacy.protections import Protections
 from unskew.queries.base import Ask, DataSpec
 from unskew.queries.estimate.model import Model
+from unskew.queries.noisy_statistics import NoisyStatistics
 from unskew.queries.schema.outline import Outline
 from unskew.queries.selection import Selection
 
@@ -176,6 +179,10 @@ def with_reading(**options):
     ("kind", "change", "complaint"),
     [
         (Model, lambda model: replace(model, formula="age ~ pressure"), "another formula"),
+        (Model, lambda model: replace(model, family="cox"), "another family"),
+        (Model, lambda model: replace(model, site_effect="none"), "another effect of the site"),
+        (Model, lambda model: replace(model, imputation=model), "imputed values"),
+        (Variable, lambda variable: replace(variable, name="1"), "other columns"),
         (Selection, lambda rows: replace(rows, where="age > 50"), "other inclusion criteria"),
         (DataSpec, with_reading(needed=()), "other columns"),
         (DataSpec, with_reading(recode=("age:97=0",)), "another way to read"),
@@ -250,6 +257,34 @@ def test_a_study_resumes_under_the_plan_that_was_approved(tmp_path):
     with study._patched():
         assert unskew.resume(tmp_path / "out", quiet=True).status == "finished"
     assert len(studies_in(study.state("a"))) == 1
+
+
+def test_the_model_behind_imputed_values_is_held_to_the_plan(tmp_path):
+    def with_other_criteria(model):
+        inner = replace(model, selection=replace(model.selection, where="age < 97"))
+        return replace(model, imputation=[inner])
+
+    study = at_real_sites(tmp_path, trial())
+    study.alter = lambda site, message: encode(changed(decode(message), Model, with_other_criteria))
+    with pytest.raises(InputError, match="other inclusion criteria"):
+        study.serve(formula="pressure ~ age", impute=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        (RunSetup, lambda setup: replace(setup, options=setup.options | {"delta": 0.5})),
+        (NoisyStatistics, lambda query: replace(query, delta=0.5)),
+    ],
+)
+def test_a_plan_without_a_delta_has_the_default(kind, change, tmp_path):
+    (codebook := tmp_path / "codebook.toml").write_text(f"classes = [0, 1]\n{CODEBOOK}")
+    study = at_real_sites(tmp_path, trial().assign(site="a"))
+    study.alter = lambda site, message: encode(changed(decode(message), kind, change))
+    command = partial(study.serve, **RUN) if kind is RunSetup else study.statistics
+    with pytest.raises(InputError, match="less noise"):
+        command(label="died", schema=codebook, epsilon=1)
+    assert not PrivacyLedger(study.state("a")).charges
 
 
 @pytest.mark.parametrize("kind", ["run", "statistics"])

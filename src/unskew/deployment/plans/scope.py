@@ -7,7 +7,7 @@ from unskew.analyses.plan import columns_wanted, reading_of
 from unskew.analyses.variables import leaves_levels_open
 from unskew.core.plugins import parts_of
 from unskew.data.formulas.formula import parse_formula
-from unskew.data.names import matching
+from unskew.data.names import header_key, matching
 from unskew.data.read_options import ReadOptions
 from unskew.data.schema.codebook import Codebook, entries_in, schema_in
 from unskew.data.schema.schema import Schema
@@ -76,19 +76,20 @@ class Scope:
             if self.schema is None or self.schema.form != "table":
                 return None
             named = [feature.name for feature in self.schema.features]
-        elif not self._wanted.everything:
-            named, roles = list(self._wanted.columns), [reading.group]
-        elif self.codebook is None:
+        elif self._wanted.everything and self.codebook is None:
             return None
         else:
-            listed = list(self.codebook.columns)
-            dropped = {name for wanted in reading.drop for name in matching(wanted, listed)}
-            named = [*(name for name in listed if name not in dropped), *self._wanted.columns]
-        columns: list[str] = []
+            listed = list(self.codebook.columns) if self.codebook else []
+            named = [n for text in self._wanted.columns for n in matching(text, listed) or [text]]
+            if self._wanted.everything:
+                dropped = {name for wanted in reading.drop for name in matching(wanted, listed)}
+                named = [*(name for name in listed if name not in dropped), *named]
+            else:
+                roles = [reading.time, reading.event, reading.group]
+        columns: dict[str, str] = {}
         for name in filter(None, [*named, *roles]):
-            if not matching(name, columns):
-                columns.append(name)
-        return columns
+            columns.setdefault(header_key(name), name)
+        return list(columns.values())
 
     @cached_property
     def methods(self) -> list[str]:
