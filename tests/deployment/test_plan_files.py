@@ -47,6 +47,10 @@ def test_the_fingerprint_covers_options_codebook_code_and_keys(plan):
         fingerprint(plan(OWN_CODE)),
         fingerprint(plan(OWN_CODE, net=NET + "x = 1\n")),
         fingerprint(plan(OWN_CODE + "min_sites = 2")),
+        fingerprint(plan(ANALYSES + "min_cell = 3\nmin_category = 5")),
+        fingerprint(plan('methods = "fedavg"')),
+        fingerprint(plan('methods = "fedavg"\nbaseline = "best"')),
+        fingerprint(plan('methods = "fedavg"\ntest_fraction = 0.2')),
     ]
     assert len(set(fingerprints)) == len(fingerprints)
 
@@ -80,6 +84,19 @@ def test_a_plan_is_the_same_once_sent_and_written_out(text, plan, tmp_path):
     assert (written.digest, written.sites) == (original.digest, ["a", "b", "c"])
 
 
+def test_a_plan_has_one_model_and_one_file_for_each_name_of_own_code(plan, tmp_path):
+    (tmp_path / "other.py").write_text("x = 1")
+    with pytest.raises(InputError, match="two files give Mine"):
+        plan('methods = ["a=net.py:Mine", "b=other.py:Mine"]')
+    with pytest.raises(InputError, match="take one --model"):
+        plan('model = "logreg,mlp"')
+
+
+def test_a_simulations_table_by_site_is_the_same_plan(plan):
+    simulated = plan('describe = true\nsite = "hospital"\nby = "hospital"')
+    assert simulated.digest == plan("describe = true").digest
+
+
 def outline(plan, sites="abc", **options):
     return outline_of(Scope(plan), list(sites), Policy(JoinOptions.of(options)))
 
@@ -99,6 +116,17 @@ def test_the_outline_has_what_this_plan_takes_from_this_site(plan):
     assert forms(outline(comparison), "(for fedavg)") == {"Masked, in a sum over all sites"}
     assert forms(outline(comparison), "own scores") == {"In the clear"}
     assert not forms(outline(comparison, require_secure_aggregation=True), "own scores")
+
+
+def test_the_outline_names_numbered_columns_and_who_adds_the_noise(plan):
+    assert outline(plan(ANALYSES + 'label = "x"\nwhere = "`2` == \'F\'"')).columns[0] == "sex"
+    private = 'method = "fedavg"\nschema = "codebook.toml"\nepsilon = 1\nlabel = "2"\n'
+    by_row, by_site = (
+        outline(plan(f"{private}privacy_unit = '{unit}'", f"classes = [0, 1]\n{CODEBOOK}"))
+        for unit in ("row", "site")
+    )
+    assert by_row.columns[-1] == "2" and "δ = 1e-05" in by_row.protections[-1]
+    assert "adds no noise" in by_site.protections[-1] and "no noise" not in by_row.protections[-1]
 
 
 def test_a_purpose_cannot_pass_for_the_sites_own_words(plan):

@@ -75,10 +75,15 @@ class CompareConfig(Options):
         }
         config = validate({**values, **{key: items[0] for key, items in lists.items()}})
         config._lists = {key: items for key, items in lists.items() if len(items) > 1}
-        if config.conditions and (config.engine == "sites" or config.leave_site_out):
-            flag = next(iter(config.conditions)).replace("_", "-")
-            raise InputError(f"Real sites and --leave-site-out take one --{flag}. Keep one.")
+        if config.engine == "sites" or config.leave_site_out:
+            config.check_one_condition()
         return config
+
+    def check_one_condition(self) -> None:
+        """Refuse a list of models or other conditions, which only a simulation can compare."""
+        if self.conditions:
+            flag = next(iter(self.conditions)).replace("_", "-")
+            raise InputError(f"Real sites and --leave-site-out take one --{flag}. Keep one.")
 
     @model_validator(mode="after")
     def _rows_at_hand(self) -> Self:

@@ -18,7 +18,7 @@ from unskew.deployment.coordinator.prepare import (
     check_servable,
 )
 from unskew.deployment.coordinator.rehearsal import Rehearsal
-from unskew.deployment.plans.plan import SIMULATION_ONLY, Plan, plan_of
+from unskew.deployment.plans.plan import SIMULATION_ONLY, Plan, for_real_sites, plan_of
 from unskew.options.compare import CompareConfig
 from unskew.options.diagnose import DiagnoseConfig
 from unskew.options.run import RunConfig
@@ -91,7 +91,7 @@ def without_simulation(values: Mapping[str, Any], progress: Progress) -> dict[st
     """So that the config which won in simulation can be served as it is."""
     if values.get("engine") != "sites" and (left := [k for k in SIMULATION_ONLY if k in values]):
         progress.say(f"Real sites bring their own rows, so these are ignored: {listed(left, 9)}.")
-    return {key: value for key, value in values.items() if key not in SIMULATION_ONLY}
+    return for_real_sites(values)
 
 
 def _check(settings: RunConfig | CompareConfig, objects: Mapping[str, Any], out: Path) -> None:

@@ -12,6 +12,7 @@ from unskew.deployment.site_process.policy import DIAGNOSIS, Policy
 from unskew.federation.method import Method
 from unskew.options.analyses import AnalysisConfig
 from unskew.options.sites import LONGEST_PURPOSE
+from unskew.privacy.ledger import DELTA
 from unskew.privacy.protections import FEWEST_MASKED_SITES, Protections
 from unskew.privacy.releases import Release
 from unskew.privacy.statement import FORMS, thresholds
@@ -122,8 +123,17 @@ def _protections(
         yield "There are no masks: the coordinator reads this site's own figures."
     elif not knows_sites:
         yield f"Masks need {FEWEST_MASKED_SITES} or more sites. With fewer, sums leave in the clear."
-    if scope.options.epsilon is not None:
-        yield f"Noise gives differential privacy, with ε = {scope.options.epsilon:g}."
+    if (epsilon := scope.options.epsilon) is not None:
+        privacy = (
+            f"differential privacy, with ε = {epsilon:g} and δ = {scope.options.delta or DELTA:g}"
+        )
+        if scope.options.privacy_unit == "site":
+            yield (
+                "This site adds no noise, so the coordinator reads exact updates or their sum. The "
+                f"coordinator is to add noise that gives the model {privacy}."
+            )
+        else:
+            yield f"Noise gives {privacy}."
     for name, kind in methods.items():
         if kind and kind.small_updates:
             yield f"But {_names([name])} sends updates from so few people that they give rows away."

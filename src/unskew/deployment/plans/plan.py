@@ -42,6 +42,11 @@ NOT_IN_A_PLAN = {
     *LAYOUT,
     "engine",
 } - {"purpose", "min_sites"}
+# The default of each of these depends on the data or on other options, so giving it changes a plan.
+OPEN_DEFAULTS = {
+    "analyses": ["min_category"],
+    "comparison": ["methods", "baseline", "test_fraction"],
+}
 
 
 @record(tag="deployment.Plan")
@@ -84,8 +89,7 @@ class Plan:
         options = self.config.model_dump() | self.config.given()
         options = {key: value for key, value in options.items() if key not in NOT_IN_A_PLAN}
         options["param"] = {key: str(v) for key, v in sorted(options.get("param", {}).items())}
-        if isinstance(self.config, CompareConfig) and "methods" not in self.options:
-            options["methods"] = None  # whose default depends on the data
+        options |= dict.fromkeys(OPEN_DEFAULTS.get(self.kind, []) - self.options.keys())
         about = {"kind of study": self.kind, "schema": self.codebook, "own code": self.code}
         return dict(sorted((options | about).items()))
 
@@ -162,9 +166,16 @@ def plan_of(config: StudyConfig, code: Mapping[str, str] | None = None) -> Plan:
         for place, part in enumerate(parts):
             if plugins.is_reference(part) or part.startswith(IN_MEMORY):
                 label, parts[place] = label_of(part), OWN + label_of(part)
-                digests[label] = source_digest(part) or (code or {}).get(label, "")
+                digest = source_digest(part) or (code or {}).get(label, "")
+                if digests.setdefault(label, digest) != digest:
+                    raise InputError(
+                        f"The sites know own code by its name, and two files give {label}. Rename "
+                        "one of the two."
+                    )
         return "+".join(parts)
 
+    if isinstance(config, CompareConfig):
+        config.check_one_condition()
     for key in options.keys() & {"model", "method"}:
         options[key] = portable(options[key])
     if "methods" in options:
@@ -197,8 +208,14 @@ def read_plan(path: Path | str) -> Plan:
 
 def plan_in(values: Mapping[str, Any], code: Mapping[str, str] | None = None) -> Plan:
     """Make the plan that serving a config with these values would put to the sites."""
-    used = {k: v for k, v in values.items() if k not in (*SIMULATION_ONLY, "out")}
+    used = {key: value for key, value in for_real_sites(values).items() if key != "out"}
     return plan_of(study_config(used), code)
+
+
+def for_real_sites(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out a simulation's options. A table by the column of sites becomes one by site."""
+    is_by_site = "site" in values and values.get("by") == values["site"]
+    return {k: v for k, v in values.items() if k not in (*SIMULATION_ONLY, *["by"] * is_by_site)}
 
 
 def source_digest(reference: str) -> str:
