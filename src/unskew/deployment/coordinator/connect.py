@@ -25,6 +25,7 @@ from unskew.transport.base import Transport
 from unskew.transport.grpc.call import POLL_SECONDS, CallTimeout
 from unskew.transport.grpc.server import GrpcServer
 from unskew.transport.grpc.transport import GrpcTransport
+from unskew.transport.grpc.waits import Wait
 
 
 @contextmanager
@@ -142,8 +143,10 @@ def _certificates(
 ) -> dict[str, x509.Certificate]:
     """Return the sites' certificates. Those that the roster lacks are learnt as the sites dial in."""
     known = {name: roster.certificate(name) for name in server.names}
+    wait = Wait(server, None)
     while None in known.values():
         check()
+        wait.tell(site for site, name in enumerate(server.names) if known[name] is None)
         time.sleep(POLL_SECONDS)
         for line in list(server.lines.values()):
             known[server.names[line.site]] = line.certificate
