@@ -95,6 +95,15 @@ def test_the_codebook_decides_the_columns_and_their_levels(estimate, codebook):
         estimate("dead ~ age", trial(), schema=codebook)
 
 
+@pytest.mark.parametrize("has_codebook", [False, True])
+def test_a_column_goes_by_its_name_even_if_that_is_a_number(has_codebook, estimate, codebook):
+    options = {"event": "died", "schema": codebook if has_codebook else None}
+    with pytest.raises(InputError, match="--time takes a column's name and not its number"):
+        estimate("age + treated", trial(), time="2", **options)
+    numbered = estimate("age", trial().rename(columns={"days": "30"}), time="30", **options)
+    assert numbered.params.equals(estimate("age", trial(), time="days", **options).params)
+
+
 def test_a_site_that_lacks_a_column_is_named_in_a_note_by_its_number_only(tmp_path, codebook):
     study = at_real_sites(tmp_path, trial())
     study.demands_of["c"] = {"drop": "age"}

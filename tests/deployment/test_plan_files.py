@@ -118,8 +118,8 @@ def test_the_outline_has_what_this_plan_takes_from_this_site(plan):
     assert not forms(outline(comparison, require_secure_aggregation=True), "own scores")
 
 
-def test_the_outline_names_numbered_columns_and_who_adds_the_noise(plan):
-    assert outline(plan(ANALYSES + 'label = "x"\nwhere = "`2` == \'F\'"')).columns[0] == "sex"
+def test_the_outline_names_each_column_and_who_adds_the_noise(plan):
+    assert outline(plan(ANALYSES + 'label = "x"\nwhere = "`se*` == \'F\'"')).columns[0] == "sex"
     private = 'method = "fedavg"\nschema = "codebook.toml"\nepsilon = 1\nlabel = "2"\n'
     by_row, by_site = (
         outline(plan(f"{private}privacy_unit = '{unit}'", f"classes = [0, 1]\n{CODEBOOK}"))

@@ -114,6 +114,7 @@ def listed_variables(
         else:
             variables[name] = Variable(name, "number")
     names = [*entries, *variables]
+    _check_not_numbered(wanted, names)
     for written, option in wanted.columns.items():
         if not matching(written, names):
             _check_not_site(written, option, reading)
@@ -203,6 +204,7 @@ def surveyed_variables(consortium: Consortium, wanted: Wanted, reading: Unlabell
 def _check_known(
     wanted: Wanted, names: Sequence[str], headers: Sequence[str], reading: Unlabelled
 ) -> None:
+    _check_not_numbered(wanted, headers)
     for written, option in wanted.columns.items():
         if matching(written, names):
             continue
@@ -217,6 +219,16 @@ def _check_known(
         raise no_column(written, headers, "The data", fix)
     if not names:
         raise InputError("The data has no column left to describe. Check --drop and --separator.")
+
+
+def _check_not_numbered(wanted: Wanted, names: Sequence[str]) -> None:
+    """Refuse a column's number, which differs between a file, a codebook and the columns in use."""
+    for written, option in wanted.columns.items():
+        if written.isdecimal() and written not in names and matching(written, names):
+            raise InputError(
+                f"In describe and estimate, {option} takes a column's name and not its number. "
+                f"Replace {written} by one of: {listed(names, 12)}."
+            )
 
 
 def _check_not_site(written: str, option: str, reading: Unlabelled) -> None:

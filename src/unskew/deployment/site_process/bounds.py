@@ -153,8 +153,7 @@ class PlanBounds:
 
 
 def _names(option: str | None, column: str) -> bool:
-    """Tell whether an option names a column. One given by its number could be any."""
-    return option is not None and (option.isdecimal() or bool(matching(option, [column])))
+    return option is not None and bool(matching(option, [column]))
 
 
 def _parts(method: str) -> set[str]:
