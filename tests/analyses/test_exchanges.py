@@ -145,10 +145,10 @@ def test_by_files_a_fit_stops_sooner_but_still_converges_or_names_separation(fam
 
 
 def test_clustered_errors_by_files_are_those_of_connected_sites():
-    rows = patients("poisson", sizes=[20] * 3).assign(x=lambda rows: rows.x**3)
+    rows = patients("binomial", 1, [20] * 3).assign(x=lambda rows: rows.x**3)
     fits = []
     for by_files in (False, True):
-        consortium, model = prepared(rows.assign(g=rows.index // 3), "y ~ x", "poisson", group="g")
+        consortium, model = prepared(rows.assign(g=rows.index // 3), "y ~ x", "binomial", group="g")
         consortium.by_files = by_files
         fits.append(fit_model(consortium, model))
     assert fits[0].clusters

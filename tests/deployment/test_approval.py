@@ -12,13 +12,17 @@ import unskew
 from tests.analyses.trial import CODEBOOK, at_real_sites, trial
 from tests.privacy.in_process import Study
 from tests.processes import NO_RULES, net
+from unskew.api.serve import serve
 from unskew.certificates.authority import Authority
+from unskew.certificates.bundle import Roster
 from unskew.core.codec import decode, encode
 from unskew.core.errors import InputError
 from unskew.core.tree import FIELDS
 from unskew.data.splits.holdout_options import Holdout
 from unskew.data.variables import Variable
+from unskew.deployment.coordinator.connect import propose
 from unskew.deployment.messages import RunSetup
+from unskew.deployment.plans.plan import read_plan
 from unskew.deployment.site_process.approval import NotApproved
 from unskew.deployment.site_process.join import join
 from unskew.deployment.site_process.studies import studies_in
@@ -30,6 +34,7 @@ from unskew.queries.estimate.model import Model
 from unskew.queries.noisy_statistics import NoisyStatistics
 from unskew.queries.schema.outline import Outline
 from unskew.queries.selection import Selection
+from unskew.queries.setup import Terms
 
 PLAN = 'purpose = "Pressure by age"\nformula = "pressure ~ age"\nschema = "codebook.toml"\n'
 RUN = {"method": "fedavg", "model": "logreg", "rounds": 1}
@@ -300,6 +305,30 @@ def test_an_approved_plan_spends_its_epsilon_once(kind, tmp_path):
     with pytest.raises(InputError, match="It approved ε = 1 for this study"):
         command("second", config=plan, epsilon=1)
     assert PrivacyLedger(study.state("a")).epsilon() == pytest.approx(1, abs=0.02)
+
+
+def test_a_request_is_a_repeat_also_if_only_one_route_had_an_earlier_run(study, plan):
+    roster = Roster.read(study.network.certs / "server")
+    certificates = {name: roster.certificate(name) for name in study.names}
+    proposal = encode(propose(read_plan(plan), certificates, "00" * 8, by_files=True))
+    replies = []
+    for setup in (b"of the last run that a connection brought", b""):
+        study._client("a")
+        study.sites["a"].meet(proposal)
+        study.sites["a"].set_up(setup)
+        replies.append(study.sites["a"].answer(encode(Ask(Terms()))))
+        study._stop("a")
+    assert replies[1].is_repeat and replies[1].message == replies[0].message
+
+
+@pytest.mark.slow
+def test_sites_connect_under_a_roster_without_their_certificates(network, tmp_path):
+    server = network.certs / "server"
+    (server / "roster.json").write_text('{"format": 1, "sites": ["a"], "revoked": []}')
+    site = network.join("a", *NO_RULES)
+    served = serve(out=tmp_path / "out", quiet=True, min_cell=0, **network.place, **RUN)
+    assert served.status == "finished"
+    assert site.status() == 0
 
 
 def test_a_site_with_a_plan_checks_its_file_before_it_dials(study, plan, tmp_path):
