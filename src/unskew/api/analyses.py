@@ -17,7 +17,7 @@ from unskew.analyses.statement import statement_of
 from unskew.api.arguments import Arguments, gather
 from unskew.api.launch import stoppable
 from unskew.api.option_types import DescribeOptions, EstimateOptions
-from unskew.api.study_results import DescribeResult, EstimateResult, StudyRecord, write_analyses
+from unskew.api.study_results import DescribeResult, EstimateResult, Provenance, write_analyses
 from unskew.core.errors import InputError, unknown
 from unskew.core.files import write_atomic
 from unskew.core.plugins import path_restored
@@ -146,7 +146,7 @@ def analyse(
         consortium, reading, account, notes = sites
         findings = carry_out(config, consortium, reading, codebook)
         settings = config.model_dump(exclude_unset=True, exclude=OF_THE_CONNECTION)
-        record = StudyRecord(
+        record = Provenance(
             cost=consortium.cost,
             rules=consortium.rules,
             is_simulated=consortium.is_simulated,

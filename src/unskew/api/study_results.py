@@ -18,7 +18,7 @@ from unskew.report.pages import render
 from unskew.report.studies.data_files import DataTable, description_data, estimates_data
 from unskew.report.studies.methods import methods_paragraph
 from unskew.report.studies.publish import publish_study, study_blocks
-from unskew.report.studies.study import Study, StudyRecord
+from unskew.report.studies.study import Provenance, Study
 from unskew.runs.files.names import REPORT
 
 TEXT_COLUMNS = ("column", "level", "group", "kind", "site", "term")
@@ -240,7 +240,7 @@ class EstimateResult(_StudyResult):
 
 
 def write_analyses(
-    out: Path, description: Description | None, estimates: Estimates | None, record: StudyRecord
+    out: Path, description: Description | None, estimates: Estimates | None, record: Provenance
 ) -> DescribeResult | EstimateResult:
     """Write the files of a description, a regression or both, and return their result."""
     study = Study(description, estimates, record)

@@ -24,10 +24,10 @@ from unskew.federation.cost import Cost
 from unskew.privacy.protections import Protections
 from unskew.queries.estimate.model import Model
 from unskew.queries.selection import Selection
-from unskew.report.studies.study import StudyRecord
+from unskew.report.studies.study import Provenance
 
 SITES = ["north", "south", "west"]
-RECORD = StudyRecord(Cost(900, 400, 4), Protections(min_cell=5, masks=True), True, SITES)
+RECORD = Provenance(Cost(900, 400, 4), Protections(min_cell=5, masks=True), True, SITES)
 FLOW = FlowChart(330, [FlowStep(["age > 18"], [], 20), FlowStep([], ["age"], 10)], 300, 300)
 VARIABLES = (
     *(Variable(name, "number") for name in ("y", "died", "age", "dose")),

@@ -34,20 +34,18 @@ from unskew.site.runtime import Leaving
 RoundTrip = Callable[[bytes], bytes]  # sends a message within a task, and returns the response
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     """A message that is in the audit log, and may leave.
 
     Attributes:
         message: An answer, or else the reason why there is none, in words that quote no data.
         error: In that case, the reason in full. It is for the operator, who has been told.
         copy: In a study by files, where the operator can read the message.
-        is_repeat: Whether this very message was given out before.
     """
 
     message: bytes
     error: str | None = None
     copy: Path | None = None
-    is_repeat: bool = False
 
 
 class Desk:
@@ -95,7 +93,7 @@ class Desk:
 
     def answer(
         self, request: bytes, round_trip: RoundTrip | None = None, exchange: int | None = None
-    ) -> Reply:
+    ) -> Response:
         """Answer a request through the gate.
 
         `round_trip` serves a task's BatchNorm exchanges. A request by file has the number of its
@@ -131,7 +129,7 @@ class Desk:
         self.premises.state.audit.append(entry)
         if copy or isinstance(query, Review):
             self._write_page()
-        return Reply(message, copy=copy)
+        return Response(message, copy=copy)
 
     def repeat(self, request: bytes, message: bytes) -> None:
         """Log that a message leaves again, since the first may not have arrived."""
@@ -168,16 +166,16 @@ class Desk:
         """Outside a run, a connected site still has the last run's setup, and a file brings none."""
         return hashlib.sha256((self._setup if in_run else b"") + request).digest()
 
-    def _stored(self, last: LastAnswer, request: bytes) -> Reply:
+    def _stored(self, last: LastAnswer, request: bytes) -> Response:
         """Give the stored answer. A crash may have come before its line in the log."""
         audit = self.premises.state.audit
-        if is_repeat := audit.has(last.entry):
+        if audit.has(last.entry):
             self.repeat(request, last.message)
         else:
             audit.append(last.entry)
         self._write_page()
         copy = self._last_path.with_name(ANSWERS) / last.copy if last.copy else None
-        return Reply(last.message, copy=copy, is_repeat=is_repeat)
+        return Response(last.message, copy=copy)
 
     def _fail(self, error: Exception) -> None:
         """End the study at hand. Every further request of it gets the same reason."""
@@ -192,14 +190,14 @@ class Desk:
             if isinstance(error, CohortChanged):
                 self._say(f"To approve the new sites, join with {approving_option(study)} alone.")
 
-    def _declined(self, what: str, request: bytes, exchange: int | None) -> Reply:
+    def _declined(self, what: str, request: bytes, exchange: int | None) -> Response:
         reason, error = self._failure or ("It was sent no plan.",) * 2
         message = encode(SiteFailure(reason))
         outgoing = self._outgoing(what, request, message, failure=reason)
         self.premises.state.audit.append(entry := entry_of(outgoing))
         copy = self._write_copy(exchange, outgoing, entry)
         self._write_page()
-        return Reply(message, error, copy)
+        return Response(message, error, copy)
 
     def _write_copy(self, exchange: int | None, outgoing: Outgoing, entry: Entry) -> Path | None:
         study, instance = self._admission.study, self._admission.instance

@@ -19,13 +19,13 @@ from unskew.report.studies.numbers import (
     significant,
 )
 from unskew.report.studies.splines import SplineTerm, spline_terms
-from unskew.report.studies.study import StudyRecord
+from unskew.report.studies.study import Provenance
 from unskew.report.tables import TextTable, capitalised
 
 UPPER_QUARTILE = 0.6744897501960817  # of the standard normal distribution
 
 
-def coefficients_table(estimates: Estimates, record: StudyRecord) -> TextTable:
+def coefficients_table(estimates: Estimates, record: Provenance) -> TextTable:
     fitted, widened = estimates.fitted, inference.quasi_poisson(estimates)
     headers = ["Term", f"{effect_name(estimates)} (95% CI)", "p"]
     lines = list(_lines(estimates, fitted))

@@ -16,7 +16,7 @@ from unskew.analyses.flow import FlowChart
 from unskew.report.canvas import WIDTH, canvas, shortened, ticks
 from unskew.report.studies.numbers import count_text, counted, p_phrase, time_text
 from unskew.report.studies.participants import analysed_text, exclusions, unit_of
-from unskew.report.studies.study import StudyRecord
+from unskew.report.studies.study import Provenance
 from unskew.report.studies.survival_table import shown_curves
 from unskew.report.studies.table1 import group_label
 
@@ -30,7 +30,7 @@ MOST_ANNOTATED = 16
 NEAREST_TICKS = 0.06  # of the axis's length
 
 
-def flow_diagram(flow: FlowChart, record: StudyRecord) -> Figure:
+def flow_diagram(flow: FlowChart, record: Provenance) -> Figure:
     held = f"{unit_of(flow).capitalize()}s at {counted(len(record.sites), 'site')}"
     held += "" if flow.held is None else f"\n(n = {flow.held:,})"
     reasons = [

@@ -16,7 +16,7 @@ from unskew.report.studies.model_words import (
 )
 from unskew.report.studies.numbers import counted, in_words
 from unskew.report.studies.participants import included_text
-from unskew.report.studies.study import Study, StudyRecord
+from unskew.report.studies.study import Provenance, Study
 
 
 def methods_paragraph(study: Study) -> str:
@@ -54,7 +54,7 @@ def _setting(study: Study) -> Iterator[str]:
     )
 
 
-def _regression(estimates: Estimates, record: StudyRecord) -> Iterator[str]:
+def _regression(estimates: Estimates, record: Provenance) -> Iterator[str]:
     model, included = estimates.model, included_text(estimates.flow, record)
     yield (
         f"We modelled {modelled_text(estimates)} by {model_name(estimates)} (formula: "

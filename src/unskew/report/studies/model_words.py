@@ -5,7 +5,7 @@ import re
 from unskew.analyses.estimate.results import Estimates
 from unskew.report.studies.numbers import counted
 from unskew.report.studies.participants import analysed_text
-from unskew.report.studies.study import StudyRecord
+from unskew.report.studies.study import Provenance
 
 # By family: the model, and what a coefficient is once any logarithm is undone.
 NAMES = {
@@ -72,7 +72,7 @@ def model_title(estimates: Estimates) -> str:
     return f"{effects}: {model_name(estimates)}{site_phrase(estimates)}"
 
 
-def size_sentence(estimates: Estimates, record: StudyRecord) -> str:
+def size_sentence(estimates: Estimates, record: Provenance) -> str:
     """Count those analysed. A site of the study may have none of them."""
     events = "" if estimates.events is None else f" and {counted(estimates.events, 'event')}"
     study = f", in a study of {len(estimates.sites):,} sites" if len(estimates.sites) > 1 else ""

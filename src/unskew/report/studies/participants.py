@@ -2,14 +2,14 @@
 
 from unskew.analyses.flow import FlowChart, FlowStep
 from unskew.report.studies.numbers import counted, in_words
-from unskew.report.studies.study import StudyRecord
+from unskew.report.studies.study import Provenance
 
 
 def unit_of(flow: FlowChart) -> str:
     return "participant" if flow.people == flow.analysed else "observation"
 
 
-def analysed_text(flow: FlowChart, record: StudyRecord) -> str:
+def analysed_text(flow: FlowChart, record: Provenance) -> str:
     """Count those analysed, with their clusters where rows are grouped."""
     rows = counted(flow.analysed, unit_of(flow))
     if flow.people == flow.analysed:
@@ -27,7 +27,7 @@ def exclusions(flow: FlowChart) -> list[str]:
     ]
 
 
-def included_text(flow: FlowChart, record: StudyRecord) -> str:
+def included_text(flow: FlowChart, record: Provenance) -> str:
     """Say whom an analysis "included"."""
     analysed = analysed_text(flow, record)
     if not (steps := exclusions(flow)):

@@ -13,7 +13,7 @@ from unskew.privacy.protections import Protections
 
 
 @dataclass(frozen=True)
-class StudyRecord:
+class Provenance:
     """The circumstances of a `describe`, an `estimate` or both.
 
     Attributes:
@@ -41,7 +41,7 @@ class Study:
 
     description: Description | None
     estimates: Estimates | None
-    record: StudyRecord
+    record: Provenance
 
     @property
     def flow(self) -> FlowChart:

@@ -40,8 +40,8 @@ class Exchange(BaseModel):
     asked: AwareDatetime
 
 
-class StudyRecord(BaseModel):
-    """The journal's index.
+class JournalIndex(BaseModel):
+    """What `study.json` holds.
 
     Attributes:
         proposal: As it is sent to the sites, in base 64.
@@ -64,7 +64,7 @@ class StudyRecord(BaseModel):
 class Journal:
     """The journal of the study in `out`. Exchanges are numbered from 1."""
 
-    def __init__(self, out: Path, bundle: Bundle, record: StudyRecord) -> None:
+    def __init__(self, out: Path, bundle: Bundle, record: JournalIndex) -> None:
         self.out, self.record, self._bundle = out, record, bundle
         self._folder = out / folders.JOURNAL
         self.proposal_bytes = base64.b64decode(record.proposal)
@@ -78,14 +78,14 @@ class Journal:
         try:
             found = read_json(path, "journal")
             check_format(found.get("format"), FORMAT, path)
-            return cls(out, bundle, StudyRecord.model_validate(found))
+            return cls(out, bundle, JournalIndex.model_validate(found))
         except (AttributeError, ValidationError, ValueError, CodecError):
             raise MailboxError(f"{path} is damaged. {RESTORE}") from None
 
     @classmethod
     def begin(cls, out: Path, bundle: Bundle, proposal: Proposal, replaces: list[str]) -> "Journal":
         text, key = base64.b64encode(encode(proposal)).decode(), key_digest(bundle.certificate)
-        journal = cls(out, bundle, StudyRecord(proposal=text, key=key, replaces=replaces))
+        journal = cls(out, bundle, JournalIndex(proposal=text, key=key, replaces=replaces))
         journal.save()
         journal.delete_messages()
         return journal
