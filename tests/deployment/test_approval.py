@@ -111,6 +111,14 @@ def test_a_site_with_a_plan_takes_part_in_no_other(changed, named, study, plan):
     assert study.serve(config=plan).params["age"]
 
 
+def test_resume_says_how_to_go_on_with_a_study_that_had_not_begun(study, plan):
+    study.demands = {"plan": plan}
+    with pytest.raises(InputError, match="differs in purpose"):
+        study.serve("begun", config=plan, purpose="Another")
+    with pytest.raises(InputError, match="Run the command that began it again"):
+        unskew.resume(study.folder / "begun")
+
+
 def test_a_failed_study_leaves_the_site_ready_for_the_next(study):
     stopped = study._stop
     study._stop = lambda name: None

@@ -18,8 +18,8 @@ from unskew.options.compare import CompareConfig
 from unskew.options.files import read_config
 from unskew.options.run import RunConfig
 from unskew.options.upgrade import with_defaults
-from unskew.runs.files.folders import JOURNAL, differences
-from unskew.runs.files.names import CONFIG
+from unskew.runs.files.folders import FOR_SITES, JOURNAL, differences
+from unskew.runs.files.names import CONFIG, SUMMARY
 from unskew.runs.files.summary import RunSummary, read_summary
 from unskew.runs.inputs import Inputs
 from unskew.runs.new_work import hold_new_work_to_codebook
@@ -109,6 +109,11 @@ def resume(folder: PathLike, *, quiet: bool = False) -> RunResult | Comparison:
     """
     if (stored := Path(folder) / JOURNAL / CONFIG).exists():
         return _by_files(read_config(stored), Path(folder), quiet)
+    if (Path(folder) / FOR_SITES).is_dir() and not (Path(folder) / SUMMARY).exists():
+        raise InputError(
+            f"The study in {folder} stopped before it had anything to keep. Run the command that "
+            "began it again."
+        )
     earlier = read_result(folder)
     out, summary = earlier.folder, earlier.summary
     config_file = out / CONFIG

@@ -166,7 +166,10 @@ def _only_model(state: Path) -> SiteModel:
     if models:
         problem = f"{state} has models only from studies that it has not seen finish."
         raise WhichModel(f"{problem} Wait for the end, or use one as it stands.", models, state)
-    raise InputError(f"No run has ended at the site whose state is {state}. Finish one first.")
+    raise InputError(
+        f"No run has ended at the site whose state is {state}, so it has no model. "
+        "Describing and estimating give none. Ask the coordinator for a study that trains one."
+    )
 
 
 def _has_all_results(model: SiteModel) -> bool:
