@@ -21,6 +21,7 @@ from tests.processes import Network
 from unskew.api.statistics import statistics
 from unskew.certificates.bundle import Bundle, Roster
 from unskew.certificates.changes import CertificateChanges, certify
+from unskew.cli.app import conclude
 from unskew.cli.main import app
 from unskew.executors.hardware import threads_restored
 
@@ -340,3 +341,15 @@ def test_the_instruction_can_be_followed_to_the_letter(tmp_path, monkeypatch):
         checked, joined = (CliRunner().invoke(app, line.split()) for line in (check, join))
     assert (checked.exit_code, joined.exit_code) == (0, 0) and f"unskew {join}" in checked.stdout
     assert len(list(inbox.glob("*-answer.unskew"))) == 1
+
+
+def test_the_last_step_is_named_below_the_results_until_it_is_done(tmp_path, capsys):
+    study = Consortium(tmp_path, describe=True)
+    while (served := study.serve()).status:
+        assert served.status == 75
+        study.answer_all()
+    conclude(served.result)
+    assert f"closing notice from {study.mailbox}" in capsys.readouterr().err
+    study.answer_all()
+    conclude(study.serve().result)
+    assert not capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from unskew.api.arguments import Arguments
@@ -10,8 +11,12 @@ from unskew.api.results import Comparison, FinishedStudy, RunResult
 from unskew.api.train import read_result
 from unskew.deployment.coordinator.connect import connected, find_study_by_files
 from unskew.deployment.plans.plan import plan_of
+from unskew.options.files import read_config
 from unskew.options.studies import StudyConfig
+from unskew.runs.files.folders import JOURNAL
+from unskew.runs.files.names import CONFIG
 from unskew.runs.progress import Progress
+from unskew.transport.mailbox.folder import SUFFIX
 
 R = TypeVar("R")
 
@@ -27,3 +32,13 @@ def with_mailbox(
     with stoppable(out) as stop, connected(settings, plan, out, stop, progress):
         pass  # which refuses another plan, and completes a closing that was cut off
     return read_result(out) if plan.kind in ("run", "comparison") else FinishedStudy(out)
+
+
+def closing_reminder(out: Path) -> str:
+    """Return a line on the last step of the study in `out`, while its mailbox holds closing notices."""
+    root = Path(read_config(out / JOURNAL / CONFIG)["mailbox"])
+    if not any(root.glob(f"*/*-closing{SUFFIX}")):
+        return ""
+    return (
+        f"Last, send each site its closing notice from {root}, unless it has it or shares that.\n"
+    )

@@ -59,7 +59,13 @@ def _top(
 
 
 def conclude(result: object) -> None:
+    from unskew.runs.files.folders import has_journal
+
     print(result)
+    if (folder := getattr(result, "folder", None)) and has_journal(folder):
+        from unskew.api.by_files import closing_reminder
+
+        print(closing_reminder(folder), end="", file=sys.stderr)
     if isinstance(result, unskew.RunResult) and result.summary.divergence is not None:
         print(f"Diverged {result.summary.divergence}. Try a lower --lr.", file=sys.stderr)
         raise typer.Exit(DIVERGED)
