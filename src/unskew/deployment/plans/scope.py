@@ -70,14 +70,19 @@ class Scope:
     @cached_property
     def columns(self) -> list[str] | None:
         """The columns that it uses, or None for all that the site does not drop."""
+        if isinstance(self.config, AnalysisConfig):
+            is_listed = self.codebook is not None or not self._wanted.everything
+        else:
+            is_listed = self.schema is not None and self.schema.form == "table"
+        return self.named_columns if is_listed else None
+
+    @cached_property
+    def named_columns(self) -> list[str]:
+        """The columns that it uses and that its options or its codebook name."""
         reading = self.reading
         roles = [reading.label, reading.time, reading.event, reading.group]
         if not isinstance(self.config, AnalysisConfig):
-            if self.schema is None or self.schema.form != "table":
-                return None
-            named = [feature.name for feature in self.schema.features]
-        elif self._wanted.everything and self.codebook is None:
-            return None
+            named = [feature.name for feature in self.schema.features] if self.schema else []
         else:
             listed = list(self.codebook.columns) if self.codebook else []
             named = [n for text in self._wanted.columns for n in matching(text, listed) or [text]]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unskew.analyses.plan import columns_wanted
 from unskew.core.errors import InputError, listed, quoted
 from unskew.data.checks.fit.expected import MOST_EXAMPLES, Expected
 from unskew.data.checks.fit.findings import Finding, Kind, rows_have
@@ -93,11 +92,7 @@ def _for_the_coordinator(problems: Sequence[Finding], scope: Scope) -> str:
     coordinator could then search many columns at once for their largest values.
     """
     absent = {problem.column for problem in problems if problem.kind == Kind.MISSING_COLUMN}
-    reading = scope.reading
-    planned = [*(scope.columns or ()), reading.label, reading.time, reading.event, reading.group]
-    if isinstance(scope.config, AnalysisConfig):
-        planned += columns_wanted(scope.config).columns
-    if named := [f"'{name}'" for name in dict.fromkeys(planned) if name and name in absent]:
+    if named := [f"'{name}'" for name in scope.named_columns if name in absent]:
         return (
             f"Its file has no column {listed(named, 12)}. Correct the plan or, if the site calls it "
             "otherwise, have its operator give --rename."
