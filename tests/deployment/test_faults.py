@@ -113,8 +113,9 @@ def test_without_min_sites_the_run_waits(network):
     sites["a"].kill()
     coordinator.wait_for("a has been silent for 2 s. Waiting for it")
     forgetful = network.join("a", state="new-state")
-    assert (coordinator.status(), forgetful.status()) == (2, 2)
-    assert "same --state" in coordinator.said
+    assert coordinator.status() == 2
+    assert "Restore the file, its options and its --state" in coordinator.said
+    forgetful.kill()
     sites["a"].start()
     assert network.start("resume", network.folder / "out").status() == 0
     assert network.rounds() == 60

@@ -115,8 +115,8 @@ def test_after_a_side_study_each_command_asks_and_its_suggestion_works(tmp_path)
 
 def test_an_unfinished_study_never_takes_the_place_of_another(tmp_path):
     sites = hospital(tmp_path)
-    state, finish = sites.state("a"), sites._send_home
-    sites._send_home = lambda done: None
+    state = sites.state("a")
+    sites.sends_home = False
     sites.serve("unfinished", purpose="unfinished", **RUN)
     unfinished = study_for(state, "unfinished")
     assert unfinished.name in unskew.load(state).notes[0]  # it lacks only word of its end
@@ -124,11 +124,11 @@ def test_an_unfinished_study_never_takes_the_place_of_another(tmp_path):
     with pytest.raises(unskew.InputError, match=f"(?s)not seen finish.*{unfinished.name}"):
         unskew.load(state)
     assert "has not finished" in unskew.load(unfinished).notes[-1]
-    sites._send_home = finish
+    sites.sends_home = True
     sites.serve("finished", purpose="finished", **RUN)
     in_use = run_in_use(state)
     assert [in_use] == read_record(study_for(state, "finished")).runs
-    sites._send_home = lambda done: None
+    sites.sends_home = False
     sites.serve("repeated", purpose="finished", **RUN)
     assert run_in_use(state) == in_use
 

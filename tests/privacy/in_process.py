@@ -54,6 +54,7 @@ class Study:
         self.network = Network(folder, sizes, names)
         self.files = [str(file) for file in files or self.network.files]
         self.kill = lambda exchange, moment: None
+        self.sends_home = True  # at the end, upon which the sites delete their runs' state
         self.alter = lambda site, message: message
         self.log, self.said, self.kills = [], [], 0
         self.demands_of, self.said_at, self.shown_at = {}, defaultdict(list), defaultdict(list)
@@ -113,7 +114,7 @@ class Study:
         return self._server
 
     def _send_home(self, done):
-        for name in self._clients if done else ():
+        for name in self._clients if done and self.sends_home else ():
             self.sites[name].finish()
 
     def _connect(self, site):

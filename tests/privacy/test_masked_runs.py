@@ -61,6 +61,7 @@ def study(tmp_path):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("unbroken"), SIZES, **EXACT)
+    study.sends_home = False
     return study, study.serve(**SECURE)
 
 
@@ -226,6 +227,7 @@ def kill_coordinator_everywhere(study):
 
 def test_the_coordinator_may_die_at_any_step(study, run):
     kills, longer = kill_coordinator_everywhere(study), {"rounds": 4, "checkpoint_every": 2}
+    study.sends_home = False
     broken = study.serve(**SECURE | longer)
     assert study.kills == kills
     plain = run(data=study.files, out=study.folder / "plain", **PLAIN | longer)

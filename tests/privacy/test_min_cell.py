@@ -95,8 +95,9 @@ def test_scores_and_verdicts_need_enough_held_out_rows(tmp_path):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"test_fraction": 0.95}, "fewer training rows"),
-        ({"group": "household"}, "fewer training groups"),
+        ({"test_fraction": 0.95}, "too few people"),
+        ({"group": "household"}, "too few people"),
+        ({"validation_fraction": 0.95}, "fewer training rows"),
     ],
 )
 def test_a_site_with_too_few_rows_refuses(options, reason, tmp_path):

@@ -176,7 +176,8 @@ def among(wanted, ordered):
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("visits", [1, 6])
 def test_no_mark_reaches_the_coordinator_by_any_query(visits, masked, tmp_path):
-    study = Watched(tmp_path, visits)
+    (code := tmp_path / "own.py").write_text("import unskew\nclass Own(unskew.FedAvg): pass")
+    study = Watched(tmp_path, visits, method=f"{code}:Own")
     (tmp_path / "codebook.toml").write_text(CODEBOOK)
     common = {
         "group": "record" if visits > 1 else None,
@@ -190,6 +191,7 @@ def test_no_mark_reaches_the_coordinator_by_any_query(visits, masked, tmp_path):
     assert [result.summary.privacy.secure_aggregation for result in results] == [masked] * 3
     study.ask(**common, methods="local,fedavg", model="logreg", rounds=1, seeds=0, folds=2)
     study.ask(**common, diagnose=True)
+    study.ask(**common, **NET | {"method": f"{code}:Own"})  # an own method gets the sites' secret
     study.ask("statistics", **common, schema=tmp_path / "codebook.toml", epsilon=1)
     for result in results[1:]:
         publish(result.folder)

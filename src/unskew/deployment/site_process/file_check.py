@@ -32,6 +32,16 @@ GOES_ON = (
     "This study has differential privacy, so the site takes part despite these problems: a refusal "
     "would tell the coordinator about single rows. A cell that cannot be used counts as missing."
 )
+OF_THE_WHOLE_FILE = {
+    Kind.TOO_FEW_PEOPLE: (
+        "It has too few people for its --min-cell. Hold out fewer rows, check any --group, or leave "
+        "it out of --sites."
+    ),
+    Kind.REPEATING_IDENTIFIER: (
+        "An identifier repeats in its file, so a person may have several rows. Name that column in "
+        "--group, or have its operator do so."
+    ),
+}
 
 
 class Misfit(InputError):
@@ -86,7 +96,7 @@ def require_fit(
 
 
 def _for_the_coordinator(problems: Sequence[Finding], scope: Scope) -> str:
-    """Name the plan's columns that are absent, and otherwise say only that the check failed.
+    """Name the plan's columns that are absent, or a problem of the whole file, or else no detail.
 
     Any other column or kind would depend on the cells and on the bounds. By varying those, a
     coordinator could then search many columns at once for their largest values.
@@ -97,7 +107,8 @@ def _for_the_coordinator(problems: Sequence[Finding], scope: Scope) -> str:
             f"Its file has no column {listed(named, 12)}. Correct the plan or, if the site calls it "
             "otherwise, have its operator give --rename."
         )
-    return FAILED
+    kinds = (problem.kind for problem in problems)
+    return next((OF_THE_WHOLE_FILE[kind] for kind in kinds if kind in OF_THE_WHOLE_FILE), FAILED)
 
 
 def would_answer(scope: Scope, policy: Policy) -> bool:

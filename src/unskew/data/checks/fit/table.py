@@ -31,7 +31,7 @@ def findings_in_table(
     """Check each expected column. Of one that `--drop` names, no cell is looked at."""
     dropped = {name for wanted in reading.drop for name in matching(wanted, table.headers)}
     found = {expected.name: matching(expected.name, table.headers) for expected in columns}
-    taken = dropped.union(*found.values())
+    taken = dropped.union(*(found[expected.name] for expected in columns if expected.is_named))
     spare = [name for name in table.headers if name not in taken]
     is_other_table = sum(not names for names in found.values()) > MOST_ABSENT
     for expected in columns:
@@ -90,7 +90,7 @@ def _absent(expected: Expected, table: Table, spare: list[str], reading: ReadOpt
     if spare:
         advice += (
             f" If it is there under another name, change that name to {expected.name}, or give "
-            f"{rename_option(None, 'THAT-NAME', expected.name)}. The study does not use "
+            f"{rename_option(None, 'THAT-NAME', expected.name)}. The file also has "
             f"{listed(spare, 8)}."
         )
     return _missing(expected, table, text, advice)
