@@ -97,6 +97,18 @@ def test_a_simulations_table_by_site_is_the_same_plan(plan):
     assert simulated.digest == plan("describe = true").digest
 
 
+@pytest.mark.parametrize("target", ["died", "sex", "B/died", "Geschlecht", "c/Tod", "3"])
+def test_a_recode_must_name_a_column_and_any_site_of_the_plan(target, plan):
+    def check(target):
+        renames = 'rename = ["Geschlecht=sex", "c/Tod=died"]'
+        Scope(plan(f'{ANALYSES}{renames}\nrecode = "{target}:1=0"')).check_recodes("abc")
+
+    check(target)
+    for mistyped in (f"x/{target}", f"{target}x"):
+        with pytest.raises(InputError, match=f"--recode names '{mistyped}'"):
+            check(mistyped)
+
+
 def outline(plan, sites="abc", **options):
     return outline_of(Scope(plan), list(sites), Policy(JoinOptions.of(options)))
 

@@ -218,7 +218,9 @@ class Inputs:
         if method not in self._fingerprints:
             files = {"init file": self._options.init, "schedule file": self._options.schedule}
             files["schema file"] = self._options.schema
-            found = {role: file_digest(Path(path)) for role, path in files.items() if path}
+            found = {
+                role: file_digest(existing_file(path, role)) for role, path in files.items() if path
+            }
             if self.model_name not in MODELS:
                 found[MODEL_CODE] = code_digest(self.bare_factory)
                 found[MODEL_SETTINGS] = settings_digest(self.bare_factory)

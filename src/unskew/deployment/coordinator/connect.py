@@ -18,8 +18,10 @@ from unskew.deployment.coordinator.link import Link
 from unskew.deployment.plans.forecast import checked_forecast
 from unskew.deployment.plans.handout import hand_out
 from unskew.deployment.plans.plan import Plan, Proposal
+from unskew.deployment.plans.scope import Scope
 from unskew.options.sites import DEFAULT_ADDRESS, DEFAULT_TIMEOUT, SiteOptions
 from unskew.runs.files import folders
+from unskew.runs.files.names import SUMMARY
 from unskew.runs.progress import Progress
 from unskew.transport.base import Transport
 from unskew.transport.grpc.call import POLL_SECONDS, CallTimeout
@@ -57,6 +59,8 @@ def connected(
 
     bundle, roster = _credentials(options)
     names = names or _chosen_sites(options, roster)
+    if out is None or not (out / SUMMARY).exists():  # a study that has begun goes on as it is
+        Scope(plan).check_recodes(roster.sites)
     if out is not None and not options.mailbox:
         progress.tell(checked_forecast(plan, len(names), options))
     timeout = CallTimeout(options.timeout or DEFAULT_TIMEOUT, check)

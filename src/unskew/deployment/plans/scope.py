@@ -1,14 +1,17 @@
 """What a plan covers: how the sites' files are read, which columns, methods and releases."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from unskew.analyses.plan import columns_wanted, reading_of
 from unskew.analyses.variables import leaves_levels_open
+from unskew.core.errors import InputError
 from unskew.core.plugins import parts_of
 from unskew.data.formulas.formula import parse_formula
 from unskew.data.names import header_key, matching
 from unskew.data.read_options import ReadOptions
+from unskew.data.readers.tables.edits import at_site, columns_of, with_old_names
 from unskew.data.schema.codebook import Codebook, entries_in, schema_in
 from unskew.data.schema.schema import Schema
 from unskew.deployment.plans.plan import DIAGNOSE, Plan
@@ -95,6 +98,30 @@ class Scope:
         for name in filter(None, [*named, *roles]):
             columns.setdefault(header_key(name), name)
         return list(columns.values())
+
+    def check_recodes(self, sites: Sequence[str]) -> None:
+        """Refuse a `recode` that could change nothing, since it names no known column or site.
+
+        With a codebook the sites do not tell their columns, so nothing else would notice it.
+        """
+        if self.plan.codebook is None or self.columns is None:
+            return
+        listed = self.codebook.columns if self.codebook else ()
+        for edit in self.reading.recodes():
+            for site in (None, *sites):
+                known = with_old_names(
+                    [*self.columns, *listed], replace(self.reading, site_name=site)
+                )
+                if (
+                    columns_of(edit, site, known)
+                    or (at_site(edit, site) or edit.target).isdecimal()
+                ):
+                    break
+            else:
+                raise InputError(
+                    f"--recode names '{edit.target}', which is neither a column of the plan or its "
+                    "codebook, nor a site with such a column after the slash. Correct it, or drop it."
+                )
 
     @cached_property
     def methods(self) -> list[str]:
