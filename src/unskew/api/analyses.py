@@ -186,14 +186,16 @@ def _connected(
         reading = with_declared_categories(reading, dataset)
         yield _Sites(consortium, reading, dataset.description, ignored_sites(config, dataset))
         return
-    from unskew.deployment.coordinator.analyses import rehearsed_sites, served_sites
+    from unskew.deployment.coordinator.analyses import real_sites
 
     if codebook is not None:  # before any site is asked to approve it
         check_against(codebook, config, reading)
-    with stoppable(given.out) as stop:
-        reach = served_sites if place == "served" else rehearsed_sites
-        with reach(config, options, reading, given.out, progress, stop) as consortium:
-            yield _Sites(consortium, reading)
+    out, is_rehearsal = given.out, place == "rehearsed"
+    with (
+        stoppable(out) as stop,
+        real_sites(config, options, reading, out, progress, stop, is_rehearsal) as consortium,
+    ):
+        yield _Sites(consortium, reading)
 
 
 def _check_free(out: Path, mailbox: str | None) -> None:

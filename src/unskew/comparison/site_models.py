@@ -17,7 +17,7 @@ from unskew.data.names import matching, number_text
 from unskew.runs.files.model_file import read_model
 from unskew.runs.files.names import MODEL, REPORT, SITE
 from unskew.runs.files.summary import ALONE
-from unskew.site.study_record import RECORD, Result, StudyRecord, day_of, read_record, study_folders
+from unskew.site.study_record import RECORD, Result, StudyRecord, day_of, read_record, records_in
 
 RUNS = "runs"
 LONGEST_PURPOSE = 100  # characters, in a message
@@ -102,7 +102,7 @@ def model_at_site(path: Path) -> SiteModel | None:
     if (path / RECORD).is_file():
         return _model_of_study(state, path.resolve().name, path)
     if (state / SITE).is_file() and (path / MODEL).is_file():
-        owners = (s for s in _records(state).items() if path.resolve().name in s[1].runs)
+        owners = (s for s in records_in(state).items() if path.resolve().name in s[1].runs)
         study, record = next(owners, (None, None))
         return SiteModel(path, _saved_at(path), study=study, record=record)
     return None
@@ -110,7 +110,7 @@ def model_at_site(path: Path) -> SiteModel | None:
 
 def models_in_use(state: Path) -> list[SiteModel]:
     """List the model of each finished study, the earliest first, less those that were replaced."""
-    records = _records(state)
+    records = records_in(state)
     finished = _finished(state, records)
     claimed = {name for record in records.values() for name in record.runs}
     unclaimed = [run for run in ended_runs(state) if run.name not in claimed]
@@ -159,7 +159,7 @@ def _only_model(state: Path) -> SiteModel:
         outcomes = len({model.outcome for model in models})
         several = f"{outcomes} outcomes" if outcomes > 1 else f"{len(models)} studies"
         raise WhichModel(f"{state} holds models of {several}.", models, state)
-    unfinished = (_unfinished(state, *study) for study in _records(state).items())
+    unfinished = (_unfinished(state, *study) for study in records_in(state).items())
     models = [model for model in unfinished if model]
     if len(models) == 1 and _has_all_results(models[0]):
         return replace(models[0], remark="")
@@ -180,7 +180,7 @@ def _has_all_results(model: SiteModel) -> bool:
 
 
 def _model_of_study(state: Path, fingerprint: str, given: Path) -> SiteModel:
-    records = _records(state)
+    records = records_in(state)
     finished = _finished(state, records)
     for model in finished:
         if model.folder.name == fingerprint:
@@ -255,10 +255,6 @@ def _of_earlier_releases(state: Path, runs: list[Path]) -> Iterator[SiteModel]:
         if later and later[-1] != chosen:
             remark = f"Another method has run since. For its model, give {later[-1]}."
         yield SiteModel(chosen, _saved_at(chosen), verdicts.advice.use, remark=remark)
-
-
-def _records(state: Path) -> dict[Path, StudyRecord]:
-    return {study: read_record(study) for study in study_folders(state)}
 
 
 def _state_above(folder: Path) -> Path:

@@ -15,10 +15,11 @@ from unskew.report.answers.page import ANSWERS, FORMS, title_of_copy
 from unskew.report.pages import render
 from unskew.report.site_page import site_sentences
 from unskew.report.site_tables import own_verdicts_table
+from unskew.report.studies.numbers import counted
 from unskew.report.tables import TextTable
 from unskew.runs.files.names import MODEL, REPORT, STATEMENT
 from unskew.site.audit_totals import NO_STUDY, AuditTotals, StudyTotals
-from unskew.site.study_record import STUDIES, StudyRecord, moment_of, read_record, study_folders
+from unskew.site.study_record import STUDIES, StudyRecord, moment_of, records_in
 
 EARLIER_REPORT = "earlier-report.html"  # the page of an earlier release's verdict
 STATES = {
@@ -32,7 +33,7 @@ STATES = {
 
 def state_page(state: Path, site: str, totals: AuditTotals, max_epsilon: float | None) -> str:
     """Render the page from the folder's records. Its latest study comes first."""
-    records = {folder: read_record(folder) for folder in study_folders(state)}
+    records = records_in(state)
     ledger = PrivacyLedger(state)
     try:
         models, problem = models_in_use(state), ""
@@ -109,8 +110,7 @@ def _activity(
 def _messages(totals: StudyTotals) -> str:
     times = totals.messages
     first, last = moment_of(times.first), moment_of(times.last)
-    text = f"{times.count:,} {'answer' if times.count == 1 else 'answers'}"
-    text += f" of {totals.bytes_out:,} bytes in all, "
+    text = f"{counted(times.count, 'answer')} of {totals.bytes_out:,} bytes in all, "
     text += f"on {first}." if first == last else f"from {first} to {last}."
     if totals.failures:
         text += f" Of these, {totals.failures:,} said only why the site could not go on."

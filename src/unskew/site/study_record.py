@@ -77,6 +77,11 @@ def study_folders(state: Path) -> list[Path]:
     return [file.parent for file in sorted(state.glob(f"{STUDIES}/*/{RECORD}"))]
 
 
+def records_in(state: Path) -> dict[Path, StudyRecord]:
+    """Read the record of each of a site's studies, by the study's folder."""
+    return {study: read_record(study) for study in study_folders(state)}
+
+
 def day_of(time: datetime) -> str:
     """Write a date in this machine's time zone, as in "3 May 2027"."""
     local = time.astimezone()

@@ -12,7 +12,6 @@ from unskew.data.read_options import Unlabelled
 from unskew.data.splits.holdout_options import Holdout
 from unskew.deployment.coordinator.connect import connected
 from unskew.deployment.coordinator.coordinator import Coordinator
-from unskew.deployment.coordinator.link import Link
 from unskew.deployment.coordinator.rehearsal import Rehearsal
 from unskew.deployment.plans.plan import plan_of
 from unskew.options.analyses import AnalysisConfig
@@ -24,36 +23,23 @@ EVERY_ROW = Holdout(test_fraction=0)
 
 
 @contextmanager
-def served_sites(
+def real_sites(
     config: AnalysisConfig,
     options: Options,
     reading: Unlabelled,
     out: Path,
     progress: Progress,
     stop: StopRequest,
+    is_rehearsal: bool,
 ) -> Iterator[Consortium]:
-    """Listen for sites that run elsewhere."""
-    with connected(config, plan_of(config), out, stop, progress) as link:
-        yield _consortium(link, options, reading)
-
-
-@contextmanager
-def rehearsed_sites(
-    config: AnalysisConfig,
-    options: Options,
-    reading: Unlabelled,
-    out: Path,
-    progress: Progress,
-    stop: StopRequest,
-) -> Iterator[Consortium]:
-    """Start a process for each site's file on this machine, and listen for them."""
-    rehearsal = Rehearsal.of_analyses(options, out)
-    with rehearsal.running(options, plan_of(config), stop, progress) as link:
-        yield _consortium(link, options, reading)
-
-
-def _consortium(link: Link, options: Options, reading: Unlabelled) -> Consortium:
-    coordinator = Coordinator(link, options)
-    sites = coordinator.about(DataSpec(reading, EVERY_ROW, min_cell=options.min_cell))
-    strictest = reduce(operator.or_, coordinator.terms, coordinator.rules)
-    return Consortium(sites, coordinator.names, strictest, by_files=bool(options.mailbox))
+    """Reach the sites. A rehearsal first starts a process on this machine for each site's file."""
+    if is_rehearsal:
+        rehearsal = Rehearsal.of_analyses(options, out)
+        reached = rehearsal.running(options, plan_of(config), stop, progress)
+    else:
+        reached = connected(config, plan_of(config), out, stop, progress)
+    with reached as link:
+        coordinator = Coordinator(link, options)
+        sites = coordinator.about(DataSpec(reading, EVERY_ROW, min_cell=options.min_cell))
+        strictest = reduce(operator.or_, coordinator.terms, coordinator.rules)
+        yield Consortium(sites, coordinator.names, strictest, by_files=bool(options.mailbox))

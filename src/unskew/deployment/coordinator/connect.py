@@ -83,7 +83,8 @@ def connected(
 
     reach: AbstractContextManager[Transport]
     if out is not None and options.mailbox:
-        reach = by_files(options, _proposal_by_files(options, plan), out, bundle, progress, listen)
+        proposal = _proposal_by_files(options, plan, bundle, roster)
+        reach = by_files(options, proposal, out, bundle, progress, listen)
     elif out is not None and folders.has_journal(out):
         raise InputError(
             f"{out} holds a study by files. Add its --mailbox, or choose another --out."
@@ -96,8 +97,10 @@ def connected(
 
 def find_study_by_files(options: SiteOptions, plan: Plan, out: Path | None) -> tuple[Path, bool]:
     """Return the folder of a study by files, which is `out` if given, and whether it has ended."""
-    bundle, _ = _credentials(options)
-    out = out or folder_for(_proposal_by_files(options, plan), Path(options.mailbox or ""), bundle)
+    bundle, roster = _credentials(options)
+    if out is None:
+        proposal = _proposal_by_files(options, plan, bundle, roster)
+        out = folder_for(proposal, Path(options.mailbox or ""), bundle)
     journal = Journal.read(out, bundle)
     return out, journal is not None and journal.has_ended
 
@@ -127,9 +130,10 @@ def _new_instance() -> str:
     return secrets.token_hex(8)
 
 
-def _proposal_by_files(options: SiteOptions, plan: Plan) -> Proposal:
+def _proposal_by_files(
+    options: SiteOptions, plan: Plan, bundle: Bundle, roster: Roster
+) -> Proposal:
     """Make the proposal from the roster alone, since no site need ever dial in."""
-    bundle, roster = _credentials(options)
     certificates = {}
     for name in _chosen_sites(options, roster):
         if (certificate := roster.certificate(name)) is None:

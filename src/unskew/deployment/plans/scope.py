@@ -140,6 +140,14 @@ class Scope:
             names = [*names, "local", "best"]
         return list(dict.fromkeys(names))
 
+    @property
+    def analyses(self) -> list[str]:
+        """Which of "describe" and "estimate" it asks for."""
+        if not isinstance(config := self.config, AnalysisConfig):
+            return []
+        asked = {"describe": config.describe, "estimate": config.formula is not None}
+        return list(filter(asked.get, asked))
+
     @cached_property
     def options(self) -> Options:
         """Its options as those of training, of which the rules on masks are a part."""
@@ -186,8 +194,7 @@ class Scope:
         parts = {part for name in self.methods for part in parts_of(name)} - {DIAGNOSE}
         return any(part not in METHODS or METHODS[part].uses_secret for part in parts)
 
-    @staticmethod
-    def _of_analyses(config: AnalysisConfig) -> list[Release]:
+    def _of_analyses(self, config: AnalysisConfig) -> list[Release]:
         unused: list[type[Query]] = []
         if config.time is None:
             unused += [SurvivalOutset, SurvivalTables, LogRankSums, SiteCurves]
@@ -199,8 +206,7 @@ class Scope:
             unused.append(RandomIntercept)
         if not (config.formula and parse_formula(config.formula).needs_constants):
             unused += [CountArguments, MeasureArguments, RefineArguments]
-        asked = {"describe": config.describe, "estimate": config.formula is not None}
-        queries = (query for name in filter(asked.get, asked) for query in ANALYSES[name])
+        queries = (query for name in self.analyses for query in ANALYSES[name])
         return _releases_of(*(query for query in queries if query not in unused))
 
 

@@ -62,10 +62,11 @@ class Approver:
         """Return a plan's approval, or raise an error. `show` shows the plan to the operator."""
         if self._yes:
             return Approval(BY_YES, of_plan=False, of_cohort=False)
-        change = cohort_change(self._approved_keys(proposal), proposal.keys)
+        before = self._approved_keys(proposal)
+        change = cohort_change(before, proposal.keys)
         if self.plans:
             file, plan = self._matching(proposal)
-            lists_sites = plan.sites is not None and not self._has_new_keys(proposal)
+            lists_sites = plan.sites is not None and not _with_new_keys(before, proposal.keys)
             is_named = plan.cohort is not None or lists_sites
             if is_named or not change:
                 return Approval(f"by --plan {file}", of_plan=True, of_cohort=is_named)
@@ -100,20 +101,20 @@ class Approver:
         ]
         return max(approvals, key=lambda pair: pair[0])[1] if approvals else proposal.keys
 
-    def _has_new_keys(self, proposal: Proposal) -> bool:
-        before = self._approved_keys(proposal)
-        return any(before.get(name, key) != key for name, key in proposal.keys.items())
-
 
 def cohort_change(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     """Say which sites have left, have joined or have a new key. It is empty if none has."""
     changes = {
         "without": [name for name in before if name not in now],
         "with the newcomer": [name for name in now if name not in before],
-        "with a new key for": [name for name in now if before.get(name, now[name]) != now[name]],
+        "with a new key for": _with_new_keys(before, now),
     }
     text = "; ".join(f"{how} {listed(names, 20)}" for how, names in changes.items() if names)
     return printable(text, 2000)
+
+
+def _with_new_keys(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name, key in now.items() if before.get(name, key) != key]
 
 
 def approving_option(study: StudyFolder) -> str:

@@ -6,7 +6,7 @@ from unskew.core.tree import leaves_of
 from unskew.data.names import NoColumn
 from unskew.deployment.plans.plan import Plan
 from unskew.deployment.site_process.approval import Declined
-from unskew.deployment.site_process.file_check import Misfit
+from unskew.deployment.site_process.file_check import NO_SUCH_COLUMN, Misfit
 from unskew.transport.base import BadFrame
 
 DIVERGED = "a loss or a weight is no longer finite, or has blown up"
@@ -27,10 +27,7 @@ def for_coordinator(error: Exception, plan: Plan | None) -> str:
         written = map(str, leaves_of(plan.options) if plan else [])
         is_planned = any(error.wanted in text for text in written)
         name = f"'{printable(error.wanted, 100)}'" if is_planned else "that an option names"
-        return (
-            f"Its file has no column {name}. Correct the plan or, if the site calls it otherwise, "
-            "have its operator give --rename."
-        )
+        return NO_SUCH_COLUMN.format(name)
     if isinstance(error, InputError):
         return f"Its data does not suit the plan's options. {UNSHARED}"
     if isinstance(error, MemoryError | OSError):

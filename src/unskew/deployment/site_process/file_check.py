@@ -18,7 +18,6 @@ from unskew.deployment.plans.plan import STATISTICS
 from unskew.deployment.plans.scope import Scope
 from unskew.deployment.site_process.own_file import OwnFile, data_options
 from unskew.deployment.site_process.policy import Policy
-from unskew.options.analyses import AnalysisConfig
 from unskew.options.run import Options
 from unskew.options.sites import JoinOptions
 from unskew.report.file_check import finding_in_words, heading_of, how_to_mend
@@ -28,6 +27,10 @@ FAILED = (
     "Its operator has been told why. Once it is mended, run this again."
 )
 
+NO_SUCH_COLUMN = (
+    "Its file has no column {}. Correct the plan or, if the site calls it otherwise, have its "
+    "operator give --rename."
+)
 GOES_ON = (
     "This study has differential privacy, so the site takes part despite these problems: a refusal "
     "would tell the coordinator about single rows. A cell that cannot be used counts as missing."
@@ -103,20 +106,14 @@ def _for_the_coordinator(problems: Sequence[Finding], scope: Scope) -> str:
     """
     absent = {problem.column for problem in problems if problem.kind == Kind.MISSING_COLUMN}
     if named := [f"'{name}'" for name in scope.named_columns if name in absent]:
-        return (
-            f"Its file has no column {listed(named, 12)}. Correct the plan or, if the site calls it "
-            "otherwise, have its operator give --rename."
-        )
+        return NO_SUCH_COLUMN.format(listed(named, 12))
     kinds = (problem.kind for problem in problems)
     return next((OF_THE_WHOLE_FILE[kind] for kind in kinds if kind in OF_THE_WHOLE_FILE), FAILED)
 
 
 def would_answer(scope: Scope, policy: Policy) -> bool:
     """Tell whether a site's limits allow a plan. If not, even the check's result must stay."""
-    work = [STATISTICS] if scope.plan.kind == "statistics" else scope.methods
-    if isinstance(config := scope.config, AnalysisConfig):
-        asked = {"describe": config.describe, "estimate": config.formula is not None}
-        work = list(filter(asked.get, asked))
+    work = [STATISTICS] if scope.plan.kind == "statistics" else scope.analyses or scope.methods
     return policy.accepts_any(work) and (is_private(scope) or not policy.terms.noise)
 
 

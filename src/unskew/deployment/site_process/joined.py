@@ -67,7 +67,7 @@ class JoinedSite:
             self.terms,
             approved={*policy.releases} & {*scope.releases},
             masker=self.masker,
-            pay=PaidStatistics(state, study, self.ledger),
+            pay=PaidStatistics(state, self.ledger),
             announce=self._announce,
         )
         self.run: SiteRun | None = None

@@ -14,7 +14,6 @@ from unskew.data.names import header_key
 from unskew.data.splits.holdout import SiteSplit
 from unskew.deployment.plans.plan import STATISTICS
 from unskew.deployment.site_process.state_folder import StateFolder
-from unskew.deployment.site_process.studies import StudyFolder
 from unskew.privacy.ledger import Charge, PrivacyLedger
 from unskew.privacy.protections import Protections
 from unskew.queries.noisy_statistics import NoisyStatistics
@@ -29,7 +28,6 @@ SENT = "statistics.json"
 @dataclass(frozen=True)
 class PaidStatistics:
     state: StateFolder
-    study: StudyFolder
     ledger: PrivacyLedger
 
     def __call__(
@@ -56,7 +54,6 @@ class PaidStatistics:
             check_limit(self.ledger, rules.max_epsilon, (unit, group), query.mechanism, query.delta)
         sums, charge = draw(), query.mechanism._asdict()
         charge |= {"unit": unit, "group": group}
-        self.study.add_runs(query.name)
         self.ledger.add(Charge(run=query.name, ask=(0, 0, STATISTICS, 0), **charge))
         folder.mkdir(parents=True, exist_ok=True)
         write_atomic(folder / STATEMENT, statement_of(query, [site.name], unit, rules))
