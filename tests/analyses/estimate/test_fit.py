@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+from scipy.special import softmax
 
 from tests.analyses.estimate.fits import errors, fit, patients, pooled_fit, pooled_model, prepared
 from unskew.analyses.estimate.fit import fit_model
@@ -151,12 +153,35 @@ def test_a_term_that_varies_only_where_nobody_has_the_event_is_named():
         fit(rows.assign(z=np.where(rows.site == 0, rows.o, 0.1)), "x + z", "binomial")
 
 
-def test_an_exact_fit_and_an_offset_that_overflows_are_refused():
+def test_an_exact_fit_is_refused():
     rows = patients("poisson")
     with pytest.raises(InputError, match="give the outcome exactly"):
         fit(rows.assign(y=3 * rows.x + rows.site), "exposed + x", "gaussian")
+
+
+@pytest.mark.parametrize(("family", "site_effect"), MODELS)
+@pytest.mark.parametrize("scale", [1e9, 1e300])
+def test_an_offset_that_overflows_is_refused_and_named(family, site_effect, scale):
+    rows = patients(family)
     with pytest.raises(InputError, match="An offset is usually a logarithm"):
-        fit(rows.assign(o=1e4 * rows.o), "x + offset(o)", "poisson", "none")
+        fit(rows.assign(o=scale * rows.o), "x + offset(o)", family, site_effect)
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e3, 1e4, 1e5])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wide_offset_gives_the_true_estimate_or_is_named(scale, seed):
+    """Beyond a range of 100, the processor's rounding decides whether the search gets there."""
+    rows = patients("poisson", seed)
+    x, y, offset = rows.x.to_numpy(), rows.y.to_numpy(), scale * rows.o.to_numpy()
+    slope = brentq(lambda beta: y @ x / y.sum() - softmax(beta * x + offset) @ x, -1e6, 1e6)
+    shares = softmax(slope * x + offset)
+    error = (y.sum() * shares @ np.square(x - shares @ x)) ** -0.5
+    try:
+        fitted = fit(rows.assign(o=offset), "x + offset(o)", "poisson", "none")
+    except InputError as refusal:
+        assert scale > 100 and "An offset is usually a logarithm" in str(refusal)
+    else:
+        assert_allclose([fitted.beta[1], errors(fitted)[1]], [slope, error], rtol=1e-5)
 
 
 def score_test(rows, beta, places):

@@ -30,12 +30,17 @@ def no_convergence(model: Model, step: np.ndarray) -> InputError:
         f"The fit does not converge: the estimate of {listed(_at_fault(model, step))} keeps moving. "
         "Check the term for huge values, and name any codes in --missing or use its logarithm. If "
         "it nearly determines the outcome, take it out of --formula."
-        + (f" {OFFSETS}" if parse_formula(model.formula).offsets else "")
+        + (f" {OFFSETS}" if _has_offset(model) else "")
     )
 
 
 def collinear(model: Model, place: int, sources: list[int]) -> InputError:
-    """Report that the term at `place` follows from those at `sources`, or is constant."""
+    """Report that the term at `place` follows from those at `sources`, or is constant.
+
+    Outside a linear model, extreme offsets look the same, since they take most rows' weight away.
+    """
+    if model.has_intercept and place == 0:  # so no row has any weight left
+        return too_large()
     names = [f"'{name}'" for name in model.outline().names]
     cause = "does not vary" + (" within any site" if model.site_effect == "fixed" else "")
     if sources:
@@ -43,6 +48,12 @@ def collinear(model: Model, place: int, sources: list[int]) -> InputError:
     scope = ""
     if model.family != "gaussian" and model.site_effect == "fixed":
         scope = ", once the sites where the outcome does not vary are set aside"
+    if model.family != "gaussian" and _has_offset(model):
+        return InputError(
+            f"{names[place]} has no estimate of its own. Either extreme offsets let a few rows decide "
+            f"the fit, or the term {cause}{scope}. {OFFSETS} Correct the offset, or else take the "
+            "term out of --formula."
+        )
     return InputError(
         f"{names[place]} {cause}{scope}, so it has no estimate of its own. Take it out of --formula."
     )
@@ -54,6 +65,10 @@ def too_large() -> InputError:
         "The outcome, an offset or a term is too large to add up. Name any codes in --missing, or "
         f"scale it down in --formula, as in I(x / 1000). {OFFSETS}"
     )
+
+
+def _has_offset(model: Model) -> bool:
+    return bool(parse_formula(model.formula).offsets)
 
 
 def _at_fault(model: Model, step: np.ndarray) -> list[str]:
