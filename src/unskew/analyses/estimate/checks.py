@@ -14,7 +14,6 @@ from unskew.analyses.consortium import Consortium
 from unskew.analyses.estimate.failures import MERGE_LEVEL, OFFSETS
 from unskew.core.errors import InputError, listed
 from unskew.data.formulas.design import INTERCEPT, Design
-from unskew.data.formulas.formula import parse_formula
 from unskew.learners.glm.collinear import LEAST_PIVOT, dependent_terms
 from unskew.queries.estimate.census import OFFSET_UNIT, TermCensus
 from unskew.queries.estimate.geometry import CrossProducts, Influence, Leverage, levels_with_effects
@@ -72,7 +71,7 @@ def _undefined(model: Model, design: Design, census: TermCensus) -> str:
     if census.often_not_finite.any():
         return f"The term {names[np.flatnonzero(census.often_not_finite)[0]]}"
     suspects = list(filter(MAY_BE_UNDEFINED.search, names))
-    suspects += names[OFFSET:] if parse_formula(model.formula).offsets else []
+    suspects += names[OFFSET:] if model.has_offset else []
     if len(suspects) == 1:
         return f"The term {suspects[0]}"
     return f"One of the terms {listed(suspects, 12)}" if suspects else "A term"
@@ -141,7 +140,7 @@ def _offset_bounds(model: Model, census: TermCensus) -> tuple[float, float] | No
     Under a logarithmic link, a row weighs as the exponential of its offset.
     """
     rows, total = (census.offsets * (1, OFFSET_UNIT)).tolist()
-    if model.family == "gaussian" or not (rows and parse_formula(model.formula).offsets):
+    if model.family == "gaussian" or not (rows and model.has_offset):
         return None
     above = FARTHEST_OFFSET if model.family == "binomial" else math.log(9 * rows)
     return total / rows - FARTHEST_OFFSET, total / rows + above

@@ -3,7 +3,6 @@
 import numpy as np
 
 from unskew.core.errors import InputError, listed
-from unskew.data.formulas.formula import parse_formula
 from unskew.queries.estimate.model import Model
 
 AT_FAULT = 0.2  # of the longest step, from which a term is named
@@ -30,7 +29,7 @@ def no_convergence(model: Model, step: np.ndarray) -> InputError:
         f"The fit does not converge: the estimate of {listed(_at_fault(model, step))} keeps moving. "
         "Check the term for huge values, and name any codes in --missing or use its logarithm. If "
         "it nearly determines the outcome, take it out of --formula."
-        + (f" {OFFSETS}" if _has_offset(model) else "")
+        + (f" {OFFSETS}" if model.has_offset else "")
     )
 
 
@@ -48,7 +47,7 @@ def collinear(model: Model, place: int, sources: list[int]) -> InputError:
     scope = ""
     if model.family != "gaussian" and model.site_effect == "fixed":
         scope = ", once the sites where the outcome does not vary are set aside"
-    if model.family != "gaussian" and _has_offset(model):
+    if model.family != "gaussian" and model.has_offset:
         return InputError(
             f"{names[place]} has no estimate of its own. Either extreme offsets let a few rows decide "
             f"the fit, or the term {cause}{scope}. {OFFSETS} Correct the offset, or else take the "
@@ -65,10 +64,6 @@ def too_large() -> InputError:
         "The outcome, an offset or a term is too large to add up. Name any codes in --missing, or "
         f"scale it down in --formula, as in I(x / 1000). {OFFSETS}"
     )
-
-
-def _has_offset(model: Model) -> bool:
-    return bool(parse_formula(model.formula).offsets)
 
 
 def _at_fault(model: Model, step: np.ndarray) -> list[str]:

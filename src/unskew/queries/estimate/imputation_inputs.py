@@ -193,7 +193,7 @@ class Layout:
             values += [design.outcome, np.log(design.outcome.clip(0) + 0.5)]
         else:
             values.append(design.outcome)
-        if parse_formula(model.formula).offsets:
+        if model.has_offset:
             values += [design.offset, _expected_counts(model, design.outcome, design.offset)]
         return values + [design.x[:, column] for column in self.curve_columns]
 

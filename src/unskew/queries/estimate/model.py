@@ -47,6 +47,10 @@ class Model:
     imputation: Any = None
 
     @property
+    def has_offset(self) -> bool:
+        return bool(parse_formula(self.formula).offsets)
+
+    @property
     def has_intercept(self) -> bool:
         """Whether the first coefficient is an intercept that the sites share."""
         return parse_formula(self.formula).has_intercept and not self.is_within_sites
