@@ -57,6 +57,7 @@ def run_plain(work: Workload, arrays: dict) -> Measured:
     shards, (x_test, y_test) = _tensors(work, arrays)
     model = work.module(arrays).to(DEVICE)
     local, ends = copy.deepcopy(model), []
+    model.eval()
     for cohort in work.schedule():
         total = {name: torch.zeros_like(value) for name, value in model.state_dict().items()}
         cohort_rows = sum(len(shards[client][1]) for client in cohort)
@@ -95,9 +96,13 @@ def run_pfl(work: Workload, arrays: dict) -> Measured:
     np.random.seed(0)
     shards, test = _tensors(work, arrays)
     module, ends, scores = work.module(arrays).to(DEVICE), [], []
-    module.loss = lambda x, y: F.cross_entropy(module(x), y.long())
+
+    def in_mode(training: bool):
+        return module if module.training == training else module.train(training)
+
+    module.loss = lambda x, y: F.cross_entropy(in_mode(True)(x), y.long())
     module.metrics = torch.no_grad()(
-        lambda x, y: {"accuracy": Weighted(int((module(x).argmax(1) == y).sum()), len(y))}
+        lambda x, y: {"accuracy": Weighted(int((in_mode(False)(x).argmax(1) == y).sum()), len(y))}
     )
 
     class Scored(CentralEvaluationCallback):

@@ -21,6 +21,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cuda", choices=["cuda", "mps", "cpu"])
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--cifar10", type=Path, help="a copy of CIFAR-10 as image folders")
     options = parser.parse_args()
     card = torch.cuda.get_device_name() if options.device == "cuda" else options.device
     print(f"{card}, PyTorch {torch.__version__}, {options.rounds} rounds\n")
@@ -28,7 +29,7 @@ if __name__ == "__main__":
     print("|---|---|--:|--:|--:|--:|")
     for workload in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            file = saved_arrays(workload, Path(folder), options.data_dir)
+            file = saved_arrays(workload, Path(folder), options.data_dir, options.cifar10)
             rounds, device = f"rounds={options.rounds}", options.device
             timings = {
                 name: measure(file, *words, rounds, peer=peer, BENCHMARK_DEVICE=device)

@@ -19,7 +19,9 @@ Contenders = dict[str, Callable[[], Timing]]
 
 def contenders(workload: str, file: Path, quick: bool) -> tuple[Contenders, Contenders]:
     """The peers, and the others. JAX by hand is no library, so it is no peer."""
-    fewer = {"device": ["rounds=2"], "silo": ["rounds=3"]}.get(workload, []) if quick else []
+    work = WORKLOADS[workload]
+    is_wide = work.model not in ("mlp-small", "simple-cnn")
+    fewer = [f"rounds={work.rounds - 1}"] if quick and workload != "crowd" else []
 
     def run(*words: str, **options: object) -> Callable[[], Timing]:
         return partial(measure, file, *words, *fewer, **options)
@@ -29,17 +31,13 @@ def contenders(workload: str, file: Path, quick: bool) -> tuple[Contenders, Cont
         "pfl-research, one process": run("pfl", peer="pfl"),
         "pfl-research, a process a core": run("pfl", peer="pfl", processes=CORES),
     }
-    others = {"unskew": run("unskew")}
-    if workload == "resnet":
-        return peers, others
-    if workload != "device" or not quick:
+    others = {"unskew": run("unskew"), "unskew, no C compiler": run("unskew", UNSKEW_CC="")}
+    if work.is_chain:
         peers["FedJAX"] = run("fedjax", peer="fedjax")
-    if workload != "device":
         others["unskew, own module and rule"] = run("own")
-    others["unskew, no C compiler"] = run("unskew", UNSKEW_CC="")
-    if workload == "device" and cpu_has_bf16():
+    if is_wide and cpu_has_bf16():
         others["unskew, bf16"] = run("unskew", "precision=bf16")
-    if workload == "crowd" or not quick:  # its stacked convolutions take minutes
+    if workload == "crowd" or (work.is_chain and not quick):  # stacked convolutions take minutes
         others["JAX by hand"] = run("jax", peer="jax")
     return peers, others
 
@@ -74,13 +72,14 @@ if __name__ == "__main__":
     parser.add_argument(
         "workloads",
         nargs="*",
-        default=["crowd", "silo", "device", RELAY],
-        help=f"of {', '.join([*WORKLOADS, RELAY])}; resnet takes an hour on two cores",
+        default=[*WORKLOADS, RELAY],
+        help=f"of {', '.join([*WORKLOADS, RELAY])}",
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="fewer rounds, turns and contenders")
     parser.add_argument("--write", action="store_true", help="put the results in the manual")
     parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--cifar10", type=Path, help="a copy of CIFAR-10 as image folders")
     parser.add_argument("--skip", action="append", default=[], help="a contender to leave out")
     options = parser.parse_args()
     rate, rows, relay = best_rate(), [], None
@@ -90,7 +89,7 @@ if __name__ == "__main__":
                 file = saved_arrays("silo", Path(folder), options.data_dir, every=10)
                 relay = relay_cost(file, 1 if options.quick else options.repeats)
             else:
-                file = saved_arrays(workload, Path(folder), options.data_dir)
+                file = saved_arrays(workload, Path(folder), options.data_dir, options.cifar10)
                 rows += (new := rows_of(workload, file, rate, options))
                 print(*(row.text() for row in new), sep="\n", flush=True)
         if options.write:  # after each, so that a run which is cut short keeps what it has

@@ -47,11 +47,13 @@ def peer_python(peer: str) -> Path:
     return python
 
 
-def saved_arrays(workload: str, folder: Path, data_dir: Path | None, every: int = 1) -> Path:
+def saved_arrays(workload: str, folder: Path, data_dir: Path | None, cifar10: Path | None = None, every: int = 1) -> Path:
     """The rows, or one in `every`. Beside them go the layers, for contenders without PyTorch."""
     work = WORKLOADS[workload]
-    arrays = {name: array[::every] for name, array in arrays_of(work, data_dir).items()}
+    arrays = {name: array[::every] for name, array in arrays_of(work, data_dir, cifar10).items()}
     np.savez(file := folder / f"{workload}.npz", **arrays)
+    if not work.is_chain:
+        return file
     layers = [
         {"kind": type(layer).__name__, "padding": getattr(layer, "padding", 0)}
         | {name: value.tolist() for name, value in layer.named_parameters(recurse=False)}
@@ -107,7 +109,7 @@ def best_rate() -> float:
 def operations(work: Workload, file: Path) -> float:
     """Of the products and convolutions in a timed round."""
     arrays = dict(np.load(file))
-    module, row = work.module(arrays), torch.from_numpy(arrays["x"][:1])
+    module, row = work.module(arrays).eval(), torch.from_numpy(arrays["x"][:1])
     with FlopCounterMode(display=False) as counter:
         logits = module(row)
         forward = counter.get_total_flops()

@@ -1,4 +1,4 @@
-"""The workloads. Each is FedAvg with momentum 0.9, scored on the whole test set every round.
+"""The workloads. Each is FedAvg with momentum 0.9, scored on the test set after every round.
 
 Every contender's environment imports this, and some have no PyTorch.
 """
@@ -27,6 +27,12 @@ class Workload:
     epochs: int
     batch_size: int
     rounds: int
+    test_rows: int | None = None  # all, unless scoring them would outweigh the training
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether the model is a plain chain of layers, which the JAX contenders can copy."""
+        return not self.model.startswith("resnet")
 
     def schedule(self) -> list[list[int]]:
         rng = np.random.default_rng(0)
@@ -44,6 +50,7 @@ class Workload:
             "cnn": convolutional.cnn,
             "simple-cnn": convolutional.simple_cnn,
             "mlp-small": dense.mlp_small,
+            "resnet9": residual.resnet9,
             "resnet18": residual.resnet18,
         }[self.model]
         torch.manual_seed(0)
@@ -54,7 +61,9 @@ WORKLOADS = {
     "device": Workload("fashion-mnist", "cnn", "iid", 100, 5, 5, 50, rounds=3),
     "silo": Workload("fashion-mnist", "simple-cnn", "dirichlet:0.5", 10, 10, 1, 64, rounds=4),
     "crowd": Workload("a9a", "mlp-small", "iid", 500, 100, 2, 16, rounds=21),
-    "resnet": Workload("random", "resnet18", "iid", 100, 10, 1, 50, rounds=2),
+    "cifar-cnn": Workload("cifar10", "cnn", "iid", 100, 5, 5, 50, rounds=3),
+    "resnet9": Workload("cifar10", "resnet9", "iid", 125, 4, 1, 200, rounds=3, test_rows=500),
+    "resnet18": Workload("cifar10", "resnet18", "iid", 100, 4, 1, 50, rounds=3, test_rows=500),
 }
 
 

@@ -267,12 +267,8 @@ class LocalEngine(BaseEngine):
 
     def _mean_gradient(self, weights: Weights, rows: np.ndarray) -> Params:
         split, total = self.data.validation, weights.params.zeros()
-        with globals_restored(self.device):
-            for _, part in self._in_batches([(weights, rows)]):
-                x, y = self.loader.plain(split, part), split.y[torch.from_numpy(part)]
-                total += self.executor.plain_runner().summed_gradient(weights, x, y, "eval")[
-                    0
-                ].params / len(rows)
+        for _, part in self._in_batches([(weights, rows)]):
+            total += self.executor.loss_gradient(weights, split, part) / len(rows)
         self.cost.gradient_samples += len(rows)
         return total
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unskew.core.errors import InputError
+from unskew.core.params import Params
 from unskew.core.runtime import Runtime
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
@@ -89,6 +90,18 @@ class Executor(ABC):
     @abstractmethod
     def joint_gradients(self, parts: list[JointPart], cost: Cost) -> list[tuple[Update, float]]:
         """Each site's part of one batch's gradient and loss. Its exchanges are added to `cost`."""
+
+    def loss_gradient(self, weights: Weights, split: Split, rows: np.ndarray) -> Params:
+        """Return the gradient of the rows' summed loss, with the net in evaluation mode."""
+        return self.loss_gradient_by(self.plain_runner(), weights, split, rows)
+
+    def loss_gradient_by(
+        self, runner: ModelRunner, weights: Weights, split: Split, rows: np.ndarray
+    ) -> Params:
+        x, y = self.loader.plain(split, rows), split.y[torch.from_numpy(rows)]
+        with globals_restored(self.device):
+            runner.begin_step([0])
+            return runner.summed_gradient(weights, x, y, "eval")[0].params
 
     def fit_privately(self, specs: list[PrivateFit]) -> dict[int, FitResult]:
         """As `fit`, by DP-SGD."""

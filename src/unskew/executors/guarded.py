@@ -12,14 +12,16 @@ from functools import cached_property
 from types import FunctionType
 from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 from torch.nn.modules import module as all_modules
 
 from unskew.core.notes import Note, NoteKind
+from unskew.core.params import Params
 from unskew.core.python_state import PythonState
 from unskew.core.reach import Reach
 from unskew.core.streams import globals_restored, torch_generators_state
-from unskew.core.weights import Update
+from unskew.core.weights import Update, Weights
 from unskew.data.federated import Split
 from unskew.executors.base import Executor, ModelRows
 from unskew.executors.batched.fused import fused_gradients
@@ -113,6 +115,13 @@ class GuardedExecutor(Executor):
             (),
             lambda: self._fast.predict(split, batches),
             lambda: self.predict_plainly(split, batches),
+        )
+
+    def loss_gradient(self, weights: Weights, split: Split, rows: np.ndarray) -> Params:
+        return self._guarded(
+            (),
+            lambda: self._fast.loss_gradient(weights, split, rows),
+            lambda: self.loss_gradient_by(self.plain_runner(), weights, split, rows),
         )
 
     def joint_gradients(self, parts: list[JointPart], cost: Cost) -> list[tuple[Update, float]]:

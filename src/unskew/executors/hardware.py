@@ -18,9 +18,10 @@ from unskew.core.imports import is_heap_frozen
 # glibc's mallopt: (setting, value while training, value afterwards). The values afterwards are
 # those that its own adaptive thresholds end at in a process that has handled large tensors.
 MALLOC_SETTINGS = (
-    (-1, 2**30, 64 * 2**20),  # M_TRIM_THRESHOLD
+    (-1, -1, 64 * 2**20),  # M_TRIM_THRESHOLD, where -1 is none
     (-2, 64 * 2**20, 128 * 2**10),  # M_TOP_PAD
     (-3, 32 * 2**20, 32 * 2**20),  # M_MMAP_THRESHOLD, at its maximum
+    (-4, 0, 2**16),  # M_MMAP_MAX, so that larger tensors come from the heap too
 )
 GPU_SHARES = 8
 

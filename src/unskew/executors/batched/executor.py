@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unskew.core.notes import Note, NoteKind
 from unskew.core.params import Params
 from unskew.core.streams import globals_restored
-from unskew.core.weights import Update
+from unskew.core.weights import Update, Weights
 from unskew.data.federated import Split
 from unskew.executors.base import Executor, ModelRows
 from unskew.executors.batched.fused import fused_gradients
-from unskew.executors.batched.native.conv_pool import Libraries, libraries_for
+from unskew.executors.batched.native.conv_pool import UNCOMPILED, Libraries, libraries_for
+from unskew.executors.batched.native.winograd import WinogradKernels
 from unskew.executors.batched.path_check import (
     PLAIN,
     REPLAYED,
@@ -121,6 +123,12 @@ class BatchedExecutor(Executor):
         with globals_restored(self.device):
             return fused_gradients(parts, self.loader, self.plain_runner())
 
+    def loss_gradient(self, weights: Weights, split: Split, rows: np.ndarray) -> Params:
+        if PLAIN in (self._scoring_path, self.path_for(self._sample_spec(supervised))):
+            return super().loss_gradient(weights, split, rows)
+        set_threads(self._workers.cores if worth_splitting(self.context, len(rows)) else 1)
+        return self.loss_gradient_by(self._workers.runner(), weights, split, rows)
+
     def predict(self, split: Split, batches: list[ModelRows]) -> list[Tensor]:
         if self._scoring_path == PLAIN:
             set_threads(self._workers.cores)
@@ -141,11 +149,18 @@ class BatchedExecutor(Executor):
     @cached_property
     def _workers(self) -> WorkerThreads:
         setup, cores = self.setup, self.setup.workers
+        winograd = WinogradKernels(self._built_winograd)
         return WorkerThreads(
             cores,
             cores if self.device.type == "cpu" else 1,
-            lambda: KernelRunner(self.replica(), self.device, setup.precision, self._libraries),
+            lambda: KernelRunner(self.replica(), self.device, setup.precision, self._libraries, winograd),
         )
+
+    def _built_winograd(self, failure: str | None) -> None:
+        if failure:
+            self._slower(UNCOMPILED, failure)
+        else:
+            self.runtime.plans["wide convolutions"] = "Winograd"
 
     @cached_property
     def _libraries(self) -> Libraries:

@@ -1,5 +1,6 @@
 """Faster forms of a few operations, swapped in while any module's own forward runs."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from unskew.executors.batched.native.conv_pool import (
     WideConvPool,
     is_narrow,
 )
+from unskew.executors.batched.native.winograd import WinogradConv, WinogradKernels
 from unskew.models.pooled import RISING, Convolution, halves, plain_convolution
 from unskew.training.runner import KeyedDropout
 
@@ -23,11 +25,11 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, 
 
 
 class Kernels(KeyedDropout):
-    """For one client: channels-last convolutions, pooling before ReLU, and oneDNN's products."""
+    """For one client: compiled or channels-last convolutions, pooling before ReLU, and oneDNN's products."""
 
-    def __init__(self, seeds: Sequence[int], libraries: Libraries) -> None:
+    def __init__(self, seeds: Sequence[int], libraries: Libraries, winograd: WinogradKernels | None = None) -> None:
         super().__init__(seeds)
-        self._libraries = libraries
+        self._libraries, self._winograd = libraries, winograd
         self._deferred_tensors = DeferredTensors()
         self._last_relu: tuple[Tensor, Tensor, int] | None = None
         self.replacements |= {
@@ -59,8 +61,10 @@ class Kernels(KeyedDropout):
     def conv_pool(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution
     ) -> Tensor:
-        function = NarrowConvPool if is_narrow(shape) else WideConvPool
-        return function.apply(x, weight, bias, shape, self._libraries[shape])
+        if is_narrow(shape):
+            return NarrowConvPool.apply(x, weight, bias, shape, self._libraries[shape])
+        winograd = self._winograd_for(shape, len(x))
+        return WideConvPool.apply(x, weight, bias, shape, self._libraries[shape], winograd)
 
     def _deferred(
         self, input: Tensor, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
@@ -69,9 +73,7 @@ class Kernels(KeyedDropout):
         if not (
             shape in self._libraries
             and len(input) >= FEWEST_IMAGES
-            and weight.shape[1] == shape.channels
-            and (bias is None or (bias.shape, bias.dtype) == ((shape.filters,), torch.float32))
-            and input.dtype == weight.dtype == torch.float32
+            and _are_sound(input, weight, bias)
         ):
             return self.conv2d(input, weight, bias, *args, **kwargs)
         version = self.version(input)
@@ -105,8 +107,22 @@ class Kernels(KeyedDropout):
             return _OneDnnLinear.apply(rows, weight, bias).view(*input.shape[:-1], -1)
         return F.linear(input, weight, bias)
 
-    def conv2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return F.conv2d(packed(input[None]) if input.ndim == 4 else input, *args, **kwargs)
+    def conv2d(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
+    ) -> Tensor:
+        if input.ndim != 4 or weight.ndim != 4:
+            return F.conv2d(input, weight, bias, *args, **kwargs)
+        images, shape = packed(input[None]), plain_convolution(input, weight, bias, *args, **kwargs)
+        is_sound = _are_sound(input, weight, bias)
+        if is_sound and shape and (library := self._winograd_for(shape, len(input))):
+            return WinogradConv.apply(images, weight, bias, shape, library)
+        return F.conv2d(images, weight, bias, *args, **kwargs)
+
+    def _winograd_for(self, shape: Convolution, images: int) -> ctypes.CDLL | None:
+        """Return Winograd's kernel for a convolution that gains from it."""
+        if self._winograd is None or torch.is_autocast_enabled("cpu"):
+            return None
+        return self._winograd.library_for(shape, images)
 
     def max_pool2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return F.max_pool2d(input, *args, **kwargs)
@@ -127,6 +143,16 @@ class Kernels(KeyedDropout):
             if input is after and version == self.version(before) + self.version(after):
                 return self.max_pool2d(before, *args, **kwargs).relu()
         return self.max_pool2d(input, *args, **kwargs)
+
+
+def _are_sound(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Tell whether C may read a convolution's tensors: float32, on the CPU, of sizes that match."""
+    tensors = [input, weight] if bias is None else [input, weight, bias]
+    return (
+        weight.shape[1] == input.shape[1]
+        and (bias is None or bias.shape == weight.shape[:1])
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    )
 
 
 def packed(stacked: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from unskew.core.params import Params
 from unskew.executors.batched.kernels import Kernels
 from unskew.executors.batched.lanes import Lanes
 from unskew.executors.batched.native.conv_pool import Libraries
+from unskew.executors.batched.native.winograd import WinogradKernels
 from unskew.executors.batched.stack_kernels import StackKernels
 from unskew.models.functional import FunctionalModule
 from unskew.training.config import TrainConfig
@@ -22,16 +23,17 @@ class KernelRunner(ModelRunner):
     """It leaves the global generators alone, so several can run side by side."""
 
     def __init__(
-        self, net: FunctionalModule, device: torch.device, precision: str, libraries: Libraries
+        self, net: FunctionalModule, device: torch.device, precision: str, libraries: Libraries, winograd: WinogradKernels
     ) -> None:
         super().__init__(net, device, precision)
-        self.libraries = libraries
+        self.libraries, self._winograd = libraries, winograd
 
     def begin_step(self, seeds: Sequence[int]) -> None:
         self.seeds = seeds
 
     def mode(self) -> Kernels:
-        return Kernels(self.seeds, self.libraries if torch.get_num_threads() <= FEW_THREADS else {})
+        libraries = self.libraries if torch.get_num_threads() <= FEW_THREADS else {}
+        return Kernels(self.seeds, libraries, self._winograd)
 
     def descend(
         self, training: TrainConfig, params: Tensor, direction: Tensor, moments: OptimizerState

@@ -14,8 +14,6 @@ from pathlib import Path
 import platformdirs
 import torch
 
-from unskew.models.pooled import Convolution
-
 HERE = Path(__file__).parent
 # Named sets, not "native": a cache in a shared home folder may serve several kinds of processor.
 INSTRUCTIONS = {
@@ -26,15 +24,15 @@ FLAGS = ("-O2", "-ffp-contract=fast", "-shared", "-fPIC")
 COMPILE_SECONDS = 60
 
 
-def compiled(kernel: str, shape: Convolution | None = None) -> ctypes.CDLL | str:
-    """The kernel, or the reason why there is none."""
+def compiled(kernel: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL | str:
+    """Return the kernel as built with these extra flags, or the reason why there is none."""
     compiler = os.environ.get("UNSKEW_CC", "cc")
-    return build(kernel, shape, compiler, torch.backends.cpu.get_cpu_capability())
+    return build(kernel, flags, compiler, torch.backends.cpu.get_cpu_capability())
 
 
 @cache
 def build(
-    kernel: str, shape: Convolution | None, compiler: str, capability: str
+    kernel: str, flags: tuple[str, ...], compiler: str, capability: str
 ) -> ctypes.CDLL | str:
     if not compiler:
         return "UNSKEW_CC is empty"
@@ -44,8 +42,7 @@ def build(
         command = command_words(compiler)
     except ValueError:
         return "UNSKEW_CC has a quotation mark that is not closed"
-    sizes = [f"-D{name}={value}" for name, value in zip("CHWOKP", shape or (), strict=False)]
-    command += [*FLAGS, *INSTRUCTIONS[capability], *sizes]
+    command += [*FLAGS, *INSTRUCTIONS[capability], *flags]
     source = HERE / f"{kernel}.c"
     texts = [file.read_bytes() for file in (source, *sorted(HERE.glob("*.h")))]
     recipe = _digest(b" ".join([*texts, *map(os.fsencode, command)]))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unskew.executors.batched.native.compiler import compiled
+from unskew.executors.batched.native.winograd import channels_last, convolve
 from unskew.models.pooled import Convolution
 
 LEAST_PRODUCTS = 2**15  # for one image; a smaller layer does not repay being compiled
@@ -20,6 +21,7 @@ LARGEST_KERNEL = 7
 MOST_WIDE_WEIGHTS = 2**17  # they are all passed over for each image
 FEWEST_WIDE_PLACES = 64
 LANES = 16
+UNCOMPILED = "Convolutions run without the compiled kernels"
 
 Libraries = dict[Convolution, ctypes.CDLL | None]  # None where it could not be built
 
@@ -29,10 +31,15 @@ def libraries_for(
 ) -> Libraries:
     """For those layers that gain from a kernel, if it can be built. `slower` is told why not."""
     suited = [shape for shape in shapes if shape and _suits(shape)]
-    built = {s: compiled("narrow" if is_narrow(s) else "wide", s) for s in suited}
+    built = {s: compiled("narrow" if is_narrow(s) else "wide", size_flags(s)) for s in suited}
     for reason in {library for library in built.values() if isinstance(library, str)}:
-        slower("Convolutions run without the compiled kernels", reason)
+        slower(UNCOMPILED, reason)
     return {s: None if isinstance(library, str) else library for s, library in built.items()}
+
+
+def size_flags(shape: Convolution) -> tuple[str, ...]:
+    """Return the compiler's flags that define the macros of `sizes.h`."""
+    return tuple(f"-D{name}={value}" for name, value in zip("CHWOKP", shape, strict=True))
 
 
 def is_narrow(shape: Convolution) -> bool:
@@ -81,32 +88,44 @@ class NarrowConvPool(torch.autograd.Function):
 
 
 class WideConvPool(torch.autograd.Function):
-    """PyTorch's own forward pass, and a compiled backward pass. For one client."""
+    """For one client. The backward pass visits only the places that the pooling chose.
+
+    The forward pass is by the `winograd` kernel, or by PyTorch if that is None. The output and the
+    input's gradient come in the input's own memory order, since PyTorch's activations are several
+    times slower on tensors of different orders.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution, library: Any
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        shape: Convolution,
+        library: Any,
+        winograd: Any,
     ) -> Tensor:
-        x, weight = _channels_last(x), _channels_last(weight)
-        convolved = F.conv2d(x, weight, bias, padding=shape.padding)
+        ctx.order = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+        x, weight_last = channels_last(x), channels_last(weight)
+        if winograd:
+            convolved = convolve(winograd, shape, x, weight.contiguous(), bias)
+        else:
+            convolved = F.conv2d(x, weight_last, bias, padding=shape.padding)
         y, ctx.places = F.max_pool2d(convolved, 2, return_indices=True)
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x, weight_last)
         ctx.library = library
-        return y
+        return y.contiguous(memory_format=ctx.order)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, _, for_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
-        places, dy = _channels_last(ctx.places), _channels_last(grads[0].float())
+        places, dy = channels_last(ctx.places), channels_last(grads[0].float())
         dx = torch.empty_like(x) if for_x else None
         dw, db = torch.empty_like(weight), weight.new_empty(len(weight))
         _call(ctx.library.backward, [], len(x), x, weight, places, dy, dx, dw, db)
-        return dx, dw, db if for_bias else None, None, None
-
-
-def _channels_last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last)
+        dx = None if dx is None else dx.contiguous(memory_format=ctx.order)
+        return dx, dw, db if for_bias else None, None, None, None
 
 
 def _call(function: Any, clients: list[int], images: int, *tensors: Tensor | None) -> None:
