@@ -1,6 +1,7 @@
 """Trees: the nested plain data that methods keep and send."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -66,12 +67,22 @@ def register(kind: Any, tag: str) -> None:
         raise TypeError(f"two modules define the record {tag}")
     names = tuple(field.name for field in dataclasses.fields(kind))
     if kind not in FIELDS:
-        _register_node(
-            kind,
-            lambda node: ([getattr(node, name) for name in names], None),
-            lambda _, values: kind(**dict(zip(names, values, strict=True))),
-        )
+        _register_node(kind, *_node_functions(kind, names))
     RECORDS[tag], TAGS[kind], FIELDS[kind] = kind, tag, names
+
+
+def _node_functions(kind: Any, names: tuple[str, ...]) -> tuple[Callable[..., Any], ...]:
+    """Return the functions that take a record apart and put it together.
+
+    They run several times for each client in a round, so the usual case avoids Python's loops.
+    """
+    if len(names) > 1 and not any(field.kw_only for field in dataclasses.fields(kind)):
+        values_of = operator.attrgetter(*names)
+        return lambda node: (values_of(node), None), lambda _, values: kind(*values)
+    return (
+        lambda node: ([getattr(node, name) for name in names], None),
+        lambda _, values: kind(**dict(zip(names, values, strict=True))),
+    )
 
 
 def not_plain(value: object) -> InputError:

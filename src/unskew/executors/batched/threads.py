@@ -67,15 +67,16 @@ class WorkerThreads:
             set_threads(cores_each)
             work(self.runner())
             return
-        set_threads(1)  # after a parallel operation here, OpenMP would spin on the workers' cores
-        runners = [self.runner(number) for number in range(count)]
-        futures = [self._pool.submit(work_in_thread, runner) for runner in runners]
+        own, *others = (self.runner(number) for number in range(count))
+        futures = [self._pool.submit(work_in_thread, runner) for runner in others]
         try:
+            work_in_thread(own)  # which saves waking one more thread, and being woken
             for future in futures:
                 future.result()
         finally:
             failed.set()
             wait(futures)
+            set_threads(1)  # after a parallel operation here, OpenMP would spin on the others' cores
 
     def close(self) -> None:
         self._pool.shutdown()
