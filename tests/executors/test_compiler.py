@@ -23,7 +23,7 @@ def build(tmp_path, monkeypatch):
 
     def build_into(cache, command="cc"):
         monkeypatch.setattr(compiler.platformdirs, "user_cache_dir", lambda name: cache)
-        return compiler.build.__wrapped__("answer", None, command, "any")
+        return compiler.build.__wrapped__("answer", (), command, "any")
 
     return build_into
 

@@ -12,7 +12,7 @@ from tests import nets
 from tests.contract.test_contract import SIZES, each_kind, quick
 from tests.helpers import ENGINES, assert_same_weights, clients
 from unskew.executors.batched.native import compiler
-from unskew.executors.batched.native.conv_pool import NarrowConvPool, WideConvPool
+from unskew.executors.batched.native.conv_pool import NarrowConvPool, WideConvPool, size_flags
 from unskew.models.pooled import Convolution
 
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
@@ -43,7 +43,7 @@ def test_values_and_gradients_are_pytorchs(kernel, sizes, images, lanes, monkeyp
     # The compiler splits a vector that is wider than the processor's.
     monkeypatch.setitem(compiler.INSTRUCTIONS, f"V{lanes}", (f"-DV={lanes}", "-mavx2", "-mfma"))
     shape = Convolution(*sizes)
-    library = compiler.build(kernel, shape, "cc", f"V{lanes}")
+    library = compiler.build(kernel, size_flags(shape), "cc", f"V{lanes}")
     torch.manual_seed(0)
     # Small whole numbers: every sum is exact, and ties in the pooling are common.
     x, weight, bias = (
@@ -58,7 +58,7 @@ def test_values_and_gradients_are_pytorchs(kernel, sizes, images, lanes, monkeyp
     if kernel == "narrow":
         ours = NarrowConvPool.apply(x, weight, bias, shape, library)
     else:
-        ours = torch.stack([WideConvPool.apply(*own, shape, library) for own in each])
+        ours = torch.stack([WideConvPool.apply(*own, shape, library, None) for own in each])
     theirs = torch.stack([F.max_pool2d(F.conv2d(*own, padding=shape.padding), 2) for own in each])
     slope = torch.randint_like(ours, -2, 3)
     results = [(y, torch.autograd.grad(y, (x, weight, bias), slope)) for y in (ours, theirs)]
@@ -69,7 +69,9 @@ def test_a_nan_spreads_as_in_pytorch():
     shape = Convolution(3, 9, 11, 7, 3, 1)
     x, weight = torch.randn(5, 3, 9, 11), torch.randn(7, 3, 3, 3)
     x[1, 0, 4, 4] = torch.nan
-    ours = NarrowConvPool.apply(x, weight, None, shape, compiler.compiled("narrow", shape))
+    ours = NarrowConvPool.apply(
+        x, weight, None, shape, compiler.compiled("narrow", size_flags(shape))
+    )
     assert torch.equal(ours.isnan(), F.max_pool2d(F.conv2d(x, weight, padding=1), 2).isnan())
 
 

@@ -56,7 +56,8 @@ def diagnose_run(
             "the --site column, or split the rows with --partition and --clients."
         )
     progress.say(prepared.info.description)
-    with idle_engine(prepared) as engine, progress.shown(), progress.run("diagnosis", 0):
+    with idle_engine(prepared) as engine, progress.shown():
+        progress.begin_run("diagnosis")
         fed = Federation(engine)
         as_table = suits_mixed(fed.input_shape, fed.outcome.n_outputs)
         summary = diagnosis_of(fed, measures, progress.update, as_table)

@@ -29,7 +29,6 @@ from unskew.core.stop import StopRequest
 from unskew.core.worker_payload import WorkerPayload, pack, unpack
 from unskew.executors.batched.stack_plan import shape_for
 from unskew.options.run import RunConfig
-from unskew.runs.files.metrics import rounds_logged
 from unskew.runs.files.summary import PlannedRun, RunSummary
 from unskew.runs.inputs import LoadedInputs
 from unskew.runs.progress import Progress
@@ -97,10 +96,13 @@ class PoolBackend(Backend):
         stop: StopRequest,
         publish: Publish,
     ) -> Iterator[tuple[PlannedRun, RunSummary]]:
-        offers: dict[Future, tuple[PlannedRun, Path]] = {}  # with a file that shows it has begun
+        offers: dict[Future, tuple[PlannedRun, Path]] = {}  # with a file that shows its progress
 
         def under_way() -> list[Future]:
             return [offer for offer, (_, begun) in offers.items() if begun.exists()]
+
+        def shares_done() -> list[float]:
+            return [_read_share(begun) for _, begun in offers.values() if begun.exists()]
 
         def ended_elsewhere() -> Iterator[tuple[PlannedRun, RunSummary]]:
             for offer in [offer for offer in offers if offer.done()]:
@@ -123,6 +125,7 @@ class PoolBackend(Backend):
                     begun = scratch / f"begun-{index}-{number}"
                     task = (begun, number, run.config, folder / run.folder, gpu)
                     offers[executor.submit(_train_in_worker, *task)] = run, begun
+            progress.shares_elsewhere = shares_done
             for number, run in enumerate(runs):
                 stop.check()
                 if _claim(scratch, number):
@@ -131,7 +134,7 @@ class PoolBackend(Backend):
                     yield from ended_elsewhere()
             while busy := under_way():
                 stop.check()
-                progress.update_elsewhere([_share_done(offers[each][0], folder) for each in busy])
+                progress.draw()
                 wait(busy, POLL_SECONDS, FIRST_COMPLETED)
                 yield from ended_elsewhere()
 
@@ -194,9 +197,10 @@ def _train_in_worker(
     if (scratch / STOP).exists() or not _claim(scratch, number):
         return None
     prepared = sites.prepare(RunConfig.of(config | ONE_CORE))
-    return execute_run(prepared, folder, Progress(silent=True), stop, publish)
+    progress = Progress(silent=True, on_share=lambda share: begun.write_text(f"{share:.4f}"))
+    return execute_run(prepared, folder, progress, stop, publish)
 
 
-def _share_done(run: PlannedRun, folder: Path) -> float:
-    rounds = run.config.get("rounds")
-    return rounds_logged(folder / run.folder) / rounds if rounds else 0
+def _read_share(begun: Path) -> float:
+    """Return the share of its run that a worker last wrote. The file is empty between writes."""
+    return float(begun.read_text() or 0)

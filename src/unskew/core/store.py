@@ -30,6 +30,7 @@ class Store(MutableMapping[str, Tree]):
         self._cached_bytes = 0
         self._unwritten: set[str] = set()
         self._keys: set[str] = set()
+        self._changed: set[str] = set()
         if path is not None and path.exists():
             self._check_whole(path)
             self._keys = {key for (key,) in self._sql("SELECT DISTINCT key FROM parts")}
@@ -49,6 +50,7 @@ class Store(MutableMapping[str, Tree]):
         self._cached_bytes += size
         self._keys.add(key)
         self._unwritten.add(key)
+        self._changed.add(key)
         while self._cached_bytes > self._budget:
             oldest = next(iter(self._cached))
             self._write(oldest)
@@ -58,6 +60,7 @@ class Store(MutableMapping[str, Tree]):
         self._keys.remove(key)
         self._uncache(key)
         self._unwritten.discard(key)
+        self._changed.add(key)
         self._sql("DELETE FROM checksums WHERE key = ?", key)
         self._sql("DELETE FROM parts WHERE key = ?", key)
 
@@ -69,6 +72,11 @@ class Store(MutableMapping[str, Tree]):
 
     def __len__(self) -> int:
         return len(self._keys)
+
+    def take_changed_keys(self) -> set[str]:
+        """Return the keys that were set or deleted since the last call, or since it was opened."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def commit(self) -> None:
         """Make every value durable, writing only those that changed."""

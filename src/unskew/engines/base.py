@@ -50,6 +50,7 @@ class BaseEngine(ABC):
         self.round, self.part = -1, 0
         self.fits: Counter[int] = Counter()  # by site in this segment; they number its seeds
         self.loss_sum, self.loss_rows = 0.0, 0
+        self.length_was_read = False  # if so, a run of another length might have other rounds
 
     @abstractmethod
     def running(self) -> AbstractContextManager[None]:

@@ -27,6 +27,7 @@ class Each:
 class Engine(Protocol):
     context: RunContext
     aggregator: Aggregator
+    length_was_read: bool
 
     @property
     def round(self) -> int: ...

@@ -22,7 +22,6 @@ class Federation:
     Attributes:
         sites: Their numbers, which index `names` and `sizes` (training rows).
         initial: The run's starting weights.
-        rounds: How many the run has.
         secure: Whether the run has secure aggregation. Every task then goes to all the sites with
             the same arguments, and `ask` serves only tasks that return None.
         min_cell: The fewest people that a name, a count or a term of the model may rest on.
@@ -46,7 +45,6 @@ class Federation:
         self.columns = context.columns  # for a table, the column that each input comes from
         self.initial = context.initial
         self.architecture = context.architecture
-        self.rounds = context.rounds
         self.per_round = context.per_round
         self.weighting = context.weighting
         self.outcome = context.outcome
@@ -56,6 +54,12 @@ class Federation:
         self.exposes_sites = context.exposes_sites
         self.by_files = context.by_files
         self.answered: list[int] = []  # the sites in the latest sum or mean
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds the run has."""
+        self._engine.length_was_read = True
+        return self._context.rounds
 
     @property
     def round(self) -> int:

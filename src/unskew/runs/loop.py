@@ -47,7 +47,7 @@ class Position:
 class Loop:
     """Works in segments: a round, or the part of one between two of its `SavePoint` points."""
 
-    is_a_run = True  # and so counts towards a comparison's progress
+    is_a_run = True  # and not a trial of its search
 
     def __init__(
         self, prepared: PreparedRun, engine: BaseEngine, folder: Path, progress: Progress
@@ -59,7 +59,7 @@ class Loop:
         self._eval_every = prepared.config.eval_every
         self._averaged = rounds_averaged(prepared) if self.is_a_run else 0
         self._prepared, self._engine = prepared, engine
-        self._fed = Federation(engine)
+        self._fed, self._rounds = Federation(engine), engine.context.rounds
         if self._fed.by_files and not (self._eval_every or self._averaged):
             self._scored_parts = ["test"]  # the summary has the final validation scores anyway
         self.watch = watch_of(prepared, engine) if self.is_a_run else None
@@ -86,11 +86,8 @@ class Loop:
         self._watched = self._loss_to_watch() if saved is None else None
         self._log = MetricsLog(self._folder, self.position.rounds, self._engine.note)
         trackers = tracking(self._folder, self._config.model_dump(), self.position.rounds)
-        with (
-            closing(self._log),
-            trackers as self._track,
-            self._progress.run(title, self._share_done(0), self.is_a_run),
-        ):
+        self._progress.begin_stage("" if self.is_a_run else title, self._share_done(0))
+        with closing(self._log), trackers as self._track:
             try:
                 if saved is None or self._engine.round == SET_UP:
                     self._set_up(started=saved is not None)
@@ -118,14 +115,21 @@ class Loop:
         return None if any(self._folder.rglob("*.job")) else loss
 
     def _next_round(self) -> Tree:
+        """Train a round, bring the sites' models up to date if it is scored, and return its state."""
         self._last_whole = self.position.state
         state = self._follow(self._method.round(self.position.state, self._fed))
         if self._watched and self._engine.cost.gradient_samples and not self._watched.was_used:
             raise loss_not_reached(label_of(self._config.method))
+        if self._is_scored(self._is_last()):
+            counted, self._engine.cost = self._engine.cost, Cost()
+            try:
+                self._method.before_scoring(state, self._fed)
+            finally:
+                self._engine.cost = counted
         return state
 
     def _is_last(self) -> bool:
-        return not self._can_afford_more() or self.position.rounds + 1 == self._fed.rounds
+        return not self._can_afford_more() or self.position.rounds + 1 == self._rounds
 
     def _set_up(self, started: bool) -> None:
         if not started:
@@ -141,18 +145,12 @@ class Loop:
         """Score and log a round that ended in `state`, and say whether it was the last."""
         engine, position = self._engine, self.position
         is_last = self._is_last()
-        if self._is_scored(is_last):
-            counted, engine.cost = engine.cost, Cost()
-            try:
-                self._method.before_scoring(state, self._fed)
-            finally:
-                engine.cost = counted
         if is_last:
             state = self._follow(self._method.finish(state, self._fed), finishing=True)
         line = self._measure(state, is_last)
         position.previous = self._last_whole
         position.state, position.rounds = state, position.rounds + 1
-        position.seconds = time.monotonic() - (self._origin or 0)
+        position.seconds = self._elapsed()
         line = {"round": position.rounds, "seconds": round(position.seconds, 6), **line}
         self._log.add(line)
         self._track(line)
@@ -221,7 +219,7 @@ class Loop:
             )
 
     def _share_done(self, of_round: float) -> float:
-        by_rounds = (self.position.rounds + of_round) / self._engine.context.rounds
+        by_rounds = (self.position.rounds + of_round) / self._rounds
         return max(by_rounds, self._engine.budget_spent)
 
     def _is_scored(self, is_last: bool) -> bool:
@@ -247,8 +245,12 @@ class Loop:
 
     def _may_be_averaged(self) -> bool:
         """Under a budget, any round may turn out to be among the last."""
-        left = self._fed.rounds - self._engine.round
+        left = self._rounds - self._engine.round
         return self._averaged > 0 and (left <= self._averaged or self._engine.budget_spent > 0)
+
+    def _elapsed(self) -> float:
+        """Return the seconds since the first round began, without any time that it was stopped."""
+        return 0 if self._origin is None else time.monotonic() - self._origin
 
     def _pause(self, save: bool) -> None:
         stopping = self._engine.runtime.stop.made
@@ -263,7 +265,7 @@ class Loop:
             rounds=position.rounds,
             state=position.state,
             engine=self._engine.snapshot(),
-            seconds=0 if self._origin is None else time.monotonic() - self._origin,
+            seconds=self._elapsed(),
             metrics_bytes=self._log.synced_length(),
             dearest_stretch=self._costliest_segment,
         )

@@ -19,6 +19,7 @@ from unskew.runs.files.metrics import rounds_logged
 from unskew.runs.files.names import CHECKPOINT, CONFIG, REPORT, STATEMENT
 from unskew.runs.files.summary import RunSummary, read_summary, write_summary
 from unskew.runs.inputs import METHOD_CODE, MODEL_LAYERS
+from unskew.runs.length.continued import ContinuedLoop
 from unskew.runs.length.search import config_as_chosen, is_still_improving, settle
 from unskew.runs.loop import Loop
 from unskew.runs.prepare import PreparedRun
@@ -58,11 +59,12 @@ def execute_run(
         summary = earlier_run(prepared, folder)
         if summary is None or summary.status == "interrupted":
             summary = _begin(prepared, folder, summary, progress)
+            progress.begin_run(title_of(summary))
             prepared = settle(prepared, summary, folder, progress, stop)
             engine = prepared.engine(Runtime(folder / CHECKPOINT, stop, progress.say))
             if not prepared.config.mailbox:  # whose journal has every answer
                 _note_lost_work(engine, folder)
-            loop = Loop(prepared, engine, folder, progress)
+            loop = (ContinuedLoop if summary.search else Loop)(prepared, engine, folder, progress)
             with closing(engine.store), globals_restored(engine.device), engine.running():
                 try:
                     loop.train(title_of(summary))
@@ -78,6 +80,7 @@ def execute_run(
         shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
         if not (folder / REPORT).exists():
             publish(folder)
+        progress.end_run()
         return summary
 
 

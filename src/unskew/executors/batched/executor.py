@@ -153,7 +153,9 @@ class BatchedExecutor(Executor):
         return WorkerThreads(
             cores,
             cores if self.device.type == "cpu" else 1,
-            lambda: KernelRunner(self.replica(), self.device, setup.precision, self._libraries, winograd),
+            lambda: KernelRunner(
+                self.replica(), self.device, setup.precision, self._libraries, winograd
+            ),
         )
 
     def _built_winograd(self, failure: str | None) -> None:

@@ -25,9 +25,11 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, 
 
 
 class Kernels(KeyedDropout):
-    """For one client: compiled or channels-last convolutions, pooling before ReLU, and oneDNN's products."""
+    """For one client: compiled convolutions, pooling before ReLU, and oneDNN's products."""
 
-    def __init__(self, seeds: Sequence[int], libraries: Libraries, winograd: WinogradKernels | None = None) -> None:
+    def __init__(
+        self, seeds: Sequence[int], libraries: Libraries, winograd: WinogradKernels | None = None
+    ) -> None:
         super().__init__(seeds)
         self._libraries, self._winograd = libraries, winograd
         self._deferred_tensors = DeferredTensors()

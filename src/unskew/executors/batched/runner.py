@@ -23,7 +23,12 @@ class KernelRunner(ModelRunner):
     """It leaves the global generators alone, so several can run side by side."""
 
     def __init__(
-        self, net: FunctionalModule, device: torch.device, precision: str, libraries: Libraries, winograd: WinogradKernels
+        self,
+        net: FunctionalModule,
+        device: torch.device,
+        precision: str,
+        libraries: Libraries,
+        winograd: WinogradKernels,
     ) -> None:
         super().__init__(net, device, precision)
         self.libraries, self._winograd = libraries, winograd

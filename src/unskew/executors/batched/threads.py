@@ -76,7 +76,9 @@ class WorkerThreads:
         finally:
             failed.set()
             wait(futures)
-            set_threads(1)  # after a parallel operation here, OpenMP would spin on the others' cores
+            set_threads(
+                1
+            )  # after a parallel operation here, OpenMP would spin on the others' cores
 
     def close(self) -> None:
         self._pool.shutdown()

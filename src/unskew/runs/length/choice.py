@@ -75,6 +75,14 @@ def choose(
     return Choice(setting, best_round(curves[setting]), limits.stopping.is_met(curves[setting]))
 
 
+def expected_rounds(limits: Limits) -> int:
+    """Estimate the rounds of a search and its run together, for the progress bar."""
+    if limits.most == limits.usual:
+        return (TRIALS - 1) * limits.probe + limits.usual
+    longer = min(FINAL_LENGTH * limits.probe, limits.most)
+    return (TRIALS - 2) * limits.probe + longer + max(limits.usual, longer)
+
+
 def _finish(
     settings: Sequence[Setting], limits: Limits, train: Train
 ) -> dict[Setting, list[float]]:

@@ -1,9 +1,10 @@
 """Choosing a run's rounds, learning rate and main parameter by trials, on validation rows alone.
 
-The run then starts afresh with what was chosen. So it is exactly the run that its `config.toml`
-describes, and ends on its best round, whatever state its method keeps at the sites.
+The run then takes over the rounds that the best trial kept, or trains them again. Either way it is
+exactly the run that its `config.toml` describes, and ends on its best round.
 """
 
+from collections.abc import Iterable
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from unskew.options.usual import usual_rate
 from unskew.runs.files.metrics import read_metrics
 from unskew.runs.files.names import CHECKPOINT, CONFIG
 from unskew.runs.files.summary import RunSummary, Search, SearchTrial, write_summary
-from unskew.runs.length.choice import Change, Choice, Setting, choose
+from unskew.runs.length import kept_rounds
+from unskew.runs.length.choice import Change, Choice, Setting, choose, expected_rounds
 from unskew.runs.length.limits import Limits, limits_of
 from unskew.runs.length.plateau import is_falling, is_unstarted, loss_curve
 from unskew.runs.length.trial import run_trial, with_options
@@ -28,6 +30,7 @@ from unskew.runs.progress import Progress
 
 OPEN = ("rounds", "epochs", "steps", "lr")
 RECORD = "search.json"
+SEARCH_SHARE = 0.95  # of a run's progress bar, at most
 
 
 def settle(
@@ -79,12 +82,15 @@ def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopR
     config, limits = prepared.config, limits_of(prepared)
     start = config.lr or usual_rate(type(prepared.method), config.optimizer)
     trials: dict[Setting, SearchTrial] = {}
+    expected = expected_rounds(limits)
 
     def train(setting: Setting, until: int) -> SearchTrial:
         changed = dict(setting.changes)
         run = with_options(prepared, limits.most, limits.steps, setting.lr, changed)
-        name = "-".join(map(str, ["rate", setting.lr, *chain(*setting.changes)]))
-        trial = run_trial(run, changed, until, limits.stopping, folder / name, progress, stop)
+        elsewhere = sum(len(trial.losses) for other, trial in trials.items() if other != setting)
+        progress.enter_part(elsewhere / expected, limits.most / expected, SEARCH_SHARE)
+        own = _trial_folder(folder, setting)
+        trial = run_trial(run, changed, until, limits.stopping, own, progress, stop)
         trials[setting] = trial
         return trial
 
@@ -92,6 +98,8 @@ def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopR
         choice = choose(start, not config.lr, _changes(prepared, start, limits), limits, train)
     else:
         choice = Choice(Setting(start), _rounds_without_trials(prepared, limits), False)
+    _hand_over(folder, choice.setting, trials)
+    progress.enter_rest()
     defaults = {name: getattr(prepared.method, name) for name in _open_parameters(prepared)}
     return Search(
         rounds=choice.rounds,
@@ -102,6 +110,19 @@ def _search(prepared: PreparedRun, folder: Path, progress: Progress, stop: StopR
         converged=choice.converged,
         trials=list(trials.values()),
     )
+
+
+def _trial_folder(folder: Path, setting: Setting) -> Path:
+    return folder / "-".join(map(str, ["rate", setting.lr, *chain(*setting.changes)]))
+
+
+def _hand_over(folder: Path, winner: Setting, tried: Iterable[Setting]) -> None:
+    """Give the run the rounds that the winner's trial kept, and delete those of the others."""
+    for setting in tried:
+        kept = _trial_folder(folder, setting) / kept_rounds.FILE
+        if setting == winner and kept.exists():
+            kept.replace(folder / kept_rounds.FILE)
+        kept.unlink(missing_ok=True)
 
 
 def _rounds_without_trials(prepared: PreparedRun, limits: Limits) -> int:

@@ -13,12 +13,15 @@ from unskew.core.stop import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.core.tree import Tree
 from unskew.engines.base import BaseEngine
+from unskew.engines.local import LocalEngine
+from unskew.executors.guarded import EVERY_STEP
 from unskew.methods.catalogue import configure
 from unskew.options.run import RunConfig
 from unskew.runs.files.metrics import read_metrics
 from unskew.runs.files.names import CHECKPOINT
 from unskew.runs.files.summary import CostSummary, SearchTrial, setting_text
 from unskew.runs.inputs import label_of
+from unskew.runs.length.kept_rounds import KeptRounds
 from unskew.runs.length.plateau import StoppingRule
 from unskew.runs.loop import Loop
 from unskew.runs.prepare import PreparedRun
@@ -103,11 +106,40 @@ class _TrialLoop(Loop):
         self._scored_parts, self._eval_every = ["validation"], 1
         self._until, self._stopping = until, stopping
 
+    def train(self, title: str) -> None:
+        with closing(KeptRounds(self._folder, self._engine)) as self._kept:
+            super().train(title)
+
     def _train_rounds(self) -> None:
         self._losses = _losses(self._folder)
+        if self._engine.part:  # resumed within a round, whose first changes are no longer known
+            self._kept.keep_no_more()
         while not _has_ended(self._losses, self._until, self._stopping):
-            self._end_round(self._next_round())
+            state = self._next_round()
+            if self._run_would_do_the_same():
+                self._kept.add(self.position.rounds + 1, state, self._elapsed())
+            self._end_round(state)
         self._save()
+
+    def _run_would_do_the_same(self) -> bool:
+        """Tell whether a shorter run would have the same rounds, and could take them over.
+
+        A real site cannot go back to an earlier round. A callback, or code that needs the plain
+        loop, may change Python state, which is not kept.
+        """
+        engine = self._engine
+        return (
+            isinstance(engine, LocalEngine)
+            and not engine.length_was_read
+            and self._prepared.functions.callback is None
+            and EVERY_STEP not in engine.runtime.plans
+        )
+
+    def _save(self) -> None:
+        if self._engine.length_was_read:  # which a resumed trial would not know
+            self._kept.keep_no_more()
+        self._kept.commit()  # first, so that it is never behind the checkpoint
+        super()._save()
 
     def _is_last(self) -> bool:
         return False

@@ -31,9 +31,7 @@ def compiled(kernel: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL | str:
 
 
 @cache
-def build(
-    kernel: str, flags: tuple[str, ...], compiler: str, capability: str
-) -> ctypes.CDLL | str:
+def build(kernel: str, flags: tuple[str, ...], compiler: str, capability: str) -> ctypes.CDLL | str:
     if not compiler:
         return "UNSKEW_CC is empty"
     if capability not in INSTRUCTIONS:

@@ -76,8 +76,9 @@ class WinogradConv(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        shape: Convolution = ctx.shape
         (x, weight), (for_x, for_weight, for_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
-        shape, library, dy = ctx.shape, ctx.library, channels_last(grads[0])
+        library, dy = ctx.library, channels_last(grads[0])
         dx = dw = None
         if for_x:
             margin = shape.kernel - 1 - shape.padding
