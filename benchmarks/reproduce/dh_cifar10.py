@@ -1,11 +1,16 @@
-"""DH-Benchmark's six approaches on CIFAR-10: the mean accuracy over the clients, at the end."""
+"""DH-Benchmark's six approaches on CIFAR-10: the mean accuracy over the clients, at the end.
 
-from cifar10_runs import Experiment
-from tabulate_runs import header, row, spread
+Every run has 20 rounds of 3 epochs. For the benchmark's own length, add
+`--comm_round 50 --epochs 10` and another `--out`.
+"""
+
+from paper_page import show_table
+from paper_runs import Experiment
+from tabulate_runs import spread
 
 SETTING = (
-    "--model simple-cnn --n_parties 10 --comm_round 50 --epochs 10 --batch-size 64 --lr 0.01 "
-    "--rho 0.9 --beta 0.5 --SCFL_data_num"
+    "--dataset cifar10 --model simple-cnn --n_parties 10 --comm_round 20 --epochs 3 "
+    "--batch-size 64 --lr 0.01 --rho 0.9 --beta 0.5 --SCFL_data_num"
 )
 METHODS = ["ce", "fedcollab", "pfedsv", "pfedgraph", "pfedjs", "race", "fedavg", "local"]
 SPLITS = {
@@ -18,26 +23,22 @@ SPLITS = {
 
 
 def cell(runs):
-    scores = [run.summary.mean_site_accuracy for run in runs if run.status == "finished"]
+    scores = [run.mean_site_accuracy for run in runs if run.is_finished]
     diverged = [f"{len(runs) - len(scores)} diverged"] if len(scores) < len(runs) else []
     return ", ".join(([spread(scores)] if scores else []) + diverged)
 
 
+def command(method, split, seed):
+    return f"{SETTING} --alg {method} --partition {SPLITS[split]} --init_seed {seed}"
+
+
 if __name__ == "__main__":
-    experiment = Experiment("dh", __doc__, METHODS)
-    results = experiment.train(
-        {
-            (
-                method,
-                split,
-                seed,
-            ): f"{SETTING} --alg {method} --partition {flags} --init_seed {seed}"
-            for seed in experiment.seeds
-            for method in experiment.methods
-            for split, flags in SPLITS.items()
-        }
-    )
-    header("Method", *SPLITS)
-    for method in experiment.methods:
+    experiment = Experiment("dh", __doc__, METHODS, seeds=1)
+    keys = [(m, s, seed) for seed in experiment.seeds for m in experiment.methods for s in SPLITS]
+    results = experiment.train({key: command(*key) for key in keys})
+
+    def cells(method):
         by_split = ([run for key, run in results.items() if key[:2] == (method, s)] for s in SPLITS)
-        row(f"`{method}`", *map(cell, by_split))
+        return [f"`{method}`", *map(cell, by_split)]
+
+    show_table(experiment, ["Method", *SPLITS], list(map(cells, experiment.methods)))

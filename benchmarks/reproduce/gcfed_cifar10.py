@@ -2,22 +2,31 @@
 
 from statistics import fmean
 
-from cifar10_runs import Experiment
-from tabulate_runs import header, row, spread
+from paper_page import draw_curves, show_table
+from paper_runs import Experiment
+from tabulate_runs import spread
 
 RECIPE = (
-    "--model cnn --num_clients 100 --selected_clients 5 --noniid 0.1 --rounds 100 --epochs 5 "
-    "--batch_size 50 --lr 0.01 --momentum 0.9 --weight_decay 0.00001"
+    "--dataset cifar10 --model cnn --num_clients 100 --selected_clients 5 --noniid 0.1 "
+    "--rounds 100 --epochs 5 --batch_size 50 --lr 0.01 --momentum 0.9 --weight_decay 0.00001"
 )
+MAIN = ["fedavg", "gcfed"]  # the others get the first seed alone
 METHODS = [
-    *("fedavg", "gcfed", "localgc", "globalgc", "fedprox", "scaffold", "feddyn"),
-    *("fedntd", "fedvarp", "fedlc", "feddecorr", "fedsol", "fedacg"),
+    *MAIN,
+    *("localgc", "globalgc", "fedprox", "scaffold", "feddyn", "fedacg"),
+    *("fedvarp", "fedlc", "feddecorr", "fedntd", "fedsol"),
 ]
 FIRST_SEED = 40  # the authors' only one
 
 
 def score(run):
-    return fmean(line["test_accuracy"] for line in run.metrics[-20:])
+    return fmean(run.curves["test_accuracy"][-20:])
+
+
+def cell(runs):
+    if diverged := [run for run in runs if not run.is_finished]:
+        return f"diverged after {len(diverged[0].curves['round'])} rounds"
+    return spread(map(score, runs))
 
 
 if __name__ == "__main__":
@@ -26,12 +35,19 @@ if __name__ == "__main__":
     results = experiment.train(
         {
             (method, seed): f"{RECIPE} --algorithm {method} --seed {seed}"
-            for seed in seeds
             for method in experiment.methods
+            for seed in (seeds if method in MAIN else seeds[:1])
         }
     )
-    header("Method", "Accuracy, %", "Seeds that finished", "Seeds that diverged")
-    for method in experiment.methods:
-        runs = [run for (name, _), run in results.items() if name == method]
-        scores = [score(run) for run in runs if run.status == "finished"]
-        row(f"`{method}`", spread(scores) if scores else "", len(scores), len(runs) - len(scores))
+    runs = {m: [run for (name, _), run in results.items() if name == m] for m in experiment.methods}
+    show_table(
+        experiment,
+        ["Method", f"Seed {FIRST_SEED}", "Mean and range of the seeds"],
+        [
+            [f"`{method}`", cell(own[:1]), cell(own) if len(own) > 1 else ""]
+            for method, own in runs.items()
+            if own
+        ],
+    )
+    title = "GC-Fed's recipe on a JPEG copy of CIFAR-10"
+    draw_curves(experiment, {method: runs[method] for method in MAIN if method in runs}, title)

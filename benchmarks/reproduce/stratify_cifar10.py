@@ -1,45 +1,61 @@
 """Stratify's batch mode with ResNet-9 on CIFAR-10, with one class at each of ten clients.
 
-FedAvg makes the same eight passes over the rows, one a round. Its learning rate is the one that
-scores best on a tenth of the training rows, which those trials hold out.
+FedAvg gets the same computation. It holds out a tenth of the training rows and makes nine passes
+over the others, one a round. It is run at each learning rate, and those rows choose among the runs.
 """
 
-from cifar10_runs import Experiment
-from tabulate_runs import costs, final, header, row
+from paper_page import draw_curves, show_table
+from paper_runs import Experiment
+from tabulate_runs import spread
+
+from unskew.core.amounts import amount
 
 SETTING = (
-    "--labelOrDomainPerClientHold 1 --client_num 10 --epochs 8 --batch_size 400 --augmentation 1 "
-    "--weight_decay 0.001"
+    "--dataset cifar10 --labelOrDomainPerClientHold 1 --client_num 10 --batch_size 400 "
+    "--augmentation 1 --weight_decay 0.001"
 )
-STRATIFY = f"{SETTING} --lr 0.001 --lr_scheduler 1 --grad_clip 0.01"
-FEDAVG = f"{SETTING} --method fedavg --optimizer sgd --momentum 0.9"
-RATES = (0.0001, 0.001, 0.01, 0.1)
+STRATIFY = f"{SETTING} --epochs 8 --lr 0.001 --lr_scheduler 1 --grad_clip 0.01"
+FEDAVG = (
+    f"{SETTING} --epochs 9 --method fedavg --optimizer sgd --momentum 0.9 --validation-fraction 0.1"
+)
+RATES = (0.0001, 0.001, 0.01)
+COMMANDS = {
+    "stratify": STRATIFY,
+    "stratify-iid": f"{STRATIFY} --partition iid",
+    **{f"fedavg-{rate}": f"{FEDAVG} --lr {rate}" for rate in RATES},
+}
 
 
-def tuned_fedavg(experiment):
-    """FedAvg's command line at the rate that validates best."""
-    trial = f"{FEDAVG} --validation-fraction 0.1 --eval-every 0"
-    trials = experiment.train({("trial", rate): f"{trial} --lr {rate}" for rate in RATES})
-    header("FedAvg's rate", "Validation accuracy, %")
-    for (_, rate), run in trials.items():
-        row(rate, final([run], "validation"))
-    _, best = max(trials, key=lambda key: trials[key].summary.validation.accuracy)
-    return f"{FEDAVG} --lr {best}"
+def last(runs, curve):
+    return [run.curves[curve][-1] for run in runs if run.curves.get(curve)]
+
+
+def cells(name, runs):
+    validation = last(runs, "validation_accuracy")
+    sent, trips, gradients = (
+        last(runs, c)[0] for c in ("bytes", "round_trips", "gradient_samples")
+    )
+    scores = spread(validation) if validation else "", spread(last(runs, "test_accuracy"))
+    return [name, *scores, amount(gradients), amount(sent, "B"), f"{trips:,}"]
 
 
 if __name__ == "__main__":
-    experiment = Experiment("stratify", __doc__, ["stratify", "stratify-iid", "fedavg"])
-    commands = {"stratify": STRATIFY, "stratify-iid": f"{STRATIFY} --partition iid"}
-    if "fedavg" in experiment.methods:
-        commands["fedavg"] = tuned_fedavg(experiment)
+    experiment = Experiment("stratify", __doc__, list(COMMANDS), seeds=1)
     results = experiment.train(
         {
-            (method, seed): f"{commands[method]} --seed {seed}"
+            (name, seed): f"{COMMANDS[name]} --seed {seed}"
             for seed in experiment.seeds
-            for method in experiment.methods
+            for name in experiment.methods
         }
     )
-    header("Method", "Accuracy, %", "Seeds", "Bytes", "Round trips", "Gradients")
-    for method in experiment.methods:
-        if runs := [run for (name, _), run in results.items() if name == method]:
-            row(f"`{method}`", final(runs), len(runs), *costs(runs[0]))
+    runs = {name: [run for key, run in results.items() if key[0] == name] for name in COMMANDS}
+    rows = {
+        "`stratify`": runs["stratify"],
+        "`stratify` on IID clients": runs["stratify-iid"],
+        **{f"`fedavg` at {rate}": runs[f"fedavg-{rate}"] for rate in RATES},
+    }
+    rows = {name: own for name, own in rows.items() if last(own, "test_accuracy")}
+    titles = ["Method", "Validation, %", "Test, %", "Gradients", "Bytes", "Round trips"]
+    show_table(experiment, titles, [cells(name, own) for name, own in rows.items()])
+    curves = {name.replace("`", ""): own for name, own in rows.items()}
+    draw_curves(experiment, curves, "ResNet-9 on a JPEG copy of CIFAR-10", "Passes over the rows")

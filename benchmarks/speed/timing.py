@@ -47,7 +47,9 @@ def peer_python(peer: str) -> Path:
     return python
 
 
-def saved_arrays(workload: str, folder: Path, data_dir: Path | None, cifar10: Path | None = None, every: int = 1) -> Path:
+def saved_arrays(
+    workload: str, folder: Path, data_dir: Path | None, cifar10: Path | None = None, every: int = 1
+) -> Path:
     """The rows, or one in `every`. Beside them go the layers, for contenders without PyTorch."""
     work = WORKLOADS[workload]
     arrays = {name: array[::every] for name, array in arrays_of(work, data_dir, cifar10).items()}
