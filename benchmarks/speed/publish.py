@@ -14,7 +14,12 @@ HEAD = (
     "| Workload | Contender | Turns | A round | Times the fastest peer | Of the floor | Start-up "
     "| Peak memory | Accuracy |\n|---|---" + "|--:" * 7 + "|"
 )
-HEADLINES = {"crowd": "a crowd of tiny clients", "silo": "a small CNN", "device": "a large CNN"}
+HEADLINES = {
+    "crowd": "a crowd of tiny clients",
+    "silo": "a small CNN",
+    "cifar-cnn": "a large CNN",
+    "resnet18": "ResNet-18",
+}
 
 
 @dataclass(frozen=True)

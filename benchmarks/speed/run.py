@@ -43,12 +43,12 @@ def contenders(workload: str, file: Path, quick: bool) -> tuple[Contenders, Cont
 
 
 def rows_of(workload: str, file: Path, rate: float, options: argparse.Namespace) -> list[Row]:
-    """After the first turn, only the fastest peer runs again, and unskew as it comes."""
+    """After the first turn only the fastest peer runs again, with unskew or with all the others."""
     peers, others = contenders(workload, file, options.quick)
     runs = {name: run for name, run in (peers | others).items() if name not in options.skip}
     timings = {name: [run()] for name, run in runs.items()}
     fastest = min((name for name in peers if name in runs), key=lambda n: timings[n][0].round)
-    for _ in range(0 if options.quick and workload != "crowd" else options.repeats - 1):
+    for _ in range(options.repeats - 1):
         for name in (fastest, "unskew") if options.quick else (fastest, *others):
             if name in runs:
                 timings[name].append(runs[name]())

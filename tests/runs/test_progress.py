@@ -19,7 +19,8 @@ def test_the_time_left_counts_all_runs_and_not_what_was_resumed(every_line, monk
     now = [0.0]
     monkeypatch.setattr(module.time, "monotonic", lambda: now[0])
     progress = Progress()
-    with progress.shown(4):
+    with progress.shown():
+        progress.expect(4)
         progress.shares_elsewhere = lambda: [0.5]
         progress.begin_run("fedavg")
         progress.begin_stage("", 0.5)
@@ -35,8 +36,8 @@ def test_a_comparisons_share_rises_through_every_search(every_line, compare, cap
     options = {"data": clients([40, 55]), "model": "logreg", "per_round": 2, "seeds": 1}
     compare(**options, methods="fedavg,fedprox", rounds=None, quiet=False)
     lines = re.findall(r"^(\d+)%.* of (\d+) runs done; (.*)", capsys.readouterr().err, re.MULTILINE)
-    runs = lines[0][1]
-    shares = [int(share) for share, total, _ in lines if total == runs]
+    assert len({total for _, total, _ in lines}) == 1
+    shares = [int(share) for share, *_ in lines]
     assert shares == sorted(shares)
     assert len(set(shares)) > 40 and shares[-1] == 100
     assert any(re.match(r"fedprox, .*: trying .*, round \d+", text) for *_, text in lines)

@@ -25,15 +25,25 @@ def runs_alone(summary: ComparisonSummary, partition: str) -> list[PlannedRun]:
 
 def best_runs(summary: ComparisonSummary, started: Mapping[str, RunSummary]) -> list[PlannedRun]:
     """One after each reported run of `local`, with its length and rate, and in its folder."""
-    federates = any(run.role == "federated" for run in summary.runs)
-    listed = any(run.method == BEST for run in summary.runs)
-    if baseline_of(summary.config) != BEST or listed or not federates:
+    if not _adds_best(summary):
         return []
     return [
         _best_after(run, started[run.folder])
         for run in summary.runs
         if run.role == "alone" and run.chosen and run.status == "finished"
     ]
+
+
+def count_best_runs(summary: ComparisonSummary) -> int:
+    """Count the runs that `best_runs` will plan, if all the runs of `local` finish."""
+    splits = {(r.partition, r.method, r.split) for r in summary.runs if r.role == "alone"}
+    return len(splits) if _adds_best(summary) else 0
+
+
+def _adds_best(summary: ComparisonSummary) -> bool:
+    federates = any(run.role == "federated" for run in summary.runs)
+    listed = any(run.method == BEST for run in summary.runs)
+    return baseline_of(summary.config) == BEST and federates and not listed
 
 
 def _best_after(run: PlannedRun, ended: RunSummary) -> PlannedRun:

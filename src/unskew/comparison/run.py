@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from unskew.comparison.backend import Backend
-from unskew.comparison.baseline import best_runs
+from unskew.comparison.baseline import best_runs, count_best_runs
 from unskew.comparison.calibration import calibrations_of
 from unskew.comparison.conclusions import rank, started_runs
 from unskew.comparison.final_config import write_recommended
@@ -59,25 +59,25 @@ def execute_comparison(
     if len(left) < len(runs):
         progress.say(f"{len(runs) - len(left)} of {len(runs)} runs are done already")
 
-    def train(runs: list[PlannedRun]) -> None:
+    def train(runs: list[PlannedRun], later: int = 0) -> None:
         done = set()
+        progress.expect(len(runs) + later)
         try:
-            with progress.shown(len(runs)):
-                for run, ended in backend.train(runs, folder, progress, stop, publish_run):
-                    done.add(run.folder)
-                    progress.say(_result_line(run, ended))
+            for run, ended in backend.train(runs, folder, progress, stop, publish_run):
+                done.add(run.folder)
+                progress.say(_result_line(run, ended))
         except TooFewPeople as refusal:
             _leave_out(summary, refusal)
             wanted = {run.folder for run in summary.runs} - done
-            train([run for run in runs if run.folder in wanted])
+            train([run for run in runs if run.folder in wanted], later)
 
-    with folders.claimed(folder):
+    with folders.claimed(folder), progress.shown():
         summary.status = "interrupted"
         write_summary(folder, summary)
         write_config(folder / CONFIG, summary.config)
         try:
             try:
-                train(left)
+                train(left, later=count_best_runs(summary))
             finally:
                 rank(summary, started := started_runs(folder, summary))
             summary.baselines = best_runs(summary, started)

@@ -19,7 +19,8 @@ SECONDS_TO_ESTIMATE = 3.0  # of work, before which the time left is not shown
 class Progress:
     """Follows a run or a set of runs, and prints notes.
 
-    A run's share goes from 0 to 1 once, through all the trials of its search, and never falls.
+    Every run counts as equally long. A run's share rises from 0 to 1 once, through all the trials of
+    its search.
 
     Args:
         quiet: Leave only the warnings.
@@ -53,21 +54,25 @@ class Progress:
         self._said: set[str] = set()
         self.is_replaying = False  # over what an earlier command did, and said
         self._drawn_at = self._logged_at = time.monotonic()
-        self._begin(1)
+        self._begin()
         self.begin_run("")
 
     @contextmanager
-    def shown(self, runs: int = 1) -> Iterator[None]:
-        """Show the bar for so many runs."""
-        self._begin(runs)
+    def shown(self) -> Iterator[None]:
+        """Show the bar, for one run unless more are expected."""
+        self._begin()
         with self._bars if self._live else nullcontext():
             yield
 
-    def _begin(self, runs: int) -> None:
-        self._runs, self._runs_ended, self._done = runs, 0, 0.0
+    def _begin(self) -> None:
+        self._runs, self._runs_ended, self._done = 1, 0, 0.0
         self._began, self._done_before = time.monotonic(), 0.0
         self.shares_elsewhere: Callable[[], Sequence[float]] = list  # of other processes' runs
         self._bars.update(self._bar, completed=0, description="")
+
+    def expect(self, runs: int) -> None:
+        """Say how many runs are still to come."""
+        self._runs = max(self._runs_ended + runs, 1)
 
     def begin_run(self, title: str) -> None:
         self._title, self._share = title, 0.0
