@@ -71,6 +71,15 @@ def test_a_black_background_gives_exactly_the_bias(kernel, side):
     assert torch.equal((ours != bias.view(-1, 1, 1)).any(1, keepdim=True), is_lit)
 
 
+def test_its_gradient_can_be_differentiated():
+    shape = Convolution(16, 6, 6, 16, 3, 1)
+    inputs, results = tensors(shape, 4), []
+    for y in (WinogradConv.apply(*inputs, shape, library(3, 4)), F.conv2d(*inputs, padding=1)):
+        slopes = torch.autograd.grad(y.square().mean(), inputs, create_graph=True)
+        results.append(torch.autograd.grad(sum(slope.square().sum() for slope in slopes), inputs))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
 def test_a_nan_stays_in_its_own_image():
     shape = Convolution(16, 8, 8, 16, 3, 1)
     x, weight, bias = (tensor.detach() for tensor in tensors(shape, 3))

@@ -108,7 +108,7 @@ class WideConvPool(torch.autograd.Function):
         ctx.order = torch.contiguous_format if x.is_contiguous() else torch.channels_last
         x, weight_last = channels_last(x), channels_last(weight)
         if winograd:
-            convolved = convolve(winograd, shape, x, weight.contiguous(), bias)
+            convolved = convolve(winograd, shape, x, weight, bias)
         else:
             convolved = F.conv2d(x, weight_last, bias, padding=shape.padding)
         y, ctx.places = F.max_pool2d(convolved, 2, return_indices=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from unskew.executors.batched.native.compiler import compiled
 from unskew.models.pooled import Convolution
@@ -68,26 +68,37 @@ class WinogradConv(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Convolution, library: Any
     ) -> Tensor:
-        x, weight = channels_last(x), weight.contiguous()
         ctx.save_for_backward(x, weight)
         ctx.shape, ctx.library = shape, library
         return convolve(library, shape, x, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        shape: Convolution = ctx.shape
         (x, weight), (for_x, for_weight, for_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
-        library, dy = ctx.library, channels_last(grads[0])
-        dx = dw = None
-        if for_x:
-            margin = shape.kernel - 1 - shape.padding
-            backwards = Convolution(*shape.output, shape.channels, shape.kernel, margin)
-            dx = convolve(library, backwards, dy, weight, None, reversed_weight=True)
-        if for_weight:
-            dw = torch.empty_like(weight)
-            _call(library.weight_gradient, shape, len(x), x, dy, dw)
+        shape, library, dy = ctx.shape, ctx.library, channels_last(grads[0])
+        if (
+            torch.is_grad_enabled()
+        ):  # the gradient is itself to be differentiated, which C cannot be
+            dx = conv2d_input(x.shape, weight, dy, padding=shape.padding) if for_x else None
+            dw = conv2d_weight(x, weight.shape, dy, padding=shape.padding) if for_weight else None
+        else:
+            dx = _input_gradient(library, shape, weight, dy) if for_x else None
+            dw = _weight_gradient(library, shape, x, dy) if for_weight else None
         return dx, dw, dy.sum((0, 2, 3)) if for_bias else None, None, None
+
+
+def _input_gradient(library: Any, shape: Convolution, weight: Tensor, dy: Tensor) -> Tensor:
+    """It is a convolution too, from the layer's outputs back to its inputs."""
+    filters, height, width = shape.output
+    padding = shape.kernel - 1 - shape.padding
+    backwards = Convolution(filters, height, width, shape.channels, shape.kernel, padding)
+    return convolve(library, backwards, dy, weight, None, reversed_weight=True)
+
+
+def _weight_gradient(library: Any, shape: Convolution, x: Tensor, dy: Tensor) -> Tensor:
+    dw = x.new_empty((shape.filters, shape.channels, shape.kernel, shape.kernel))
+    _call(library.weight_gradient, shape, len(x), channels_last(x), dy, dw)
+    return dw
 
 
 def convolve(
@@ -98,8 +109,10 @@ def convolve(
     bias: Tensor | None,
     reversed_weight: bool = False,
 ) -> Tensor:
-    """Convolve `x`, whose channels are last, with a contiguous `weight`."""
-    y = torch.empty((len(x), *shape.output), dtype=x.dtype, memory_format=torch.channels_last)
+    """Return the convolution, with its channels last. The tensors may be in any memory order."""
+    sizes = len(x), *shape.output
+    y = torch.empty(sizes, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
+    x, weight = channels_last(x), weight.contiguous()
     bias = None if bias is None else bias.contiguous()
     _call(library.convolve, shape, len(x), x, weight, reversed_weight, bias, y)
     return y
