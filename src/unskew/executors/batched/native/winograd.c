@@ -11,10 +11,7 @@
 
 #include "tiles.h"
 
-enum {
-  BLOCK = 48, /* tiles in a piece */
-  DEPTH = 64, /* tiles in one product for the weights' gradient */
-};
+enum { BLOCK = 48 }; /* tiles in a piece, and in one product for the weights' gradient */
 
 #define SHARED_OUT _Pragma("omp for schedule(dynamic)")
 #define SPLIT_EVENLY _Pragma("omp for")
@@ -70,8 +67,8 @@ int convolve(const Layer *layer, int threads, const float *x, const float *w, in
 /* At one point, what some tiles contribute to the gradient of one panel of filters. */
 static void sum_over_tiles(const Layer *layer, Matrices inputs, Matrices gradients, Matrices sums,
                            long p, long tiles, long panel, int adds) {
-  for (long start = 0; start < tiles; start += DEPTH) {
-    long count = LEAST(DEPTH, tiles - start);
+  for (long start = 0; start < tiles; start += BLOCK) {
+    long count = LEAST(BLOCK, tiles - start);
     const float *rows = inputs.at + p * inputs.point + start * inputs.row;
     multiply((Product){
       .out = sums.at + p * sums.point, .a = rows,
@@ -86,8 +83,11 @@ static void sum_over_tiles(const Layer *layer, Matrices inputs, Matrices gradien
 int weight_gradient(const Layer *layer, int threads, const float *x, const float *dy, float *dw) {
   long tiles = tile_count(layer), panels = parts(layer->filters, PANEL);
   int few_tiles = tiles <= layer->filters;
-  /* Every piece passes over all the sums, so where those are many the pieces are longer. */
-  long block = few_tiles ? tiles : layer->channels < BLOCK ? BLOCK : layer->channels;
+  /* After each piece all the sums were passed over and the threads have met, so pieces are longer
+     where either are many. As multiples of BLOCK, they add up in the same order. */
+  long least = threads > 1 ? 4 * BLOCK * threads : BLOCK;
+  long piece = parts(least > layer->channels ? least : layer->channels, BLOCK) * BLOCK;
+  long block = few_tiles ? tiles : LEAST(piece, tiles);
   Matrices inputs = allocated(block, layer->channels, 1);
   Matrices gradients = allocated(block, PANEL, few_tiles ? threads : panels);
   Matrices sums = allocated(layer->channels, PANEL, few_tiles ? threads : panels);
