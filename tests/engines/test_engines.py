@@ -8,6 +8,7 @@ import unskew
 from tests import nets
 from tests.helpers import ENGINES, assert_same_weights, clients
 from unskew.core import store
+from unskew.engines.replies import Replies
 from unskew.executors import serial
 from unskew.executors.batched import executor, stack_plan
 from unskew.executors.batched.threads import WorkerThreads
@@ -131,3 +132,13 @@ def test_the_host_program_keeps_its_threads_and_generators(tmp_path):
 def test_cuda_agrees_with_the_cpu(method, run):
     options = SMALL | {"method": method, "augment": True}
     assert_same_weights(run(**options, device="cuda"), run(**options, device="cpu"), 1e-4)
+
+
+def test_the_zero_parts_of_a_joint_gradient_are_not_spilled(monkeypatch):
+    monkeypatch.setattr(store, "MEMORY_BUDGET", 2**20)
+    replies, zeros = Replies(torch.device("cpu")), torch.zeros(()).expand(2**17)
+    parts = [torch.ones(2**17), *[zeros] * 9, torch.ones(2**18)]
+    for site, part in enumerate(parts):
+        replies.add(site, part)
+    assert [replies[site] is part for site, part in enumerate(parts)] == [True] * 10 + [False]
+    assert replies.bytes == 12 * 2**19

@@ -5,20 +5,24 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from unskew.core import store
-from unskew.core.tree import Tree, payload_bytes
+from unskew.core.tree import Tree, payload_bytes, tensors_of
 from unskew.executors.hardware import working_bytes
+
+LARGE_REPLY = 2**16  # bytes
 
 
 class Replies(Mapping[int, Tree]):
     def __init__(self, device: torch.device) -> None:
         self._held: dict[int, Tree] = {}
-        self.bytes = 0
+        self.bytes = self._memory = 0
         self._budget = max(store.MEMORY_BUDGET, working_bytes(device))
         self._overflow = store.Store(None, device, budget=0)
 
     def add(self, site: int, reply: Tree) -> None:
-        self.bytes += payload_bytes(reply)
-        if self.bytes > self._budget:
+        size = payload_bytes(reply)
+        self.bytes += size
+        self._memory += size - _broadcast_bytes(reply) if size > LARGE_REPLY else size
+        if self._memory > self._budget:
             self._overflow[str(site)], reply = reply, self._overflow
         self._held[site] = reply
 
@@ -31,3 +35,8 @@ class Replies(Mapping[int, Tree]):
 
     def __len__(self) -> int:
         return len(self._held)
+
+
+def _broadcast_bytes(reply: Tree) -> int:
+    """Return the bytes that take no memory, such as the zero parts of a joint gradient."""
+    return sum(max(t.nbytes - t.untyped_storage().nbytes(), 0) for t in tensors_of(reply))
