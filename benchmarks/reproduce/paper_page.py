@@ -18,7 +18,7 @@ def show_table(experiment, titles, rows, place=None):
     if experiment.writes:
         page, place = DOCS / "papers.md", place or experiment.paper
         pattern = rf"(?<=<!-- {place} -->\n).*?(?=<!-- end -->)"
-        changed, count = re.subn(pattern, lambda _: f"{text}\n", page.read_text(), flags=re.DOTALL)
+        changed, count = re.compile(pattern, re.DOTALL).subn(f"{text}\n", page.read_text(), count=1)
         if not count:
             raise SystemExit(f"{page} has no place marked {place}")
         page.write_text(changed)
