@@ -102,7 +102,7 @@ class PoolBackend(Backend):
             return [offer for offer, (_, begun) in offers.items() if begun.exists()]
 
         def shares_done() -> list[float]:
-            return [_read_share(begun) for _, begun in offers.values() if begun.exists()]
+            return [_read_share(offers[offer][1]) for offer in under_way()]
 
         def ended_elsewhere() -> Iterator[tuple[PlannedRun, RunSummary]]:
             for offer in [offer for offer in offers if offer.done()]:

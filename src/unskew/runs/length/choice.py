@@ -57,7 +57,7 @@ def choose(
             first.enter(replace(first.best, lr=_finer_rate(first)))
     if limits.most == limits.usual:
         return Choice(first.best, limits.usual, False)
-    longer = min(FINAL_LENGTH * limits.probe, limits.most)
+    longer = _final_rounds(limits)
     final = _Stage(train, longer, limits.least_gain, first.best)
     if rivals := [setting for setting in first.ranking if _are_distinct(setting, first.best)]:
         final.enter(rivals[0])
@@ -79,8 +79,13 @@ def expected_rounds(limits: Limits) -> int:
     """Estimate the rounds of a search and its run together, for the progress bar."""
     if limits.most == limits.usual:
         return (TRIALS - 1) * limits.probe + limits.usual
-    longer = min(FINAL_LENGTH * limits.probe, limits.most)
+    longer = _final_rounds(limits)
     return (TRIALS - 2) * limits.probe + longer + max(limits.usual, longer)
+
+
+def _final_rounds(limits: Limits) -> int:
+    """Return the rounds after which the best setting and its rivals are compared."""
+    return min(FINAL_LENGTH * limits.probe, limits.most)
 
 
 def _finish(

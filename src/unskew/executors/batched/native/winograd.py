@@ -15,7 +15,7 @@ from unskew.models.pooled import Convolution
 TILE_SIDES = {3: (4, 2), 5: (4,)}  # by the filter's side; larger tiles would round too much
 FEWEST_CHANNELS = 16
 # Costs, in multiplications at one point or tap: transforming a tile's channel, transforming a
-# filter's channel, and oneDNN's rearranging of one. They were fitted to timings on AMD's Zen 5.
+# filter's channel, and oneDNN's rearranging of one. They are rough, from timings on AMD's Zen 5.
 TILE_TRANSFORM, FILTER_TRANSFORM, FILTER_REORDER = 24, 12, 24
 
 
@@ -76,9 +76,8 @@ class WinogradConv(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
         shape, library, dy = ctx.shape, ctx.library, channels_last(grads[0])
-        if (
-            torch.is_grad_enabled()
-        ):  # the gradient is itself to be differentiated, which C cannot be
+        # Grad mode is on here only if this gradient is to be differentiated, which C's cannot be.
+        if torch.is_grad_enabled():
             dx = conv2d_input(x.shape, weight, dy, padding=shape.padding) if for_x else None
             dw = conv2d_weight(x, weight.shape, dy, padding=shape.padding) if for_weight else None
         else:
