@@ -35,7 +35,7 @@ from unskew.runs.progress import Progress
 from unskew.runs.run import Publish, execute_run
 from unskew.runs.simulation import SimulatedSites
 
-RUNS_PER_CORE = 4  # with fewer, cores would idle at the end for longer than sharing a run wastes
+RUNS_PER_CORE = 3  # with fewer, cores would idle at the end for longer than sharing a run wastes
 POLL_SECONDS = 0.5
 SHARED_BYTES = 2**20  # larger arrays reach the workers by memory map
 ONE_CORE = {"workers": 1}
