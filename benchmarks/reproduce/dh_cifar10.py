@@ -4,9 +4,8 @@ Every run has 20 rounds of 3 epochs. For the benchmark's own length, add
 `--comm_round 50 --epochs 10` and another `--out`.
 """
 
-from paper_page import show_table
+from paper_page import score_cell, show_table
 from paper_runs import Experiment
-from tabulate_runs import spread
 
 SETTING = (
     "--dataset cifar10 --model simple-cnn --n_parties 10 --comm_round 20 --epochs 3 "
@@ -23,9 +22,7 @@ SPLITS = {
 
 
 def cell(runs):
-    scores = [run.mean_site_accuracy for run in runs if run.is_finished]
-    diverged = [f"{len(runs) - len(scores)} diverged"] if len(scores) < len(runs) else []
-    return ", ".join(([spread(scores)] if scores else []) + diverged)
+    return score_cell(runs, lambda run: run.mean_site_accuracy)
 
 
 def command(method, split, seed):

@@ -7,9 +7,8 @@ trial, which holds out a tenth of the training rows.
 import math
 from statistics import fmean, median
 
-from paper_page import draw_curves, show_table
+from paper_page import draw_curves, score_cell, show_table
 from paper_runs import Experiment
-from tabulate_runs import spread
 
 from unskew.core.amounts import amount
 
@@ -63,15 +62,13 @@ def at_target(runs, target, curve, text):
 
 
 def cells(name, rate, runs):
-    late = [fmean(run.curves["test_accuracy"][-10:]) for run in runs if run.is_finished]
-    diverged = [f"{len(runs) - len(late)} diverged"] if len(late) < len(runs) else []
     return [
         f"`{name}`",
         rate,
         *(at_target(runs, target, "round", "{:.0f}".format) for target in TARGETS),
         at_target(runs, COSTED_TARGET, "gradient_samples", amount),
         at_target(runs, COSTED_TARGET, "bytes", lambda size: amount(size, "B")),
-        ", ".join(([spread(late)] if late else []) + diverged),
+        score_cell(runs, lambda run: fmean(run.curves["test_accuracy"][-10:])),
     ]
 
 

@@ -2,9 +2,8 @@
 
 from statistics import fmean
 
-from paper_page import draw_curves, show_table
+from paper_page import draw_curves, score_cell, show_table
 from paper_runs import Experiment
-from tabulate_runs import spread
 
 RECIPE = (
     "--dataset cifar10 --model cnn --num_clients 100 --selected_clients 5 --noniid 0.1 "
@@ -23,12 +22,6 @@ def score(run):
     return fmean(run.curves["test_accuracy"][-20:])
 
 
-def cell(runs):
-    if diverged := [run for run in runs if not run.is_finished]:
-        return f"diverged after {len(diverged[0].curves['round'])} rounds"
-    return spread(map(score, runs))
-
-
 if __name__ == "__main__":
     experiment = Experiment("gcfed", __doc__, METHODS)
     seeds = [FIRST_SEED + number for number in experiment.seeds]
@@ -44,7 +37,11 @@ if __name__ == "__main__":
         experiment,
         ["Method", f"Seed {FIRST_SEED}", "Mean and range of the seeds"],
         [
-            [f"`{method}`", cell(own[:1]), cell(own) if len(own) > 1 else ""]
+            [
+                f"`{method}`",
+                score_cell(own[:1], score),
+                score_cell(own, score) if len(own) > 1 else "",
+            ]
             for method, own in runs.items()
             if own
         ],

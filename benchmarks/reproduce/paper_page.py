@@ -5,9 +5,19 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from tabulate_runs import spread
 
 DOCS = Path(__file__).parents[2] / "docs"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+
+
+def score_cell(runs, score):
+    """Return a table's cell: the mean and range of the finished runs' scores, and how many diverged."""
+    scores = [score(run) for run in runs if run.is_finished]
+    parts = [spread(scores)] if scores else []
+    if diverged := len(runs) - len(scores):
+        parts.append(f"{diverged} diverged")
+    return ", ".join(parts)
 
 
 def show_table(experiment, titles, rows, place=None):
