@@ -16,10 +16,17 @@ METHODS = [
     *("fedvarp", "fedlc", "feddecorr", "fedntd", "fedsol"),
 ]
 FIRST_SEED = 40  # the authors' only one
+SCORED_ROUNDS = 20
+
+
+def command(method, seed):
+    """Only the main methods are plotted, so the others skip most of the scoring of early rounds."""
+    scoring = "" if method in MAIN else f" --eval-every 10 --last-rounds {SCORED_ROUNDS}"
+    return f"{RECIPE} --algorithm {method} --seed {seed}{scoring}"
 
 
 def score(run):
-    return fmean(run.curves["test_accuracy"][-20:])
+    return fmean(run.curves["test_accuracy"][-SCORED_ROUNDS:])
 
 
 if __name__ == "__main__":
@@ -27,7 +34,7 @@ if __name__ == "__main__":
     seeds = [FIRST_SEED + number for number in experiment.seeds]
     results = experiment.train(
         {
-            (method, seed): f"{RECIPE} --algorithm {method} --seed {seed}"
+            (method, seed): command(method, seed)
             for method in experiment.methods
             for seed in (seeds if method in MAIN else seeds[:1])
         }
