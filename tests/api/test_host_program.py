@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from unskew.executors.hardware import freed_memory_kept
+from unskew.executors.allocator import freed_memory_kept
 
 
 def test_the_import_path_and_the_csv_limit_are_restored(run, tmp_path):

@@ -1,10 +1,7 @@
 """Finding the device and the cores, and process-wide settings that last only while training."""
 
-import ctypes
 import gc
 import math
-import os
-import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,14 +12,6 @@ import torch
 from unskew.core.errors import InputError
 from unskew.core.imports import is_heap_frozen
 
-# glibc's mallopt: (setting, value while training, value afterwards). The values afterwards are
-# those that its own adaptive thresholds end at in a process that has handled large tensors.
-MALLOC_SETTINGS = (
-    (-1, -1, 64 * 2**20),  # M_TRIM_THRESHOLD, where -1 is none
-    (-2, 64 * 2**20, 128 * 2**10),  # M_TOP_PAD
-    (-3, 32 * 2**20, 32 * 2**20),  # M_MMAP_THRESHOLD, at its maximum
-    (-4, 0, 2**16),  # M_MMAP_MAX, so that larger tensors come from the heap too
-)
 GPU_SHARES = 8
 
 
@@ -110,26 +99,6 @@ def _tf32_off() -> Iterator[None]:
             for setting in ("none", precision):  # "none" follows the level above
                 if level.fp32_precision != precision:
                     level.fp32_precision = setting
-
-
-@contextmanager
-def freed_memory_kept() -> Iterator[None]:
-    """Stop glibc from handing memory back after each step, only to fault it in again.
-
-    The earlier settings cannot be read, so they are not restored. UNSKEW_MALLOPT=0 turns this off.
-    """
-    if platform.libc_ver()[0] != "glibc" or os.environ.get("UNSKEW_MALLOPT") == "0":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    for setting, value, _ in MALLOC_SETTINGS:
-        libc.mallopt(setting, value)
-    try:
-        yield
-    finally:
-        for setting, _, value in MALLOC_SETTINGS:
-            libc.mallopt(setting, value)
-        libc.malloc_trim(0)
 
 
 @contextmanager

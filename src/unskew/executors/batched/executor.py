@@ -13,6 +13,7 @@ from unskew.core.params import Params
 from unskew.core.streams import globals_restored
 from unskew.core.weights import Update, Weights
 from unskew.data.federated import Split
+from unskew.executors.allocator import freed_memory_kept
 from unskew.executors.base import Executor, ModelRows
 from unskew.executors.batched.fused import fused_gradients
 from unskew.executors.batched.native.conv_pool import UNCOMPILED, Libraries, libraries_for
@@ -40,7 +41,6 @@ from unskew.executors.batched.threads import WorkerThreads
 from unskew.executors.blas import blas_threads_for
 from unskew.executors.hardware import (
     exact_floats,
-    freed_memory_kept,
     old_objects_unscanned,
     set_threads,
     threads_restored,
