@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import re
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -59,10 +60,11 @@ class Experiment:
         """Run each command line, and return by the same keys the results of those that ended."""
         names = {key: re.sub(r"[^a-zA-Z0-9.]+", "-", "-".join(map(str, key))) for key in commands}
         if not self._options.tables_only:
-            runs = [(commands[key], self._options.out / name) for key, name in names.items()]
+            folders = [self._options.out / name for name in names.values()]
+            train = partial(_train, self.paper, self._extra_flags)
             spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-            with spawn.Pool(self._options.processes) as pool:
-                pool.starmap(partial(_train, self.paper, self._extra_flags), runs, chunksize=1)
+            with ProcessPoolExecutor(self._options.processes, spawn) as pool:
+                list(pool.map(train, commands.values(), folders))  # raises if a process was killed
         found = (_result(self._options.out / name, commands[key]) for key, name in names.items())
         results = {result.name: result for result in found if result}
         if self.writes:
