@@ -41,9 +41,10 @@ def draw_curves(experiment, runs_by_label, title, x_label="Round"):
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     axes = figure.subplots()
     for (label, runs), colour in zip(runs_by_label.items(), COLOURS, strict=False):
-        if finished := [run for run in runs if run.is_finished]:
-            rounds = finished[0].curves["round"]
-            accuracies = 100 * np.array([run.curves["test_accuracy"] for run in finished])
+        if runs:
+            rounds = max((run.curves["round"] for run in runs), key=len)
+            longest = [run for run in runs if run.curves["round"] == rounds]  # some may diverge
+            accuracies = 100 * np.array([run.curves["test_accuracy"] for run in longest])
             axes.plot(rounds, accuracies.mean(0), color=colour, label=label, linewidth=1.3)
             band = accuracies.min(0), accuracies.max(0)
             axes.fill_between(rounds, *band, color=colour, alpha=0.15, linewidth=0)
