@@ -6,13 +6,13 @@ A script that is started again resumes its runs. Any flag that it does not know,
 
 import argparse
 import json
-import multiprocessing
 import re
 import traceback
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+
+import loky
 
 import unskew
 from unskew.cli.papers.translation import translate
@@ -62,9 +62,11 @@ class Experiment:
         if not self._options.tables_only:
             folders = [self._options.out / name for name in names.values()]
             train = partial(_train, self.paper, self._extra_flags)
-            spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-            with ProcessPoolExecutor(self._options.processes, spawn) as pool:
+            pool = loky.ProcessPoolExecutor(self._options.processes)
+            try:
                 list(pool.map(train, commands.values(), folders))  # raises if a process was killed
+            finally:
+                pool.shutdown(kill_workers=True)  # after Ctrl-C they would start the queued runs
         found = (_result(self._options.out / name, commands[key]) for key, name in names.items())
         results = {result.name: result for result in found if result}
         if self.writes:
