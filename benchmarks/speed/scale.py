@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import unskew
+from unskew.executors.allocator import resident_bytes
 from unskew.runs.files.metrics import MetricsLog
 
 
@@ -46,8 +47,7 @@ def rounds(method: str) -> str:
 
     def note(log, line):
         add(log, line)
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        resident[line["round"]] = pages * resource.getpagesize() / 1e6
+        resident[line["round"]] = resident_bytes() / 1e6
 
     MetricsLog.add = note
     train(1000, 16, (123,), model="mlp-small", method=method, rounds=1000)
