@@ -15,8 +15,7 @@ ENGINES = {
 }
 DEVICE = os.environ.get("UNSKEW_TEST_DEVICE", "cpu")
 if DEVICE == "cuda":  # there the two ways are graphs and ordinary operations
-    ENGINES["auto"]["cuda_graphs"] = ENGINES["auto-threads"]["cuda_graphs"] = True
-    ENGINES = {"serial": {}, "no-graphs": ENGINES["auto"] | {"cuda_graphs": False}} | ENGINES
+    ENGINES = {"serial": {}, "no-graphs": ENGINES["auto"] | {"replay": False}} | ENGINES
 REAL_DATA = Path(os.environ.get("UNSKEW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

@@ -11,8 +11,8 @@ from workloads import WORKLOADS
 CONTENDERS = {
     "plain loop": (["plain"], None),
     "pfl-research": (["pfl"], "pfl"),
-    "unskew, no graphs": (["unskew", "cuda_graphs=false"], None),
-    "unskew, graphs": (["unskew", "cuda_graphs=true"], None),
+    "unskew, no graphs": (["unskew", "replay=false"], None),
+    "unskew": (["unskew"], None),
 }
 
 if __name__ == "__main__":

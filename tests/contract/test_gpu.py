@@ -33,7 +33,7 @@ def test_the_gpu_gives_the_cpus_weights(method, run):
 )
 def test_a_named_model_trains_by_graphs_and_repeats(model, precision, run):
     options = {"data": clients([40, 32], shape=(3, 32, 32)), "model": model, "precision": precision}
-    options |= {"rounds": 2, "epochs": 1, "batch_size": 16, "lr": 0.001, "cuda_graphs": True}
+    options |= {"rounds": 2, "epochs": 1, "batch_size": 16, "lr": 0.001}
     first = run(**options)
     assert_same_weights(run(**options), first)
     assert not [note for note in first.summary.notes if "slower" in note]

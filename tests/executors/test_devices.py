@@ -72,9 +72,9 @@ def test_a_model_may_set_cudnn_flags_and_the_host_gets_its_own_back(
 
 @pytest.mark.parametrize(
     ("options", "executor"),
-    [({}, "BatchedExecutor"), ({"cuda_graphs": True}, "GraphExecutor")],
+    [({}, "GraphExecutor"), ({"replay": False}, "BatchedExecutor")],
 )
-def test_cuda_uses_graphs_only_if_asked(options, executor, run, monkeypatch):
+def test_cuda_uses_graphs_unless_replay_is_off(options, executor, run, monkeypatch):
     def chosen(*_):
         raise SystemError(executor)
 

@@ -33,7 +33,6 @@ OPTIONS = {
     "lr_decay": 0.7,
     "momentum": 0.9,
     "weight_decay": 1e-3,
-    "cuda_graphs": True,
 }
 
 
@@ -231,7 +230,7 @@ def test_training_goes_on_after_cuda_refuses_a_capture(run):
 @real
 @pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
 def test_ordinary_operations_can_be_asked_for(model, run):
-    assert not plans(beside_serial(run, model=model, cuda_graphs=False))
+    assert not plans(beside_serial(run, model=model, replay=False))
 
 
 def test_a_static_step_that_departs_from_the_plain_one_is_not_used(run, monkeypatch):
@@ -247,7 +246,7 @@ def test_a_lazy_data_set_trains_without_a_graph(run):
         def __getitem__(self, row):
             return np.full((1, 8, 8), row / 40, np.float32), row % 2
 
-    found = run(data=Rows(), model=dense, clients=2, partition="iid", rounds=1, cuda_graphs=True)
+    found = run(data=Rows(), model=dense, clients=2, partition="iid", rounds=1)
     assert "a batch at a time" in slow_notes(found)[0]
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from unskew import InputError
 from unskew.options.files import read_config
-from unskew.options.upgrade import upgraded_summary
 
 TEXT = 'rounds = 2\nper-round = 3\nmethod = "fedprox"\n[param]\nmu = 0.5\n'
 
@@ -95,9 +94,3 @@ FIRST_RELEASE = {"converge": False, "replay": False, "preload": True}
 def test_an_earlier_releases_config_is_read_as_explicit_options(text, options, tmp_path):
     (tmp_path / "c.toml").write_text(text)
     assert read_config(tmp_path / "c.toml") == options
-
-
-@pytest.mark.parametrize(("device", "graphs"), [("cuda", True), ("cpu", None)])
-def test_a_run_that_an_earlier_release_began_on_cuda_goes_on_with_graphs(device, graphs):
-    summary = upgraded_summary({"config": {"defaults": 2, "device": device}})
-    assert summary["config"].get("cuda_graphs") is summary["inherited"].get("cuda_graphs") is graphs

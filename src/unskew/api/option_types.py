@@ -101,7 +101,6 @@ class _Training(_Everywhere, total=False):
     threshold: float | str
     subgroups: OneOrMore[str]
     replay: bool
-    cuda_graphs: bool
     converge: bool
     budget_bytes: int | str
     budget_gradients: int | str

@@ -169,9 +169,8 @@ class Options(DataOptions, SiteOptions, PrivacyOptions, FunctionOptions):
     )
     """bf16 lowers the precision of the passes, not of the weights."""
     replay: bool = option(True, ENGINE, "", Scope.EPSILON)
-    """Run small models' steps as compiled code, which rounds differently. Default: on."""
-    cuda_graphs: bool = option(False, ENGINE, "", Scope.EPSILON | Scope.HARDWARE)
-    """On CUDA, capture each step as a graph and launch it in one call. Default: off."""
+    """Replay recorded steps: small models' as compiled code, which rounds differently, and on CUDA
+    as graphs. Default: on."""
     preload: bool = option(False, ENGINE, "", Scope.EPSILON | Scope.DIAGNOSE)
     """Read a torch data set into memory once, with one draw of any augmentation."""
 

@@ -53,14 +53,12 @@ def _continued(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_begun(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """How earlier releases read, protected and trained on the rows, as options."""
+    """How earlier releases read and protected the rows, as options."""
     options: dict[str, Any] = {"min_cell": 0, "legacy_values": True}
     if stored.get("engine") == "sites" and not stored.get("secure_aggregation"):
         options["secure_aggregation"] = False
     if stored.get("epsilon") or stored.get("epsilons"):
         options["coins_by_position"] = True
-    if stored.get("device") == "cuda":  # its unfinished fits were saved by the graphs
-        options["cuda_graphs"] = True
     return options
 
 

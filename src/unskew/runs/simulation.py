@@ -83,7 +83,7 @@ def _engine(data: FederatedDataset, prepared: PreparedRun, runtime: Runtime) -> 
         executor = DaskExecutor(setup, runtime, config.scheduler, config.device)
     elif config.engine == "serial":
         executor = SerialExecutor(setup, runtime)
-    elif config.device == "cuda" and prepared.net and config.cuda_graphs:
+    elif config.device == "cuda" and prepared.net and config.replay:
         executor = GraphExecutor(setup, runtime)
     else:
         executor = BatchedExecutor(setup, runtime)
