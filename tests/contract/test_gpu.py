@@ -1,10 +1,12 @@
 """What only a GPU can show. Run with UNSKEW_TEST_DEVICE=cuda."""
 
 import pytest
+import torch
 from torch import nn
 
 from tests.contract.test_contract import OPTIONS, SIZES, every_method, quick
 from tests.helpers import DEVICE, assert_same_weights, clients
+from tests.models.plain import NUMBERS, Net, arrays, seeded
 from unskew.methods.catalogue import find_method
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="it needs a GPU")
@@ -37,3 +39,17 @@ def test_a_named_model_trains_by_graphs_and_repeats(model, precision, run):
     first = run(**options)
     assert_same_weights(run(**options), first)
     assert not [note for note in first.summary.notes if "slower" in note]
+
+
+def test_a_model_that_seeds_itself_stays_fast_and_leaves_the_gpus_generator_alone(run):
+    before, build = torch.cuda.get_rng_state(), seeded(lambda: Net(lambda net, x: net.head(x)))
+    result = run(data=arrays(NUMBERS, sites=2), model=build, rounds=2)
+    assert not [note for note in result.summary.notes if "slower" in note]
+    assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
+def test_a_model_that_is_built_on_the_gpu_starts_from_the_runs_seed(run):
+    options = {"data": arrays(NUMBERS), "model": lambda *_: nn.Linear(6, 3, device="cuda")}
+    first = run(**options, rounds=1)
+    torch.rand(3, device="cuda")
+    assert_same_weights(run(**options, rounds=1), first)

@@ -9,7 +9,7 @@ from tests.executors import fake_graphs
 from tests.executors.other_device import other_device, waits
 from tests.executors.test_graphs import dense, plans
 from tests.helpers import DEVICE, assert_same_weights, clients
-from unskew import Fit, task
+from unskew import Fit, InputError, task
 from unskew.data.images import STEPS
 from unskew.executors.graphs.executor import NO_GRAPH
 from unskew.methods.catalogue import METHODS, NET_METHODS
@@ -45,8 +45,18 @@ class OnTheHost(FedAvg):
 
 
 def test_a_tensor_on_the_wrong_device_is_noticed(run, monkeypatch):
-    with other_device(monkeypatch), pytest.raises(Exception, match="same device"):
+    with other_device(monkeypatch), pytest.raises(InputError, match="same device.*--device cpu"):
         run(data=TABLE, method=OnTheHost, **OPTIONS)
+
+
+def test_a_loss_with_class_weights_follows_the_model(run, monkeypatch):
+    def trained():
+        loss = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 9.0]))
+        return run(data=TABLE, model="logreg", loss=loss, **OPTIONS)
+
+    here = trained()
+    with other_device(monkeypatch):
+        assert_same_weights(trained(), here, 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import torch
 
 from unskew.core.errors import InputError
 from unskew.core.imports import is_heap_frozen
+from unskew.core.plugins import explain
 
 GPU_SHARES = 8
 
@@ -22,6 +23,21 @@ def pick_device(name: str) -> str:
     if not present.get(name, True):
         raise InputError(f"PyTorch finds no {name} device here. Use --device cpu or auto.")
     return name
+
+
+@contextmanager
+def host_tensors_explained(device: torch.device) -> Iterator[None]:
+    """Name the fix when code that was written on a CPU meets the GPU that `--device auto` took."""
+    try:
+        yield
+    except RuntimeError as error:
+        if device.type == "cpu" or "to be on the same device" not in str(error):
+            raise
+        raise InputError(
+            f"Training runs on {device.type}, but uses a tensor that is elsewhere: {explain(error)}. "
+            "Make that tensor a buffer of your module, create it with device=x.device, or give "
+            "--device cpu."
+        ) from error
 
 
 def working_bytes(device: torch.device) -> int:

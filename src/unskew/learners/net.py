@@ -30,6 +30,7 @@ from unskew.models.python_ties import (
     python_state,
 )
 from unskew.outcomes.base import Outcome
+from unskew.outcomes.own_loss import OwnLoss
 
 CPU = torch.device("cpu")
 SOFTMAX = (
@@ -73,7 +74,7 @@ class TorchLearner:
         self._make = partial(_call_factory, factory, shape, classes)
         self._seed = seed_for(seed, "initial weights")
         self.device = device
-        with globals_restored(CPU):
+        with globals_restored(self.device):
             module, is_shared = self._built(readers, trained)
             module = tidied(module).cpu()
             batches = list(map(sample, _input_dtypes(module, whole_numbers, trained, parts)))
@@ -90,6 +91,7 @@ class TorchLearner:
         self.architecture = replace(self.architecture, is_shared=is_shared)
         if init is not None:
             _load(module, init)
+        self._move_loss()
         self.net = FunctionalModule(module.to(device), self.architecture, outcome)
         self.initial = self.net.own_weights()
 
@@ -145,7 +147,7 @@ class TorchLearner:
 
     def replica(self) -> FunctionalModule:
         """Another net for another thread. Built anew, as a copy's closures would reach the old."""
-        with globals_restored(CPU):
+        with globals_restored(self.device):
             module = tidied(self._seeded())
         module.load_state_dict(self.net.module.state_dict())
         module.to(self.device)
@@ -159,16 +161,21 @@ class TorchLearner:
         """The weights that the factory gives under another seed."""
         other = copy.copy(self)
         other._seed = seed_for(self._seed, number)
-        with globals_restored(CPU):
+        with globals_restored(self.device):
             module = tidied(other._seeded()).to(self.device)
         return FunctionalModule(module, self.architecture, self.outcome).own_weights()
 
     def on(self, device: torch.device) -> "TorchLearner":
         moved = copy.copy(self)
         moved.device = device
+        moved._move_loss()
         moved.net = moved.replica()
         moved.initial = moved.net.own_weights()
         return moved
+
+    def _move_loss(self) -> None:
+        if isinstance(self.outcome, OwnLoss):
+            self.outcome.move_to(self.device)
 
     def _built(self, readers: Sequence[Any], trained: bool) -> tuple[nn.Module, bool]:
         """Return the module to train, and whether other code holds that very one."""
@@ -197,7 +204,7 @@ class TorchLearner:
         return twin, False
 
     def _seeded(self) -> nn.Module:
-        seed_globals(self._seed, CPU)
+        seed_globals(self._seed, self.device)
         return self._make()
 
 

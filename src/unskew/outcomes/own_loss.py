@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from unskew.core.errors import InputError
 from unskew.outcomes.base import Outcome
@@ -21,6 +22,14 @@ class OwnLoss:
         if name == "usual" or name.startswith("_"):  # asked for while it is being unpickled
             raise AttributeError(name)
         return getattr(self.usual, name)
+
+    def move_to(self, device: torch.device) -> None:
+        """Move a loss that is a module, with such tensors as its class weights, to `device`.
+
+        It is moved and not copied, since a callback may change it between rounds.
+        """
+        if isinstance(self._function, nn.Module):
+            self._function.to(device)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         self.was_used = True

@@ -12,6 +12,7 @@ from unskew.core.runtime import Runtime
 from unskew.core.stop import StopRequest
 from unskew.core.streams import globals_restored
 from unskew.engines.base import BaseEngine
+from unskew.executors.hardware import host_tensors_explained
 from unskew.options.files import write_config
 from unskew.options.upgrade import FORMER_NAMES
 from unskew.runs.files import checkpoints, folders
@@ -65,7 +66,12 @@ def execute_run(
             if not prepared.config.mailbox:  # whose journal has every answer
                 _note_lost_work(engine, folder)
             loop = (ContinuedLoop if summary.search else Loop)(prepared, engine, folder, progress)
-            with closing(engine.store), globals_restored(engine.device), engine.running():
+            with (
+                closing(engine.store),
+                globals_restored(engine.device),
+                host_tensors_explained(engine.device),
+                engine.running(),
+            ):
                 try:
                     loop.train(title_of(summary))
                     reject_blown_up(loop.position, prepared, engine, folder)

@@ -158,10 +158,13 @@ def _are_sound(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 def packed(stacked: Tensor) -> Tensor:
-    """(lanes, batch, channels, h, w) as channels-last (batch, lanes × channels, h, w).
+    """Reshape (lanes, batch, channels, h, w) to (batch, lanes × channels, h, w).
 
-    It costs nothing on the output of the layer before.
+    It costs nothing on the output of the layer before. The result is channels-last only on a CPU:
+    in that memory order, cuDNN's batch norm cannot run under `vmap`.
     """
+    if not stacked.is_cpu:
+        return stacked.transpose(0, 1).flatten(1, 2).contiguous()
     lanes, batch, channels, height, width = stacked.shape
     pixels = stacked.permute(1, 3, 4, 0, 2).contiguous().view(-1)
     return pixels.view(batch, height, width, lanes * channels).permute(0, 3, 1, 2)
