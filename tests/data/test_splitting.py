@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.data.images import augment, turn
+from unskew.data.images import STEPS, augment, turn
 from unskew.data.loader import BatchLoader
 from unskew.data.readers.arrays import from_arrays
 from unskew.data.splits.holdout import Holdout
@@ -106,6 +106,19 @@ def test_crop_and_flip_treat_each_image_on_its_own():
     _, rows, columns = moved[:, 0].nonzero().T
     assert set(rows.tolist()) == set(range(6, 11))
     assert set(columns.tolist()) == {*range(2, 7), *range(9, 14)}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_batches_that_are_made_together_equal_those_made_alone(step):
+    arrays = {"x": np.random.default_rng(0).random((24, 2, 6, 6)), "y": np.arange(24) % 2}
+    data = split_dataset(from_arrays(arrays, "t"), SplitSpec(parse("iid+noise:0.3"), 2, 1))
+    loader = BatchLoader(data, torch.float64, [step, "flip"])
+    rows, seeds = data.train.rows[:15].reshape(3, 5), [7, 8, 9]
+    x, y = loader.batches(rows, seeds)
+    for place, seed in enumerate(seeds):
+        alone = loader.batch(rows[place], seed)
+        torch.testing.assert_close((x[place], y[place]), alone, rtol=0, atol=1e-12)
+        assert not torch.equal(x[place], loader.batch(rows[place], seed + 1)[0])
 
 
 def test_any_angle_turns_the_same_way_as_a_quarter():

@@ -251,10 +251,17 @@ def test_a_lazy_data_set_trains_without_a_graph(run):
 
 
 @pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
+def test_augmented_batches_reach_their_steps_across_windows(model, run, monkeypatch):
+    monkeypatch.setattr("unskew.executors.graphs.job.WINDOW_STEPS", 3)
+    assert not slow_notes(beside_serial(run, model=model, augment=True, per_round=5, rounds=1))
+
+
+@pytest.mark.parametrize("augment", [False, True])
+@pytest.mark.parametrize("model", [dense, nets.batch_norm_doubles])
 def test_a_run_that_stops_in_the_middle_of_a_fit_resumes_to_the_same_bits(
-    model, run, monkeypatch, tmp_path
+    model, augment, run, monkeypatch, tmp_path
 ):
-    options = OPTIONS | {"model": model, "method": "scaffold", "rounds": 2}
+    options = OPTIONS | {"model": model, "method": "scaffold", "rounds": 2, "augment": augment}
     whole = run(**options)
     monkeypatch.setattr(journal, "SLICE_SECONDS", 0)
     monkeypatch.setattr(journal, "INTERVAL_SECONDS", 0)

@@ -12,10 +12,19 @@ from unskew.core.transfer import send_to
 
 MOST_TILT = math.radians(15)
 
+# Given how to draw one batch's random numbers, it joins all the batches' along their last axis.
+Draw = Callable[[Callable[[int, Generator], Tensor]], Tensor]
 
-def augment(images: Tensor, steps: Sequence[str], generator: Generator) -> Tensor:
+
+def augment(images: Tensor, steps: Sequence[str], *generators: Generator) -> Tensor:
+    """Apply the named steps to batches of one size that lie end to end, with a generator for each."""
+
+    def draw(numbers: Callable[[int, Generator], Tensor]) -> Tensor:
+        count = len(images) // len(generators)
+        return torch.cat([numbers(count, generator) for generator in generators], -1)
+
     for step in steps:
-        images = STEPS[step](images, generator)
+        images = STEPS[step](images, draw)
     return images
 
 
@@ -27,22 +36,26 @@ def turn(images: Tensor, degrees: float) -> Tensor:
     return (turned if images.is_floating_point() else turned.round()).to(images.dtype)
 
 
-def _crop(images: Tensor, generator: Generator, padding: str) -> Tensor:
+def _crop(images: Tensor, draw: Draw, padding: str) -> Tensor:
     count, _, height, width = images.shape
     margin = max(1, round(min(height, width) / 8))
     windows = F.pad(images, [margin] * 4, padding).unfold(2, height, 1).unfold(3, width, 1)
-    corners = torch.randint(2 * margin + 1, (2, count), generator=generator)
+    corners = draw(lambda n, generator: torch.randint(2 * margin + 1, (2, n), generator=generator))
     top, left = send_to(corners, images.device)
     return windows[torch.arange(count, device=images.device), :, top, left]
 
 
-def _flip(images: Tensor, generator: Generator, axis: int = 3) -> Tensor:
-    flipped = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
+def _flip(images: Tensor, draw: Draw, axis: int = 3) -> Tensor:
+    flipped = draw(_uniform).view(-1, 1, 1, 1) < 0.5
     return torch.where(send_to(flipped, images.device), images.flip(axis), images)
 
 
-def _tilt(images: Tensor, generator: Generator) -> Tensor:
-    return _rotate(images, (2 * torch.rand(len(images), generator=generator) - 1) * MOST_TILT)
+def _tilt(images: Tensor, draw: Draw) -> Tensor:
+    return _rotate(images, (2 * draw(_uniform) - 1) * MOST_TILT)
+
+
+def _uniform(count: int, generator: Generator) -> Tensor:
+    return torch.rand(count, generator=generator)
 
 
 def _rotate(images: Tensor, radians: Tensor) -> Tensor:
@@ -54,7 +67,7 @@ def _rotate(images: Tensor, radians: Tensor) -> Tensor:
     return F.grid_sample(images, grid, align_corners=False)
 
 
-STEPS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
+STEPS: dict[str, Callable[[Tensor, Draw], Tensor]] = {
     "crop": partial(_crop, padding="constant"),
     "reflect-crop": partial(_crop, padding="reflect"),
     "flip": _flip,

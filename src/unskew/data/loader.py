@@ -1,5 +1,6 @@
 """Turning row numbers into a model's inputs, a whole batch at a time."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -70,6 +71,7 @@ class BatchLoader:
         self._disturbs = bool(augmentation) or data.noise is not None
         self.is_random = self._disturbs or isinstance(data.train.x, LazyTensor)
         self._device = data.train.x.device
+        self.values_per_row = math.prod(data.input_shape)
         self._row_axes = [1] * len(data.input_shape)
         self._scaler = Scaler(data.scaling, len(data.input_shape), dtype, self._device)
 
@@ -81,7 +83,7 @@ class BatchLoader:
         """Training inputs with their site's noise, but as they are otherwise."""
         index = self._index(rows)
         return self._scaler.standardised(
-            self._disturbed(self._scaler.gathered(self._data.train.x, index), index, seed, ())
+            self._disturbed(self._scaler.gathered(self._data.train.x, index), index, [seed], ())
         )
 
     def batches(self, rows: np.ndarray, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -89,13 +91,13 @@ class BatchLoader:
         train, index = self._data.train, self._index(rows.reshape(-1))
         if isinstance(train.x, LazyTensor):
             drawn = np.stack(list(map(train.x.rows.read, rows, seeds)))
-            x = self._scaler.scaled(torch.from_numpy(drawn).to(self._device))
+            x = self._scaler.scaled(torch.from_numpy(drawn).to(self._device)).flatten(0, 1)
         else:
-            x = self._scaler.gathered(train.x, index).unflatten(0, rows.shape)
+            x = self._scaler.gathered(train.x, index)
         if self._disturbs:
-            parts = zip(x, index.view(rows.shape), seeds, strict=True)
-            x = torch.stack([self._disturbed(*part, self._augmentation) for part in parts])
-        return self._scaler.standardised(x), train.y.index_select(0, index).unflatten(0, rows.shape)
+            x = self._disturbed(x, index, seeds, self._augmentation).contiguous()
+        x, y = self._scaler.standardised(x), train.y.index_select(0, index)
+        return x.unflatten(0, rows.shape), y.unflatten(0, rows.shape)
 
     def batch(self, rows: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
         x, y = self.batches(rows[None], [seed])
@@ -104,10 +106,15 @@ class BatchLoader:
     def _index(self, rows: np.ndarray) -> Tensor:
         return send_to(torch.from_numpy(rows), self._device)
 
-    def _disturbed(self, x: Tensor, index: Tensor, seed: int, steps: Sequence[str]) -> Tensor:
-        generator = torch_stream(seed_for(seed, "inputs"))
-        x = augment(x, steps, generator)
+    def _disturbed(
+        self, x: Tensor, index: Tensor, seeds: Sequence[int], steps: Sequence[str]
+    ) -> Tensor:
+        """Augment and add noise to batches of one size that lie end to end, each by its own seed."""
+        generators = [torch_stream(seed_for(seed, "inputs")) for seed in seeds]
+        x = augment(x, steps, *generators)
         if self._data.noise is None:
             return x
         levels = self._data.noise[index].view(-1, *self._row_axes)
-        return x + levels * send_to(torch.randn(x.shape, generator=generator).to(x.dtype), x.device)
+        shape = len(x) // len(seeds), *x.shape[1:]
+        noise = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
+        return x + levels * send_to(noise.to(x.dtype), x.device)

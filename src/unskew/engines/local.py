@@ -192,7 +192,7 @@ class LocalEngine(BaseEngine):
     def _in_batches(self, pieces: list[ModelRows]) -> list[ModelRows]:
         values = self.context.architecture.activations_per_row + math.prod(self.data.input_shape)
         size = SCORING_ACTIVATIONS // values
-        size = size if self.device.type == "cpu" else 16 * size
+        size = size if self.device.type == "cpu" else 64 * size
         size = min(max(size, 16), 4096)
         return [(w, rows[i : i + size]) for w, rows in pieces for i in range(0, len(rows), size)]
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from unskew.data.loader import BatchLoader
 
+Batch = tuple[Tensor, Tensor]  # inputs and labels, with a leading axis of lanes
 Draws = tuple[tuple[tuple[int, ...], float], ...]  # a pass's masks so far: shapes and keep rates
 
 

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from unskew.core.tree import Tree, map_tensors
 from unskew.executors.batched.stack import unstack
+from unskew.executors.graphs.inputs import Batch, ResidentLoader
 from unskew.executors.graphs.static_step import write
 from unskew.executors.graphs.stream import StreamGraphs
 from unskew.executors.jobs import FitCounters, FitResult, FitSpec, FitState
 from unskew.training.runner import ModelRunner
+
+WINDOW_STEPS, WINDOW_VALUES = 32, 2**23  # the most steps, and input values, made ready at once
 
 
 class Launch(NamedTuple):
@@ -66,8 +69,11 @@ class _Queue:
         self._position = 0
         self._loaded: list[FitSpec] | None = None
         self._done: dict[int, FitState] = {}
-        # All the row orders go to the device in one copy, which pinned memory need not wait for.
+        self._batches: dict[int, Batch] = {}  # that are made already, by their launch's position
         tables = [launch.table for launch in self._launches]
+        step_values = max(table.size for table in tables) * graphs.loader.values_per_row
+        self._window = max(min(WINDOW_VALUES // step_values, WINDOW_STEPS), 1)
+        # All the row orders go to the device in one copy, which pinned memory need not wait for.
         host = torch.from_numpy(np.concatenate(tables, axis=None)).pin_memory()
         with graphs.alone():
             parts = host.to(graphs.device, non_blocking=True).split([t.size for t in tables])
@@ -84,7 +90,7 @@ class _Queue:
                 step.load(launch.together)
                 self._loaded = launch.together
             order = self._orders[self._position]
-            self._graphs.launch(order, launch.table[:, 1:], launch.lanes, launch.seeds)
+            self._graphs.launch(order, self._batch(), launch.lanes, launch.seeds)
             self._position += 1
             if not self.remaining or self._launches[self._position].together is not self._loaded:
                 state = map_tensors(Tensor.clone, step.state)
@@ -107,6 +113,26 @@ class _Queue:
             with self._graphs.alone():
                 self._graphs.step.load(self._loaded)
                 write(self._graphs.step.state, state)
+
+    def _batch(self) -> Batch | None:
+        """Return the next launch's batch, or None if its graph gathers the rows itself.
+
+        Making one batch takes the host longer than its step takes the GPU, so those of a window of
+        launches are made together. The windows are fixed, so a resumed run makes the same.
+        """
+        loader = self._graphs.loader
+        if isinstance(loader, ResidentLoader):
+            return None
+        if self._position not in self._batches:
+            first = self._position - self._position % self._window
+            shape = self._launches[self._position].table.shape
+            window = enumerate(self._launches[first : first + self._window], first)
+            alike = {place: launch for place, launch in window if launch.table.shape == shape}
+            rows = np.concatenate([launch.table[:, 1:] for launch in alike.values()])
+            x, y = loader.batches(rows, [s for launch in alike.values() for s in launch.seeds])
+            made = zip(x.split(shape[0]), y.split(shape[0]), strict=True)
+            self._batches.update(zip(alike, made, strict=True))
+        return self._batches.pop(self._position)
 
     def _counters(self, spec: FitSpec) -> FitCounters:
         rows = gradients = 0

@@ -13,7 +13,7 @@ from unskew.data.loader import BatchLoader
 from unskew.executors.batched.path_check import brief
 from unskew.executors.graphs.capture import capture
 from unskew.executors.graphs.capture_check import NotCapturable, check_capturable
-from unskew.executors.graphs.inputs import Masks, ResidentLoader
+from unskew.executors.graphs.inputs import Batch, Masks, ResidentLoader
 from unskew.executors.graphs.static_step import StaticStep, write
 from unskew.executors.jobs import FitSpec
 from unskew.training.runner import ModelRunner
@@ -26,7 +26,7 @@ class SizedStep:
     """The inputs of the step for one batch size, its graph if it has one, and what it counts."""
 
     order: Tensor  # for each lane: whether it takes the step, then its row numbers
-    batch: tuple[Tensor, Tensor] | None  # unless the step gathers it by `order`
+    batch: Batch | None  # unless the step gathers it by `order`
     masks: Masks
     graph: torch.cuda.CUDAGraph | None = None
     has_loss: bool = False
@@ -46,7 +46,7 @@ class StreamGraphs:
     ) -> None:
         self.stream, self.device = stream, runner.device
         self.sized: dict[int, SizedStep] = {}
-        self._loader = loader
+        self.loader = loader
         self._pool: torch.cuda._POOL_HANDLE | None = None
         with self.alone():
             self.step = StaticStep(spec, lanes, runner)
@@ -75,8 +75,8 @@ class StreamGraphs:
         lanes = self.step.lanes
         with self.alone():
             table, batch = np.tile(np.r_[1, rows], (lanes, 1)), None
-            if not isinstance(self._loader, ResidentLoader):
-                batch = self._loader.batches(np.tile(rows, (lanes, 1)), [spec.seed] * lanes)
+            if not isinstance(self.loader, ResidentLoader):
+                batch = self.loader.batches(np.tile(rows, (lanes, 1)), [spec.seed] * lanes)
             order = torch.from_numpy(table).to(self.device)
             sized = SizedStep(order, batch, Masks(lanes, self.device))
             self.step.load([spec])
@@ -93,13 +93,13 @@ class StreamGraphs:
         self.sized[len(rows)] = sized
 
     def launch(
-        self, order: Tensor, rows: np.ndarray, lanes: Sequence[int], seeds: Sequence[int]
+        self, order: Tensor, batch: Batch | None, lanes: Sequence[int], seeds: Sequence[int]
     ) -> None:
-        """Queue one step. `order` is on the device, and `rows` are its row numbers on the host."""
-        sized = self.sized[rows.shape[1]]
+        """Queue one step. It needs a `batch` unless it gathers its own rows by `order`."""
+        sized = self.sized[order.shape[1] - 1]
         sized.order.copy_(order)
-        if sized.batch is not None:
-            write(sized.batch, self._loader.batches(rows, seeds))
+        if batch is not None:
+            write(sized.batch, batch)
         sized.masks.draw(lanes, seeds)
         if sized.graph is None:
             self._run(sized)
@@ -107,7 +107,7 @@ class StreamGraphs:
             sized.graph.replay()
 
     def _run(self, sized: SizedStep) -> tuple[bool, int]:
-        x, y = sized.batch or self._loader.batches(sized.order[:, 1:], ())  # type: ignore[arg-type]
+        x, y = sized.batch or self.loader.batches(sized.order[:, 1:], ())  # type: ignore[arg-type]
         return self.step(x, y, sized.order[:, 0] > 0, sized.masks)
 
     def _captured(self, sized: SizedStep, spec: FitSpec) -> torch.cuda.CUDAGraph:
