@@ -58,5 +58,10 @@ def all_weights(result):
     }
 
 
+def cpu_plans(result):
+    """The paths that a run chose, apart from its choice of CUDA graphs."""
+    return {plan for rule, plan in result.summary.plans.items() if not rule.endswith("on CUDA")}
+
+
 def assert_same_weights(first, second, tolerance=0.0):
     torch.testing.assert_close(all_weights(first), all_weights(second), rtol=0, atol=tolerance)

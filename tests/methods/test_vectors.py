@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 import unskew
 from tests import nets
-from tests.helpers import ENGINES, command
+from tests.helpers import ENGINES, command, cpu_plans
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "drift"
 MANIFEST = json.loads((VECTORS / "cases.json").read_text())
@@ -45,7 +45,7 @@ def assert_matches(case, out):
 def test_weights_match_the_authors(case, engine, tmp_path):
     result = unskew.run(**options_of(case, tmp_path), **ENGINES[engine], param=case["params"])
     assert_matches(case, result.folder)
-    assert set(result.summary.plans.values()) == (set() if engine == "serial" else {"stacked"})
+    assert cpu_plans(result) == (set() if engine == "serial" else {"stacked"})
 
 
 def test_a_case_through_the_command_line(tmp_path):

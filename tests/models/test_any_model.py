@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import unskew
-from tests.helpers import assert_same_weights
+from tests.helpers import assert_same_weights, cpu_plans
 from tests.models.plain import (
     FULL_BATCHES,
     LABELS,
@@ -72,7 +72,7 @@ def checkpointed(net, x):
 
 
 def packed(net, x):
-    lengths = (x != 0).sum(1)
+    lengths = (x != 0).sum(1).cpu()
     words = nn.utils.rnn.pack_padded_sequence(net.a(x), lengths, True, enforce_sorted=False)
     return net.head(net.b(words)[1][0])
 
@@ -184,7 +184,7 @@ def test_habits_that_change_nothing(run):
     for forward in ALIKE.values():
         result = run(**options, model=seeded(partial(Net, forward)))
         assert_same_weights(result, expected, 1e-6)
-        assert set(result.summary.plans.values()) == {"stacked"}
+        assert cpu_plans(result) == {"stacked"}
 
 
 def test_one_logit_is_binary_cross_entropy(run):
@@ -207,7 +207,7 @@ def test_weight_decay_skips_only_what_has_no_gradient(run):
     twice = arrays(NUMBERS.repeat(2, 1), LABELS.repeat(2), sites=2)
     result = run(data=twice, model=build, weight_decay=0.1, **FULL_BATCHES)
     assert_same_state(result.state_dict(), expected)
-    assert set(result.summary.plans.values()) == {"stacked"}
+    assert cpu_plans(result) == {"stacked"}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrize, prune
 
+from tests.helpers import DEVICE
 from tests.models.plain import (
     FULL_BATCHES,
     NUMBERS,
@@ -114,7 +115,8 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_it_trains_as_in_plain_pytorch(name, run):
     expected = trained(MODELS[name](), lambda model: model(NUMBERS), weight_decay=0.1)
-    result = run(data=TWICE, model=MODELS[name], weight_decay=0.1, **FULL_BATCHES)
+    device = "cpu" if name == "tied by a view" else DEVICE  # moving a module leaves a view behind
+    result = run(data=TWICE, model=MODELS[name], device=device, weight_decay=0.1, **FULL_BATCHES)
     assert_same_state(result.state_dict(), expected)
 
 
@@ -127,13 +129,13 @@ def test_a_counter_starts_with_the_first_step(run):
 @pytest.mark.parametrize("method", ["fedavg", "fedrep", "ditto", "fedsam"])
 def test_a_mask_on_a_module_that_the_caller_keeps(method, run):
     mine = altered(
-        lambda net: net.a.weight.register_hook(lambda g: g * (torch.arange(WIDTH) < 2))
+        lambda net: net.a.weight.register_hook(lambda g: g * (torch.arange(WIDTH).to(g) < 2))
     )()
     start = mine.a.weight.detach().clone()
     result = run(data=TWICE, model=lambda *_: mine, method=method, rounds=1, engine="serial")
     moved = (result.state_dict("0")["a.weight"] - start).abs().amax(0) > 1e-6
     assert moved.tolist() == [True] * 2 + [False] * (WIDTH - 2)
-    assert torch.equal(mine.a.weight, start)
+    assert torch.equal(mine.a.weight.cpu(), start)
 
 
 def test_a_loss_may_penalise_the_parameters_of_the_callers_module(run):

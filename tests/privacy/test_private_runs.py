@@ -88,7 +88,9 @@ def test_a_site_moves_the_sum_by_at_most_the_clip(run, lr, monkeypatch):
     monkeypatch.setattr(entropy, "noised", lambda total, *_: totals.append(total) or total)
     result = run(privacy_unit="site", clients=1, clip=0.01, lr=lr, epochs=4)
     assert result.summary.status == "finished"
-    assert all(total.norm() == pytest.approx(0.01 * (lr == 10), abs=1e-6) for total in totals)
+    assert all(
+        float(total.norm()) == pytest.approx(0.01 * (lr == 10), abs=1e-6) for total in totals
+    )
 
 
 def test_a_resumed_run_never_draws_a_mean_twice(run):

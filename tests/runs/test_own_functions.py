@@ -48,8 +48,8 @@ def focal(output, y):
 @pytest.mark.parametrize("loss", [focal, torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3, 9]))])
 def test_a_loss_trains_as_in_pytorch(one_client, loss):  # noqa: F811
     start, options = one_client
-    result = unskew.run(**options, loss=loss, momentum=0)
     expected = by_pytorch(start, 3, torch.optim.SGD, loss)
+    result = unskew.run(**options, loss=loss, momentum=0)
     torch.testing.assert_close(result.state_dict(), expected, rtol=0, atol=1e-5)
 
 

@@ -31,7 +31,7 @@ def with_anchors(by_round):
 
         def round(self, state, fed):
             state = super().round(state, fed)
-            caches.append(torch.stack(list(fed.ask(self.cache, fed.sites).values())))
+            caches.append(torch.stack(list(fed.ask(self.cache, fed.sites).values())).cpu())
             return state
 
         @unskew.task

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import unskew
 from tests import nets
-from tests.helpers import clients
+from tests.helpers import DEVICE, clients
 from tests.quadratics import quadratic_clients
 from unskew.methods.anchored.routines import CHUNK_ROWS, LargeBatchMethod, mean_gradient, mine
 
@@ -36,6 +36,7 @@ def gradient(at, rows):
 
 
 def mining(estimate):
+    estimate = estimate.to(DEVICE) if torch.is_tensor(estimate) else estimate
     return lambda site, model: mine(site, model, model.params.zeros() + estimate)
 
 
@@ -56,7 +57,7 @@ def at_sites(run):
                 return (yield from work(site, model)).params.flat
 
         run(**{"data": DATA, "model": small_net, "lr": LR, "rounds": 1} | options, method=Probe)
-        return [replies[site] for site in sites]
+        return [replies[site].cpu() for site in sites]
 
     return results
 
@@ -93,7 +94,7 @@ def test_a_step_uses_one_fresh_batch_at_both_points(at_sites):
 
     options = {"model": watched_net, "steps": 5, "batch_size": 3, "engine": "serial"}
     (move,) = at_sites(mining(ESTIMATE), [1], **options)
-    batches = [torch.cdist(x, X).argmin(1).tolist() for x in inputs[-8:]]
+    batches = [torch.cdist(x.cpu(), X).argmin(1).tolist() for x in inputs[-8:]]
     assert batches[::2] == batches[1::2]
     assert sorted(np.ravel(batches[::2])) == np.flatnonzero(DATA["client"] == 1).tolist()
 
