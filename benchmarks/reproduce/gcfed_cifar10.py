@@ -7,7 +7,7 @@ from paper_runs import Experiment
 
 RECIPE = (
     "--dataset cifar10 --model cnn --num_clients 100 --selected_clients 5 --noniid 0.1 "
-    "--rounds 100 --epochs 5 --batch_size 50 --lr 0.01 --momentum 0.9 --weight_decay 0.00001"
+    "--epochs 5 --batch_size 50 --lr 0.01 --momentum 0.9 --weight_decay 0.00001"
 )
 MAIN = ["fedavg", "gcfed"]  # the others get the first seed alone
 METHODS = [
@@ -19,10 +19,10 @@ FIRST_SEED = 40  # the authors' only one
 SCORED_ROUNDS = 20
 
 
-def command(method, seed):
+def command(method, seed, rounds):
     """Only the main methods are plotted, so the others skip most of the scoring of early rounds."""
     scoring = "" if method in MAIN else f" --eval-every 10 --last-rounds {SCORED_ROUNDS}"
-    return f"{RECIPE} --algorithm {method} --seed {seed}{scoring}"
+    return f"{RECIPE} --rounds {rounds} --algorithm {method} --seed {seed}{scoring}"
 
 
 def score(run):
@@ -30,11 +30,12 @@ def score(run):
 
 
 if __name__ == "__main__":
-    experiment = Experiment("gcfed", __doc__, METHODS)
+    experiment = Experiment("gcfed", __doc__, METHODS, full_size="800 rounds in place of 100")
+    rounds = 800 if experiment.is_full_size else 100
     seeds = [FIRST_SEED + number for number in experiment.seeds]
     results = experiment.train(
         {
-            (method, seed): command(method, seed)
+            (method, seed): command(method, seed, rounds)
             for method in experiment.methods
             for seed in (seeds if method in MAIN else seeds[:1])
         }

@@ -26,7 +26,7 @@ def show_table(experiment, titles, rows, place=None):
     text = "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
     print(f"\n{text}")
     if experiment.writes:
-        page, place = DOCS / "papers.md", place or experiment.paper
+        page, place = DOCS / "papers.md", place or experiment.name
         pattern = rf"(?<=<!-- {place} -->\n).*?(?=<!-- end -->)"
         changed, count = re.compile(pattern, re.DOTALL).subn(f"{text}\n", page.read_text(), count=1)
         if not count:
@@ -52,4 +52,4 @@ def draw_curves(experiment, runs_by_label, title, x_label="Round"):
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(DOCS / "curves" / f"{experiment.paper}.png", dpi=110)
+    figure.savefig(DOCS / "curves" / f"{experiment.name}.png", dpi=110)

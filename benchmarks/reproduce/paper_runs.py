@@ -39,20 +39,27 @@ class Result:
 class Experiment:
     """The runs of one paper's script, with the choices from that script's command line."""
 
-    def __init__(self, paper, about, methods, seeds=3):
+    def __init__(self, paper, about, methods, seeds=3, full_size=None):
+        """`full_size` describes the longer experiment that the script offers, if it has one."""
         parser = argparse.ArgumentParser(description=about, allow_abbrev=False)
         parser.add_argument("--methods", nargs="+", default=methods, choices=methods)
         parser.add_argument("--seeds", type=int, default=seeds, help="how many")
         parser.add_argument("--processes", type=int, default=1, help="runs at a time")
-        parser.add_argument("--out", type=Path, default=Path(f"runs/paper-{paper}"))
+        parser.add_argument("--out", type=Path)
+        parser.set_defaults(full_size=False)
+        if full_size:
+            parser.add_argument("--full-size", action="store_true", help=full_size)
         parser.add_argument("--tables-only", action="store_true", help="of the runs that ended")
         parser.add_argument(
             "--write",
             action="store_true",
             help="add the runs to the published results, and put those in the manual",
         )
-        self.paper, self._file = paper, PUBLISHED / f"{paper}.jsonl"
         self._options, self._extra_flags = parser.parse_known_args()
+        self.paper, self.is_full_size = paper, self._options.full_size
+        self.name = f"{paper}-full" if self.is_full_size else paper  # of its files and its table
+        self._file = PUBLISHED / f"{self.name}.jsonl"
+        self._out = self._options.out or Path(f"runs/paper-{self.name}")
         self.methods, self.seeds = self._options.methods, range(self._options.seeds)
         self.writes = self._options.write
 
@@ -60,14 +67,14 @@ class Experiment:
         """Run each command line, and return by the same keys the results of those that ended."""
         names = {key: re.sub(r"[^a-zA-Z0-9.]+", "-", "-".join(map(str, key))) for key in commands}
         if not self._options.tables_only:
-            folders = [self._options.out / name for name in names.values()]
+            folders = [self._out / name for name in names.values()]
             train = partial(_train, self.paper, self._extra_flags)
             pool = loky.ProcessPoolExecutor(self._options.processes)
             try:
                 list(pool.map(train, commands.values(), folders))  # raises if a process was killed
             finally:
                 pool.shutdown(kill_workers=True)  # after Ctrl-C they would start the queued runs
-        found = (_result(self._options.out / name, commands[key]) for key, name in names.items())
+        found = (_result(self._out / name, commands[key]) for key, name in names.items())
         results = {result.name: result for result in found if result}
         if self.writes:
             results = self._added_to_published(results)

@@ -14,16 +14,20 @@ SETTING = (
     "--dataset cifar10 --labelOrDomainPerClientHold 1 --client_num 10 --batch_size 400 "
     "--augmentation 1 --weight_decay 0.001"
 )
-STRATIFY = f"{SETTING} --epochs 8 --lr 0.001 --lr_scheduler 1 --grad_clip 0.01"
-FEDAVG = (
-    f"{SETTING} --epochs 9 --method fedavg --optimizer sgd --momentum 0.9 --validation-fraction 0.1"
-)
+STRATIFY = f"{SETTING} --lr 0.001 --lr_scheduler 1 --grad_clip 0.01"
+FEDAVG = f"{SETTING} --method fedavg --optimizer sgd --momentum 0.9 --validation-fraction 0.1"
 RATES = (0.0001, 0.001, 0.01)
 COMMANDS = {
     "stratify": STRATIFY,
     "stratify-iid": f"{STRATIFY} --partition iid",
     **{f"fedavg-{rate}": f"{FEDAVG} --lr {rate}" for rate in RATES},
 }
+
+
+def epochs(name, is_full_size):
+    """Return a run's passes over its rows. FedAvg has a tenth fewer rows, and so makes more."""
+    stratify, fedavg = (30, 33) if is_full_size else (8, 9)
+    return fedavg if name.startswith("fedavg") else stratify
 
 
 def last(runs, curve):
@@ -40,10 +44,12 @@ def cells(name, runs):
 
 
 if __name__ == "__main__":
-    experiment = Experiment("stratify", __doc__, list(COMMANDS), seeds=1)
+    full_size = "the 30 epochs of the authors' code in place of 8"
+    experiment = Experiment("stratify", __doc__, list(COMMANDS), seeds=1, full_size=full_size)
+    is_full_size = experiment.is_full_size
     results = experiment.train(
         {
-            (name, seed): f"{COMMANDS[name]} --seed {seed}"
+            (name, seed): f"{COMMANDS[name]} --epochs {epochs(name, is_full_size)} --seed {seed}"
             for seed in experiment.seeds
             for name in experiment.methods
         }
