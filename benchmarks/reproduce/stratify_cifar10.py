@@ -24,10 +24,12 @@ COMMANDS = {
 }
 
 
-def epochs(name, is_full_size):
-    """Return a run's passes over its rows. FedAvg has a tenth fewer rows, and so makes more."""
+def command(name, seed, is_full_size):
+    """Return a run's command line. FedAvg has a tenth fewer rows, and so makes more passes."""
     stratify, fedavg = (30, 33) if is_full_size else (8, 9)
-    return fedavg if name.startswith("fedavg") else stratify
+    epochs = fedavg if name.startswith("fedavg") else stratify
+    precision = " --precision bf16" if is_full_size else ""
+    return f"{COMMANDS[name]} --epochs {epochs} --seed {seed}{precision}"
 
 
 def last(runs, curve):
@@ -44,12 +46,11 @@ def cells(name, runs):
 
 
 if __name__ == "__main__":
-    full_size = "the 30 epochs of the authors' code in place of 8"
+    full_size = "the 30 epochs of the authors' code in place of 8, in bf16 for a GPU"
     experiment = Experiment("stratify", __doc__, list(COMMANDS), seeds=1, full_size=full_size)
-    is_full_size = experiment.is_full_size
     results = experiment.train(
         {
-            (name, seed): f"{COMMANDS[name]} --epochs {epochs(name, is_full_size)} --seed {seed}"
+            (name, seed): command(name, seed, experiment.is_full_size)
             for seed in experiment.seeds
             for name in experiment.methods
         }
