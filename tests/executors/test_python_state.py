@@ -338,3 +338,9 @@ def test_what_a_method_does_with_its_results_does_not_slow_its_steps(run):
 
     result = run(data=clients([20, 20]), model="logreg", method=Reports, rounds=1)
     assert "every step" not in result.summary.plans
+
+
+def test_numpys_masked_constant_can_be_watched():
+    """It is an array, but one that refuses to give its bytes."""
+    state = PythonState([np.ma.masked])
+    assert not state.has_changed() and not state.hidden

@@ -52,7 +52,7 @@ IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice, Enum, np.generic),
     *(np.dtype, np.ufunc, np.finfo, torch.dtype, torch.device, torch.memory_format, torch.finfo),
     *(GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType),
-    *(torch.Size, torch.layout, itemgetter, NUMPY_FUNCTION, TUPLE_FIELD),
+    *(torch.Size, torch.layout, itemgetter, NUMPY_FUNCTION, TUPLE_FIELD, type(np.ma.masked)),
 )
 CODE = (FunctionType, BuiltinFunctionType, ModuleType, type, CellType)
 CONTAINERS = (dict, list, set, deque)
