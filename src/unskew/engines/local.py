@@ -190,7 +190,7 @@ class LocalEngine(BaseEngine):
         )
 
     def _in_batches(self, pieces: list[ModelRows]) -> list[ModelRows]:
-        values = self.context.architecture.activations_per_row + math.prod(self.data.input_shape)
+        values = self.context.architecture.activations_per_row + self.loader.values_per_row
         size = SCORING_ACTIVATIONS // values
         size = size if self.device.type == "cpu" else 64 * size
         size = min(max(size, 16), 4096)
